@@ -1,0 +1,6 @@
+"""The Optuna front end. Import these names from `zo_plugins`."""
+
+from ._constraints import set_constraints
+from ._sampler import ZOMinimaxSampler, study_result
+
+__all__ = ["ZOMinimaxSampler", "set_constraints", "study_result"]

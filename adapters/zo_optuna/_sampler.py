@@ -1,0 +1,223 @@
+"""The sampler's hooks, and `study_result`."""
+
+import threading
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from zo_plugins._backend import Array, Backend, load_backend
+from zo_plugins._engine import Observation, Settings, unasked
+from zo_plugins._functions import IndexedConstraints
+from zo_plugins._inspector import Inspector, label, read_indexed
+from zo_plugins._layout import Block, Layout, blocks_of, check_same_blocks, join, named_arrays
+from zo_plugins._plain import encode
+from zo_plugins._result import Result, build_result, choose_answer
+
+from ._chain import Chain
+from ._constraints import address, has_records, mailboxes, stored_values, trial_values, write_values
+from ._parameters import alone
+from ._storage import SUMMARY_KEY, StudyStore
+
+_REMEMBERED_STUDIES = 8  # any other is reloaded from its storage
+
+
+@dataclass
+class _Attachment:
+    """What the sampler holds for one study. Nothing here needs to outlive the process."""
+
+    store: StudyStore
+    chain: Chain
+    inspector: Inspector | None
+    proposals: dict[int, tuple[dict[str, BaseDistribution], dict[str, Any]]] = field(default_factory=dict)
+    blocks: dict[str, Block] = field(default_factory=dict)
+
+
+class ZOMinimaxSampler(optuna.samplers.BaseSampler):
+    """A sampler for one objective under many constraints. It learns the search space, and keeps its state in the study.
+
+    Args:
+        seed: Makes a sequential study repeatable. A stored search keeps the seed that it began with.
+        method: "auto", "proxlinear", "dszog" or "adszog".
+        backend: "numpy", or "cupy" for a GPU.
+        options: Settings of "dszog" and "adszog", for parameters scaled to [0, 1].
+        constraints_func: Returns the constraint values of a finished trial, in any form that `set_constraints` takes.
+        indexed_constraints: `IndexedConstraints` whose function takes a dict of parameters and the indices.
+    """
+
+    def __init__(
+        self,
+        *,
+        seed: int | None = None,
+        method: str = "auto",
+        backend: str | Backend = "numpy",
+        options: Mapping[str, float] | None = None,
+        constraints_func: Callable[[FrozenTrial], Any] | None = None,
+        indexed_constraints: IndexedConstraints | None = None,
+    ) -> None:
+        if constraints_func is not None and not callable(constraints_func):
+            raise TypeError(f"constraints_func must be a function, not {type(constraints_func).__name__}.")
+        self._settings, self._backend = Settings.read(method, options, seed), load_backend(backend)
+        self._constraints_func, self._indexed = constraints_func, read_indexed(indexed_constraints)
+        self.__setstate__({})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_studies")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._lock = threading.RLock()
+        self._studies: dict[tuple[int, int], _Attachment] = {}
+
+    def reseed_rng(self) -> None:
+        """Nothing to do: workers get distinct points from the search that they share."""
+
+    def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
+        with self._lock:
+            key = address(StudyStore(study))
+            if key in self._studies and self._studies[key].chain.has_ended(trial.number):
+                del self._studies[key]  # the study was deleted, and a new one has its id
+            mailboxes[key] = self._attach(study).chain.mailbox
+
+    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        _check_one_objective(study)
+        return dict(self._proposal(study, trial)[0])
+
+    def sample_relative(
+        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        _check_one_objective(study)
+        known, params = self._proposal(study, trial) if search_space else ({}, {})
+        return {
+            name: params[name] if known.get(name) == wanted else self.sample_independent(study, trial, name, wanted)
+            for name, wanted in search_space.items()
+        }
+
+    def sample_independent(
+        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        """For a parameter that is new, or whose range has moved away from the proposed value."""
+        _check_one_objective(study)
+        with self._lock:
+            attachment = self._attach(study)
+            search, (_, proposed) = attachment.chain.search, attachment.proposals.get(trial.number, ({}, {}))
+        single = alone(param_distribution)
+        x = single.space.middle()
+        if param_name in proposed and not isinstance(param_distribution, CategoricalDistribution):
+            x = single.locate({"": proposed[param_name]}, x)[0]
+        elif trial.number > 0:
+            seed = (search.state.settings if search and search.engine else self._settings).seed
+            rng = np.random.default_rng([seed, trial.number, zlib.crc32(param_name.encode())])
+            x = single.space.anywhere(x, np.ones(1), rng)
+        return single.params(x)[""]
+
+    def after_trial(
+        self, study: optuna.Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
+    ) -> None:
+        """Record what Optuna and a later replay need to know of the trial's constraints."""
+        if len(study.directions) > 1:
+            return
+        with self._lock:
+            attachment = self._attach(study)
+            attachment.proposals.pop(trial.number, None)
+        if state != TrialState.COMPLETE or values is None:
+            return
+        worst: float | None = np.nan  # should anything below raise, the trial must not pass for feasible
+        try:
+            worst = self._judge(attachment, trial, _sign(study) * values[0])
+        finally:
+            if worst is not None and trial.system_attrs.get(SUMMARY_KEY) != [worst]:
+                if not has_records(trial) and not self._indexed:  # tells this summary from another sampler's list
+                    attachment.store.write(trial, "check", encode(Observation(), self._backend))
+                attachment.store.write_summary(trial, worst)
+
+    def _judge(self, attachment: _Attachment, trial: FrozenTrial, f: float) -> float | None:
+        """The trial's largest constraint value; None in a study without constraints."""
+        store, mailbox, backend = attachment.store, attachment.chain.mailbox, self._backend
+        parts = trial_values(trial, mailbox)
+        if self._constraints_func is not None:
+            returned = named_arrays(self._constraints_func(trial), backend)
+            write_values(store, trial, stored_values(trial.system_attrs, trial.number, mailbox) | returned, mailbox)
+            parts = parts | returned
+        with self._lock:
+            search, layout = attachment.chain.search, self._checked_layout(attachment, parts)
+            if not parts and search is not None and search.state.blocks:
+                return np.nan  # it ended before it set its constraints
+            worst = backend.maximum(join(parts, layout, backend))
+            if attachment.inspector is None:
+                return worst if parts else None
+            ticket = search and search.ticket(trial)
+            point = ticket or unasked(np.zeros(len(trial.params)))
+            seen = attachment.inspector.inspect(search.engine if search else None, point, dict(trial.params), f, worst)
+        store.write(trial, "check", encode(seen, backend))
+        return label(worst, seen)
+
+    @staticmethod
+    def _checked_layout(attachment: _Attachment, parts: dict[str, Array]) -> Layout:
+        blocks = blocks_of(parts)
+        check_same_blocks(blocks, [attachment.blocks.setdefault(block.name, block) for block in blocks])
+        return Layout(blocks)
+
+    def _attach(self, study: optuna.Study) -> _Attachment:
+        store = StudyStore(study)
+        key = address(store)  # the attachment keeps the storage alive, so no other can take its id
+        if key not in self._studies:
+            chain = Chain(store, self._settings, self._backend, _sign(study), self._indexed)
+            inspector = self._indexed and Inspector(self._indexed, self._backend)
+            self._studies = dict(list(self._studies.items())[1 - _REMEMBERED_STUDIES :])
+            self._studies[key] = _Attachment(store, chain, inspector)
+        return self._studies[key]
+
+    def _proposal(self, study: optuna.Study, trial: FrozenTrial) -> tuple[dict[str, BaseDistribution], dict[str, Any]]:
+        with self._lock:
+            attachment = self._attach(study)
+            if trial.number not in attachment.proposals:
+                parameters, x = attachment.chain.claim(trial) or (None, np.zeros(0))
+                attachment.proposals[trial.number] = (
+                    (parameters.searched, parameters.params(x)) if parameters else ({}, {})
+                )
+            return attachment.proposals[trial.number]
+
+
+def study_result(study: optuna.Study) -> Result:
+    """The result of a study, as `minimize` gives it, plus `params`, `param_names` (the order of `x`) and `trial`.
+
+    It reads the study's storage, so the study may have been loaded with any sampler.
+    """
+    _check_one_objective(study)
+    sampler = getattr(study.sampler, "_base_sampler", study.sampler)  # PartialFixedSampler hides the real one
+    if not isinstance(sampler, ZOMinimaxSampler):
+        sampler = ZOMinimaxSampler(seed=0)
+    with sampler._lock:
+        attachment = sampler._attach(study)
+        search = attachment.chain.current()
+    if search.engine is None:
+        raise ValueError("The study has no finished trial with parameters yet.")
+    result = build_result(search.engine, maximize=_sign(study) < 0)
+    answer, _ = choose_answer(search.engine, search.engine.outcome()[0])
+    trial = None if answer is None else attachment.store.trial(answer.tag)
+    result.update(
+        params={} if trial is None else dict(trial.params),
+        param_names=list(search.state.parameters.described),
+        trial=None if trial is None else trial.number,
+        nfev=search.state.frontier - len(search.state.holes),
+    )
+    return result
+
+
+def _sign(study: optuna.Study) -> float:
+    return -1.0 if study.directions[0] == StudyDirection.MAXIMIZE else 1.0
+
+
+def _check_one_objective(study: optuna.Study) -> None:
+    if len(study.directions) > 1:
+        raise ValueError(
+            f"ZOMinimaxSampler cannot run a multi-objective study, and this one has {len(study.directions)} "
+            "directions. Keep one objective, and turn the others into constraints."
+        )

@@ -1,0 +1,76 @@
+"""Records in a study's storage. Optuna gives a sampler no public way to write, so its private names are all here."""
+
+import json
+import sys
+import zlib
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial
+
+from zo_plugins._backend import Backend
+from zo_plugins._plain import FORMAT_VERSION, check_version, decode
+
+PREFIX = "zo:"
+SUMMARY_KEY = "constraints"  # a list under this key is the one form that Optuna 4.9, 5 and the dashboard all read
+
+_PART = 40_000  # characters: with JSON's escapes, still under the 64 kB of MySQL's TEXT
+
+
+class StudyStore:
+    def __init__(self, study: optuna.Study) -> None:
+        self.storage, self.study_id = study._storage, study._study_id
+
+    def all_trials(self) -> list[FrozenTrial]:
+        return self.storage.get_all_trials(self.study_id, deepcopy=False)
+
+    def trial(self, number: int) -> FrozenTrial | None:
+        """Unlike a scan of the study, this takes the same time however long the history is."""
+        try:
+            return self.storage.get_trial(self.storage.get_trial_id_from_study_id_trial_number(self.study_id, number))
+        except KeyError:
+            return None
+
+    def reread(self, trial: FrozenTrial | optuna.Trial) -> FrozenTrial:
+        return self.storage.get_trial(trial._trial_id)
+
+    def attributes(self, trial: optuna.Trial) -> dict[str, Any]:
+        return self.storage.get_trial_system_attrs(trial._trial_id)
+
+    def write(self, trial: FrozenTrial | optuna.Trial, name: str, data: Any) -> None:
+        """The head goes last, so a record whose writer was killed does not exist."""
+        text = json.dumps(data, separators=(",", ":"))
+        crc = zlib.crc32(text.encode())
+        parts = [text[start : start + _PART] for start in range(0, len(text), _PART)]
+        for i, part in enumerate(parts[1:], 1):
+            self.storage.set_trial_system_attr(trial._trial_id, f"{PREFIX}{name}:{crc}:{i}", part)
+        head = {"format": FORMAT_VERSION, "trial": trial.number, "crc": crc, "parts": len(parts), "text": parts[0]}
+        self.storage.set_trial_system_attr(trial._trial_id, PREFIX + name, head)
+
+    def write_summary(self, trial: FrozenTrial | optuna.Trial, worst: float) -> None:
+        """The largest constraint value, by which Optuna judges the trial. It would take NaN for feasible."""
+        limit = sys.float_info.max
+        value = max(float(worst), -limit) if worst <= limit else limit
+        self.storage.set_trial_system_attr(trial._trial_id, SUMMARY_KEY, [value])
+
+
+def read(attributes: dict[str, Any], number: int, name: str, backend: Backend) -> Any:
+    """A record of trial `number`, or None. A retried trial inherits records, which are not its own."""
+    head = attributes.get(PREFIX + name)
+    if head is None:
+        return None
+    what = f"The record {PREFIX + name!r} of trial {number}"
+    check_version(head, what)
+    try:
+        if head["trial"] != number:
+            return None
+        rest = (attributes[f"{PREFIX}{name}:{head['crc']}:{i}"] for i in range(1, head["parts"]))
+        text = "".join([head["text"], *rest])
+        if zlib.crc32(text.encode()) != head["crc"]:
+            raise ValueError("its checksum is wrong")
+        return decode(json.loads(text), backend)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{what} is damaged ({error!r}). Nothing was changed. Restore the study, or copy its trials into a new "
+            "one with `optuna.trial.create_trial` and `add_trial`."
+        ) from error

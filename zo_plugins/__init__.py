@@ -1,0 +1,34 @@
+"""Minimize a black box under very many black-box constraints, from function values alone."""
+
+import importlib
+import logging
+from typing import TYPE_CHECKING, Any
+
+from ._functions import FiniteSum, IndexedConstraints
+from ._layout import equality
+from ._minimize import minimize, scipy_method
+from ._solver import Solver
+
+if TYPE_CHECKING:
+    from zo_optuna import ZOMinimaxSampler, set_constraints, study_result
+
+__all__ = [
+    "FiniteSum",
+    "IndexedConstraints",
+    "Solver",
+    "ZOMinimaxSampler",
+    "equality",
+    "minimize",
+    "scipy_method",
+    "set_constraints",
+    "study_result",
+]
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())
+
+
+def __getattr__(name: str) -> Any:
+    """The Optuna names load on first use, so that importing this package does not import Optuna."""
+    if name in __all__:
+        return getattr(importlib.import_module("zo_optuna"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,106 @@
+"""The array shim: where large arrays live, and what the array API standard lacks."""
+
+import importlib
+from typing import Any, TypeAlias
+
+import array_api_compat
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any  # lives on the backend
+Floats: TypeAlias = NDArray[np.float64]  # this and the next two live on the host
+Indices: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+_BACKEND_MODULES = {"cupy": "zo_cupy"}
+
+
+def namespace(array: Array) -> Any:
+    """The array API namespace of `array`. NumPy 2 is its own, which spares compat's slower wrappers."""
+    return np if isinstance(array, np.ndarray | np.generic) else array_api_compat.array_namespace(array)
+
+
+def like(values: Any, array: Array, dtype: Any = None) -> Array:
+    """Host `values` on the device of `array`, in its dtype unless another is given."""
+    if isinstance(array, np.ndarray):
+        return np.asarray(values, dtype=dtype or array.dtype)
+    device = array_api_compat.device(array)
+    return namespace(array).asarray(values, dtype=array.dtype if dtype is None else dtype, device=device)
+
+
+def pick(array: Array, indices: Indices) -> Array:
+    """The entries of the last axis of `array` at host `indices`."""
+    xp = namespace(array)
+    return xp.take(array, like(indices, array, xp.int64), axis=array.ndim - 1)
+
+
+def positive_part(array: Array) -> Array:
+    return namespace(array).maximum(array, like(0.0, array))
+
+
+def finite_or_zero(array: Array) -> Array:
+    xp = namespace(array)
+    return xp.where(xp.isfinite(array), array, like(0.0, array))
+
+
+class Backend:
+    """NumPy on the host. A subclass moves the arrays that grow with the number of constraints elsewhere."""
+
+    name = "numpy"
+    xp: Any = np
+    chunk_entries = 2**19  # rows times variables in one call of a constraint pass: sized for a CPU's cache
+
+    def __init__(self) -> None:
+        self.syncs = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()  # modules do not pickle
+
+    def asarray(self, values: Any) -> Array:
+        return self.xp.asarray(values, dtype=self.xp.float64)
+
+    def indices(self, values: Any) -> Array:
+        return self.xp.asarray(values, dtype=self.xp.int64)
+
+    def arange(self, start: int, stop: int) -> Array:
+        return self.xp.arange(start, stop, dtype=self.xp.int64)
+
+    def download(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def host(self, array: Array) -> NDArray[Any]:
+        """The only way that values reach the host, so that `syncs` counts every wait for the device."""
+        self.syncs += 1
+        return self.download(array)
+
+    def largest(self, values: Array, count: int) -> Array:
+        """Positions of the `count` largest entries of a vector, in no particular order."""
+        if count >= values.shape[0]:
+            return self.arange(0, values.shape[0])
+        return self.xp.argpartition(values, -count)[-count:]
+
+    def top(self, values: Array, count: int) -> tuple[Indices, Floats]:
+        """Positions and values of the `count` largest entries, largest first, in one transfer."""
+        where = self.largest(values, count)
+        both = self.host(self.xp.stack([self.xp.astype(where, self.xp.float64), self.xp.take(values, where)]))
+        order = np.lexsort((both[0], -both[1]))
+        return both[0, order].astype(np.int64), both[1, order]
+
+    def maximum(self, values: Array) -> float:
+        """The largest entry: -inf if there is none, NaN if any is NaN."""
+        return float(self.host(self.xp.max(values))) if values.shape[0] else -np.inf
+
+
+def load_backend(backend: str | Backend) -> Backend:
+    if isinstance(backend, Backend):
+        return backend
+    if backend == "numpy":
+        return Backend()
+    if backend not in _BACKEND_MODULES:
+        raise ValueError(f"Unknown backend {backend!r}: choose 'numpy' or 'cupy'.")
+    loaded: Backend = importlib.import_module(_BACKEND_MODULES[backend]).load()
+    return loaded
+
+
+def install_hint(extra: str) -> str:
+    return f'run `pip install ".[{extra}]"` in a clone of zo-plugins'

@@ -1,0 +1,58 @@
+"""Discrete moves that slopes cannot see: another category, or an integer one place up or down."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._backend import Floats
+from ..._exchange import Asking, Evaluation, Status
+from ..._plain import snapshot
+from ..._space import Space
+from . import probing
+from .bench import Bench
+from .state import FIRST_RADIUS
+from .steps import Chain
+
+_REPAIRS = 3  # steps in which the other variables may follow a move
+_MOST_CHOICES = 16  # of one categorical variable in one sweep
+
+
+def other_categories(space: Space, at: Evaluation, rng: np.random.Generator) -> Iterator[tuple[int, float]]:
+    """(variable, coordinate) for each other choice."""
+    active = space.categorical if at.inactive is None else space.categorical & ~at.inactive
+    now = space.values(at.x)
+    for i in np.flatnonzero(active):
+        choices = np.setdiff1d(np.arange(space.low[i], space.high[i] + 1), now[i])
+        for choice in rng.permutation(choices)[:_MOST_CHOICES]:
+            yield int(i), float((choice - space.offset[i]) / space.factor[i])
+
+
+def moved(space: Space, x: Floats, variable: int, coordinate: float) -> Floats:
+    return space.snap(np.where(np.arange(len(x)) == variable, coordinate, x))
+
+
+def sweep(bench: Bench) -> Asking[bool]:
+    """Try each move, keeping those that pay. Returns whether any did, and then reopens the search."""
+    state, space, rng = bench.state, bench.space, bench.stream()()
+    moves = list(other_categories(space, state.centre, rng))
+    up, down = space.shifted(state.centre.x, 1), space.shifted(state.centre.x, -1)
+    for i in rng.permutation(np.flatnonzero(probing.axes(bench, state.centre) & space.discrete)):
+        moves += [(int(i), side[i]) for side in (up, down) if side[i] != state.centre.x[i]]
+    improved = False
+    for variable, coordinate in moves:
+        (point,) = yield from bench.measure(moved(space, state.centre.x, variable, coordinate)[None], patience=1)
+        if point is None:
+            continue
+        trial = Bench(snapshot(state), bench.context)
+        trial.state.centre = yield from bench.repeated(point)
+        if len(state.duals.rows) or point.worst > 0:
+            movable = probing.axes(trial, point) & (np.arange(space.dimension) != variable)
+            trial.state.radius = max(FIRST_RADIUS, 1.5 * bench.length(space.spacing(point.x) * movable))
+            yield from Chain(trial, movable).run(fresh=False, limit=_REPAIRS)
+        blocked, merit = bench.merit(state.centre)
+        if bench.merit(trial.state.centre) < (blocked, merit - 1e-7 * bench.slope() - 2 * bench.blur()):
+            state.centre, improved = trial.state.centre, True
+    if improved:
+        state.status, state.level, state.idle, state.anchor = Status.BUDGET, 0, 0, None
+        state.radius = FIRST_RADIUS / 2
+    return improved

@@ -1,0 +1,83 @@
+"""The state of one local search, as plain data."""
+
+from dataclasses import dataclass, field
+
+from ..._backend import Array, Floats, Indices
+from ..._exchange import Duals, Evaluation, Status, no_rows
+from ..._plain import stored
+from .model import Model
+
+FIRST_RADIUS = 0.25  # of each variable's scale
+
+
+@stored
+@dataclass(frozen=True, eq=False)
+class Noise:
+    sigma: Array  # standard deviation of each output; 0 where it is smooth
+    objective: float  # sigma[0], on the host
+    random: bool  # whether a second evaluation of a point gives another value, unlike rounding or steps
+    freedom: float  # degrees of freedom behind sigma
+
+
+@stored
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """A linearization of one output, taken on another side of a kink."""
+
+    output: int  # 0 for the objective, else 1 + the row
+    x: Floats
+    value: float
+    slopes: Floats
+
+
+@stored
+@dataclass(frozen=True, eq=False)
+class Anchor:
+    """The Lagrangian's gradient at the last round of probes: one end of the next secant pair."""
+
+    x: Floats
+    gradient: Floats
+    rows: Indices
+    multipliers: Floats
+
+
+@stored
+@dataclass(frozen=True, eq=False)
+class WorkingSet:
+    """The indexed constraints that are probed, and how far the audit of the others has come."""
+
+    rows: Indices = field(default_factory=no_rows)
+    watched: Indices = field(default_factory=no_rows)  # once near or violated: checked after every round
+    kept: Indices = field(default_factory=no_rows)  # dropped once and violated again: never dropped twice
+    dropped: Indices = field(default_factory=no_rows)
+    position: int = 0  # in the shuffled order; it keeps growing past m
+    batch: int = 0
+
+
+@stored
+@dataclass
+class Descent:
+    centre: Evaluation
+    typical: Floats  # how far each variable may have to move
+    origin: Floats
+    first_value: float
+    status: int = Status.BUDGET
+    rounds: int = 0
+    radius: float = FIRST_RADIUS
+    penalty: float = 0.0  # beta, in units of f per unit of scaled violation
+    model: Model | None = None
+    curvature: Floats | None = None  # B, in the units of f and x
+    anchor: Anchor | None = None
+    duals: Duals = field(default_factory=Duals)  # rows are positions in `centre.y[1:]`
+    stationarity: float = 0.0
+    level: int = 0  # 0 for forward differences; then central ones, and under noise more repeats
+    idle: int = 0  # rounds in a row without a gain
+    noise: Noise | None = None
+    trusted: Evaluation | None = None  # the best point that is feasible beyond the noise
+    cuts: list[Cut] = field(default_factory=list)
+    kinked: bool = False
+    gated: bool = False  # a violated constraint gave no slope
+    opposed: bool = False  # two constraints leave no room between them: an equality in disguise
+    walls: int = 0  # recent steps lost to failures or to such constraints
+    crowded: bool = False  # spare workers are waiting, so rounds count for more than evaluations
+    working: WorkingSet | None = None

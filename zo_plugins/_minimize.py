@@ -1,0 +1,158 @@
+"""The SciPy-style front end."""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from ._backend import Backend, load_backend
+from ._engine import Engine, EngineState, Settings
+from ._exchange import Status
+from ._functions import SHARDS, FiniteSum, Problem, with_arguments
+from ._result import Result, build_result
+from ._run import Run, notify
+from ._saving import Checkpoint
+from ._space import read_problem_space
+
+logger = logging.getLogger("zo_plugins")
+
+
+def minimize(
+    fun: Callable[..., Any] | FiniteSum,
+    x0: Any,
+    *,
+    constraints: Any = None,
+    bounds: Any = None,
+    integrality: Any = None,
+    method: str = "auto",
+    options: Mapping[str, float] | None = None,
+    max_evals: int | None = None,
+    max_constraint_evals: int | None = None,
+    tol: float | None = None,
+    restarts: bool = False,
+    seed: int | np.random.Generator | None = None,
+    backend: str | Backend = "numpy",
+    vectorized: bool = False,
+    executor: Executor | None = None,
+    catch: type[BaseException] | Iterable[type[BaseException]] = (),
+    checkpoint: str | os.PathLike[str] | None = None,
+    callback: Callable[..., Any] | None = None,
+    progress: bool = False,
+) -> Result:
+    """Minimize `fun` subject to `constraints <= 0`, from function values alone.
+
+    Args:
+        fun: `fun(x)` returns f, or `(f, c)` when one simulation gives both; or a `FiniteSum`.
+        x0: The start. It is clipped to the bounds, with a warning.
+        constraints: `c(x)`, `IndexedConstraints`, a SciPy constraint object or dict (with SciPy's signs, and
+            equalities met to 1e-6), or a list of these. `c` returns a scalar, an array, or a mapping of them.
+        bounds: As in SciPy. No point outside them is evaluated.
+        integrality: As in SciPy: true for each variable that must be a whole number.
+        method: "auto", "proxlinear", "dszog" or "adszog".
+        options: Settings of "dszog" and "adszog".
+        max_evals: Limit on evaluations of the objective. By default 500 (d + 1), or 2,000 steps of a paper method.
+        max_constraint_evals: Limit on scalar constraint values.
+        tol: Relative tolerance for convergence; it never loosens feasibility.
+        restarts: Spend the rest of `max_evals` on other basins.
+        seed: Makes the run repeatable.
+        backend: "numpy", or "cupy" for a GPU.
+        vectorized: Functions get a `(k, d)` array of points, and return k results along their first axis.
+        executor: Evaluates probes, and shards of a pass over indexed constraints, in parallel.
+        catch: Exception types that count as a failed evaluation. Any other exception, Ctrl-C included, is raised
+            with the result so far as its attribute `result`.
+        checkpoint: A file in which the run is saved, and from which it resumes.
+        callback: Called after each iteration, by SciPy's convention. Raise `StopIteration` to stop.
+        progress: Show a progress bar.
+
+    Returns:
+        An `OptimizeResult` that prints as a report. `success` implies `feasible`.
+    """
+    settings, arrays = Settings.read(method, options, seed, tol), load_backend(backend)
+    space, start = read_problem_space(x0, bounds, integrality)
+    problem = Problem(fun, constraints, space.dimension, arrays, vectorized, catch)
+    _check_arguments(max_evals, max_constraint_evals, executor, callback)
+    state = EngineState.begin(
+        space, start, settings, restarts=restarts, data_size=problem.data_size, indexed=problem.indexed
+    )
+    file = None if checkpoint is None else Checkpoint(checkpoint)
+    engine = Engine(file.resume(state, arrays) if file else state, arrays, partial(problem.query, executor=executor))
+    if engine.passes is not None and executor is not None:
+        engine.passes.chunk *= SHARDS
+    budget = int(max_evals or _default_budget(state))
+    bar = tqdm(total=budget, unit="eval") if progress else None
+    run = Run(engine, problem, budget, max_constraint_evals or np.inf, executor, file, callback, bar)
+    try:
+        stopped = run.search()
+        run.check_answer()
+    except BaseException as error:
+        error.result = build_result(engine, stopped=True)  # type: ignore[attr-defined]
+        error.add_note(f"The result of the {engine.ledger.nfev} evaluations so far is this exception's `result`.")
+        raise
+    finally:
+        if file:
+            file.save(engine)
+        if bar is not None:
+            run.show_progress()
+            bar.close()
+    result = build_result(engine, stopped=stopped)
+    logger.info("%s f = %g after %d evaluations.", result.message, result.fun, result.nfev)
+    return result
+
+
+def _default_budget(state: EngineState) -> int:
+    d = state.space.dimension
+    if state.method_name == "proxlinear":
+        return 500 * (d + 1)
+    return 2000 * (int(state.settings.options.get("q", min(d + 1, 32))) + 1)
+
+
+def _check_arguments(max_evals: Any, max_constraint_evals: Any, executor: Any, callback: Any) -> None:
+    for name, limit in (("max_evals", max_evals), ("max_constraint_evals", max_constraint_evals)):
+        if limit is not None and not (isinstance(limit, Real) and 1 <= float(limit) < np.inf and float(limit) % 1 == 0):
+            raise ValueError(f"{name} must be a positive whole number, not {limit!r}.")
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor().")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function, not {type(callback).__name__}.")
+
+
+_KEYWORDS = frozenset(minimize.__kwdefaults__ or ()) - {"options"}
+
+
+def scipy_method(
+    fun: Callable[..., Any], x0: Any, args: tuple[Any, ...] = (), *,
+    jac: Any = None, hess: Any = None, hessp: Any = None, callback: Callable[..., Any] | None = None, **options: Any,
+) -> Result:  # fmt: skip
+    """For `scipy.optimize.minimize(method=scipy_method)`.
+
+    SciPy's `options` may hold the keywords of our `minimize`, the options of the paper's methods, and `maxfev`,
+    `maxiter` and `disp`.
+    """
+    if any(callable(derivative) for derivative in (jac, hess, hessp)):
+        warnings.warn("scipy_method does not use jac, hess or hessp.", RuntimeWarning, stacklevel=3)
+    most_iterations, display = options.pop("maxiter", None) or np.inf, options.pop("disp", False)
+    if "maxfev" in options:
+        options["max_evals"] = options.pop("maxfev")
+    keywords = {name: options.pop(name) for name in _KEYWORDS & options.keys()}
+
+    def watch(intermediate_result: Result) -> None:
+        if callback is not None:
+            notify(callback, intermediate_result)
+        if intermediate_result.nit >= most_iterations and not intermediate_result.success:
+            raise StopIteration
+
+    watched = callback is not None or most_iterations < np.inf
+    objective = partial(with_arguments, fun, args) if args else fun
+    result = minimize(objective, x0, options=options, callback=watch if watched else None, **keywords)
+    if result.status == Status.STOPPED and result.nit >= most_iterations:
+        result.update(status=Status.BUDGET, message="The limit `maxiter` was reached before the search converged.")
+    if display:
+        print(result)
+    return result
