@@ -6,7 +6,7 @@ from typing import Any
 
 import nevergrad as ng
 import numpy as np
-from nevergrad.parametrization import _layering, choice, container
+from nevergrad.parametrization import _datalayers, _layering, choice, container
 
 from zo_plugins._backend import Floats, Mask
 from zo_plugins._space import Space
@@ -49,9 +49,8 @@ class Variables:
             )
             low, high = np.minimum(low, high), np.maximum(low, high)
             whole = bool(_layering.Int.filter_from(node))
-            log = node.exponent is not None and bool(np.all(low > 0))
-            if node.exponent is not None and np.all(low <= 0):
-                low, log = 1e-300, True
+            log = bool(_datalayers.Exponent.filter_from(node)) and bool(np.all(node.value > 0))
+            low, high = (np.maximum(low, 1e-300), high) if log else (low, high)
             low, high = (np.ceil(low - 1e-9), np.floor(high + 1e-9)) if whole else (low, high)
             self._add(node, path, conditions, low, high, whole, log, False)
 

@@ -17,7 +17,8 @@ ROUNDING = 10 * float(np.finfo(float).eps)
 _REPEATS = (1, 4, 16)  # evaluations of each candidate under random noise, by level
 _TRUST = 2.0  # standard errors by which a noisy point must be inside to count as feasible
 _AIM_BEYOND = 2.0  # standard errors more, so that most candidates pass that test on all their active rows
-_STAIR_MARGIN = 1.0  # sigmas; any margin keeps rounded values a whole unit inside, and nothing here is luck
+_STAIR_AIM = 2.5  # sigmas: most of one unit of rounding, which is 3.5
+_STAIR_TRUST = 0.1  # any margin keeps a rounded value a whole unit inside, and nothing here is luck
 
 Merit = tuple[bool, float]  # whether a row without a slope is violated, then f + beta * violation
 
@@ -72,14 +73,14 @@ class Bench:
             self.state.crowded = answer.spare >= max(2, self.space.dimension // 2)
         return answer.results
 
-    def measure(self, points: Floats, *, patience: int = 3, candidate: bool = False) -> Asking[list[Evaluation | None]]:
+    def measure(self, points: Floats, *, patience: int = 4) -> Asking[list[Evaluation | None]]:
         """Evaluate these very points; a variant is the same point but for a jitter."""
         stream, spread = self.stream(), JITTER * self.scale * self.space.continuous
 
         def variant(slot: int, k: int) -> Floats:
             return self.space.around(points[slot], spread, stream(slot, k))
 
-        results = yield from self.ask(points, variant, patience=patience, candidate=candidate)
+        results = yield from self.ask(points, variant, patience=patience)
         return [slot[0] if slot else None for slot in results]
 
     def repeated(self, at: Evaluation, *, afresh: bool = False) -> Asking[Evaluation]:
@@ -111,7 +112,7 @@ class Bench:
         """For each row, how far inside a value must be."""
         noise = present(self.state.noise)
         if not noise.random:
-            return noise.sigma[1:] * (_STAIR_MARGIN if beyond else _STAIR_MARGIN / 2)
+            return noise.sigma[1:] * (_STAIR_AIM if beyond else _STAIR_TRUST)
         # The second factor stands in for Student's t: sigma is itself an estimate.
         return noise.sigma[1:] * ((_TRUST * (1 + 2 / noise.freedom) + beyond) / repeats**0.5)
 

@@ -1,27 +1,28 @@
-"""One iteration of a local search: probe, learn the curvature, take steps, and judge what is left to gain."""
+"""One iteration of a local search: probe, learn the curvature, take steps, and have `verdict` judge what is left to gain."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from ..._backend import Floats, Mask
-from ..._exchange import Asking, Status
-from . import kinks, noise, probing
+from ..._exchange import Asking, Duals, Status
+from . import kinks, noise, probing, scales, verdict
 from .bench import INSIDE, Bench, present
 from .model import Model, bfgs, combine, with_diagonal
-from .state import Anchor
+from .state import FIRST_RADIUS, Anchor
 from .steps import Chain, Ending
 
 _SUBSPACE_FROM = 100  # with this many variables, the first round takes steps between blocks of probes
-_RUNAWAY = 1e12  # in first scales: a feasible search that has come this far has no lower limit
-_LAST_LEVEL = 2
-_WALLS = 12
+_PATIENCE = 3  # rounds
+_ESCAPES = 6  # samples for each variable
 
 
 def iterate(bench: Bench) -> Asking[None]:
     state = bench.state
     if state.rounds == 0:
         yield from _begin(bench)
+    elif _trapped(bench) and not (yield from _escape(bench)):
+        return
     elif state.noise is not None and state.noise.random:
         state.centre = yield from bench.repeated(state.centre, afresh=True)
     bench.offer(state.centre)
@@ -31,16 +32,49 @@ def iterate(bench: Bench) -> Asking[None]:
     chain = Chain(bench, answered)
     ending = yield from chain.run(fresh=True)
     rows, multipliers = state.duals.rows, state.duals.multipliers
+    if state.kinked:  # a jump in the slope is not curvature
+        multipliers = multipliers * ~np.isin(rows + 1, state.kinked)
     state.anchor = Anchor(start.x, measured.lagrangian(rows, multipliers, bench.backend), rows, multipliers)
-    state.stationarity = projected_norm(bench, state.anchor.gradient)
+    state.stationarity = np.nan if state.kinked else _projected_norm(bench, state.anchor.gradient)
     state.walls = state.walls if state.walls > walls else 0
     if state.kinked and ending is Ending.MOVED:
-        kinks.add_cuts(bench, measured, start, rows)
+        kinks.add_cuts(bench, measured, start, np.array(state.kinked))
     state.rounds += 1
-    yield from _judge(bench, chain, ending)
+    yield from verdict.judge(bench, chain, ending)
 
 
-def projected_norm(bench: Bench, gradient: Floats) -> float:
+def _trapped(bench: Bench) -> bool:
+    """Whether a row without a slope is violated, and meeting the other rows has not cured that."""
+    state = bench.state
+    blocked, violation = bench.violation(state.centre) if state.model else (False, 0.0)
+    return blocked and (violation == 0 or state.rounds >= _PATIENCE)
+
+
+def _escape(bench: Bench) -> Asking[bool]:
+    """Sample ever farther away for a point at which those rows are met. If there is none, the search ends."""
+    state, space, stream = bench.state, bench.space, bench.stream()
+    x, scale = state.centre.x, bench.scale
+    for attempt in range(_ESCAPES * (space.dimension + 3)):
+
+        def draw(_: int, k: int, n: int = attempt) -> Floats:
+            rng = stream(n, k)
+            return space.anywhere(x, scale, rng) if n % 2 else space.around(x, scale * min(0.1 + n / 30, 0.5), rng)
+
+        (found,) = yield from bench.ask(draw(0, 0)[None], draw, patience=1, candidate=True)
+        for point in found:
+            if not bench.violation(point)[0]:
+                state.centre, state.anchor, state.curvature, state.radius = point, None, None, FIRST_RADIUS
+                state.model = None
+                return True
+    flat = bench.xp.where(bench.model.weights > 0, bench.xp.zeros_like(bench.model.weights), state.centre.y[1:])
+    rows, values = bench.backend.top(flat, space.dimension + 1)
+    rows, values = rows[values > 0], values[values > 0]
+    state.duals = Duals(rows, np.full(len(rows), 1 / len(rows)), np.zeros(len(rows)), values)
+    state.status, state.gated = Status.INFEASIBLE, True
+    return False
+
+
+def _projected_norm(bench: Bench, gradient: Floats) -> float:
     x, space = bench.state.centre.x, bench.space
     held = ((x <= space.lower) & (gradient > 0)) | ((x >= space.upper) & (gradient < 0))
     return float(np.linalg.norm(gradient[~held & space.continuous]))
@@ -50,7 +84,7 @@ def _begin(bench: Bench) -> Asking[None]:
     state = bench.state
     chosen = probing.axes(bench, state.centre)
     if chosen.sum() < _SUBSPACE_FROM:
-        yield from probing.calibrate(bench)
+        yield from scales.calibrate(bench)
     if state.noise is None:
         state.noise = yield from noise.examine(bench, thorough=False)
     if chosen.sum() >= _SUBSPACE_FROM:
@@ -78,7 +112,9 @@ def _refresh(bench: Bench) -> Asking[Mask]:
     probed = yield from _measure(bench, moves, central=central)
     if not probed.answered.all():
         state.walls += 1
-    elif state.anchor is not None and not state.kinked:
+    elif 0 in state.kinked:
+        state.curvature = present(state.curvature) / 2  # the cuts take over the shape, and the radius the length
+    elif state.anchor is not None:
         _learn_curvature(bench, state.anchor)
     if probed.bends is not None and not state.kinked:
         _adopt_diagonal(bench, probed, chosen, np.abs(moves).max(axis=1, initial=0))
@@ -119,70 +155,3 @@ def _adopt_diagonal(bench: Bench, probed: probing.Probed, chosen: Mask, width: F
     fitted = np.clip(diagonal[chosen], (bends - doubt) / 3, 3 * (bends + doubt) + 1e-3 * diagonal[chosen])
     diagonal[chosen] = np.where(probed.answered, fitted, diagonal[chosen])
     state.curvature = with_diagonal(curvature, diagonal)
-
-
-def _judge(bench: Bench, chain: Chain, ending: Ending) -> Asking[None]:
-    state = bench.state
-    if np.abs((state.centre.x - state.origin) / state.typical).max() > _RUNAWAY:
-        state.status = Status.UNBOUNDED if state.centre.worst <= 0 else Status.INFEASIBLE
-        return
-    if state.walls >= _WALLS:
-        state.status = Status.STALLED
-        return
-    floor = bench.blur() / bench.repeats**0.5 if state.noise else 1e-9 * bench.slope()
-    if ending is Ending.MOVED and chain.gain > floor:
-        state.idle = 0
-        return
-    state.idle += 1
-    patience = 2 if state.noise else 3 if ending is Ending.MOVED else 1
-    if state.idle < patience:
-        state.radius = max(state.radius, _fresh_radius(bench))
-        return
-    state.idle = 0
-    if state.noise is not None:
-        yield from _judge_rough(bench, chain)
-    elif state.level == 0 and bench.space.continuous.any() and not state.kinked:
-        state.level, state.radius = 1, max(state.radius, 1e-3)
-    else:
-        yield from _judge_smooth(bench, chain, ending)
-
-
-def _fresh_radius(bench: Bench) -> float:
-    return bench.length(probing.widths(bench, bench.state.centre.x, central=False) * bench.space.continuous)
-
-
-def _judge_rough(bench: Bench, chain: Chain) -> Asking[None]:
-    state = bench.state
-    if state.level >= (_LAST_LEVEL if present(state.noise).random else 1):
-        _conclude(bench, chain, Status.NOISE)
-        return
-    state.level += 1
-    if not present(state.noise).random:
-        state.noise = (yield from noise.examine(bench, thorough=True)) or state.noise
-    state.radius = max(state.radius, 2 * _fresh_radius(bench))
-
-
-def _judge_smooth(bench: Bench, chain: Chain, ending: Ending) -> Asking[None]:
-    state = bench.state
-    smooth = yield from noise.looks_smooth(bench)
-    progress = abs(state.first_value - state.centre.f)
-    settled = ending is Ending.STATIONARY or chain.promise < 1e-6 * bench.slope() + 1e-13 * progress
-    if not (smooth and settled) or not bench.model.gradient.any():
-        found = yield from noise.examine(bench, thorough=True)
-        if found is not None and (found.objective > 1e-12 * progress or len(state.duals.rows)):
-            state.noise, state.level, state.radius = found, 0, 0.1
-            state.model = state.curvature = state.anchor = None
-            state.cuts, state.kinked = [], False
-            return
-    _conclude(bench, chain, Status.CONVERGED if smooth and settled and not state.walls else Status.STALLED)
-
-
-def _conclude(bench: Bench, chain: Chain, status: Status) -> None:
-    state, plan = bench.state, present(chain.last)
-    feasible = state.centre.worst <= 0 if state.noise is None else state.trusted is not None
-    state.status = status if feasible else Status.INFEASIBLE
-    state.gated |= bench.violation(state.centre)[0]
-    if not feasible and plan.conflict is not None:
-        state.duals = replace(plan.conflict, multipliers=np.zeros(len(plan.conflict.rows)))
-    if plan.conflict is not None and len(plan.conflict.rows) >= 2:
-        state.opposed = plan.least < 100 * INSIDE

@@ -49,10 +49,17 @@ def sweep(bench: Bench) -> Asking[bool]:
             movable = probing.axes(trial, point) & (np.arange(space.dimension) != variable)
             trial.state.radius = max(FIRST_RADIUS, 1.5 * bench.length(space.spacing(point.x) * movable))
             yield from Chain(trial, movable).run(fresh=False, limit=_REPAIRS)
-        blocked, merit = bench.merit(state.centre)
-        if bench.merit(trial.state.centre) < (blocked, merit - 1e-7 * bench.slope() - 2 * bench.blur()):
+        if _better(bench, trial.state.centre):
             state.centre, improved = trial.state.centre, True
     if improved:
         state.status, state.level, state.idle, state.anchor = Status.BUDGET, 0, 0, None
         state.radius = FIRST_RADIUS / 2
     return improved
+
+
+def _better(bench: Bench, point: Evaluation) -> bool:
+    """The search's own beta only supports small steps, so here a violation weighs much more."""
+    centre, penalty = bench.state.centre, 30 * max(bench.state.penalty, bench.slope())
+    (blocked, violation), (was_blocked, was) = bench.violation(point), bench.violation(centre)
+    margin = 1e-7 * bench.slope() + 2 * bench.blur()
+    return (blocked, point.f + penalty * violation + margin) < (was_blocked, centre.f + penalty * was)

@@ -8,9 +8,9 @@ from .bench import ROUNDING, Bench
 from .state import Noise
 
 _TINY = 1e-7  # spacing at which a smooth output is a straight line
-_WIDER = (1e-5, 1e-3, 1e-2)  # spacings at which to look for the steps of a flat output
-_WIDEST = 0.012
-_SPOTS = np.array([1.0, 2.0, 2.7, 4.1, 5.0, 0.45, 3.3, 1.6])  # irregular, so as not to beat with a staircase
+_WIDER = (1e-5, 1e-3)  # spacings at which to look for the steps of a flat output
+_WIDEST = 0.005
+_SPOTS = np.array([1.0, 2.0, 2.7, 4.1, 5.0, 0.45])  # irregular, so as not to beat with a staircase
 _ROUGH = 1e-3  # a residual above this share of the variation along the line is not curvature
 _RESOLVED = 300  # and one below this many rounding errors is not noise
 
@@ -52,7 +52,7 @@ def looks_smooth(bench: Bench) -> Asking[bool]:
     if not direction.any():
         return True
     line = yield from _walk(bench, direction, 1e-6 * np.array([-2.3, -1.0, 1.2, 2.0]))
-    if len(line) < 4:
+    if len(line) < 3:
         return False
     sigma, _ = _roughness(bench, [state.centre, *line], direction, degree=2)
     found = bench.backend.host(pick(sigma, np.r_[0, state.duals.rows + 1])) @ np.r_[1.0, state.duals.multipliers]
@@ -69,8 +69,13 @@ def _inward(bench: Bench) -> Floats:
 
 
 def _walk(bench: Bench, direction: Floats, offsets: Floats) -> Asking[list[Evaluation]]:
-    found = yield from bench.measure(bench.space.clip(bench.state.centre.x + np.outer(offsets, direction)))
-    return [point for point in found if point is not None]
+    x = bench.state.centre.x
+
+    def spot(slot: int, k: int) -> Floats:
+        return bench.space.clip(x + offsets[slot] * (1 + 0.031 * k / (1 + 0.1 * k)) * direction)
+
+    found = yield from bench.ask(np.array([spot(slot, 0) for slot in range(len(offsets))]), spot, patience=5)
+    return [slot[0] for slot in found if slot]
 
 
 def _scatter(bench: Bench, line: list[Evaluation], direction: Floats, degree: int) -> tuple[Array, Array]:
@@ -102,10 +107,10 @@ def _step_heights(bench: Bench, direction: Floats, flat: Array, spots: Floats) -
     """Scatter about a parabola, at a spacing wide enough to cross several steps."""
     xp, centre = bench.xp, bench.state.centre
     spacing = _WIDEST
-    for trial in _WIDER[:-1]:
+    for trial in _WIDER:
         seen = yield from _walk(bench, direction, np.array([trial]))
         if seen and not _hides_steps(bench, flat & (seen[0].y == centre.y)):
-            spacing = 10 * trial
+            spacing = 2 * trial
             break
     line = yield from _walk(bench, direction, spacing * spots)
     if len(line) < 3:

@@ -11,6 +11,7 @@ from .bench import INSIDE, Bench, present
 from .model import Model
 
 _BRANCHED = 6  # integers that are rounded both ways in one step; any others are rounded to the nearest value
+_LATTICE_PENALTY = 100.0  # a rounding that breaks a constraint must lose to one that does not
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ def plan_step(
         scale,
     )
     cuts, owners, facets = _tabulate_cuts(bench, model, at, unit)
+    if cushion is not None and len(cuts):
+        cuts[:, 0] += bench.backend.host(pick(cushion * model.weights, owners))
     curvature = present(state.curvature) if curvature is None else curvature
     problem = StepProblem(
         model.gradient * scale / unit,
@@ -105,7 +108,7 @@ def _rounded(
 ) -> Solution:
     """Fix the integers one by one, solving again for the rest each time. Staying put is the fallback."""
     space, scale = bench.space, bench.scale
-    penalty = max(penalty, 2 * float(solution.multipliers.sum()), 1.0)
+    penalty = max(penalty, 2 * float(solution.multipliers.sum()), _LATTICE_PENALTY)
     open_ = space.discrete & (box[1] > box[0])
 
     def cost(found: Solution) -> float:

@@ -13,7 +13,6 @@ _NARROW = 1e-7  # widest probe of a smooth function, over the variable's scale
 _CENTRAL = 30.0  # central differences have no first-order bias, so they can be this much wider
 _FIRST_WIDE = 0.04  # probe of a rough function before anything is known of its slopes
 _WIDEST = 0.12
-_RESPONSE = (1e-5, 1e2)  # a tenth of a variable's scale should change some output by a share in this range
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ def probe(bench: Bench, at: Evaluation, moves: Floats, known: Array | None, *, c
         factor = (-1) ** k * (1 + 0.13 * k / (1 + 0.02 * k))
         return place(bench, at.x, factor * (points[slot] - at.x))
 
-    results = yield from bench.ask(points, variant, patience=4)
+    results = yield from bench.ask(points, variant, patience=6)
     scale = bench.space.scale(at.x, bench.state.typical)
     units = moves / scale
     units /= np.linalg.norm(units, axis=1, keepdims=True)
@@ -135,36 +134,3 @@ def _stencils(
         else:
             first[i, j] = 1 / a
     return first, second
-
-
-def calibrate(bench: Bench) -> Asking[None]:
-    """Find the scale of each variable that has no useful box, from how far it must move to change the outputs."""
-    state, space = bench.state, bench.space
-    x = state.centre.x
-    open_ = axes(bench, state.centre) & space.continuous & (state.typical < space.upper - space.lower)
-    guess, moved = state.typical.copy(), np.zeros(len(x))
-    for _ in range(5):
-        if not open_.any():
-            break
-        points = place(bench, x, np.diag(0.1 * guess)[open_])
-        found = yield from bench.measure(points, patience=2)
-        for i, point in zip(np.flatnonzero(open_), found, strict=True):
-            response = np.inf if point is None else _response(bench, point)
-            change = -1 if response > _RESPONSE[1] else 1 if response < _RESPONSE[0] else 0
-            if change == 0 or change == -moved[i]:
-                state.typical = np.where(np.arange(len(x)) == i, guess[i] * (1 if change <= 0 else 10), state.typical)
-                open_[i] = False
-            else:
-                guess[i], moved[i] = min(guess[i] * 100.0**change, space.upper[i] - space.lower[i]), change
-
-
-def _response(bench: Bench, point: Evaluation) -> float:
-    """The relative change of the objective, or the typical one among the rows that moved, whichever is larger."""
-    xp, before = bench.xp, bench.state.centre.y
-    size = xp.abs(finite_or_zero(before))
-    rises = xp.abs(finite_or_zero(point.y - before))
-    shares = xp.where(size > 0, rises / xp.where(size > 0, size, size + 1), xp.astype(rises > 0, xp.float64))
-    moved = xp.astype(shares[1:] > 0, xp.float64)
-    mean_log = xp.sum(xp.log(shares[1:] + (1 - moved))) / (xp.sum(moved) + 1e-300)
-    objective, rows, count = bench.backend.host(xp.stack([shares[0], xp.exp(mean_log), xp.sum(moved)]))
-    return max(float(objective), float(rows) if count else 0.0)

@@ -17,7 +17,8 @@ from .state import FIRST_RADIUS, Descent, WorkingSet
 
 _FAILED_STARTS = 6  # rounds of failed starts after which the evaluations count as failing
 _INFEASIBLE_SEARCHES = 3  # searches that must end infeasible before a run without restarts gives up
-_RESTARTS = ("near", "trend", "redraw", "scout", "anywhere", "redraw", "near", "scout")
+_OPEN_RESTARTS = ("trend", "scan", "near", "trend", "anywhere", "redraw", "trend", "scout", "near", "near")
+_TIGHT_RESTARTS = ("near", "redraw", "anywhere", "redraw", "trend", "near", "redraw")
 _HOPELESS = 30  # a search that trails the best by this many of its last gains is given up
 _SAME = 1e-7  # relative difference in f below which two searches have found the same optimum
 
@@ -30,14 +31,15 @@ class ProxLinear:
     best: Outcome | None = None  # of the searches that have ended
     searches: int = 0
     failed_starts: int = 0
-    turn: int = 0  # in _RESTARTS
-    gradient: Floats | None = None  # of f where the last search ended
-    curved: bool = False  # whether that differs from search to search
+    turn: int = 0  # in the list of restarts
+    gradient: Floats | None = None  # of f, where it was first measured
+    curved: bool = False  # whether it has been very different elsewhere
     noisy: bool = False
     scout: Scout | None = None
     scouting: int = 0  # evaluations left
     scouted: Evaluation | None = None  # the best of them
     trend: Trend | None = None
+    floors: Trend | None = None  # through the ends of the searches
     untried: list[list[float]] = field(default_factory=list)  # (variable, coordinate) of categories to start from
     working: WorkingSet | None = None  # handed from search to search
     lead: Evaluation | None = None  # a point, met in passing, that is better than where the searches ended
@@ -143,13 +145,17 @@ class ProxLinear:
             yield from descent.iterate(bench)
         self.noisy |= local.noise is not None and local.noise.random
         self._remember(context, local.centre.x, local.centre)
+        if local.model is not None and not self.curved:
+            gradient, last = local.model.gradient, self.gradient
+            self.curved = last is not None and bool(np.abs(gradient - last).max() > 0.5 * np.abs(last).max())
+            self.gradient = gradient if last is None else last
         if self._hopeless(bench, before):
             self._end(context, local, counts=False)
             return
         if local.status not in (Status.BUDGET, Status.UNBOUNDED) and self.poll is None and local.model is not None:
-            if context.space.has_lattice:
+            if context.space.has_lattice and local.model.slopes is not None:
                 yield from neighbours.sweep(bench)
-            if local.status != Status.BUDGET and (local.walls or bench.violation(local.centre)[0]):
+            if local.status != Status.BUDGET and (local.walled or bench.violation(local.centre)[0]):
                 self.poll = Poll.begin(context.space.dimension)
                 return
         if context.oracle is not None:
@@ -176,13 +182,9 @@ class ProxLinear:
             if self.best is None:
                 choices = neighbours.other_categories(context.space, local.centre, context.rng(0))
                 self.untried = [[variable, coordinate] for variable, coordinate in choices]
-            elif self.turn:
-                self.turn -= 1  # what has just paid gets another go
             self.best = found
-        if local.model is not None:
-            gradient, last = local.model.gradient, self.gradient
-            self.curved |= last is not None and not np.allclose(gradient, last, 0, 1e-3 * np.abs(gradient).max())
-            self.gradient = gradient
+        if self.curved and found.trusted is not None and context.space.dimension <= restarts.MOST_TREND_VARIABLES:
+            self.floors = (self.floors or Trend.begin(local.centre.x, local.typical)).including([local.centre])
         self.local, self.poll, self.working, self.searches = None, None, local.working, self.searches + 1
         self.progress = max(self.progress, local.first_value - local.centre.f)
         seen = context.news.best
@@ -205,20 +207,28 @@ class ProxLinear:
             variable, coordinate = self.untried.pop(0)
             yield from self._start(context, neighbours.moved(space, best.x, int(variable), coordinate))
             return
-        kind, self.turn = _RESTARTS[self.turn % len(_RESTARTS)], self.turn + 1
-        roomy = self.scout is not None and (best.y.shape[0] == 1 or not len(present(self.best).duals.rows))
-        if roomy and (kind == "scout" or (self.turn == 1 and present(self.best).status != Status.CONVERGED)):
-            self.scouting, self.scouted = 5 * space.dimension + 15, None
+        outcome, d = present(self.best), space.dimension
+        # Where many constraints bind, blind samples are all infeasible and only local searches tell anything.
+        roomy = self.scout is not None and len(outcome.duals.rows) <= min(1, d // 3)
+        kinds = _OPEN_RESTARTS if roomy else _TIGHT_RESTARTS
+        kind, self.turn = kinds[self.turn % len(kinds)], self.turn + 1
+        if outcome.status == Status.INFEASIBLE:
+            kind = "anywhere"
+        elif roomy and (kind == "scout" or (self.turn % 2 and outcome.status == Status.NOISE and not self.noisy)):
+            self.scouting, self.scouted = 5 * d + 15, None
             return
-        if kind == "trend" and self.curved and space.dimension <= restarts.MOST_TREND_VARIABLES:
+        if kind == "trend" and self.floors is not None and self.floors.samples > d + 2 and self.turn % 3:
+            x = self.floors.minimum(space, best.x)
+        elif kind == "trend" and self.curved and d <= restarts.MOST_TREND_VARIABLES:
             x = yield from self._follow_trend(context, best.x, scale)
-        elif kind == "anywhere" or present(self.best).status == Status.INFEASIBLE:
-            x = space.anywhere(best.x, scale, rng)
+        elif kind == "scan":
+            x = yield from restarts.scan(context, best, scale)
         else:
-            x = (restarts.partly_redrawn if kind == "redraw" else restarts.near)(space, best.x, scale, rng)
+            kind = "near" if kind == "trend" else kind
+            x = restarts.DRAWS[kind](space, best.x, scale, rng)
         yield from self._start(context, x)
-        if self.local is not None and kind == "trend":
-            self.local.radius = FIRST_RADIUS / 8
+        if self.local is not None and (kind in ("trend", "scan") or (roomy and kind == "near")):
+            self.local.radius = FIRST_RADIUS / 16  # stay in the basin that was chosen
 
     def _follow_trend(self, context: Context, best: Floats, scale: Floats) -> Asking[Floats]:
         space = context.space
@@ -257,7 +267,7 @@ class ProxLinear:
             rows = np.r_[np.arange(whole), whole + local.working.rows][rows]
         violated = np.maximum(duals.values, 0)
         kkt = [local.stationarity, float(violated @ violated), float(np.sum((duals.multipliers * duals.values) ** 2))]
-        flags = {"gated": local.gated, "kinked": local.kinked, "walled": bool(local.walls) and not local.gated}
+        flags = {"gated": local.gated, "kinked": bool(local.kinked), "walled": local.walled and not local.gated}
         flags |= {"opposed": local.opposed, "rough": local.noise is not None}
         trusted = local.trusted if local.noise else local.centre if local.centre.worst <= 0 else None
         notes = [note for note, holds in flags.items() if holds]

@@ -1,5 +1,6 @@
 """The state of one local search, as plain data."""
 
+import math
 from dataclasses import dataclass, field
 
 from ..._backend import Array, Floats, Indices
@@ -73,11 +74,19 @@ class Descent:
     level: int = 0  # 0 for forward differences; then central ones, and under noise more repeats
     idle: int = 0  # rounds in a row without a gain
     noise: Noise | None = None
+    mark: list[float] | None = None  # under noise: the violation and f that a round must beat
     trusted: Evaluation | None = None  # the best point that is feasible beyond the noise
     cuts: list[Cut] = field(default_factory=list)
-    kinked: bool = False
+    kinked: list[int] = field(default_factory=list)  # outputs, numbered as in `Cut`
+    reviews: int = 0  # times that the search was reopened
+    revised_at: float = math.inf  # f when the scales were last checked
     gated: bool = False  # a violated constraint gave no slope
     opposed: bool = False  # two constraints leave no room between them: an equality in disguise
     walls: int = 0  # recent steps lost to failures or to such constraints
     crowded: bool = False  # spare workers are waiting, so rounds count for more than evaluations
     working: WorkingSet | None = None
+
+    @property
+    def walled(self) -> bool:
+        """Whether more steps were lost than chance failures would explain."""
+        return self.walls >= 3

@@ -69,24 +69,29 @@ class Chain:
                     break
                 continue
             walled = trial is None or after[0] > before[0]
-            if trial and fresh and not moved and (yield from rejected.explain(bench, trial.point, plan, walled)):
+            if trial and fresh and not moved and (yield from rejected.explain(bench, trial.point, walled)):
                 continue
             state.walls += walled
             if moved and not walled:
                 break  # the slopes have gone stale, which says nothing about the radius
-            state.radius = 0.35 * length
+            state.radius = 0.35 * min(length, state.radius)
             if state.radius < self._smallest_radius():
                 break
         return Ending.MOVED if moved else Ending.STUCK
 
     def _box(self) -> tuple[Floats, Floats]:
         space, x, reach = self.bench.space, self.state.centre.x, self.state.radius * self.bench.scale
+        if self.state.centre.worst > 0 and space.has_lattice:  # it may take a whole step to become feasible
+            reach = np.maximum(reach, space.spacing(x))
         return space.clip(x - reach), space.clip(x + reach)
 
     def _plan(self) -> Plan:
         bench, state = self.bench, self.state
         plan = plan_step(bench, bench.model, state.centre, self._box(), movable=self.movable, curvature=self._curvature)
-        needed = max(_SAFETY * plan.price, _LEAST_PENALTY * bench.slope())
+        # A step to a lattice point can cost more than its multipliers say.
+        mended = bench.violation(state.centre)[1] - plan.violation if bench.space.has_lattice else 0.0
+        price = max(plan.price, plan.objective / mended if mended > 1e-6 else 0.0)
+        needed = max(_SAFETY * price, _LEAST_PENALTY * bench.slope())
         state.penalty = max(needed, (needed + min(state.penalty, 100 * needed)) / 2)
         state.duals, self.last = plan.duals, plan
         return plan

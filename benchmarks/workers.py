@@ -1,0 +1,68 @@
+"""Parallel rounds, and the cost of an Optuna trial. usage: workers.py [rounds] [memory] [sqlite]"""
+
+import sections  # isort: skip
+
+import tempfile
+import time
+
+import numpy as np
+import optuna
+import problems
+
+from zo_plugins import Solver, ZOMinimaxSampler, set_constraints
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+def rounds():
+    """Rounds of parallel evaluations until planted(15, 500) is within 0.1%."""
+    for workers in (1, 4, 16, 64):
+        counts = []
+        for seed in range(9):
+            problem = problems.planted(15, 500, seed)[0]
+            solver, meter = Solver(problem.start, bounds=problem.bounds, seed=seed), sections.Metered(problem)
+            while meter.reached is None and meter.calls < 500 * workers:
+                for x in [solver.ask() for _ in range(workers)]:
+                    solver.tell(x, *meter(x))
+            counts.append(meter.calls // workers)
+        print(f"{workers} workers: median {np.median(counts):.0f}, worst {max(counts)}")
+
+
+def trial_times(sampler, m, trials, storage=None):
+    """Seconds for each trial, less the function's own. Only our sampler is charged for recording the constraints."""
+    problem = problems.planted(20, m)[0]
+    meter, stamps = sections.Metered(problem), [time.perf_counter()]
+
+    def objective(trial):
+        f, c = meter(np.array([trial.suggest_float(f"x{i}", -3, 3) for i in range(20)]))
+        if isinstance(sampler, ZOMinimaxSampler):
+            set_constraints(trial, c)
+        stamps.append(time.perf_counter() - meter.seconds)
+        return f
+
+    optuna.create_study(sampler=sampler, storage=storage).optimize(objective, n_trials=trials)
+    return np.diff(stamps)
+
+
+def compare(ours, random, window):
+    mine, theirs = ours[window].mean(), random[window].mean()
+    print(f"trials {window.start}-{window.stop}: {mine * 1e3:.2f} ms against {theirs * 1e3:.2f} ms, {mine / theirs:.2f} times")
+
+
+def memory():
+    """An in-memory trial at d = 20, m = 1,000, against RandomSampler's."""
+    ours, random = (trial_times(s, 1000, 20_000) for s in (ZOMinimaxSampler(seed=0), optuna.samplers.RandomSampler()))
+    for window in (slice(0, 2000), slice(9000, 11_000), slice(18_000, 20_000)):
+        compare(ours, random, window)
+
+
+def sqlite():
+    """A trial on SQLite at d = 20, m = 10,000, against RandomSampler's."""
+    with tempfile.TemporaryDirectory() as folder:
+        samplers = {"ours": ZOMinimaxSampler(seed=0), "random": optuna.samplers.RandomSampler()}
+        times = [trial_times(s, 10_000, 150, f"sqlite:///{folder}/{name}.db") for name, s in samplers.items()]
+    compare(*times, slice(0, 150))
+
+
+if __name__ == "__main__":
+    sections.main(rounds, memory, sqlite)
