@@ -3,6 +3,7 @@
 import sections  # isort: skip
 
 import contextlib
+import multiprocessing
 import time
 import tracemalloc
 from functools import lru_cache
@@ -67,9 +68,13 @@ def wall():
     ours = np.median([sections.timed(solve_indexed, problem, objective, 10**6, seed)[1] for seed in range(5)])
     print(f"ours: {ours:.2f} s", flush=True)
     for method in ("SLSQP", "COBYLA"):
-        meter, seconds = peer_run(method, problem, 120)
-        ending = "reached the target" if meter.reached else "had not reached the target"
-        print(f"{method}: {ending} after {seconds:.0f} s and {meter.calls} evaluations: {seconds / ours:.0f} times ours")
+        # A process of its own, since a peer can spend minutes inside one call that nothing else interrupts.
+        worker = multiprocessing.get_context("fork").Process(target=peer_run, args=(method, problem, np.inf))
+        worker.start()
+        _, seconds = sections.timed(worker.join, 120)
+        ending = "was stopped short of the target" if worker.is_alive() else "ended"
+        worker.kill()
+        print(f"{method} {ending} after {seconds:.0f} s: {seconds / ours:.0f} times ours", flush=True)
 
 
 def half_spaces(x, idx):

@@ -30,6 +30,8 @@ def like(values: Any, array: Array, dtype: Any = None) -> Array:
 
 def pick(array: Array, indices: Indices) -> Array:
     """The entries of the last axis of `array` at host `indices`."""
+    if isinstance(array, np.ndarray):
+        return array[..., indices]  # `take` would first copy the whole of a sliced array
     xp = namespace(array)
     return xp.take(array, like(indices, array, xp.int64), axis=array.ndim - 1)
 
@@ -40,6 +42,8 @@ def positive_part(array: Array) -> Array:
 
 def finite_or_zero(array: Array) -> Array:
     xp = namespace(array)
+    if isinstance(array, np.ndarray) and np.isfinite(array.sum()):
+        return array  # looking is free on the host, and spares two passes
     return xp.where(xp.isfinite(array), array, like(0.0, array))
 
 

@@ -29,6 +29,8 @@ class Mailbox:
 
 # Only a running sampler keeps a mailbox alive, so with any other sampler nothing piles up.
 mailboxes: "weakref.WeakValueDictionary[tuple[int, int], Mailbox]" = weakref.WeakValueDictionary()
+# Spares a read of the storage on each call. An entry goes with its Trial object.
+_set_so_far: "weakref.WeakKeyDictionary[optuna.Trial, dict[str, Array]]" = weakref.WeakKeyDictionary()
 
 
 def address(store: StudyStore) -> tuple[int, int]:
@@ -47,7 +49,7 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
         return
     store = StudyStore(trial.study)
     mailbox = mailboxes.get(address(store)) or Mailbox(Backend(), 0)
-    parts = stored_values(store.attributes(trial), trial.number, mailbox) | named_arrays(values, mailbox.backend)
+    parts = _set_so_far[trial] = _set_so_far.get(trial, {}) | named_arrays(values, mailbox.backend)
     store.write_summary(trial, write_values(store, trial, parts, mailbox))
 
 

@@ -14,7 +14,7 @@ from zo_plugins._plain import FORMAT_VERSION, check_version, decode
 PREFIX = "zo:"
 SUMMARY_KEY = "constraints"  # a list under this key is the one form that Optuna 4.9, 5 and the dashboard all read
 
-_PART = 40_000  # characters: with JSON's escapes, still under the 64 kB of MySQL's TEXT
+_PART = 62_000  # characters, with JSON's escapes: under the 64 kB of MySQL's TEXT
 
 
 class StudyStore:
@@ -34,14 +34,12 @@ class StudyStore:
     def reread(self, trial: FrozenTrial | optuna.Trial) -> FrozenTrial:
         return self.storage.get_trial(trial._trial_id)
 
-    def attributes(self, trial: optuna.Trial) -> dict[str, Any]:
-        return self.storage.get_trial_system_attrs(trial._trial_id)
-
     def write(self, trial: FrozenTrial | optuna.Trial, name: str, data: Any) -> None:
         """The head goes last, so a record whose writer was killed does not exist."""
         text = json.dumps(data, separators=(",", ":"))
         crc = zlib.crc32(text.encode())
-        parts = [text[start : start + _PART] for start in range(0, len(text), _PART)]
+        size = max(_PART - text.count('"') - text.count("\\"), _PART // 2)
+        parts = [text[start : start + size] for start in range(0, len(text), size)]
         for i, part in enumerate(parts[1:], 1):
             self.storage.set_trial_system_attr(trial._trial_id, f"{PREFIX}{name}:{crc}:{i}", part)
         head = {"format": FORMAT_VERSION, "trial": trial.number, "crc": crc, "parts": len(parts), "text": parts[0]}

@@ -15,9 +15,11 @@ from .._backend import Array, Backend, Floats, Indices, like, namespace, pick
 
 _TOLERANCE = 1e-12  # on scaled rows; well below the margin by which steps aim inside
 _INFINITY = 1e30  # DAQP's
+_NO_SOLUTION = -1
 _SCREENINGS = 40
 _RIDGE = 1e-5  # keeps the free minimizer within 1e5 boxes, so that its rounding error stays below the margin
 _LEAST_NORM = 1e-9  # weight of |s|^2 when only the violation is minimized
+_WARM_FROM = 40  # variables; below this a cold start is as fast, and more robust
 _GIVE = 0.05  # share of the attainable fall in violation that is left to the objective
 
 
@@ -110,7 +112,7 @@ class StepProblem:
             if kinked:
                 facets = np.c_[self._facets[:, 1:], -np.ones(len(self._facets))]
                 matrix, limits = np.r_[np.pad(matrix, ((0, 0), (0, 1))), facets], np.r_[limits, -self._facets[:, 0]]
-            warm = np.flatnonzero(np.isin(self._numbers, self._expected)) if d > 40 else None
+            warm = np.flatnonzero(np.isin(self._numbers, self._expected)) if d > _WARM_FROM else None
             found = _quadratic_program(hessian, gradient, matrix, limits, lower, upper, warm)
             if found is None:
                 return None
@@ -123,11 +125,13 @@ class StepProblem:
     def _least_violation(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
         d = len(lower)
         s, weights = np.clip(0.0, lower, upper), np.zeros(0)
+        # The last few percent take most of the time, which matters when d is large.
+        enough = _GIVE * self._violation if d > _WARM_FROM and self._violation > 1e-4 else -_INFINITY
         hessian = np.diag(np.r_[np.full(d, _LEAST_NORM), 1.0])
         for _ in range(_SCREENINGS):
             matrix = np.c_[self._table[:, 1:], -np.ones(len(self._table))]
-            box = np.r_[lower, -_INFINITY], np.r_[upper, _INFINITY]
-            found = _quadratic_program(hessian, np.zeros(d + 1), matrix, -self._table[:, 0], *box, None)
+            box = np.r_[lower, enough], np.r_[upper, _INFINITY]
+            found = _quadratic_program(hessian, np.zeros(d + 1), matrix, -self._table[:, 0], *box, np.flatnonzero(weights) if d > _WARM_FROM else None)
             if found is None:
                 break
             s, weights = found[0][:d], found[1]
@@ -175,5 +179,7 @@ def _quadratic_program(
         if flag > 0 and np.isfinite(z).all():
             multipliers = info["lam"] * size
             return np.clip(z * unit, lower, upper), np.maximum(multipliers[n:], 0.0)
+        if flag == _NO_SOLUTION and warm is not None:
+            break
         warm = None
     return None

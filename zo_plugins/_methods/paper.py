@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Floats, Indices, finite_or_zero, like, pick
+from .._backend import Array, Floats, Indices, finite_or_zero, like, namespace, pick
 from .._exchange import Asking, Batch, Context, Duals, Evaluation, Outcome, Status, no_rows
 from .._kernels import estimates, simplex
 from .._plain import stored
@@ -38,6 +38,8 @@ class Paper:
     weights: DenseWeights | BulkWeights | None = None
     z: Floats | None = None  # z_w; for DSZOG just the last G
     eta: float = 0.0  # eta_w as it stands
+    ceiling: float = np.inf  # on the default eta_w
+    levels: list[float] = field(default_factory=lambda: [np.inf, 0.0, 0.0])  # last mean of B; the next one's sum, count
     step: Floats | None = None
     steps: int = 0
     failed: int = 0
@@ -73,9 +75,10 @@ class Paper:
         directions = (np.array([e.x for e in probed]) - centre.x) / widths
         if "eta_p" not in self.options or self.weights is None:
             self._complete_options(context, centre, values, whole)
-        rises = context.backend.host(self._rises(values, whole, samples))
-        gradient = estimates.gradient(rises, directions, 1.0) / widths
+        heights = context.backend.host(self._heights(values, whole, samples))
+        gradient = estimates.gradient(heights[1:], directions, 1.0) / widths
         phi_sum, visited = self._ascend(context, centre, whole, rng)
+        self._anneal(float(heights[0]))
         self._descend(context, w, gradient)
         self._judge(context, centre, gradient, phi_sum, visited)
 
@@ -142,14 +145,24 @@ class Paper:
             phi = estimates.squared_violation(centre.y[1:])
             self.weights = DenseWeights(simplex.project(options["beta"] / options["lam"] * phi))
 
-    def _rises(self, values: Array, whole: int, samples: Samples) -> Array:
-        """B(w + mu u_k) - B(w), for each k."""
+    def _heights(self, values: Array, whole: int, samples: Samples) -> Array:
+        """B(w), then B(w + mu u_k) - B(w) for each k."""
         if isinstance(self.weights, BulkWeights):
             shares = like(np.r_[self.weights.at(np.arange(whole)), samples.draws], values)
         else:
             shares = self.weights.p if self.weights else like([], values)
         phi = estimates.squared_violation(values[:, 1:])
-        return values[1:, 0] - values[0, 0] + self.options["beta"] * ((phi[1:, :] - phi[0, :]) @ shares)
+        beta = self.options["beta"]
+        rises = values[1:, 0] - values[0, 0] + beta * ((phi[1:, :] - phi[0, :]) @ shares)
+        return namespace(values).concat([values[:1, 0] + beta * (phi[:1, :] @ shares), rises])
+
+    def _anneal(self, height: float) -> None:
+        """Lower the default eta_w while B has stopped falling: at a bound, or with samples, G never vanishes."""
+        last, total, count = self.levels[0], self.levels[1] + height, self.levels[2] + 1
+        self.levels = [last, total, count]
+        if count >= max(_WINDOW, self.steps / 8):
+            self.ceiling = self.ceiling * 1.1 if total / count < last else 0.6 * min(self.ceiling, self.eta)
+            self.levels = [total / count, 0.0, 0.0]
 
     def _ascend(
         self, context: Context, centre: Evaluation, whole: int, rng: np.random.Generator
@@ -194,7 +207,7 @@ class Paper:
             agreement = 0.0 if self.step is None else -_cosine(_free_part(context, w, gradient), self.step)
             boost = np.sqrt(1 + len(w) / self.options["q"])
             self.eta = (self.eta or _FIRST_MOVE * scale / length) * np.exp(_ADAPTATION * (boost * agreement - 0.02))
-            self.eta = float(min(self.eta, _LONGEST_MOVE * scale / length))
+            self.eta = float(min(self.eta, self.ceiling, _LONGEST_MOVE * scale / length))
         moved = space.clip(w - self.eta * direction)
         self.w = moved if np.isfinite(moved).all() else w
         self.step, self.steps, self.failed = self.w - w, self.steps + 1, 0
