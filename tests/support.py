@@ -1,0 +1,98 @@
+"""Small problems, and one way to run each front end on them."""
+
+import array_api_strict as strict
+import nevergrad as ng
+import numpy as np
+import optuna
+
+import zo_nevergrad
+from zo_plugins import ZOMinimaxSampler, minimize, set_constraints, study_result
+from zo_plugins._backend import Backend
+
+DEVICE = strict.Device("device1")
+
+
+class StrictBackend(Backend):
+    """Stands in for a GPU: its arrays refuse to mix with NumPy's, and it records every transfer to the host."""
+
+    name, xp = "strict", strict
+
+    def __init__(self):
+        super().__init__()
+        self.largest_transfer = 0
+
+    def asarray(self, values):
+        values = np.array(values, float) if isinstance(values, list | np.ndarray | np.generic) else values
+        return strict.asarray(values, dtype=strict.float64, device=DEVICE)
+
+    def indices(self, values):
+        return strict.asarray(values, dtype=strict.int64, device=DEVICE)
+
+    def arange(self, start, stop):
+        return strict.arange(start, stop, dtype=strict.int64, device=DEVICE)
+
+    def download(self, array):
+        self.largest_transfer = max(self.largest_transfer, array.size)
+        return to_host(array)
+
+    def largest(self, values, count):
+        return strict.argsort(values, descending=True)[: min(count, values.shape[0])]
+
+
+def to_host(array):
+    return array if isinstance(array, np.ndarray) else np.array(array.to_device(strict.Device("CPU_DEVICE")))
+
+
+def bowl(x):
+    """Its optimum is (0.5, 0.5, 0.8), with f = 0.18 and the multiplier 0.6 on the first row."""
+    return float(np.sum((x - 0.8) ** 2)), np.array([x[0] + x[1] - 1, x[2] - 0.9, -x[0]])
+
+
+class Recorded:
+    def __init__(self, function):
+        self.function, self.points = function, []
+
+    def __call__(self, x, *more):
+        self.points.append(np.array(x))
+        return self.function(x, *more)
+
+    @property
+    def distinct(self):
+        return len({point.tobytes() for point in self.points})
+
+
+def objective_of(evaluate, bounds):
+    def objective(trial):
+        f, c = evaluate(np.array([trial.suggest_float(f"x{i:03}", *pair) for i, pair in enumerate(bounds)]))
+        if c is not None:
+            set_constraints(trial, c)
+        return f
+
+    return objective
+
+
+def through_minimize(evaluate, start, bounds, budget, **settings):
+    return minimize(evaluate, start, bounds=bounds, max_evals=budget, seed=0, **settings)
+
+
+def through_optuna(evaluate, start, bounds, budget, **settings):
+    study = optuna.create_study(sampler=ZOMinimaxSampler(seed=0, **settings))
+    study.enqueue_trial({f"x{i:03}": float(value) for i, value in enumerate(start)})
+    study.optimize(objective_of(evaluate, bounds), n_trials=budget)
+    return study_result(study)
+
+
+def through_nevergrad(evaluate, start, bounds, budget, **settings):
+    low, high = np.array(bounds, float).T
+    space = ng.p.Array(init=np.array(start, float), lower=low, upper=high)
+    space.random_state.seed(0)
+    optimizer = zo_nevergrad.ZOMinimaxOptimizer(**settings)(space, budget=budget)
+    for _ in range(budget):
+        candidate = optimizer.ask()
+        optimizer.tell(candidate, *evaluate(candidate.value))
+    result = optimizer.result()
+    assert np.allclose(optimizer.recommend().value, result.x, rtol=1e-12, atol=1e-12)
+    return result
+
+
+FRONT_ENDS = {"minimize": through_minimize, "optuna": through_optuna, "nevergrad": through_nevergrad}

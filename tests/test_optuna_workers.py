@@ -1,0 +1,116 @@
+"""Several workers on one study, some of which die."""
+
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import numpy as np
+import optuna
+import problems
+import pytest
+import tower
+from optuna.trial import TrialState
+from support import bowl, objective_of
+
+from zo_plugins import ZOMinimaxSampler, study_result
+
+pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+
+WORKER = """
+import sys, optuna, tower
+from zo_plugins import ZOMinimaxSampler, set_constraints
+
+def objective(trial):
+    weight, limits = tower.analyse([trial.suggest_float(f"a{i:02}", *tower.AREA_RANGE) for i in range(16)])
+    set_constraints(trial, limits)
+    return weight
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+optuna.load_study(study_name=sys.argv[1], storage=sys.argv[2], sampler=ZOMinimaxSampler(seed=0)).optimize(objective, n_trials=2000)
+"""
+
+
+def test_four_processes_with_sigkills_size_the_truss(postgres):
+    study, rng = optuna.create_study(study_name=uuid.uuid4().hex, storage=postgres), np.random.default_rng(0)
+
+    def start():
+        return subprocess.Popen([sys.executable, "-c", WORKER, study.study_name, postgres], cwd=Path(tower.__file__).parent)
+
+    workers, kills, next_kill = [start() for _ in range(4)], 0, 30
+    try:
+        while len(trials := study.get_trials(deepcopy=False)) < 1500:
+            assert all(worker.poll() is None for worker in workers)
+            feasible = [t.value for t in trials if t.value and t.system_attrs["constraints"][0] <= 0]
+            if min(feasible, default=np.inf) <= 1.001 * tower.LIGHTEST:
+                break
+            if len(trials) > next_kill and kills < 4:
+                workers[kills].kill()
+                workers[kills].wait()
+                workers[kills], kills, next_kill = start(), kills + 1, next_kill + rng.integers(20, 50)
+            time.sleep(rng.uniform(0.3, 1))
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+    complete = study.get_trials(states=[TrialState.COMPLETE])
+    assert kills >= 3
+    assert len(study.trials) - len(complete) <= kills + 4
+    assert len({tuple(sorted(trial.params.items())) for trial in complete}) == len(complete)
+    result = study_result(study)
+    assert result.feasible
+    assert result.fun <= 1.001 * tower.LIGHTEST
+
+
+@pytest.mark.parametrize("m", [50, 20_000])
+def test_separate_samplers_share_one_search(m):
+    problem, storage, rng = problems.planted(5, m)[0], optuna.storages.InMemoryStorage(), np.random.default_rng(0)
+    studies = [
+        optuna.create_study(study_name="s", storage=storage, sampler=ZOMinimaxSampler(seed=i), load_if_exists=True) for i in range(3)
+    ]
+    objective, waiting = objective_of(problem.evaluate, problem.bounds), {}
+    for worker in rng.integers(3, size=220):
+        if worker in waiting:
+            studies[worker].tell(*waiting[worker])
+        trial = studies[worker].ask()
+        waiting[worker] = trial, objective(trial)
+    assert len({tuple(trial.params.values()) for trial in studies[0].trials}) == 220
+    assert all(problem.gap(study_result(study).x) < 1e-3 for study in studies)
+
+
+def test_a_worker_whose_commit_loses_a_race_rejoins(monkeypatch):
+    """The second worker commits while the first is between its reading and its writing."""
+    storage, objective = optuna.storages.InMemoryStorage(), objective_of(bowl, [(0, 1)] * 3)
+    first, second = (optuna.create_study(study_name="s", storage=storage, sampler=ZOMinimaxSampler(seed=i), load_if_exists=True) for i in range(2))
+    write, racing = storage.set_trial_system_attr, []
+
+    def slow_write(trial_id, key, value):
+        if key == "zo:claim" and trial_id % 3 == 0 and not racing:
+            racing.append(True)
+            second.optimize(objective, n_trials=1)
+            racing.clear()
+        write(trial_id, key, value)
+
+    monkeypatch.setattr(storage, "set_trial_system_attr", slow_write)
+    first.optimize(objective, n_trials=70)
+    assert len({tuple(trial.params.values()) for trial in first.trials}) == len(first.trials) > 90
+    assert str(study_result(first)) == str(study_result(second))
+    assert first.best_value == pytest.approx(0.18)
+
+
+def test_heartbeats_fail_a_dead_trial_and_its_retry_counts(tmp_path):
+    retry = getattr(optuna.storages, "RetryHeartbeatStaleTrialCallback", None)
+    keywords = {"heartbeat_stale_trial_callback": retry()} if retry else {"failed_trial_callback": optuna.storages.RetryFailedTrialCallback()}
+    storage = optuna.storages.RDBStorage(f"sqlite:///{tmp_path}/s.db", heartbeat_interval=1, grace_period=1, **keywords)
+    study, objective = optuna.create_study(storage=storage, sampler=ZOMinimaxSampler(seed=0)), objective_of(bowl, [(0, 1)] * 3)
+    study.optimize(objective, n_trials=6)
+    dead = study.ask()
+    objective_of(lambda x: (0, np.full(3, 9.0)), [(0, 1)] * 3)(dead)
+    storage.record_heartbeat(dead._trial_id)
+    time.sleep(2.1)
+    study.optimize(objective, n_trials=30)
+    failed, retried = study.trials[6:8]
+    assert (failed.state, retried.params) == (TrialState.FAIL, failed.params)
+    assert retried.system_attrs["constraints"][0] < 9
+    assert study.best_value == pytest.approx(0.18, abs=1e-4)

@@ -1,0 +1,138 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.optimize
+from hypothesis import given
+from hypothesis import strategies as st
+from support import Recorded, bowl
+
+from zo_plugins import FiniteSum, IndexedConstraints, minimize
+from zo_plugins._methods.weights import Ascent, BulkWeights, DenseWeights
+
+BETA, LAM = 10.0, 1.0
+BOX = [(0, 1)] * 3
+both_methods = pytest.mark.parametrize("method", ["dszog", "adszog"])
+
+
+def project(values):
+    theta = scipy.optimize.brentq(lambda t: np.maximum(values - t, 0).sum() - 1, values.max() - 2, values.max(), xtol=1e-15)
+    return np.maximum(values - theta, 0)
+
+
+def phi(x):
+    return np.maximum(bowl(x)[1], 0) ** 2
+
+
+def g(x):
+    p = project(BETA * phi(x) / LAM)
+    return bowl(x)[0] + BETA * p @ phi(x) - LAM / 2 * p @ p
+
+
+MINIMIZER = scipy.optimize.minimize(g, [0.5] * 3, method="Nelder-Mead", options={"xatol": 1e-9, "fatol": 1e-14}).x
+
+
+@both_methods
+def test_reaches_the_minimizer_of_g(front_end, method):
+    result = front_end(bowl, [0.2] * 3, BOX, 700, method=method, options={"beta": BETA, "lam": LAM})
+    assert result.x_last == pytest.approx(MINIMIZER, abs=1e-3)
+    assert result.feasible
+    assert not result.success  # the minimizer of g is outside the feasible set
+
+
+@both_methods
+def test_two_steps_equal_those_worked_out_separately(method):
+    mu, q, eta_w, eta_p, a, b = 1e-3, 2, 0.01, 0.3, 0.4, 0.7
+    options = {"beta": BETA, "lam": LAM, "mu": mu, "q": q, "eta_w": eta_w, "eta_p": eta_p, "a": a, "b": b}
+    recorded, w = Recorded(bowl), np.array([0.6, 0.6, 1.05])
+    minimize(recorded, w, method=method, options=options, max_evals=4 * (q + 1), seed=1)
+    rounds, p, z_w, z_p = np.reshape(recorded.points, (4, q + 1, 3)), project(BETA * phi(w) / LAM), None, None
+    for (centre, *probes), following in zip(rounds, rounds[1:], strict=False):
+        assert centre == pytest.approx(w, abs=1e-10)
+        heights = [bowl(x)[0] + BETA * p @ phi(x) for x in (w, *probes)]
+        big_g = sum((height - heights[0]) / mu * (x - w) / mu for height, x in zip(heights[1:], probes, strict=True)) / q
+        big_h = BETA * phi(w) - LAM * p
+        if method == "dszog":
+            w, p = w - eta_w * big_g, project(p + eta_p * big_h)
+        else:
+            z_w = big_g if z_w is None else (1 - b) * z_w + b * big_g
+            z_p = big_h if z_p is None else (1 - b) * z_p + b * big_h
+            w = w - eta_w * z_w / np.linalg.norm(z_w) ** 0.5
+            p = (1 - a) * p + a * project(p + eta_p * z_p / np.linalg.norm(z_p) ** 0.5)
+        assert following[0] == pytest.approx(w, abs=1e-9)
+
+
+@both_methods
+def test_reports_the_residuals_of_proposition_1(method):
+    result = minimize(bowl, [0.2] * 3, bounds=BOX, method=method, options={"beta": BETA, "lam": LAM}, seed=0)
+    violation = bowl(MINIMIZER)[1][0]
+    alpha = 2 * (0.8 - MINIMIZER[0])  # from stationarity
+    assert result.active.tolist() == [0]
+    assert result.multipliers == pytest.approx([alpha], rel=1e-2)
+    assert result.kkt["feasibility"] == pytest.approx(violation**2, rel=1e-2)
+    assert result.kkt["complementarity"] == pytest.approx((alpha * violation) ** 2, rel=2e-2)
+    assert result.kkt["stationarity"] < 1e-2
+    assert result.kkt["estimated"] == ["stationarity"]
+    assert "x_last" in result.message
+
+
+@both_methods
+def test_defaults_settle_near_the_constrained_optimum_in_any_units(method):
+    result = minimize(lambda x: (1e5 * bowl(x)[0], 1e-3 * bowl(x)[1]), [0.2] * 3, bounds=BOX, method=method, seed=0, max_evals=2000)
+    assert result.x_last == pytest.approx([0.5, 0.5, 0.8], abs=0.03)
+
+
+@both_methods
+def test_doubly_stochastic_form_reaches_the_same_minimizer(method):
+    spread = np.tile([-0.05, 0.05], 50)[:, None]
+    loss = FiniteSum(lambda x, idx: np.sum((x - 0.8 - spread[idx]) ** 2, axis=1), 100)
+    rows = IndexedConstraints(lambda x, idx: bowl(x)[1][idx], 3)
+    options = {"beta": BETA, "lam": LAM, "data_batch": 30, "constraint_batch": 8, "dual_batch": 8}
+    result = minimize(loss, [0.2] * 3, constraints=rows, bounds=BOX, method=method, options=options, seed=0, max_evals=3000)
+    assert result.x_last == pytest.approx(MINIMIZER, abs=0.02)
+    assert result.fun == pytest.approx(loss.loss(result.x, np.arange(100)).mean())
+    assert len(result.kkt["estimated"]) == 3
+
+
+def test_a_step_shares_one_data_batch():
+    batches = []
+
+    def loss(x, idx):
+        batches.append(tuple(idx))
+        return (x[0] - idx / 1000) ** 2
+
+    minimize(FiniteSum(loss, 1000), [0.0], options={"q": 3, "data_batch": 5}, max_evals=13, seed=0)
+    assert [len(set(batches[i : i + 4])) for i in (0, 4, 8)] == [1, 1, 1]
+    assert len(set(batches[:12])) == 3
+    assert len(batches[-1]) == 1000
+
+
+@given(seed=st.integers(0, 1000), m=st.integers(1, 60), accelerated=st.booleans())
+def test_bulk_form_equals_dense_form(seed, m, accelerated):
+    rng, ascent = np.random.default_rng(seed), Ascent(3.0, 0.7, 0.2, *((0.4, 0.6) if accelerated else ()))
+    bulk, dense = BulkWeights.uniform(m), DenseWeights(np.full(m, 1 / m))
+    for _ in range(30):
+        drawn, values = rng.integers(m, size=4), np.maximum(rng.normal(-1, 1, m), 0) ** 2 / 10
+        bulk = bulk.ascended(drawn, values[drawn], np.full(4, m / 4), ascent)
+        dense = dense.ascended(values * np.bincount(drawn, minlength=m) * m / 4, ascent)
+        assert bulk.at(np.arange(m)) == pytest.approx(dense.p, abs=1e-6)
+
+
+def test_bulk_form_samples_from_p_and_folds_back():
+    weights = BulkWeights(6, np.array([0, 3]), np.array([0.4, 0.0, 0.15]))
+    shares = np.bincount(weights.sample(40_000, np.random.default_rng(0))) / 40_000
+    assert shares == pytest.approx([0.4, 0.15, 0.15, 0, 0.15, 0.15], abs=0.01)
+    for _ in range(100):
+        weights = weights.ascended(np.array([1]), np.zeros(1), np.ones(1), Ascent(1.0, 1.0, 0.5))
+    assert len(weights.rows) == 0
+
+
+def test_memory_grows_with_neither_m_nor_d_squared():
+    rows = IndexedConstraints(lambda x, idx: x[0] * np.cos(idx) - 0.01, 10**9)
+    tracemalloc.start()
+    result = minimize(lambda x: np.sum((x - 1) ** 2), np.zeros(10_000), constraints=rows, max_evals=200, max_constraint_evals=10**6)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.method == "adszog"
+    assert result.nit >= 5
+    assert peak < 60e6
