@@ -10,13 +10,13 @@ import os
 import sys
 from unittest.mock import patch
 
-import fairness
 import numpy as np
-import pairwise
 import scipy.optimize
-import tabular
 from scipy.special import expit
 
+import fairness
+import pairwise
+import tabular
 from zo_plugins import FiniteSum, IndexedConstraints, minimize
 from zo_plugins._methods.weights import BulkWeights
 
@@ -34,7 +34,9 @@ def pairs():
     train, test = adult(1000)
     runs = [sections.timed(pairwise.fit, train, seed=seed) for seed in range(3)]
     print(f"{pairwise.formulate(train)[1].m:,} constraints")
-    print(*(f"test accuracy {test.accuracy(result.x_last):.3f} in {seconds:.1f} s" for result, seconds in runs), sep="\n")
+    print(
+        *(f"test accuracy {test.accuracy(result.x_last):.3f} in {seconds:.1f} s" for result, seconds in runs), sep="\n"
+    )
 
 
 def fairness_task():
@@ -58,11 +60,17 @@ def fair():
 
     room = {"type": "ineq", "fun": lambda w: task.allowed + np.r_[-task.gaps(w), task.gaps(w)], "jac": slopes}
     exact = {"jac": True, "method": "SLSQP", "constraints": room, "options": {"maxiter": 1000, "ftol": 1e-9}}
-    runs = {"ours": sections.timed(task.fit), "SLSQP": sections.timed(scipy.optimize.minimize, objective, np.zeros(x.shape[1]), **exact)}
+    runs = {
+        "ours": sections.timed(task.fit),
+        "SLSQP": sections.timed(scipy.optimize.minimize, objective, np.zeros(x.shape[1]), **exact),
+    }
     print(f"{2 * len(task.names)} limits, {x.shape[1]} weights")
     for name, (result, seconds) in runs.items():
         worst = np.abs(task.gaps(result.x)).max() - task.allowed
-        print(f"{name}: accuracy {task.train.accuracy(result.x):.4f}, loss {result.fun:.5f}, largest limit {worst:.1e}, {result.nfev} evaluations, {seconds:.0f} s")
+        print(
+            f"{name}: accuracy {task.train.accuracy(result.x):.4f}, loss {result.fun:.5f}, "
+            f"largest limit {worst:.1e}, {result.nfev} evaluations, {seconds:.0f} s"
+        )
 
 
 def uniform_draws(weights, count, rng):
@@ -77,11 +85,14 @@ def ablate(loss, limits, options, steps, train, test):
             settings = {"method": method, "options": options, "max_evals": steps * (options["q"] + 1), "seed": 0}
             # Uniform draws are not part of the product, so they are patched in.
             with patch.object(BulkWeights, "sample", uniform_draws if sampling == "uniform" else BulkWeights.sample):
-                result, seconds = sections.timed(minimize, loss, start, constraints=constraints, vectorized=True, **settings)
+                result, seconds = sections.timed(
+                    minimize, loss, start, constraints=constraints, vectorized=True, **settings
+                )
             values = limits.c(result.x_last[None], everything)
             print(
-                f"{method:7}{sampling:8} accuracy {test.accuracy(result.x_last):.3f}, violated {np.mean(values > 0):.1%}, "
-                f"largest {values.max():.3f}, {result.ncev:.1e} queries, {seconds:.0f} s",
+                f"{method:7}{sampling:8} accuracy {test.accuracy(result.x_last):.3f}, "
+                f"violated {np.mean(values > 0):.1%}, largest {values.max():.3f}, "
+                f"{result.ncev:.1e} queries, {seconds:.0f} s",
                 flush=True,
             )
 

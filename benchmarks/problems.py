@@ -81,7 +81,9 @@ def planted(d, m, seed=0):
         return a @ (x - optimum) + 0.2 * np.sin(1.5 * (w @ (x - optimum))) ** 2 - gap
 
     start = rng.uniform(-1.5, 1.5, d)
-    made = problem(f"planted {d}x{m}", "many", lambda x: (objective(x), rows(x)), start, 1.0, -3, 3, tol=1e-3, rows=rows)
+    made = problem(
+        f"planted {d}x{m}", "many", lambda x: (objective(x), rows(x)), start, 1.0, -3, 3, tol=1e-3, rows=rows
+    )
     return made, objective
 
 
@@ -95,9 +97,16 @@ def chebyshev(points=1000, degree=8):
     some = np.r_[some, some + points]
     best = linprog(np.r_[np.zeros(degree + 1), 1], matrix[some], limits[some], bounds=(None, None)).fun
     return problem(
-        f"chebyshev {2 * points}", "many", lambda x: (x[-1], matrix @ x - limits), np.full(degree + 2, 0.5), best,
-        -2, 2, tol=1e-3, rows=lambda x, idx: matrix.take(idx, axis=0) @ x - limits[idx],
-    )  # fmt: skip
+        f"chebyshev {2 * points}",
+        "many",
+        lambda x: (x[-1], matrix @ x - limits),
+        np.full(degree + 2, 0.5),
+        best,
+        -2,
+        2,
+        tol=1e-3,
+        rows=lambda x, idx: matrix.take(idx, axis=0) @ x - limits[idx],
+    )
 
 
 def truss():
@@ -116,7 +125,11 @@ def rosenbrock(x):
 def hs43(x):
     a, b, c, d = x
     f = a * a + b * b + 2 * c * c + d * d - 5 * a - 5 * b - 21 * c + 7 * d
-    return f, [x @ x + a - b + c - d - 8, x @ x + b * b + d * d - a - d - 10, 2 * a * a + b * b + c * c + 2 * a - b - d - 5]
+    return f, [
+        x @ x + a - b + c - d - 8,
+        x @ x + b * b + d * d - a - d - 10,
+        2 * a * a + b * b + c * c + 2 * a - b - d - 5,
+    ]
 
 
 def hs71(x):
@@ -165,10 +178,18 @@ def reducer(x):
     b, m, z, l1, l2, d1, d2 = x
     weight = 0.7854 * b * m * m * (3.3333 * z * z + 14.9334 * z - 43.0934) - 1.508 * b * (d1**2 + d2**2)
     ratios = [
-        27 / (b * m * m * z), 397.5 / (b * m * m * z * z), 1.93 * l1**3 / (m * z * d1**4), 1.93 * l2**3 / (m * z * d2**4),
-        np.hypot(745 * l1 / (m * z), 16.9e6**0.5) / (110 * d1**3), np.hypot(745 * l2 / (m * z), 157.5e6**0.5) / (85 * d2**3),
-        m * z / 40, 5 * m / b, b / (12 * m), (1.5 * d1 + 1.9) / l1, (1.1 * d2 + 1.9) / l2,
-    ]  # fmt: skip
+        27 / (b * m * m * z),
+        397.5 / (b * m * m * z * z),
+        1.93 * l1**3 / (m * z * d1**4),
+        1.93 * l2**3 / (m * z * d2**4),
+        np.hypot(745 * l1 / (m * z), 16.9e6**0.5) / (110 * d1**3),
+        np.hypot(745 * l2 / (m * z), 157.5e6**0.5) / (85 * d2**3),
+        m * z / 40,
+        5 * m / b,
+        b / (12 * m),
+        (1.5 * d1 + 1.9) / l1,
+        (1.1 * d2 + 1.9) / l2,
+    ]
     return weight + 7.4777 * (d1**3 + d2**3) + 0.7854 * (l1 * d1**2 + l2 * d2**2), np.array(ratios) - 1
 
 
@@ -179,7 +200,9 @@ def rastrigin(x):
 def rescaled(base, units):
     units = np.array(units)
     changed = {"start": base.start * units, "low": base.low * units, "high": base.high * units}
-    return replace(base, name=base.name + " rescaled", kind="scaled", evaluate=lambda x: base.evaluate(x / units), **changed)
+    return replace(
+        base, name=base.name + " rescaled", kind="scaled", evaluate=lambda x: base.evaluate(x / units), **changed
+    )
 
 
 def smooth_problems():
@@ -187,7 +210,10 @@ def smooth_problems():
     rng = np.random.default_rng(0)
     turn = np.linalg.qr(rng.standard_normal((8, 8)))[0] * np.geomspace(1, 1e3, 8)
     sizes, cone = np.geomspace(1e-6, 1e6, 5), rng.uniform(0.1, 1, (60, 5))
-    suzuki, seven = problem("hs43", "unbounded", hs43, [0] * 4, -44), problem("hs100", "unbounded", hs100, [1, 2, 0, 4, 0, 1, 1], 680.6300573)
+    suzuki, seven = (
+        problem("hs43", "unbounded", hs43, [0] * 4, -44),
+        problem("hs100", "unbounded", hs100, [1, 2, 0, 4, 0, 1, 1], 680.6300573),
+    )
     banana = problem("rosenbrock 2", "unbounded", lambda x: (rosenbrock(x), NONE), [-1.2, 1], 0)
     return [
         banana,
@@ -199,20 +225,63 @@ def smooth_problems():
         rescaled(banana, [1e-6, 1e6]),
         rescaled(suzuki, [1e-5, 1e3, 1, 1e6]),
         rescaled(seven, np.geomspace(1e-6, 1e6, 7)),
-        problem("sizes from zero", "scaled", lambda x: (np.sum((x / sizes - 1) ** 2), [np.sum(x / sizes) - 4]), [0] * 5, 0.2),
-        problem("sizes from one", "scaled", lambda x: (np.sum((x / sizes - 1) ** 2), [np.sum(x / sizes) - 4]), [1] * 5, 0.2),
+        problem(
+            "sizes from zero", "scaled", lambda x: (np.sum((x / sizes - 1) ** 2), [np.sum(x / sizes) - 4]), [0] * 5, 0.2
+        ),
+        problem(
+            "sizes from one", "scaled", lambda x: (np.sum((x / sizes - 1) ** 2), [np.sum(x / sizes) - 4]), [1] * 5, 0.2
+        ),
         problem("brown", "scaled", lambda x: (np.sum(np.r_[x - [1e6, 2e-6], x.prod() - 2] ** 2), NONE), [1, 1], 0),
         problem("huge box", "scaled", hs43, [0] * 4, -44, -1e6, 1e6),
-        problem("hs106", "scaled", hs106, [5e3, 5e3, 5e3, 200, 350, 150, 225, 425], 7049.248, [100, 1e3, 1e3] + [10] * 5, [1e4] * 3 + [1e3] * 5),
+        problem(
+            "hs106",
+            "scaled",
+            hs106,
+            [5e3, 5e3, 5e3, 200, 350, 150, 225, 425],
+            7049.248,
+            [100, 1e3, 1e3] + [10] * 5,
+            [1e4] * 3 + [1e3] * 5,
+        ),
         problem("spring", "scaled", spring, [0.1, 0.7, 8], 0.01266523, [0.05, 0.25, 2], [0.2, 1.3, 15]),
         problem("ellipsoid 1e6", "ill-conditioned", lambda x: (np.sum(((x - 1) @ turn) ** 2), NONE), [0] * 8, 0, -5, 5),
-        problem("powell singular", "ill-conditioned", lambda x: ((x[0] + 10 * x[1]) ** 2 + 5 * (x[2] - x[3]) ** 2 + (x[1] - 2 * x[2]) ** 4 + 10 * (x[0] - x[3]) ** 4, NONE), [3, -1, 0, 1], 0),
-        problem("60 active in 5", "degenerate", lambda x: (1 - cone.mean(0) @ x, cone @ x + 0.3 * (x @ x)), [-0.4] * 5, 1, -2, 2),
-        problem("repeated rows", "degenerate", lambda x: (x.sum(), np.arange(1, 21) * (x @ x - 4)), [0.5] * 4, -4, -3, 3),
+        problem(
+            "powell singular",
+            "ill-conditioned",
+            lambda x: (
+                (x[0] + 10 * x[1]) ** 2 + 5 * (x[2] - x[3]) ** 2 + (x[1] - 2 * x[2]) ** 4 + 10 * (x[0] - x[3]) ** 4,
+                NONE,
+            ),
+            [3, -1, 0, 1],
+            0,
+        ),
+        problem(
+            "60 active in 5",
+            "degenerate",
+            lambda x: (1 - cone.mean(0) @ x, cone @ x + 0.3 * (x @ x)),
+            [-0.4] * 5,
+            1,
+            -2,
+            2,
+        ),
+        problem(
+            "repeated rows", "degenerate", lambda x: (x.sum(), np.arange(1, 21) * (x @ x - 4)), [0.5] * 4, -4, -3, 3
+        ),
         problem("hs71", "equalities", hs71, [1, 5, 5, 1], 17.0140173, 1, 5),
         problem("hs6", "equalities", lambda x: ((1 - x[0]) ** 2, equality(10 * (x[1] - x[0] ** 2))), [-1.2, 1], 0),
-        problem("hs39", "equalities", lambda x: (-x[0], equality([x[1] - x[0] ** 3 - x[2] ** 2, x[0] ** 2 - x[1] - x[3] ** 2])), [2] * 4, -1),
-        problem("hs78", "equalities", lambda x: (x.prod(), equality([x @ x - 10, x[1] * x[2] - 5 * x[3] * x[4], x[0] ** 3 + x[1] ** 3 + 1])), [-2, 1.5, 2, -1, -1], -2.91970041),
+        problem(
+            "hs39",
+            "equalities",
+            lambda x: (-x[0], equality([x[1] - x[0] ** 3 - x[2] ** 2, x[0] ** 2 - x[1] - x[3] ** 2])),
+            [2] * 4,
+            -1,
+        ),
+        problem(
+            "hs78",
+            "equalities",
+            lambda x: (x.prod(), equality([x @ x - 10, x[1] * x[2] - 5 * x[3] * x[4], x[0] ** 3 + x[1] ** 3 + 1])),
+            [-2, 1.5, 2, -1, -1],
+            -2.91970041,
+        ),
     ]
 
 
@@ -221,13 +290,60 @@ def hard_problems():
     turn, shift = np.linalg.qr(rng.standard_normal((5, 5)))[0], rng.uniform(-2, 2, 5)
     many, _ = planted(6, 200)
     return [
-        problem("rastrigin 5", "multimodal", lambda x: (rastrigin(x - shift), [x @ x - 60]), [3.3] * 5, 1, -5, 5, tol=1e-2),
-        problem("rastrigin 5 rotated", "multimodal", lambda x: (rastrigin((x - shift) @ turn), [x @ x - 60]), [3.3] * 5, 1, -5, 5, tol=1e-2),
-        problem("styblinski 6", "multimodal", lambda x: (np.sum(x**4 - 16 * x * x + 5 * x) / 2, [x.sum() - 10]), [1] * 6, -234.99699, -5, 5),
-        problem("vessel", "mixed-integer", vessel, [50, 50, 100, 100], 6059.714, [1, 1, 10, 10], [99, 99, 200, 200], tol=1e-2, whole=np.arange(4) < 2),
-        problem("reducer", "mixed-integer", reducer, [3.1, 0.75, 22, 7.8, 7.8, 3.4, 5.2], 2994.471, [2.6, 0.7, 17, 7.3, 7.3, 2.9, 5], [3.6, 0.8, 28, 8.3, 8.3, 3.9, 5.5], tol=1e-3, whole=np.arange(7) == 2),
-        replace(many, name="max of 200", kind="kinked", tol=1e-2, evaluate=lambda x: (many.evaluate(x)[0], many.evaluate(x)[1].max(keepdims=True))),
-        problem("clipped", "kinked", lambda x: (x @ x, [max(0, 2 - x[0]), max(0, 1 - x[1] - x[2])]), [4] * 3, 4.5, -5, 5),
+        problem(
+            "rastrigin 5", "multimodal", lambda x: (rastrigin(x - shift), [x @ x - 60]), [3.3] * 5, 1, -5, 5, tol=1e-2
+        ),
+        problem(
+            "rastrigin 5 rotated",
+            "multimodal",
+            lambda x: (rastrigin((x - shift) @ turn), [x @ x - 60]),
+            [3.3] * 5,
+            1,
+            -5,
+            5,
+            tol=1e-2,
+        ),
+        problem(
+            "styblinski 6",
+            "multimodal",
+            lambda x: (np.sum(x**4 - 16 * x * x + 5 * x) / 2, [x.sum() - 10]),
+            [1] * 6,
+            -234.99699,
+            -5,
+            5,
+        ),
+        problem(
+            "vessel",
+            "mixed-integer",
+            vessel,
+            [50, 50, 100, 100],
+            6059.714,
+            [1, 1, 10, 10],
+            [99, 99, 200, 200],
+            tol=1e-2,
+            whole=np.arange(4) < 2,
+        ),
+        problem(
+            "reducer",
+            "mixed-integer",
+            reducer,
+            [3.1, 0.75, 22, 7.8, 7.8, 3.4, 5.2],
+            2994.471,
+            [2.6, 0.7, 17, 7.3, 7.3, 2.9, 5],
+            [3.6, 0.8, 28, 8.3, 8.3, 3.9, 5.5],
+            tol=1e-3,
+            whole=np.arange(7) == 2,
+        ),
+        replace(
+            many,
+            name="max of 200",
+            kind="kinked",
+            tol=1e-2,
+            evaluate=lambda x: (many.evaluate(x)[0], many.evaluate(x)[1].max(keepdims=True)),
+        ),
+        problem(
+            "clipped", "kinked", lambda x: (x @ x, [max(0, 2 - x[0]), max(0, 1 - x[1] - x[2])]), [4] * 3, 4.5, -5, 5
+        ),
         problem("pass/fail", "kinked", lambda x: (x @ x, [float(x.sum() < 3)]), [4, 1, 3], 3, -5, 5, tol=1e-2),
     ]
 

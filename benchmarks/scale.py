@@ -9,17 +9,15 @@ import tracemalloc
 from functools import lru_cache
 
 import numpy as np
-import problems
 import scipy.optimize
 
+import problems
 from zo_plugins import IndexedConstraints, minimize
 
 
 def solve_indexed(problem, objective, m, seed):
     start = np.random.default_rng(seed).uniform(problem.low / 2, problem.high / 2)
-    return minimize(
-        objective, start, constraints=IndexedConstraints(problem.rows, m), bounds=problem.bounds, seed=seed
-    )
+    return minimize(objective, start, constraints=IndexedConstraints(problem.rows, m), bounds=problem.bounds, seed=seed)
 
 
 def queries():
@@ -105,7 +103,10 @@ def peak_megabytes(function, *arguments):
 def step():
     """Time of an ADSZOG step at m = 10^8 against m = 10^4, at d = 20."""
     small, large = (sections.timed(adszog_steps, 20, m, 1000)[1] for m in (10**4, 10**8))
-    print(f"{small:.2f} ms and {large:.2f} ms: {large / small:.2f} times; peak {peak_megabytes(adszog_steps, 20, 10**8, 300):.0f} MB")
+    print(
+        f"{small:.2f} ms and {large:.2f} ms: {large / small:.2f} times; "
+        f"peak {peak_megabytes(adszog_steps, 20, 10**8, 300):.1f} MB"
+    )
 
 
 def memory():

@@ -7,8 +7,8 @@ import time
 
 import numpy as np
 import optuna
-import problems
 
+import problems
 from zo_plugins import Solver, ZOMinimaxSampler, set_constraints
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -46,7 +46,7 @@ def trial_times(sampler, m, trials, storage=None):
 
 def compare(ours, random, window):
     mine, theirs = ours[window].mean(), random[window].mean()
-    print(f"trials {window.start}-{window.stop}: {mine * 1e3:.2f} ms against {theirs * 1e3:.2f} ms, {mine / theirs:.2f} times")
+    print(f"trials {window.start}-{window.stop}: {mine * 1e3:.2f} against {theirs * 1e3:.2f} ms, {mine / theirs:.2f}x")
 
 
 def memory():

@@ -6,9 +6,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import scipy.sparse
-import tabular
 from scipy.special import expit
 
+import tabular
 from zo_plugins import FiniteSum, minimize
 
 RIDGE = 1e-4

@@ -6,8 +6,8 @@ On real data only a constant score meets them all, so they are soft: beta is fin
 import argparse
 
 import numpy as np
-import tabular
 
+import tabular
 from zo_plugins import FiniteSum, IndexedConstraints, minimize
 
 OPTIONS = {"beta": 0.02, "lam": 1.0, "q": 32, "data_batch": 256, "eta_w": 0.1}
@@ -29,7 +29,9 @@ def formulate(train):
 def fit(train, steps=1500, method="adszog", options=OPTIONS, seed=0):
     loss, pairs = formulate(train)
     start, budget = np.zeros(train.features.shape[1]), steps * (options["q"] + 1)
-    return minimize(loss, start, constraints=pairs, method=method, options=options, max_evals=budget, vectorized=True, seed=seed)
+    return minimize(
+        loss, start, constraints=pairs, method=method, options=options, max_evals=budget, vectorized=True, seed=seed
+    )
 
 
 def breast_cancer():
@@ -45,5 +47,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     train, test = tabular.from_arguments(parser, arguments, breast_cancer)
     result = fit(train, arguments.steps)
-    print(f"{len(train.labels)} rows, {len(result.x)} weights, {formulate(train)[1].m:,} pairs, {result.ncev:,} queries")
+    print(
+        f"{len(train.labels)} rows, {len(result.x)} weights, {formulate(train)[1].m:,} pairs, {result.ncev:,} queries"
+    )
     print(f"accuracy: {train.accuracy(result.x_last):.3f} in training, {test.accuracy(result.x_last):.3f} in the test")

@@ -24,7 +24,9 @@ def read_table(path):
     """A frame of numbers and lower-case text. A file without a header gets the column names "1", "2", ..."""
     rows, delimiter = _rows(_text(Path(path)))
     columns = list(zip(*(cells for _, cells in rows), strict=True))
-    looks_numeric = [[bool(re.search(r"\d", cell)) and not re.search(r"[^\W\d_eE]", cell) for cell in c] for c in columns]
+    looks_numeric = [
+        [bool(re.search(r"\d", cell)) and not re.search(r"[^\W\d_eE]", cell) for cell in c] for c in columns
+    ]
     numeric = [np.mean([ok for ok, cell in zip(looks[1:], column[1:], strict=True) if cell not in MISSING] or [0]) > 0.5
                for looks, column in zip(looks_numeric, columns, strict=True)]  # fmt: skip
     has_header = not any(looks[0] for looks, is_numeric in zip(looks_numeric, numeric, strict=True) if is_numeric)
@@ -33,7 +35,9 @@ def read_table(path):
     frame = {}
     for i, name in enumerate(names):
         cells = [(line, cells[i]) for line, cells in body]
-        row_numbers = not name and [cell for _, cell in cells] in ([str(k + s) for k in range(len(cells))] for s in (0, 1))
+        row_numbers = not name and [cell for _, cell in cells] in (
+            [str(k + s) for k in range(len(cells))] for s in (0, 1)
+        )
         if row_numbers or all(cell in MISSING for _, cell in cells):
             continue
         if name in frame:
@@ -65,7 +69,9 @@ def _rows(text):
 
     def split(delimiter):
         reader = csv.reader(io.StringIO(text.rstrip("\x1a"), newline=None), delimiter=delimiter, skipinitialspace=True)
-        rows = [(reader.line_num, [unicodedata.normalize("NFKC", cell).strip().lower() for cell in row]) for row in reader]
+        rows = [
+            (reader.line_num, [unicodedata.normalize("NFKC", cell).strip().lower() for cell in row]) for row in reader
+        ]
         return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("# ")]
 
     def width_and_share(rows):
@@ -78,7 +84,9 @@ def _rows(text):
         if width > 1 and share > 0.5:
             break
     else:
-        raise TableError("No table was found: it needs two or more columns, split by commas, semicolons, tabs or spaces.")
+        raise TableError(
+            "No table was found: it needs two or more columns, split by commas, semicolons, tabs or spaces."
+        )
     rows = [(line, cells[:width] if not any(cells[width:]) else cells) for line, cells in rows]
     filled = np.median([sum(map(bool, cells)) for _, cells in rows])
     full = [i for i, (_, cells) in enumerate(rows) if len(cells) >= width - 1 and sum(map(bool, cells)) > filled / 2]
@@ -92,14 +100,20 @@ def _rows(text):
 
 
 def _numbers(cells, name, delimiter):
-    texts = {line: re.sub(r"[\s'\u2019$\u20ac\u00a3]", "", cell).replace("\u2212", "-") for line, cell in cells if cell not in MISSING}
+    texts = {
+        line: re.sub(r"[\s'\u2019$\u20ac\u00a3]", "", cell).replace("\u2212", "-")
+        for line, cell in cells
+        if cell not in MISSING
+    }
     # A mark is decimal if somewhere it is the last one, and does not stand before exactly three digits.
     decimal = {mark for text in texts.values() for mark in re.findall(r"([.,])(?!\d{3}$)\d+(?:e[-+]?\d+)?$", text)}
     decimal |= {text[-4] for text in texts.values() if re.fullmatch(r"-?(0|\d{4,})[.,]\d{3}", text)}
     marked = [(line, text) for line, text in texts.items() if "," in text or ("." in text and delimiter == ";")]
     if len(decimal) > 1 or (marked and not decimal):
         line, text = marked[0]
-        raise TableError(f"Line {line}, column {name!r}: {text!r} is ambiguous. Use a decimal point and no thousands marks.")
+        raise TableError(
+            f"Line {line}, column {name!r}: {text!r} is ambiguous. Use a decimal point only."
+        )
     values = []
     for line, cell in cells:
         text = texts.get(line, "nan")
@@ -132,7 +146,9 @@ def prepare(frame, label=None, rows=None):
     classes = frame[label].astype(str).str.removesuffix(".").where(frame[label].notna() & (frame[label] != "?"))
     frame, classes = frame[classes.notna()].drop(columns=label), classes.dropna()
     if classes.nunique() != 2:
-        raise TableError(f"Column {label!r} has {classes.nunique()} values, but a label needs two: choose one with --label.")
+        raise TableError(
+            f"Column {label!r} has {classes.nunique()} values, but a label needs two: choose one with --label."
+        )
     counts = classes.value_counts().sort_index()
     labels = np.where(classes == counts.idxmin(), 1.0, -1.0)
     order = np.random.default_rng(0).permutation(len(frame))
@@ -148,7 +164,9 @@ def prepare(frame, label=None, rows=None):
             frequent = values.iloc[train].value_counts(sort=False).nlargest(MOST_CATEGORIES).index
             blocks.append((values.to_numpy()[:, None] == frequent.to_numpy()).astype(float))
     features = np.hstack(blocks)
-    return tuple(Split(frame.iloc[part], features[part], labels[part]) for part in (train, test if len(test) else train))
+    return tuple(
+        Split(frame.iloc[part], features[part], labels[part]) for part in (train, test if len(test) else train)
+    )
 
 
 def add_arguments(parser):
@@ -159,6 +177,8 @@ def add_arguments(parser):
 
 def from_arguments(parser, arguments, default):
     try:
-        return prepare(default() if arguments.csv is None else read_table(arguments.csv), arguments.label, arguments.rows)
+        return prepare(
+            default() if arguments.csv is None else read_table(arguments.csv), arguments.label, arguments.rows
+        )
     except TableError as error:
         parser.error(str(error))

@@ -6,9 +6,9 @@ usage: truss.py [minimize] [optuna] [nevergrad]
 import sys
 
 import numpy as np
-from tower import AREA_RANGE, GROUPS, LIGHTEST, analyse
 
 import zo_plugins
+from tower import AREA_RANGE, GROUPS, LIGHTEST, analyse
 
 BUDGET = 500
 MIDDLE = np.full(GROUPS, np.mean(AREA_RANGE))

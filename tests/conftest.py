@@ -1,9 +1,5 @@
-import os
-
-for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-    os.environ.setdefault(variable, "1")  # the test workers already fill the cores
-
 import glob
+import os
 import shutil
 import socket
 import subprocess
@@ -12,8 +8,12 @@ import tempfile
 import hypothesis
 import optuna
 import pytest
+
 from support import FRONT_ENDS
 
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")  # inherited by the test workers, which already fill the cores
+os.environ["MPLBACKEND"] = "agg"
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -3,12 +3,12 @@
 import zlib
 
 import numpy as np
-import problems
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Recorded, bowl
 
+import problems
+from support import Recorded, bowl
 from zo_plugins import minimize
 from zo_plugins._exchange import Status
 
@@ -43,7 +43,8 @@ def test_a_small_lattice_is_solved_without_repeating_a_point():
 def test_restarts_find_better_basins(name, gap):
     problem = HARD[name]
     once, restarted = (
-        minimize(problem.evaluate, problem.start, bounds=problem.bounds, seed=0, restarts=r, max_evals=2000) for r in (False, True)
+        minimize(problem.evaluate, problem.start, bounds=problem.bounds, seed=0, restarts=r, max_evals=2000)
+        for r in (False, True)
     )
     assert problem.gap(restarted.x) < gap < problem.gap(once.x)
 
@@ -56,11 +57,17 @@ def test_kinks_make_progress_and_never_converge_falsely(name):
 
 
 def test_a_kinked_objective():
-    result = minimize(lambda x: np.abs(x - [1, 2, 3]).max() + np.abs(x[0] - x[1] + 1), [5, -4, 0], bounds=[(-9, 9)] * 3, seed=0)
+    result = minimize(
+        lambda x: np.abs(x - [1, 2, 3]).max() + np.abs(x[0] - x[1] + 1), [5, -4, 0], bounds=[(-9, 9)] * 3, seed=0
+    )
     assert result.fun < 1e-4
 
 
-@pytest.mark.parametrize("fault", [{"noise": 1e-3}, {"failures": 0.2}, {"digits": 3}, {"noise": 1e-3, "failures": 0.2, "units": True}], ids=str)
+@pytest.mark.parametrize(
+    "fault",
+    [{"noise": 1e-3}, {"failures": 0.2}, {"digits": 3}, {"noise": 1e-3, "failures": 0.2, "units": True}],
+    ids=str,
+)
 def test_the_answer_is_truly_feasible_despite_faults(front_end, fault):
     problem = problems.faulty(problems.planted(4, 100)[0], **fault)
     result = front_end(problem.observed(0), problem.start, problem.bounds, 400)
@@ -86,6 +93,17 @@ def test_noise_that_begins_away_from_the_start_is_noticed():
     result = minimize(evaluate, [0.1] * 3, bounds=[(0, 1)] * 3, seed=0)
     assert bowl(result.x)[1].max() <= 0
     assert bowl(result.x)[0] < 0.19
+
+
+@pytest.mark.parametrize("start", [0.1, 0.7])
+def test_one_rounded_constraint_among_smooth_ones(start):
+    def evaluate(x):
+        f, c = bowl(x)
+        return f, np.r_[c[0].round(3), c[1:], -x - 1]
+
+    result = minimize(evaluate, [start, 0.6, 0.1], bounds=[(0, 1)] * 3, seed=0, max_evals=150)
+    assert bowl(result.x)[1].max() <= 0
+    assert result.fun < 0.183
 
 
 def test_units_do_not_change_the_path():
@@ -141,7 +159,9 @@ def test_an_equality_written_as_two_inequalities(front_end):
 
 
 def test_a_thin_slab_and_a_kink(front_end):
-    result = front_end(lambda x: (x @ x, [x.sum() - 1 - 1e-9, 1 - x.sum(), abs(x[0] - 1) - 0.2]), [2, 2], [(-3, 3)] * 2, 150)
+    result = front_end(
+        lambda x: (x @ x, [x.sum() - 1 - 1e-9, 1 - x.sum(), abs(x[0] - 1) - 0.2]), [2, 2], [(-3, 3)] * 2, 150
+    )
     assert result.x == pytest.approx([0.8, 0.2], abs=1e-5)
     assert np.isfinite(result.p).all()
 
@@ -161,7 +181,9 @@ def test_a_pass_fail_constraint_is_said_to_give_no_slope():
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_constraint_that_is_not_finite_in_a_region(front_end, bad):
-    result = front_end(lambda x: (bowl(x)[0], np.r_[bowl(x)[1], bad if x[2] > 0.7 else -1]), [0.1] * 3, [(0, 1)] * 3, 400)
+    result = front_end(
+        lambda x: (bowl(x)[0], np.r_[bowl(x)[1], bad if x[2] > 0.7 else -1]), [0.1] * 3, [(0, 1)] * 3, 400
+    )
     assert result.x[2] <= 0.7
     assert result.fun < 0.2
     assert np.isfinite(result.p).all()
@@ -187,9 +209,14 @@ def test_a_feasible_start_gives_a_feasible_result_that_is_no_worse(seed, budget,
     waves, start = rng.normal(size=(6, 3)) * 3, rng.uniform(size=3)
     limits = np.sin(waves @ start)[1:] + rng.uniform(0, 0.5, 5)
     result = minimize(
-        lambda x: np.sin(waves[0] @ x), start, constraints=lambda x: np.sin(waves @ x)[1:] - limits,
-        bounds=[(0, 1)] * 3, method=method, max_evals=budget, seed=seed,
-    )  # fmt: skip
+        lambda x: np.sin(waves[0] @ x),
+        start,
+        constraints=lambda x: np.sin(waves @ x)[1:] - limits,
+        bounds=[(0, 1)] * 3,
+        method=method,
+        max_evals=budget,
+        seed=seed,
+    )
     assert result.feasible
     assert result.fun <= np.sin(waves[0] @ start)
 
@@ -204,7 +231,10 @@ def test_torture(seed):
 
     def evaluate(x):
         assert ((low <= x) & (x <= high)).all()
-        chance, values = np.random.default_rng(zlib.crc32(x.tobytes())), np.r_[np.sum((x - centre) ** 2), rows @ x - limits]
+        chance, values = (
+            np.random.default_rng(zlib.crc32(x.tobytes())),
+            np.r_[np.sum((x - centre) ** 2), rows @ x - limits],
+        )
         if chance.random() < rate:
             if chance.random() < 0.2:
                 raise ZeroDivisionError
@@ -212,9 +242,16 @@ def test_torture(seed):
         return values[0], values[1:]
 
     result = minimize(
-        evaluate, np.zeros(d), bounds=np.c_[low, high], integrality=rng.random(d) < 0.2, catch=ZeroDivisionError, seed=seed,
-        method=rng.choice(["auto", "auto", "auto", "dszog", "adszog"]), max_evals=300, restarts=seed % 2 == 0,
-    )  # fmt: skip
+        evaluate,
+        np.zeros(d),
+        bounds=np.c_[low, high],
+        integrality=rng.random(d) < 0.2,
+        catch=ZeroDivisionError,
+        seed=seed,
+        method=rng.choice(["auto", "auto", "auto", "dszog", "adszog"]),
+        max_evals=300,
+        restarts=seed % 2 == 0,
+    )
     assert result.nfev <= 300
     assert np.isfinite(np.r_[result.x, result.x_last, result.p]).all()
     assert result.feasible or not result.success

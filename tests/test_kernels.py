@@ -7,8 +7,8 @@ import scipy.optimize
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from support import DEVICE, StrictBackend, to_host
 
+from support import DEVICE, StrictBackend, to_host
 from zo_plugins._backend import Backend
 from zo_plugins._kernels import estimates, simplex
 from zo_plugins._kernels.shuffle import MAX_ROWS, shuffled
@@ -53,7 +53,9 @@ def test_projection_survives_huge_entries_and_no_entries(on):
 def test_projection_with_counts_equals_that_of_the_repeated_vector(on):
     values, counts = [0.3, 0.01, -0.2, 0.5], [1, 40, 3, 1]
     grouped = on.back(simplex.project(on(values), on(counts)))
-    assert np.repeat(grouped, counts) == pytest.approx(on.back(simplex.project(on(np.repeat(values, counts)))), abs=on.tolerance)
+    assert np.repeat(grouped, counts) == pytest.approx(
+        on.back(simplex.project(on(np.repeat(values, counts)))), abs=on.tolerance
+    )
 
 
 def test_sampling_follows_p_and_reaches_light_entries(on):

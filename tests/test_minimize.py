@@ -9,8 +9,8 @@ import pytest
 import scipy.optimize
 import scipy.sparse
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
-from support import Recorded, bowl
 
+from support import Recorded, bowl
 from zo_plugins import FiniteSum, IndexedConstraints, equality, minimize, scipy_method
 
 
@@ -110,9 +110,16 @@ def test_functions_may_overwrite_their_argument_and_reuse_their_output():
 def test_scipy_method():
     seen = []
     result = scipy.optimize.minimize(
-        lambda x, centre: np.sum((x - centre) ** 2), [0, 0], args=(2,), method=scipy_method, bounds=[(None, 0.5), (0, 9)],
-        constraints=[{"type": "ineq", "fun": lambda x: 2 - x.sum()}], options={"seed": 0}, callback=seen.append, tol=1e-8,
-    )  # fmt: skip
+        lambda x, centre: np.sum((x - centre) ** 2),
+        [0, 0],
+        args=(2,),
+        method=scipy_method,
+        bounds=[(None, 0.5), (0, 9)],
+        constraints=[{"type": "ineq", "fun": lambda x: 2 - x.sum()}],
+        options={"seed": 0},
+        callback=seen.append,
+        tol=1e-8,
+    )
     assert result.success
     assert result.x == pytest.approx([0.5, 1.5], abs=1e-6)
     assert seen[-1].shape == (2,)

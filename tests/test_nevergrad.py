@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from nevergrad.optimization import test_optimizerlib as shipped
 from nevergrad.optimization import test_suggest as shipped_suggest
-from support import Recorded, bowl
 
 import zo_nevergrad
+from support import Recorded, bowl
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Clipping very high|sigma away)")
 
@@ -113,7 +113,9 @@ def test_every_kind_of_parameter_is_optimized():
 def test_many_workers(batch_mode):
     recorded, optimizer = Recorded(lambda x: bowl(x)[0]), optimizer_for(box(), 200, num_workers=8)
     with ThreadPoolExecutor(8) as executor:
-        best = optimizer.minimize(recorded, executor=executor, batch_mode=batch_mode, constraint_violation=[lambda x: bowl(x)[1]])
+        best = optimizer.minimize(
+            recorded, executor=executor, batch_mode=batch_mode, constraint_violation=[lambda x: bowl(x)[1]]
+        )
     assert recorded.distinct == 200
     assert best.loss == pytest.approx(0.18)
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import optuna
-import problems
 import pytest
 from optuna.distributions import FloatDistribution
 from optuna.testing import pytest_samplers
-from support import bowl, objective_of
 
+import problems
+from support import bowl, objective_of
 from zo_plugins import ZOMinimaxSampler, set_constraints, study_result
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
@@ -24,7 +24,9 @@ BOWL = objective_of(bowl, [(0, 1)] * 3)
 
 
 class TestConformance(
-    pytest_samplers.BasicSamplerTestCase, pytest_samplers.RelativeSamplerTestCase, pytest_samplers.SingleOnlySamplerTestCase
+    pytest_samplers.BasicSamplerTestCase,
+    pytest_samplers.RelativeSamplerTestCase,
+    pytest_samplers.SingleOnlySamplerTestCase,
 ):
     @pytest.fixture
     def sampler(self):
@@ -45,7 +47,10 @@ def points(study):
 def test_each_way_of_passing_constraints(way):
     def objective(trial):
         x = trial.suggest_float("x", -10, 10)
-        {"named": lambda: trial.set_constraint("floor", 5 - x), "bulk": lambda: set_constraints(trial, {"floor": 5 - x})}.get(way, dict)()
+        {
+            "named": lambda: trial.set_constraint("floor", 5 - x),
+            "bulk": lambda: set_constraints(trial, {"floor": 5 - x}),
+        }.get(way, dict)()
         return x
 
     func = (lambda trial: {"floor": 5 - trial.params["x"]}) if way == "func" else None
@@ -125,7 +130,9 @@ def test_a_fresh_sampler_continues_exactly(open_storage):
 
     name = uuid.uuid4().hex
     for seed, trials in ((0, 30), (1, 52), (None, 8)):
-        study = optuna.create_study(study_name=name, storage=open_storage(), sampler=ZOMinimaxSampler(seed=seed), load_if_exists=True)
+        study = optuna.create_study(
+            study_name=name, storage=open_storage(), sampler=ZOMinimaxSampler(seed=seed), load_if_exists=True
+        )
         study.optimize(objective, n_trials=trials)
     unbroken = run(objective, 90)
     assert points(study) == points(unbroken)
@@ -232,7 +239,9 @@ def test_partial_or_out_of_range_enqueued_trials(given):
 
 def test_an_added_trial_without_constraints_is_checked_again():
     study, params = optuna.create_study(sampler=ZOMinimaxSampler(seed=0)), {f"x{i:03}": 0.8 for i in range(3)}
-    study.add_trial(optuna.trial.create_trial(params=params, distributions=dict.fromkeys(params, FloatDistribution(0, 1)), value=0))
+    study.add_trial(
+        optuna.trial.create_trial(params=params, distributions=dict.fromkeys(params, FloatDistribution(0, 1)), value=0)
+    )
     study.optimize(BOWL, n_trials=60)
     assert study_result(study).fun == pytest.approx(0.18)
 
@@ -322,5 +331,7 @@ def test_a_failing_constraints_func_leaves_no_feasible_trial():
 def test_the_optunahub_package_loads():
     import optunahub
 
-    module = optunahub.load_local_module("samplers/zo_minimax", registry_root=str(Path(__file__).parents[1] / "adapters/optunahub"))
+    module = optunahub.load_local_module(
+        "samplers/zo_minimax", registry_root=str(Path(__file__).parents[1] / "adapters/optunahub")
+    )
     assert module.ZOMinimaxSampler is ZOMinimaxSampler

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import optuna
-import problems
 import pytest
-import tower
 from optuna.trial import TrialState
-from support import bowl, objective_of
 
+import problems
+import tower
+from support import bowl, objective_of
 from zo_plugins import ZOMinimaxSampler, study_result
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
@@ -28,7 +28,8 @@ def objective(trial):
     return weight
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
-optuna.load_study(study_name=sys.argv[1], storage=sys.argv[2], sampler=ZOMinimaxSampler(seed=0)).optimize(objective, n_trials=2000)
+study = optuna.load_study(study_name=sys.argv[1], storage=sys.argv[2], sampler=ZOMinimaxSampler(seed=0))
+study.optimize(objective, n_trials=2000)
 """
 
 
@@ -36,7 +37,9 @@ def test_four_processes_with_sigkills_size_the_truss(postgres):
     study, rng = optuna.create_study(study_name=uuid.uuid4().hex, storage=postgres), np.random.default_rng(0)
 
     def start():
-        return subprocess.Popen([sys.executable, "-c", WORKER, study.study_name, postgres], cwd=Path(tower.__file__).parent)
+        return subprocess.Popen(
+            [sys.executable, "-c", WORKER, study.study_name, postgres], cwd=Path(tower.__file__).parent
+        )
 
     workers, kills, next_kill = [start() for _ in range(4)], 0, 30
     try:
@@ -67,7 +70,8 @@ def test_four_processes_with_sigkills_size_the_truss(postgres):
 def test_separate_samplers_share_one_search(m):
     problem, storage, rng = problems.planted(5, m)[0], optuna.storages.InMemoryStorage(), np.random.default_rng(0)
     studies = [
-        optuna.create_study(study_name="s", storage=storage, sampler=ZOMinimaxSampler(seed=i), load_if_exists=True) for i in range(3)
+        optuna.create_study(study_name="s", storage=storage, sampler=ZOMinimaxSampler(seed=i), load_if_exists=True)
+        for i in range(3)
     ]
     objective, waiting = objective_of(problem.evaluate, problem.bounds), {}
     for worker in rng.integers(3, size=220):
@@ -82,7 +86,10 @@ def test_separate_samplers_share_one_search(m):
 def test_a_worker_whose_commit_loses_a_race_rejoins(monkeypatch):
     """The second worker commits while the first is between its reading and its writing."""
     storage, objective = optuna.storages.InMemoryStorage(), objective_of(bowl, [(0, 1)] * 3)
-    first, second = (optuna.create_study(study_name="s", storage=storage, sampler=ZOMinimaxSampler(seed=i), load_if_exists=True) for i in range(2))
+    first, second = (
+        optuna.create_study(study_name="s", storage=storage, sampler=ZOMinimaxSampler(seed=i), load_if_exists=True)
+        for i in range(2)
+    )
     write, racing = storage.set_trial_system_attr, []
 
     def slow_write(trial_id, key, value):
@@ -101,9 +108,16 @@ def test_a_worker_whose_commit_loses_a_race_rejoins(monkeypatch):
 
 def test_heartbeats_fail_a_dead_trial_and_its_retry_counts(tmp_path):
     retry = getattr(optuna.storages, "RetryHeartbeatStaleTrialCallback", None)
-    keywords = {"heartbeat_stale_trial_callback": retry()} if retry else {"failed_trial_callback": optuna.storages.RetryFailedTrialCallback()}
+    keywords = (
+        {"heartbeat_stale_trial_callback": retry()}
+        if retry
+        else {"failed_trial_callback": optuna.storages.RetryFailedTrialCallback()}
+    )
     storage = optuna.storages.RDBStorage(f"sqlite:///{tmp_path}/s.db", heartbeat_interval=1, grace_period=1, **keywords)
-    study, objective = optuna.create_study(storage=storage, sampler=ZOMinimaxSampler(seed=0)), objective_of(bowl, [(0, 1)] * 3)
+    study, objective = (
+        optuna.create_study(storage=storage, sampler=ZOMinimaxSampler(seed=0)),
+        objective_of(bowl, [(0, 1)] * 3),
+    )
     study.optimize(objective, n_trials=6)
     dead = study.ask()
     objective_of(lambda x: (0, np.full(3, 9.0)), [(0, 1)] * 3)(dead)

@@ -1,12 +1,13 @@
 import tracemalloc
+from itertools import pairwise
 
 import numpy as np
 import pytest
 import scipy.optimize
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Recorded, bowl
 
+from support import Recorded, bowl
 from zo_plugins import FiniteSum, IndexedConstraints, minimize
 from zo_plugins._methods.weights import Ascent, BulkWeights, DenseWeights
 
@@ -16,7 +17,9 @@ both_methods = pytest.mark.parametrize("method", ["dszog", "adszog"])
 
 
 def project(values):
-    theta = scipy.optimize.brentq(lambda t: np.maximum(values - t, 0).sum() - 1, values.max() - 2, values.max(), xtol=1e-15)
+    theta = scipy.optimize.brentq(
+        lambda t: np.maximum(values - t, 0).sum() - 1, values.max() - 2, values.max(), xtol=1e-15
+    )
     return np.maximum(values - theta, 0)
 
 
@@ -47,10 +50,12 @@ def test_two_steps_equal_those_worked_out_separately(method):
     recorded, w = Recorded(bowl), np.array([0.6, 0.6, 1.05])
     minimize(recorded, w, method=method, options=options, max_evals=4 * (q + 1), seed=1)
     rounds, p, z_w, z_p = np.reshape(recorded.points, (4, q + 1, 3)), project(BETA * phi(w) / LAM), None, None
-    for (centre, *probes), following in zip(rounds, rounds[1:], strict=False):
+    for (centre, *probes), following in pairwise(rounds):
         assert centre == pytest.approx(w, abs=1e-10)
         heights = [bowl(x)[0] + BETA * p @ phi(x) for x in (w, *probes)]
-        big_g = sum((height - heights[0]) / mu * (x - w) / mu for height, x in zip(heights[1:], probes, strict=True)) / q
+        big_g = (
+            sum((height - heights[0]) / mu * (x - w) / mu for height, x in zip(heights[1:], probes, strict=True)) / q
+        )
         big_h = BETA * phi(w) - LAM * p
         if method == "dszog":
             w, p = w - eta_w * big_g, project(p + eta_p * big_h)
@@ -78,7 +83,9 @@ def test_reports_the_residuals_of_proposition_1(method):
 
 @both_methods
 def test_defaults_settle_near_the_constrained_optimum_in_any_units(method):
-    result = minimize(lambda x: (1e5 * bowl(x)[0], 1e-3 * bowl(x)[1]), [0.2] * 3, bounds=BOX, method=method, seed=0, max_evals=2000)
+    result = minimize(
+        lambda x: (1e5 * bowl(x)[0], 1e-3 * bowl(x)[1]), [0.2] * 3, bounds=BOX, method=method, seed=0, max_evals=2000
+    )
     assert result.x_last == pytest.approx([0.5, 0.5, 0.8], abs=0.03)
 
 
@@ -88,7 +95,9 @@ def test_doubly_stochastic_form_reaches_the_same_minimizer(method):
     loss = FiniteSum(lambda x, idx: np.sum((x - 0.8 - spread[idx]) ** 2, axis=1), 100)
     rows = IndexedConstraints(lambda x, idx: bowl(x)[1][idx], 3)
     options = {"beta": BETA, "lam": LAM, "data_batch": 30, "constraint_batch": 8, "dual_batch": 8}
-    result = minimize(loss, [0.2] * 3, constraints=rows, bounds=BOX, method=method, options=options, seed=0, max_evals=3000)
+    result = minimize(
+        loss, [0.2] * 3, constraints=rows, bounds=BOX, method=method, options=options, seed=0, max_evals=3000
+    )
     assert result.x_last == pytest.approx(MINIMIZER, abs=0.02)
     assert result.fun == pytest.approx(loss.loss(result.x, np.arange(100)).mean())
     assert len(result.kkt["estimated"]) == 3
@@ -130,7 +139,9 @@ def test_bulk_form_samples_from_p_and_folds_back():
 def test_memory_grows_with_neither_m_nor_d_squared():
     rows = IndexedConstraints(lambda x, idx: x[0] * np.cos(idx) - 0.01, 10**9)
     tracemalloc.start()
-    result = minimize(lambda x: np.sum((x - 1) ** 2), np.zeros(10_000), constraints=rows, max_evals=200, max_constraint_evals=10**6)
+    result = minimize(
+        lambda x: np.sum((x - 1) ** 2), np.zeros(10_000), constraints=rows, max_evals=200, max_constraint_evals=10**6
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result.method == "adszog"

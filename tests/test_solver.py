@@ -10,12 +10,12 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import problems
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import Recorded, bowl
 
+import problems
+from support import Recorded, bowl
 from zo_plugins import IndexedConstraints, Solver, minimize
 
 BOX = [(0, 1)] * 3
@@ -31,7 +31,13 @@ def drive(solver, count, evaluate=bowl):
 
 
 def test_only_five_names_are_public():
-    assert {name for name in dir(Solver) if name[0] != "_"} == {"ask", "tell", "result", "state_dict", "from_state_dict"}
+    assert {name for name in dir(Solver) if name[0] != "_"} == {
+        "ask",
+        "tell",
+        "result",
+        "state_dict",
+        "from_state_dict",
+    }
 
 
 @settings(max_examples=20)
@@ -62,7 +68,10 @@ def test_a_restored_solver_continues_exactly(split, method, whole):
     solver = Solver([0, 0.1, 0.1], bounds=[(0, 5), *BOX[1:]], integrality=[whole, 0, 0], method=method, seed=3)
     drive(solver, split)
     pending = solver.ask()
-    copies = [Solver.from_state_dict(json.loads(json.dumps(solver.state_dict(), allow_nan=False))), pickle.loads(pickle.dumps(solver))]
+    copies = [
+        Solver.from_state_dict(json.loads(json.dumps(solver.state_dict(), allow_nan=False))),
+        pickle.loads(pickle.dumps(solver)),
+    ]
     paths = []
     for each in (solver, *copies, copy.deepcopy(solver)):
         each.tell(pending, *bowl(pending))
@@ -99,7 +108,11 @@ def test_a_refused_tell_changes_nothing():
 
 def test_damaged_or_newer_state_is_refused():
     state = Solver([0.0]).state_dict()
-    for bad, cause in ((state | {"format": 99}, "newer"), (state | {"state": {"@": "os.system"}}, "damaged"), ({}, "damaged")):
+    for bad, cause in (
+        (state | {"format": 99}, "newer"),
+        (state | {"state": {"@": "os.system"}}, "damaged"),
+        ({}, "damaged"),
+    ):
         with pytest.raises(ValueError, match=cause):
             Solver.from_state_dict(bad)
 
@@ -133,7 +146,11 @@ def test_solver_resumes_from_its_checkpoint(tmp_path):
 def test_a_foreign_checkpoint_is_never_overwritten(tmp_path):
     path = tmp_path / "run"
     minimize(bowl, [0.1] * 3, checkpoint=path, max_evals=5)
-    for content, cause in ((path.read_text(), "other variables"), (path.read_text()[:500], "damaged"), ('{"format": 2}', "newer")):
+    for content, cause in (
+        (path.read_text(), "other variables"),
+        (path.read_text()[:500], "damaged"),
+        ('{"format": 2}', "newer"),
+    ):
         path.write_text(content)
         with pytest.raises(ValueError, match=cause):
             minimize(np.sum, [0.1] * 2, checkpoint=path)

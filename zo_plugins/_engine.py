@@ -151,8 +151,8 @@ class Engine:
             if batch is not None:
                 self._open(batch, reuse=free_rounds <= _FREE_ROUNDS and not self.exhausted)
                 continue
-            if self.ledger.wants_weights():
-                self.ledger.note_weights(driver.method.outcome().duals)
+            if self.ledger.wants_iteration():
+                self.ledger.note_iteration(driver.method.outcome())
             if logger.isEnabledFor(logging.DEBUG) and self.ledger.best is not None:
                 logger.debug("iteration %d: violation %g, f %g", state.journal.iteration, *self.ledger.best.rank)
             if pause:

@@ -95,7 +95,7 @@ def named_arrays(value: Any, backend: Backend, name: str = UNNAMED) -> dict[str,
     if value is None:
         return {}
     if isinstance(value, Mapping):
-        parts = {}
+        parts: dict[str, Array] = {}
         for key, item in value.items():
             label = str(key)
             if item is None:

@@ -1,4 +1,4 @@
-"""Queries of the indexed constraints: counted, held to the budget, and in chunks, so that memory does not grow with m."""
+"""Queries of the indexed constraints: counted, held to the budget, and in chunks, to keep memory flat in m."""
 
 from collections.abc import Callable
 from dataclasses import replace

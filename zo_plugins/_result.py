@@ -40,12 +40,14 @@ class Result(OptimizeResult):  # type: ignore[misc]
 def choose_answer(engine: Engine, outcome: Outcome) -> tuple[Evaluation | None, bool]:
     """The point to return, and whether it is known to be feasible."""
     best, trusted = engine.ledger.best, outcome.trusted
-    if best is not None and trusted is not None and trusted.checked and (outcome.noisy or best.worst == 0):
-        # The best-looking point may be lucky, or rounded down to zero.
-        if "rough" in outcome.notes or outcome.noisy:
-            return trusted, True
+    # The best-looking point may be lucky, or rounded down to zero.
+    doubtful = outcome.noisy or ("rough" in outcome.notes and best is not None and best.worst == 0)
+    if doubtful and trusted is not None and trusted.checked:
+        return trusted, True
     if best is not None and best.worst <= 0:
         return best, not outcome.noisy or engine.passes is not None or best.worst == -np.inf
+    if "opposed" in outcome.notes and outcome.iterate is not None:
+        return outcome.iterate, False  # many points miss an exact equality by a rounding error; this one is optimal
     unchecked = outcome.iterate if outcome.iterate and not outcome.iterate.checked else engine.ledger.guess
     if best is None or (unchecked is not None and unchecked.rank < best.rank and (unchecked.x != best.x).any()):
         return unchecked, False
@@ -146,7 +148,10 @@ def _history(engine: Engine, layout: Layout, sign: float) -> dict[str, Any]:
         "nfev": trace[:, 0].astype(np.int64),
         "fun": sign * trace[:, 1],
         "maxcv": trace[:, 2].copy(),
+        "iterate_nfev": engine.ledger.path[:, 0].astype(np.int64),
+        "iterate_fun": sign * engine.ledger.path[:, 1],
         "p_nfev": times.astype(np.int64),
         "p_names": [layout.name(index) for index in indices.tolist()],
         "p": p,
+        "spans": {block.name: (first, first + block.size) for block, _, first in layout.spans()},
     }

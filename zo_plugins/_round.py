@@ -75,8 +75,10 @@ class Round:
         if slot >= 0 and variant == 0:
             return self.first[slot]
         if (slot, variant) not in self._made:
-            make = {AHEAD: self._ahead.__getitem__, EXPLORING: self._explore}.get(slot) if slot < 0 else None
-            x = make(variant) if make else self.batch.variant(slot, variant)
+            if slot >= 0:
+                x = self.batch.variant(slot, variant)
+            else:
+                x = self._ahead[variant] if slot == AHEAD else self._explore(variant)
             self._made[slot, variant] = Ticket(x, slot, variant)
         return self._made[slot, variant]
 

@@ -53,7 +53,8 @@ class Space:
 
     @cached_property
     def boxed(self) -> Mask:
-        return np.isfinite(self.lower) & np.isfinite(self.upper)
+        finite: Mask = np.isfinite(self.lower) & np.isfinite(self.upper)
+        return finite
 
     @cached_property
     def discrete(self) -> Mask:

@@ -39,7 +39,8 @@ class CheapConstraints:
         """In our sign. True has no distance to give, so it is -inf; Nevergrad lets NaN pass too."""
         found = [function(parameter.value) for parameter, function in checkers(candidate)]
         rows = [(-np.inf if g else 1.0) if isinstance(g, bool | np.bool_) else -float(g) for g in found]
-        return np.nan_to_num(np.array(rows, float), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+        values: Floats = np.nan_to_num(np.array(rows, float), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+        return values
 
     def rows(self, candidate: Any) -> Floats:
         return self.violations(candidate) + self._room
@@ -71,7 +72,7 @@ class CheapConstraints:
         if not (found[graded] > 0).any():
             return x
         free = space.continuous
-        return minimize(
+        nearest: Floats = minimize(
             lambda z: float(np.sum(((z - x) / self._scale) ** 2)),
             x,
             constraints=lambda z: (self._at(z) + 1.01 * self._room)[graded],
@@ -79,7 +80,8 @@ class CheapConstraints:
             tol=1e-4,
             max_evals=20 * (len(x) + 2),
             seed=0,
-        ).x  # type: ignore[no-any-return]
+        ).x
+        return nearest
 
     def _walked(self, anchor: Floats, target: Floats) -> Floats:
         """From `anchor` towards `target`, one variable at a time, each as far as is allowed."""

@@ -54,7 +54,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         super().__init__(parametrization, budget=budget, num_workers=num_workers)
         self._settings, self._backend = Settings.read(method, options, 0), load_backend(backend)
         self._indexed = read_indexed(indexed_constraints)
-        self._inspector = self._indexed and Inspector(self._indexed, self._backend)
+        self._inspector = Inspector(self._indexed, self._backend) if self._indexed else None
         self._variables = Variables(self.parametrization)
         self._engine: Engine | None = None
         self._cheap: CheapConstraints | None = None
@@ -65,7 +65,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         return vars(self) | {"_engine": self._engine and dump_state(self._engine)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         if state["_engine"] is not None:
             self._engine = self._with_state(load_state(state["_engine"], "The dumped optimizer", self._backend)[0])
 
@@ -73,7 +73,8 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         def value_at(x: Floats) -> Any:
             return self._variables.candidate(x).value
 
-        return Engine(state, self._backend, self._indexed and row_function(self._indexed, value_at, self._backend))
+        rows = row_function(self._indexed, value_at, self._backend) if self._indexed else None
+        return Engine(state, self._backend, rows)
 
     def _started(self) -> tuple[Engine, CheapConstraints]:
         """Users seed the parametrization, and register cheap constraints, after they have built the optimizer."""
@@ -89,10 +90,12 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
 
     def _internal_ask_candidate(self) -> Any:
         engine, cheap = self._started()
+        best = engine.ledger.best
+        anchor = best.x if cheap.count and best is not None and cheap.allows(best.x) else None
         for attempt in range(_REFUSALS + 1):
             ticket = engine.ask()
-            x = self._allowed(engine, cheap, ticket) if cheap.count else ticket.x
-            if x is not None or attempt == _REFUSALS or engine.ledger.best is None:
+            x = self._allowed(engine, cheap, ticket, anchor) if cheap.count else ticket.x
+            if x is not None or anchor is None or attempt == _REFUSALS:
                 break
             engine.refuse(ticket)
         candidate = self._variables.candidate(ticket.x if x is None else x)
@@ -102,16 +105,14 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         self._tickets[candidate.uid] = ticket
         return candidate
 
-    def _allowed(self, engine: Engine, cheap: CheapConstraints, ticket: Ticket) -> Floats | None:
+    def _allowed(self, engine: Engine, cheap: CheapConstraints, ticket: Ticket, anchor: Floats | None) -> Floats | None:
         """The ticket's point or a repair of it. A probe is no use once moved, so it is left to its variants."""
         if cheap.allows(ticket.x):
             return ticket.x
-        best = engine.ledger.best
-        anchor = best.x if best is not None and cheap.allows(best.x) else None
-        if anchor is not None and not engine.is_candidate(ticket):
+        if not engine.is_candidate(ticket):
             return None
         x = cheap.repaired(ticket.x, anchor, np.random.default_rng(ticket.key))
-        return None if x is None or np.array_equal(x, anchor) else x  # type: ignore[arg-type]
+        return None if x is not None and anchor is not None and np.array_equal(x, anchor) else x
 
     def tell(self, candidate: Any, loss: Any, constraint_violation: Any = None, penalty_style: Any = None) -> None:
         """`constraint_violation` is signed (> 0 is violated): a scalar, an array, a list or a mapping of those."""
@@ -157,7 +158,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
     def recommend(self) -> Any:
         """The best feasible candidate, else the least violating one; `result().feasible` says which."""
         engine = self._engine
-        answer = engine and choose_answer(engine, engine.outcome()[0])[0]
+        answer = choose_answer(engine, engine.outcome()[0])[0] if engine else None
         if answer is None:
             return self.parametrization.spawn_child()
         if answer.tag in self._best and answer.repeats == 1:

@@ -1,4 +1,4 @@
-"""A Nevergrad parametrization as a space. It reads and writes values, which avoids the bouncing of standardized data."""
+"""A Nevergrad parametrization as a space. It works on values, since standardized data bounce off the bounds."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -75,7 +75,7 @@ class Chain:
             return None
         self.mailbox.capacity = 0 if self._shared else 2 * engine.space.dimension + 64
         taken, skips = self._taken(search, trial.number), 0
-        for _ in range(_CLAIM_TRIES):
+        for attempt in range(_CLAIM_TRIES):
             for _ in range(skips + 1):
                 ticket = engine.next_ticket(taken)
                 taken.add(ticket.key)
@@ -87,7 +87,7 @@ class Chain:
             if not rivals:
                 break
             taken |= self._taken(search, trial.number)
-            skips = sum(n < trial.number for n in rivals)
+            skips = attempt + sum(n < trial.number for n in rivals)
         return search.state.parameters, ticket.x
 
     def _commit(self, trial: FrozenTrial, search: Search) -> Commit | None:

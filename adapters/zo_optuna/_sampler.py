@@ -169,7 +169,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         key = address(store)  # the attachment keeps the storage alive, so no other can take its id
         if key not in self._studies:
             chain = Chain(store, self._settings, self._backend, _sign(study), self._indexed)
-            inspector = self._indexed and Inspector(self._indexed, self._backend)
+            inspector = Inspector(self._indexed, self._backend) if self._indexed else None
             self._studies = dict(list(self._studies.items())[1 - _REMEMBERED_STUDIES :])
             self._studies[key] = _Attachment(store, chain, inspector)
         return self._studies[key]

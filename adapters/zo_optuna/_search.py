@@ -105,7 +105,7 @@ class Search:
         return list((known | new).values()) if new else state.blocks
 
     def _renew(self, parameters: Parameters, blocks: list[Block]) -> FrozenTrial | None:
-        """Start a new engine at the best trial, which is returned. Old results count only under the same constraints."""
+        """Start a new engine at the best trial, and return that. Old results need the same constraints."""
         state, ledger = self.state, self.engine.ledger if self.engine else None
         best = ledger and (ledger.best or ledger.guess)
         leader = self._store.trial(best.tag) if best else None

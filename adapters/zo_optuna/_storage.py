@@ -42,7 +42,7 @@ class StudyStore:
         parts = [text[start : start + size] for start in range(0, len(text), size)]
         for i, part in enumerate(parts[1:], 1):
             self.storage.set_trial_system_attr(trial._trial_id, f"{PREFIX}{name}:{crc}:{i}", part)
-        head = {"format": FORMAT_VERSION, "trial": trial.number, "crc": crc, "parts": len(parts), "text": parts[0]}
+        head: Any = {"format": FORMAT_VERSION, "trial": trial.number, "crc": crc, "parts": len(parts), "text": parts[0]}
         self.storage.set_trial_system_attr(trial._trial_id, PREFIX + name, head)
 
     def write_summary(self, trial: FrozenTrial | optuna.Trial, worst: float) -> None:

@@ -131,7 +131,14 @@ class StepProblem:
         for _ in range(_SCREENINGS):
             matrix = np.c_[self._table[:, 1:], -np.ones(len(self._table))]
             box = np.r_[lower, enough], np.r_[upper, _INFINITY]
-            found = _quadratic_program(hessian, np.zeros(d + 1), matrix, -self._table[:, 0], *box, np.flatnonzero(weights) if d > _WARM_FROM else None)
+            found = _quadratic_program(
+                hessian,
+                np.zeros(d + 1),
+                matrix,
+                -self._table[:, 0],
+                *box,
+                np.flatnonzero(weights) if d > _WARM_FROM else None,
+            )
             if found is None:
                 break
             s, weights = found[0][:d], found[1]
@@ -171,7 +178,7 @@ def _quadratic_program(
         np.concatenate([upper / unit, limits]),
         np.concatenate([lower / unit, np.full(len(limits), -_INFINITY)]),
     )
-    for tolerance in (_TOLERANCE, 1e-9):
+    for tolerance in (_TOLERANCE, 30 * _TOLERANCE, 1e-9):
         sense = np.zeros(n + len(limits), c_int)
         if warm is not None:
             sense[n + warm] = 1
@@ -179,7 +186,7 @@ def _quadratic_program(
         if flag > 0 and np.isfinite(z).all():
             multipliers = info["lam"] * size
             return np.clip(z * unit, lower, upper), np.maximum(multipliers[n:], 0.0)
-        if flag == _NO_SOLUTION and warm is not None:
+        if flag == _NO_SOLUTION and (warm is not None or tolerance > _TOLERANCE):
             break
         warm = None
     return None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, Floats, Indices, finite_or_zero, like, namespace, pick
-from .._exchange import Asking, Batch, Context, Duals, Evaluation, Outcome, Status, no_rows
+from .._exchange import Asking, Batch, Context, Duals, Evaluation, Outcome, Status
 from .._kernels import estimates, simplex
 from .._plain import stored
 from . import paper_options
@@ -58,7 +58,7 @@ class Paper:
         return self.report
 
     def iterate(self, context: Context) -> Asking[None]:
-        space, rng = context.space, context.rng()
+        rng = context.rng()
         if self.w is None:
             self.w = context.start if context.news.record is None else context.news.record.x
         w = self.w
@@ -190,7 +190,7 @@ class Paper:
             both = backend.host(backend.xp.concat([backend.xp.sum(phi)[None], pick(centre.y, rows + 1)]))
             total, c = float(both[0]), both[1:]
         else:
-            return 0.0, Duals(no_rows())
+            return 0.0, Duals()
         held = (p > 0) & (c > 0)
         return total, Duals(rows[held], p[held], 2 * options["beta"] * (p * c)[held], c[held])  # Proposition 1
 

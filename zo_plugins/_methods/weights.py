@@ -94,10 +94,11 @@ class BulkWeights:
         shares = _counts(self.m, len(self.rows))[~stays]
 
         def fold(values: Floats) -> Floats:  # the mean keeps p on the simplex
-            return np.r_[values[stays], values[~stays] @ shares / shares.sum()]
+            folded: Floats = np.r_[values[stays], values[~stays] @ shares / shares.sum()]
+            return folded
 
         return BulkWeights(self.m, self.rows[stays[:-1]], fold(self.p), None if self.z is None else fold(self.z))
 
 
 def _counts(m: int, explicit: int) -> Floats:
-    return np.r_[np.ones(explicit), m - explicit]
+    return np.append(np.ones(explicit), m - explicit)

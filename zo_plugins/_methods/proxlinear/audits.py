@@ -77,7 +77,7 @@ def _exchange_rows(bench: Bench, work: WorkingSet, new: Indices, values: Floats)
         sigma = pick(state.noise.sigma, outputs)
         typical = xp.sum(state.noise.sigma[1 + whole :]) / max(len(work.rows), 1)
         state.noise = replace(state.noise, sigma=xp.concat([sigma, typical * backend.asarray(np.ones(len(new)))]))
-    state.model, state.trusted, state.cuts, state.kinked, state.idle = None, None, [], [], 0
+    state.model, state.vouched, state.cuts, state.kinked, state.idle = None, [], [], [], 0
     state.mark = None
     state.level = state.level if state.noise else 0
     state.radius = max(state.radius, 0.01)

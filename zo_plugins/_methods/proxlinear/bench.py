@@ -15,6 +15,7 @@ JITTER = 1e-11  # tells repeats of a point apart, for caches and for the user
 ROUNDING = 10 * float(np.finfo(float).eps)
 
 _REPEATS = (1, 4, 16)  # evaluations of each candidate under random noise, by level
+_OUTLIER = 12.0  # sigmas from the median at which a repeat is clipped, so that one wild value cannot sway the mean
 _TRUST = 2.0  # standard errors by which a noisy point must be inside to count as feasible
 _AIM_BEYOND = 2.0  # standard errors more, so that most candidates pass that test on all their active rows
 _STAIR_AIM = 2.5  # sigmas: most of one unit of rounding, which is 3.5
@@ -84,7 +85,7 @@ class Bench:
         return [slot[0] if slot else None for slot in results]
 
     def repeated(self, at: Evaluation, *, afresh: bool = False) -> Asking[Evaluation]:
-        """The mean of as many evaluations as the level asks for. `afresh` forgets `at`, which was chosen for its luck."""
+        """The mean of as many evaluations as the level asks for. `afresh` leaves out `at`, a lucky pick."""
         count = self.repeats - (not afresh)
         if count == 0:
             return at
@@ -94,11 +95,14 @@ class Bench:
         if not samples:
             return at
         stack = self.xp.stack([sample.y for sample in samples])
-        mean = self.xp.mean(stack, axis=0)
+        xp, reach = self.xp, _OUTLIER * present(self.state.noise).sigma
+        median = xp.sort(stack, axis=0)[len(samples) // 2, :]
+        stack = xp.minimum(xp.maximum(stack, median - reach), median + reach)
+        mean = xp.mean(stack, axis=0)
         if len(samples) > 1:
-            self._pool_noise(self.xp.sum(finite_or_zero(stack - mean) ** 2, axis=0), len(samples) - 1)
-        f = float(np.mean([sample.f for sample in samples]))
-        return replace(at, y=mean, f=f, worst=self.backend.maximum(mean[1:]), repeats=len(samples))
+            self._pool_noise(xp.sum(finite_or_zero(stack - mean) ** 2, axis=0), len(samples) - 1)
+        f, worst = float(self.backend.host(mean[0])), self.backend.maximum(mean[1:])
+        return replace(min(samples, key=lambda sample: sample.worst), y=mean, f=f, worst=worst, repeats=len(samples))
 
     def _pool_noise(self, squares: Array, freedom: int) -> None:
         noise = present(self.state.noise)
@@ -147,16 +151,22 @@ class Bench:
 
     def offer(self, at: Evaluation) -> None:
         """Under noise, keep `at` if it is the best point that is feasible beyond doubt."""
-        noise, trusted = self.state.noise, self.state.trusted
+        noise, state = self.state.noise, self.state
         if noise is None:
             return
 
-        def pessimistic(e: Evaluation) -> float:
-            sure = e.y.shape == noise.sigma.shape and self.backend.maximum(e.y[1:] + self._doubt(e.repeats, 0)) <= 0
-            return float(e.f + noise.random * _TRUST * noise.objective / e.repeats**0.5) if sure else np.inf
+        def sure(point: Evaluation, strictness: float) -> bool:
+            doubt = strictness * self._doubt(point.repeats, 0)
+            return point.y.shape == noise.sigma.shape and self.backend.maximum(point.y[1:] + doubt) <= 0
 
-        held = np.inf if trusted is None else pessimistic(trusted)
-        self.state.trusted = at if pessimistic(at) < held else trusted if held < np.inf else None
+        def pessimistic(point: Evaluation) -> float:
+            return float(point.f + noise.random * _TRUST * noise.objective / point.repeats**0.5)
+
+        # The best one is also the nearest to failing the test, so runners-up are kept for when sigma grows.
+        held = [point for point in state.vouched if point is not at and sure(point, 0.8)]
+        if (not held or pessimistic(at) < pessimistic(held[-1])) and sure(at, 1.0):
+            held = [*held[:1], *held[1:][-1:], at]
+        state.vouched = held
 
 
 def present(value: T | None) -> T:

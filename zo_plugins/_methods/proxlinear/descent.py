@@ -1,13 +1,11 @@
-"""One iteration of a local search: probe, learn the curvature, take steps, and have `verdict` judge what is left to gain."""
-
-from dataclasses import replace
+"""One iteration of a local search: probe, learn the curvature, take steps, and ask for a verdict."""
 
 import numpy as np
 
 from ..._backend import Floats, Mask
 from ..._exchange import Asking, Duals, Status
 from . import kinks, noise, probing, scales, verdict
-from .bench import INSIDE, Bench, present
+from .bench import Bench, present
 from .model import Model, bfgs, combine, with_diagonal
 from .state import FIRST_RADIUS, Anchor
 from .steps import Chain, Ending
@@ -142,7 +140,7 @@ def _learn_curvature(bench: Bench, anchor: Anchor) -> None:
     doubt = bench.blur() * float(np.linalg.norm(step[width > 0] / width[width > 0]))
     if max(expected, abs(seen)) < 3 * doubt:
         return
-    state.curvature = bfgs(curvature, step, change)
+    state.curvature = bfgs(curvature, step, change, bench.scale)
 
 
 def _adopt_diagonal(bench: Bench, probed: probing.Probed, chosen: Mask, width: Floats) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._backend import Indices, finite_or_zero, like, pick
 from ..._exchange import Asking, Evaluation
-from . import probing
+from . import noise, probing
 from .bench import Bench
 from .model import Model
 from .state import Cut
@@ -32,7 +32,10 @@ class Rejections:
         beyond = yield from probing.probe(bench, point, moves, None, central=False)
         there = Model.fit(beyond.slopes, point, bench.scale, None, bench.backend)
         state.model = replace(model, weights=xp.where(model.weights > 0, model.weights, there.weights))
-        state.gated |= bench.violation(point)[0] > bench.violation(state.centre)[0]
+        if not state.gated and bench.violation(point)[0] > bench.violation(state.centre)[0]:
+            # Flat there too: either pass/fail, or a staircase that wider probes can climb.
+            state.noise = yield from noise.examine(Bench(replace(state, centre=point), bench.context), thorough=True)
+            state.gated = state.noise is None
         outputs = _kinked_outputs(bench, there, point)
         if not len(outputs):
             self._tries = 0

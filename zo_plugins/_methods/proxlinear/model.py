@@ -59,7 +59,7 @@ def combine(outputs: Array, rows: Indices, multipliers: Floats) -> Array:
     return pick(outputs, np.concatenate([[0], rows + 1])) @ like(np.concatenate([[1.0], multipliers]), outputs)
 
 
-def bfgs(curvature: Floats, step: Floats, change: Floats) -> Floats:
+def bfgs(curvature: Floats, step: Floats, change: Floats, scale: Floats) -> Floats:
     """Damped BFGS (Nocedal and Wright, Numerical Optimization, procedure 18.2)."""
     pushed = curvature @ step
     expected, seen = step @ pushed, step @ change
@@ -69,7 +69,11 @@ def bfgs(curvature: Floats, step: Floats, change: Floats) -> Floats:
         share = (1 - _DAMPING) * expected / (expected - seen)
         change = share * change + (1 - share) * pushed
     updated = curvature - np.outer(pushed, pushed / expected) + np.outer(change, change / (step @ change))
-    return _well_conditioned(updated) if np.isfinite(updated).all() and np.diag(updated).min() > 0 else curvature
+    if _well_conditioned(updated):
+        return np.asarray((updated + updated.T) / 2)
+    # B has grown stiff in directions that no step has tested lately: keep only what this step showed.
+    level = (step @ change) / np.sum((step / scale) ** 2)
+    return np.diag(level / scale**2) if 0 < level < np.inf else curvature
 
 
 def stretched(curvature: Floats, step: Floats, factor: float) -> Floats:
@@ -84,12 +88,10 @@ def with_diagonal(curvature: Floats, diagonal: Floats) -> Floats:
     return curvature * np.outer(ratio, ratio)
 
 
-def _well_conditioned(curvature: Floats) -> Floats:
+def _well_conditioned(curvature: Floats) -> bool:
     root = np.sqrt(np.diag(curvature))
-    unit = (curvature + curvature.T) / 2 / np.outer(root, root)
     try:
-        np.linalg.cholesky(unit - _CONDITION * np.eye(len(unit)))
+        factor = np.linalg.cholesky(curvature / np.outer(root, root) - _CONDITION * np.eye(len(root)))
     except np.linalg.LinAlgError:
-        values, vectors = np.linalg.eigh(unit)
-        unit = (vectors * np.maximum(values, 2 * _CONDITION)) @ vectors.T
-    return unit * np.outer(root, root)
+        return False
+    return bool(np.isfinite(factor).all())

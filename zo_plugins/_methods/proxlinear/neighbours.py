@@ -37,7 +37,7 @@ def sweep(bench: Bench) -> Asking[bool]:
     moves = list(other_categories(space, state.centre, rng))
     up, down = space.shifted(state.centre.x, 1), space.shifted(state.centre.x, -1)
     for i in rng.permutation(np.flatnonzero(probing.axes(bench, state.centre) & space.discrete)):
-        moves += [(int(i), side[i]) for side in (up, down) if side[i] != state.centre.x[i]]
+        moves += [(int(i), float(side[i])) for side in (up, down) if side[i] != state.centre.x[i]]
     improved = False
     for variable, coordinate in moves:
         (point,) = yield from bench.measure(moved(space, state.centre.x, variable, coordinate)[None], patience=1)

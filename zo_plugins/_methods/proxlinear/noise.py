@@ -65,7 +65,8 @@ def _inward(bench: Bench) -> Floats:
     rng = bench.stream()()
     signs = rng.choice([-1.0, 1.0], len(x))
     signs = np.where(x + 0.1 * scale > space.upper, -1.0, np.where(x - 0.1 * scale < space.lower, 1.0, signs))
-    return signs * rng.uniform(0.5, 1.0, len(x)) * scale * space.continuous
+    direction: Floats = signs * rng.uniform(0.5, 1.0, len(x)) * scale * space.continuous
+    return direction
 
 
 def _walk(bench: Bench, direction: Floats, offsets: Floats) -> Asking[list[Evaluation]]:
@@ -97,10 +98,12 @@ def _roughness(bench: Bench, line: list[Evaluation], direction: Floats, degree: 
 
 
 def _hides_steps(bench: Bench, flat: Array) -> bool:
-    """A few flat rows are usually constant or clipped. A flat objective, or many flat rows, may be staircases."""
-    counts = bench.xp.astype(flat, bench.xp.float64)
-    objective, total = bench.backend.host(bench.xp.stack([counts[0], bench.xp.sum(counts[1:])]))
-    return bool(objective or total > (flat.shape[0] - 1) / 4)
+    """A few flat rows that are met are usually constant or clipped. Any other flat output may be a staircase."""
+    xp = bench.xp
+    counts = xp.astype(flat, xp.float64)
+    violated = xp.sum(xp.astype(flat & (bench.state.centre.y > 0), xp.float64))
+    objective, total, violated = bench.backend.host(xp.stack([counts[0], xp.sum(counts[1:]), violated]))
+    return bool(objective or violated or total > (flat.shape[0] - 1) / 4)
 
 
 def _step_heights(bench: Bench, direction: Floats, flat: Array, spots: Floats) -> Asking[Array]:
@@ -117,4 +120,9 @@ def _step_heights(bench: Bench, direction: Floats, flat: Array, spots: Floats) -
         return xp.zeros_like(centre.y)
     sigma, variation = _scatter(bench, [centre, *line], direction, degree=2)
     real = sigma > xp.maximum(1e-5 * variation, ROUNDING * xp.abs(finite_or_zero(centre.y)))
-    return xp.where(real, sigma, xp.zeros_like(sigma))
+    # An edge is no staircase, and a margin of its height could never be met.
+    values = xp.stack([point.y[1:] for point in [centre, *line]])
+    low, high = xp.min(values, axis=0), xp.max(values, axis=0)
+    pass_fail = xp.all((values == low) | (values == high), axis=0) & (low <= 0) & (high > 0)
+    clipped = (low == 0) & (centre.y[1:] == 0)
+    return xp.where(xp.concat([real[:1], real[1:] & ~pass_fail & ~clipped]), sigma, xp.zeros_like(sigma))

@@ -79,7 +79,7 @@ def _duals(bench: Bench, model: Model, at: Evaluation, numbers: Indices, prices:
     rows = numbers.copy()
     rows[numbers < 0] = owners[-1 - numbers[numbers < 0]]
     rows, position = np.unique(rows, return_inverse=True)
-    prices = np.bincount(position, prices)
+    prices = np.bincount(position, prices).astype(float)
     weights, values = bench.backend.host(bench.xp.stack([pick(model.weights, rows), pick(at.y, rows + 1)]))
     return Duals(rows, prices / prices.sum(), prices * weights, values)
 

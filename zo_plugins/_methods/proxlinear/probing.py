@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._backend import Array, Floats, Mask, finite_or_zero, like, pick
+from ..._backend import Array, Floats, Mask, like, pick
 from ..._exchange import Asking, Evaluation
 from ..._kernels.estimates import jacobian
 from .bench import ROUNDING, Bench, present
@@ -101,7 +101,7 @@ def probe(bench: Bench, at: Evaluation, moves: Floats, known: Array | None, *, c
     samples = [[e for slot in results[i::count] for e in slot[:2]] for i in range(count)]
     flat = [e for group in samples for e in group]
     first, second = _stencils(samples, at.x, units, scale, central)
-    answered = first.any(axis=1)
+    answered = np.count_nonzero(first, axis=1) > 0
     values = bench.xp.stack([e.y for e in flat] or [at.y])
     slopes = jacobian(at.y, values, (units / scale).T @ first)
     if known is not None:

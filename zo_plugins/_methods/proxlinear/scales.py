@@ -5,7 +5,7 @@ import numpy as np
 from ..._backend import Floats, Mask, finite_or_zero
 from ..._exchange import Asking, Evaluation
 from . import probing
-from .bench import Bench
+from .bench import Bench, present
 
 _RESPONSE = (1e-5, 1e2)  # a tenth of a variable's scale should change some output by a share in this range
 _LEAP = 100.0
@@ -26,15 +26,18 @@ def revise(bench: Bench) -> Asking[bool]:
     guess = np.where(_unboxed(bench), np.clip(10 * size, 1e-8 * before, before), before)
     # Near a minimum of 0, every change is large beside the value itself.
     found = yield from _search(bench, guess, 1e-12 * abs(state.first_value - state.centre.f), shrink=False)
-    # A value near 0 makes any scale look too large, so only one that responds at its own size shrinks.
-    wrong = (found > _MISJUDGED * before) | ((found == guess) & (found < before / _MISJUDGED))
+    # A value near 0 makes any scale look too large, so it shrinks only if the function also bends well within it.
+    bent = np.diag(present(state.curvature)) * before**2 > _MISJUDGED * max(bench.slope(), state.penalty)
+    wrong = (found > _MISJUDGED * before) | (bent & (found == guess) & (found < before / _MISJUDGED))
     state.typical = np.where(wrong, found, state.typical)
     return bool(wrong.any())
 
 
 def _unboxed(bench: Bench) -> Mask:
     space = bench.space
-    return probing.axes(bench, bench.state.centre) & space.continuous & (bench.state.typical < space.upper - space.lower)
+    return (
+        probing.axes(bench, bench.state.centre) & space.continuous & (bench.state.typical < space.upper - space.lower)
+    )
 
 
 def _search(bench: Bench, guess: Floats, least_size: float, *, shrink: bool) -> Asking[Floats]:

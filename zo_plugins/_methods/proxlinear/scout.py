@@ -43,9 +43,6 @@ class Scout:
             keep[np.flatnonzero(self._ranks() >= np.median(self._ranks()))[0]] = False
         self.points, self.values = np.r_[self.points[keep], x[None]], np.r_[self.values[keep], [value]]
 
-    def feasible_share(self) -> float:
-        return float(np.mean(self.values[:, 0] == 0)) if len(self.values) else 1.0
-
     def propose(self, space: Space, scale: Floats, rng: np.random.Generator) -> Floats:
         """Points to evaluate, the most promising first."""
         leaders = self.points[np.argsort(self._ranks(), kind="stable")[:4]]
@@ -82,7 +79,8 @@ class Scout:
 
 
 def _prior(dimension: int) -> Floats:
-    return np.r_[np.full(dimension, np.log(_PRIOR_LENGTH * max(1.0, dimension / 4) ** 0.5)), np.log(0.02)]
+    logs: Floats = np.r_[np.full(dimension, np.log(_PRIOR_LENGTH * max(1.0, dimension / 4) ** 0.5)), np.log(0.02)]
+    return logs
 
 
 def _features(space: Space, points: Floats, scale: Floats) -> tuple[Floats, Floats]:
@@ -114,4 +112,5 @@ def _candidates(space: Space, leaders: Floats, scale: Floats, rng: np.random.Gen
     changed = np.where(space.categorical, uniform, space.snap(parents + spread * rng.standard_normal(parents.shape)))
     chosen = rng.random(parents.shape) < rng.uniform(1 / d, 1, (_CANDIDATES, 1)) * np.where(space.categorical, 0.4, 1)
     children = np.where(chosen, changed, parents)
-    return np.r_[uniform[: _CANDIDATES // 4], children[(children != parents).any(axis=1)]]
+    candidates: Floats = np.r_[uniform[: _CANDIDATES // 4], children[(children != parents).any(axis=1)]]
+    return candidates

@@ -75,7 +75,7 @@ class Descent:
     idle: int = 0  # rounds in a row without a gain
     noise: Noise | None = None
     mark: list[float] | None = None  # under noise: the violation and f that a round must beat
-    trusted: Evaluation | None = None  # the best point that is feasible beyond the noise
+    vouched: list[Evaluation] = field(default_factory=list)  # points that are feasible beyond the noise, best last
     cuts: list[Cut] = field(default_factory=list)
     kinked: list[int] = field(default_factory=list)  # outputs, numbered as in `Cut`
     reviews: int = 0  # times that the search was reopened
@@ -85,6 +85,10 @@ class Descent:
     walls: int = 0  # recent steps lost to failures or to such constraints
     crowded: bool = False  # spare workers are waiting, so rounds count for more than evaluations
     working: WorkingSet | None = None
+
+    @property
+    def trusted(self) -> Evaluation | None:
+        return self.vouched[-1] if self.vouched else None
 
     @property
     def walled(self) -> bool:

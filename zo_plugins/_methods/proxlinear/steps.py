@@ -1,19 +1,20 @@
 """The steps between two rounds of probes. Each evaluation corrects the model, so one round serves several steps."""
 
+import math
 from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
 
-from ..._backend import Floats, Mask, positive_part
+from ..._backend import Floats, Mask
 from ..._exchange import Asking, Evaluation
 from . import kinks, probing
 from .bench import INSIDE, Bench, present
 from .model import Model, combine, stretched
 from .plan import Plan, plan_step
 
-
 _TOLERANCE = 1e-9  # default `tol`: the predicted gain, over the objective's slope, at which a search has converged
+_INFEASIBLE_TOLERANCE = 1e-5  # of a violation that cannot be removed
 _SMALLEST_RADIUS = 1e-11
 _CORRECTIONS = 4
 _CUSHION = 0.2  # a correction overshoots by this share of the error, so that it lands inside
@@ -49,12 +50,13 @@ class Chain:
     def run(self, *, fresh: bool, limit: int = _LONGEST_CHAIN) -> Asking[Ending]:
         bench, state = self.bench, self.state
         moved, rejected = False, kinks.Rejections()
+        smooth = state.noise is None
         for attempt in range(limit):
             plan = self._plan()
             predicted = self._predicted(plan)
             self.promise = self.promise if attempt else predicted
             mending = state.centre.worst > 0 and plan.least == 0
-            if (predicted <= self._negligible() and not mending) or np.array_equal(plan.x, state.centre.x):
+            if (predicted <= self._negligible(plan) and not mending) or np.array_equal(plan.x, state.centre.x):
                 return Ending.MOVED if moved else Ending.STUCK if attempt else Ending.STATIONARY
             if moved and predicted * bench.spent < self.gain:
                 break  # it promises less than this round has gained per evaluation, so new probes are the better buy
@@ -71,6 +73,8 @@ class Chain:
             walled = trial is None or after[0] > before[0]
             if trial and fresh and not moved and (yield from rejected.explain(bench, trial.point, walled)):
                 continue
+            if smooth and state.noise is not None:
+                break  # the probes were too narrow for what has just been found
             state.walls += walled
             if moved and not walled:
                 break  # the slopes have gone stale, which says nothing about the radius
@@ -99,14 +103,15 @@ class Chain:
     def _predicted(self, plan: Plan) -> float:
         return self.state.penalty * (self.bench.violation(self.state.centre)[1] - plan.violation) - plan.objective
 
-    def _negligible(self) -> float:
+    def _negligible(self, plan: Plan) -> float:
         bench, state = self.bench, self.state
         if state.noise is not None:
-            return 0.3 * bench.blur() / bench.repeats**0.5
+            return 0.3 * bench.blur() / math.sqrt(bench.repeats)
         tolerance = bench.context.tol or _TOLERANCE
         progress = abs(state.first_value - state.centre.f)
         unit = max(bench.slope(), state.penalty if state.centre.worst > 0 else 0.0)
-        return tolerance * unit + tolerance**2.5 * progress + bench.blur()
+        hopeless = _INFEASIBLE_TOLERANCE * state.penalty * plan.least
+        return tolerance * unit + math.pow(tolerance, 2.5) * progress + hopeless + bench.blur()
 
     def _smallest_radius(self) -> float:
         if self.state.noise is None:

@@ -3,8 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
-from ..._exchange import Asking, Status
+from ..._backend import like, pick
+from ..._exchange import Asking, Duals, Status
+from ..._kernels.step import Rows
 from . import noise, probing, scales
 from .bench import INSIDE, Bench, present
 from .state import FIRST_RADIUS
@@ -14,6 +17,8 @@ _RUNAWAY = 1e12  # in first scales: a feasible search that has come this far has
 _LAST_LEVEL = 2
 _MOST_WALLS = 12
 _REVIEWS = 4  # times that a search may be reopened because its scales or its cuts were in doubt
+_LANDINGS = 20
+_TWIN = 1e-5  # rows whose scaled values and slopes agree this well are one limit, as in a symmetric structure
 _NEAR_CUT = 1e-3  # only cuts from this close can show that a kink is a minimum
 
 
@@ -75,7 +80,7 @@ def _judge_smooth(bench: Bench, chain: Chain, ending: Ending) -> Asking[None]:
         return
     smooth = yield from noise.looks_smooth(bench)
     progress = abs(state.first_value - state.centre.f)
-    settled = ending is Ending.STATIONARY or chain.promise < 1e-6 * bench.slope() + 1e-20 * progress + 10 * bench.blur()
+    settled = ending is Ending.STATIONARY or chain.promise < 1e-6 * bench.slope() + 1e-18 * progress + 10 * bench.blur()
     if not (smooth and settled) or not bench.model.gradient.any():
         found = yield from noise.examine(bench, thorough=True)
         if found is not None and (found.objective > 1e-12 * progress or len(state.duals.rows)):
@@ -88,8 +93,27 @@ def _judge_smooth(bench: Bench, chain: Chain, ending: Ending) -> Asking[None]:
         _reopen(bench)
         state.radius = _NEAR_CUT / 2
         return
+    plan = present(chain.last)
+    state.opposed = plan.conflict is not None and plan.least < 100 * INSIDE
+    if state.opposed and state.centre.worst > 0:
+        yield from _land(bench)
     explained = len(near) == len(state.cuts) if state.kinked else smooth
     _conclude(bench, chain, Status.CONVERGED if explained and settled and not state.walled else Status.STALLED)
+
+
+def _land(bench: Bench) -> Asking[None]:
+    """Two opposite rows are both met only where they are exactly 0. Newton steps often hit that, to the last bit."""
+    state, space, rng = bench.state, bench.space, bench.stream()()
+    point, free = state.centre, space.continuous & (state.centre.x > space.lower) & (state.centre.x < space.upper)
+    for _ in range(_LANDINGS):
+        rows, values = bench.backend.top(point.y[1:], space.dimension)
+        slopes = bench.backend.host(pick(bench.model.slopes, rows[values > 0] + 1)).T * free
+        move = np.linalg.lstsq(slopes, -values[values > 0])[0] + np.spacing(point.x) * rng.integers(-1, 2, len(free))
+        (found,) = yield from bench.measure(space.clip(point.x + move * free)[None])
+        if found is None or found.worst <= 0:
+            state.centre = found or state.centre
+            return
+        point = found
 
 
 def _reopen(bench: Bench) -> None:
@@ -104,7 +128,22 @@ def _conclude(bench: Bench, chain: Chain, status: Status) -> None:
     feasible = state.centre.worst <= 0 if state.noise is None else state.trusted is not None
     state.status = status if feasible else Status.INFEASIBLE
     state.gated |= bench.violation(state.centre)[0]
+    if feasible and state.noise is None and len(state.duals.rows) and not state.kinked:
+        state.duals = _shared_with_twins(bench, state.duals)
     if not feasible and plan.conflict is not None:
         state.duals = replace(plan.conflict, multipliers=np.zeros(len(plan.conflict.rows)))
-    if plan.conflict is not None and len(plan.conflict.rows) >= 2:
-        state.opposed = plan.least < 100 * INSIDE
+
+
+def _shared_with_twins(bench: Bench, duals: Duals) -> Duals:
+    """The step problem puts all the weight on one of several equal rows. They all bind, so they share it."""
+    model, centre = bench.model, bench.state.centre
+    scaled = bench.xp.where(model.norms > 0, centre.y[1:] * model.weights, like(-np.inf, centre.y))
+    near, distances = bench.backend.top(scaled, 8 * len(duals.rows) + 20)
+    rows = np.union1d(duals.rows, near[distances > -_TWIN])
+    table = Rows(centre.y[1:], model.slopes[:, 1:], model.weights, bench.scale).gather(rows, bench.backend)
+    twins = cdist(table[np.searchsorted(rows, duals.rows)], table, "chebyshev") < _TWIN
+    shares = twins / twins.sum(axis=1, keepdims=True)
+    weights, values = bench.backend.host(bench.xp.stack([pick(model.weights, rows), pick(centre.y, rows + 1)]))
+    prices = duals.multipliers / weights[np.searchsorted(rows, duals.rows)] @ shares
+    held = twins.any(axis=0)
+    return Duals(rows[held], (duals.p @ shares)[held], (prices * weights)[held], values[held])

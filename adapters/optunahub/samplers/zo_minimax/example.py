@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import optuna
+
 import optunahub
 
 module = optunahub.load_local_module("samplers/zo_minimax", registry_root=str(Path(__file__).resolve().parents[2]))

@@ -1,0 +1,24 @@
+"""Whether the returned point can be trusted. usage: reliability.py [faults]"""
+
+import sections  # isort: skip
+
+import numpy as np
+
+import problems
+from zo_plugins import minimize
+
+
+def faults():
+    """Runs of 100 (d + 1) evaluations whose answer is truly feasible and within 2% of the optimum."""
+    good = []
+    for problem in problems.faulty_problems():
+        for seed in range(10):
+            budget = 100 * (len(problem.start) + 1)
+            result = minimize(problem.observed(seed), problem.start, bounds=problem.bounds, max_evals=budget, seed=seed)
+            good.append(result.feasible and problem.evaluate(result.x)[1].max() <= 0 and problem.gap(result.x) <= 0.02)
+        print(f"{problem.name}: {sum(good[-10:])} of 10", flush=True)
+    print(f"all: {np.mean(good):.0%}")
+
+
+if __name__ == "__main__":
+    sections.main(faults)
