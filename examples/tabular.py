@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import re
+import sys
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ class TableError(ValueError):
 def read_table(path):
     """A frame of numbers and lower-case text. A file without a header gets the column names "1", "2", ..."""
     rows, delimiter = _rows(_text(Path(path)))
+    if len(rows) < 2:
+        raise TableError("The table has no rows of data.")
     columns = list(zip(*(cells for _, cells in rows), strict=True))
     looks_numeric = [
         [bool(re.search(r"\d", cell)) and not re.search(r"[^\W\d_eE]", cell) for cell in c] for c in columns
@@ -64,13 +67,17 @@ def _text(path):
         return raw.decode("cp1252", errors="replace")
 
 
+def _tidy(cell):
+    return " ".join(unicodedata.normalize("NFKC", cell).replace("\0", "").lower().split())
+
+
 def _rows(text):
     """(line, cells) for the rows of the table, without titles, comments, blank lines and footers; and the delimiter."""
 
     def split(delimiter):
         reader = csv.reader(io.StringIO(text.rstrip("\x1a"), newline=None), delimiter=delimiter, skipinitialspace=True)
         rows = [
-            (reader.line_num, [unicodedata.normalize("NFKC", cell).strip().lower() for cell in row]) for row in reader
+            (reader.line_num, [_tidy(cell) for cell in row]) for row in reader
         ]
         return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("# ")]
 
@@ -105,6 +112,7 @@ def _numbers(cells, name, delimiter):
         for line, cell in cells
         if cell not in MISSING
     }
+    texts = {line: re.sub(r"^\((.+)\)$|^(.+)-$", r"-\1\2", text) for line, text in texts.items()}  # as in accounts
     # A mark is decimal if somewhere it is the last one, and does not stand before exactly three digits.
     decimal = {mark for text in texts.values() for mark in re.findall(r"([.,])(?!\d{3}$)\d+(?:e[-+]?\d+)?$", text)}
     decimal |= {text[-4] for text in texts.values() if re.fullmatch(r"-?(0|\d{4,})[.,]\d{3}", text)}
@@ -121,6 +129,8 @@ def _numbers(cells, name, delimiter):
             values.append(float(text.replace(".", "").replace(",", ".") if decimal == {","} else text.replace(",", "")))
         except ValueError:
             raise TableError(f"Line {line}, column {name!r}: {cell!r} is not a number. Mend it or empty it.") from None
+        if np.isinf(values[-1]):
+            raise TableError(f"Line {line}, column {name!r}: {cell!r} is infinite. Mend it or empty it.")
     return values
 
 
@@ -141,8 +151,13 @@ def column(frame, name):
 
 
 def prepare(frame, label=None, rows=None):
-    """Training and test splits: `rows` rows against the rest, or three quarters. The label defaults to the last column."""
-    label = frame.columns[-1] if label is None else column(frame, label)
+    """Training and test splits: `rows` rows against the rest, or three quarters."""
+    if label is None:
+        two_valued = [name for name in frame if frame[name].replace("?", None).nunique() == 2]
+        label = (two_valued or frame.columns)[-1]
+        if label != frame.columns[-1]:
+            print(f"Taking column {label!r} as the label; choose another with --label.", file=sys.stderr)
+    label = column(frame, label)
     classes = frame[label].astype(str).str.removesuffix(".").where(frame[label].notna() & (frame[label] != "?"))
     frame, classes = frame[classes.notna()].drop(columns=label), classes.dropna()
     if classes.nunique() != 2:
@@ -171,7 +186,7 @@ def prepare(frame, label=None, rows=None):
 
 def add_arguments(parser):
     parser.add_argument("csv", nargs="?", help="your table; by default, data that scikit-learn ships")
-    parser.add_argument("--label", help="the column with the two classes (default: the last)")
+    parser.add_argument("--label", help="the column with the two classes (default: the last such)")
     parser.add_argument("--rows", type=int, help="rows to train on (default: three quarters)")
 
 

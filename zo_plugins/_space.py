@@ -62,7 +62,7 @@ class Space:
 
     @cached_property
     def continuous(self) -> Mask:
-        return (self.step == 0) & (self.high > self.low)
+        return ~self.discrete & (self.high > self.low)
 
     @cached_property
     def ordered(self) -> Mask:

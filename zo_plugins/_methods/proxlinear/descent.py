@@ -6,7 +6,7 @@ from ..._backend import Floats, Mask
 from ..._exchange import Asking, Duals, Status
 from . import kinks, noise, probing, scales, verdict
 from .bench import Bench, present
-from .model import Model, bfgs, combine, with_diagonal
+from .model import STRETCH, Model, bfgs, combine, with_diagonal
 from .state import FIRST_RADIUS, Anchor
 from .steps import Chain, Ending
 
@@ -140,6 +140,9 @@ def _learn_curvature(bench: Bench, anchor: Anchor) -> None:
     doubt = bench.blur() * float(np.linalg.norm(step[width > 0] / width[width > 0]))
     if max(expected, abs(seen)) < 3 * doubt:
         return
+    if seen > expected or (seen > 0 and state.rounds > 1):
+        # Partial self-scaling: what one step shows of B's size is half believed of the other directions too.
+        curvature = curvature * np.sqrt(np.clip(seen / expected, *STRETCH))
     state.curvature = bfgs(curvature, step, change, bench.scale)
 
 

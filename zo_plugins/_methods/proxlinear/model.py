@@ -8,6 +8,8 @@ from ..._backend import Array, Backend, Floats, Indices, finite_or_zero, like, n
 from ..._exchange import LARGEST_VALUE, Evaluation
 from ..._plain import stored
 
+STRETCH = (0.2, 10.0)  # limits on the factor by which one step may rescale the curvature
+
 _SCALE_MEMORY = 0.3  # a row's scale falls by at most this factor in a round, lest a passing flat spot inflate it
 _DAMPING = 0.2  # Powell's: one pair may lower the curvature along its step to this share, no further
 _CONDITION = 1e-10  # smallest eigenvalue of B, once B has a unit diagonal
@@ -85,7 +87,7 @@ def stretched(curvature: Floats, step: Floats, factor: float) -> Floats:
 
 def with_diagonal(curvature: Floats, diagonal: Floats) -> Floats:
     ratio = np.sqrt(diagonal / np.diag(curvature))
-    return curvature * np.outer(ratio, ratio)
+    return np.asarray(curvature * np.outer(ratio, ratio))
 
 
 def _well_conditioned(curvature: Floats) -> bool:

@@ -52,7 +52,10 @@ def _row_noise(bench: Bench) -> float:
     nearness = xp.where(relative > 0, bench.aimed(bench.state.centre, model) * model.weights, like(-np.inf, sigma))
     rows, values = bench.backend.top(nearness, bench.space.dimension)
     rows = rows[np.isfinite(values)]
-    return float(np.median(bench.backend.host(pick(relative, rows)))) if len(rows) else 0.0
+    if len(rows):
+        return float(np.median(bench.backend.host(pick(relative, rows))))
+    # Rough rows that have shown no slope yet need wide probes to show one.
+    return (_FIRST_WIDE / 2) ** 2 if bench.backend.maximum(sigma) > 0 else 0.0
 
 
 def axes(bench: Bench, at: Evaluation) -> Mask:

@@ -10,7 +10,7 @@ from ..._backend import Floats, Mask
 from ..._exchange import Asking, Evaluation
 from . import kinks, probing
 from .bench import INSIDE, Bench, present
-from .model import Model, combine, stretched
+from .model import STRETCH, Model, combine, stretched
 from .plan import Plan, plan_step
 
 _TOLERANCE = 1e-9  # default `tol`: the predicted gain, over the objective's slope, at which a search has converged
@@ -22,7 +22,9 @@ _LONGEST_CHAIN = 40
 _LENGTHS = (1.0, 0.6, 0.25, 1.5, 0.1, 0.8, 0.4)  # of a step's variants
 _SAFETY = 1.5  # beta over the sum of the multipliers
 _LEAST_PENALTY = 0.1  # over the objective's slope: rows that the model thought inactive must cost something too
-_STRETCH = (0.2, 10.0)  # limits on what one value may do to the curvature along its step
+_LONG_STEP = 0.05  # after one that has paid, the next step can do the correcting
+_TO_BOUND = 0.5  # share of the way to a bound that one step may go: functions often blow up there, like 1 / x
+_NEAR_BOUND = 0.03  # from this close, it may go all the way
 
 
 class Ending(Enum):
@@ -77,7 +79,9 @@ class Chain:
                 break  # the probes were too narrow for what has just been found
             state.walls += walled
             if moved and not walled:
-                break  # the slopes have gone stale, which says nothing about the radius
+                state.radius = min(state.radius, length)
+                break  # the slopes have gone stale
+            self._curvature = trial.curvature if trial and not moved else self._curvature
             state.radius = 0.35 * min(length, state.radius)
             if state.radius < self._smallest_radius():
                 break
@@ -87,7 +91,12 @@ class Chain:
         space, x, reach = self.bench.space, self.state.centre.x, self.state.radius * self.bench.scale
         if self.state.centre.worst > 0 and space.has_lattice:  # it may take a whole step to become feasible
             reach = np.maximum(reach, space.spacing(x))
-        return space.clip(x - reach), space.clip(x + reach)
+        down = up = reach
+        if self.state.radius < 1:  # the full radius has been earned by a model that proved right
+            near = np.where(space.continuous, _NEAR_BOUND * self.bench.scale, np.inf)
+            down = np.minimum(reach, np.maximum(_TO_BOUND * (x - space.lower), near))
+            up = np.minimum(reach, np.maximum(_TO_BOUND * (space.upper - x), near))
+        return space.clip(x - down), space.clip(x + up)
 
     def _plan(self) -> Plan:
         bench, state = self.bench, self.state
@@ -133,7 +142,7 @@ class Chain:
     def _attempt(self, plan: Plan, predicted: float, *, fresh: bool) -> Asking[Trial | None]:
         """Evaluate a step, then bring it back to the constraints with the same slopes and the new exact values."""
         bench, state = self.bench, self.state
-        centre, box = state.centre, self._box()
+        centre, box, length = state.centre, self._box(), bench.length(plan.x - state.centre.x)
         point = yield from self._evaluate(centre, plan.x)
         if point is None:
             return None
@@ -145,9 +154,9 @@ class Chain:
             feasible = trial.point.worst <= 0 and (state.noise is None or gain > 0.5 * predicted)
             if blocked or feasible or violation <= plan.violation * 1.1 + INSIDE or (state.crowded and gain > 0):
                 break
-            if gain > 0.9 * predicted and plan.least > 0:
+            if gain > 0.5 * predicted and (plan.least > 0 or length > _LONG_STEP):
                 break
-            share = _CUSHION * min(1.0, 10 * bench.length(plan.x - centre.x))
+            share = _CUSHION * min(1.0, 10 * length)
             movable = self.movable & bench.space.continuous
             for cushion in (share * bench.xp.abs(error[1:]), None):
                 fix = plan_step(
@@ -203,7 +212,7 @@ class Chain:
             expected, doubt = float(step @ curvature @ step), 4 * bench.blur()
             worst = bench.backend.maximum(bench.xp.abs(error[1:]) * trial.model.weights)
             linear = max(worst, abs(bend) / bench.slope()) < 1e-6 * squared**0.5
-            ratio = float(np.clip((bend + doubt) / (expected + doubt), *_STRETCH))
+            ratio = float(np.clip((bend + doubt) / (expected + doubt), *STRETCH))
             curvature = curvature * 1e-4 if linear else stretched(curvature, step, ratio)
         turn = curvature @ step
         factor = 2.0 if fresh else 1.0

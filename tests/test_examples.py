@@ -1,0 +1,47 @@
+"""The examples, the code in the README and the docs, and what an import loads."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python" in page.read_text()]
+
+
+def python(*arguments, cwd=ROOT):
+    done = subprocess.run([sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("examples/truss.py", r"(?s)(379\.6\d lb.*compression\[1, 14\].*){3}"),
+        ("examples/controller.py", r"(?s)Converged.*sensitivity\[4, 4, "),
+        ("examples/subgroup_tuning.py", r"value: 0\.7\d*, feasible"),
+        ("examples/million.py --backend numpy", r"value: 5\.8463\d*, feasible"),
+        ("examples/on_dask.py", r"value: 379\.61\d*, feasible"),
+        ("examples/pairwise.py --steps 300", r"0\.9\d\d in the test"),
+        ("examples/fairness.py", r"(?s)Converged.*, feasible"),
+        ("adapters/optunahub/samplers/zo_minimax/example.py", r"value: -(2|1\.99999\d*), feasible"),
+    ],
+)
+def test_example(command, expected):
+    assert re.search(expected, python(*command.split()))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_on_a_page_runs(page, tmp_path):
+    """A page's blocks run in order, as one program. Their assertions are the test."""
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    assert "assert " in code
+    python("-c", code, cwd=tmp_path)
+
+
+def test_importing_the_core_loads_no_front_end():
+    loaded = python("-c", "import sys, zo_plugins; print(*sys.modules)").split()
+    assert not {"optuna", "nevergrad", "cupy", "matplotlib", "pandas"} & set(loaded)
