@@ -360,7 +360,7 @@ def faulty(base, noise=0.0, failures=0.0, digits=None, units=False):
             f, c = size * round(f / size, digits), c.round(digits)
         return (1e4 * f, factors * c) if units else (f, c)
 
-    labels = {f"noise {noise:.1%}": noise, f"{failures:.0%} failing": failures, "rounded": digits, "units": units}
+    labels = {f"noise {noise:.2%}": noise, f"{failures:.0%} failing": failures, "rounded": digits, "units": units}
     name = ", ".join([base.name, *(text for text, used in labels.items() if used)])
     return replace(base, name=name, kind="faulty", distort=distort, tol=2e-2 if noise or digits else base.tol)
 

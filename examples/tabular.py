@@ -76,9 +76,7 @@ def _rows(text):
 
     def split(delimiter):
         reader = csv.reader(io.StringIO(text.rstrip("\x1a"), newline=None), delimiter=delimiter, skipinitialspace=True)
-        rows = [
-            (reader.line_num, [_tidy(cell) for cell in row]) for row in reader
-        ]
+        rows = [(reader.line_num, [_tidy(cell) for cell in row]) for row in reader]
         return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("# ")]
 
     def width_and_share(rows):
@@ -119,9 +117,7 @@ def _numbers(cells, name, delimiter):
     marked = [(line, text) for line, text in texts.items() if "," in text or ("." in text and delimiter == ";")]
     if len(decimal) > 1 or (marked and not decimal):
         line, text = marked[0]
-        raise TableError(
-            f"Line {line}, column {name!r}: {text!r} is ambiguous. Use a decimal point only."
-        )
+        raise TableError(f"Line {line}, column {name!r}: {text!r} is ambiguous. Use a decimal point only.")
     values = []
     for line, cell in cells:
         text = texts.get(line, "nan")

@@ -80,7 +80,7 @@ def compare_times(device, d, m):
             result = solve(backend, method, d, m, steps=steps)
             seconds.append(time.perf_counter() - began)
             print(
-                f"{method} on {backend.name}: {seconds[-1]:.2f} s, f = {result.fun:.6g}, {result.ncev:.2e} queries, "
+                f"{method} on {backend.name}: {seconds[-1]:.2f} s, {result.ncev:.2e} queries, "
                 f"{(backend.syncs - syncs) / max(result.nit, 1):.0f} transfers an iteration"
             )
         print(f"{method}: NumPy takes {seconds[0] / seconds[1]:.1f} times as long")

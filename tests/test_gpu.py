@@ -3,9 +3,9 @@ import runpy
 from pathlib import Path
 
 import pytest
-from support import StrictBackend, bowl
 
 import zo_nevergrad
+from support import StrictBackend, bowl
 from zo_plugins import Solver, ZOMinimaxSampler, minimize
 from zo_plugins._backend import load_backend
 
@@ -31,7 +31,9 @@ def test_without_a_gpu_every_front_end_says_what_to_install():
         lambda: zo_nevergrad.ZOMinimaxOptimizer(backend="cupy"),
     ]
     for make in makers:
-        with pytest.raises(RuntimeError if importlib.util.find_spec("cupy") else ImportError, match=r"pip install .*cuda13"):
+        with pytest.raises(
+            RuntimeError if importlib.util.find_spec("cupy") else ImportError, match=r"pip install .*cuda13"
+        ):
             make()
 
 

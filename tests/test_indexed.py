@@ -164,7 +164,7 @@ def test_every_front_end_runs_on_a_device(front_end):
 
 
 @pytest.mark.parametrize(
-    "name", ["planted 8x300, noise 0.1%", "planted 8x300, rounded", "max of 200", "pass/fail", "vessel", "hs43"]
+    "name", ["planted 8x300, noise 0.05%", "planted 8x300, rounded", "max of 200", "pass/fail", "vessel", "hs43"]
 )
 def test_the_rarer_paths_run_on_a_device(name):
     problem = next(

@@ -1,9 +1,9 @@
 """The sampler in one process. These tests also run on Optuna 4.9."""
 
 import copy
+import gzip
 import json
 import pickle
-import shutil
 import uuid
 import warnings
 from pathlib import Path
@@ -211,8 +211,9 @@ def test_damaged_or_newer_records_are_refused_and_kept(change, cause):
 
 
 def test_a_format_1_study_opens(tmp_path):
-    path = shutil.copy(Path(__file__).parent / "fixtures" / "format1-study.log", tmp_path)
-    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(path))
+    path = tmp_path / "study.log"
+    path.write_bytes(gzip.decompress((Path(__file__).parent / "fixtures" / "format1-study.log.gz").read_bytes()))
+    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path)))
     study = optuna.load_study(study_name="bowl", storage=storage, sampler=ZOMinimaxSampler())
     assert (study_result(study).nfev, study_result(study).fun) == (len(study.trials), study.best_value)
     study.optimize(BOWL, n_trials=10)

@@ -3,8 +3,8 @@ import io
 import numpy as np
 import pytest
 from matplotlib import pyplot
-from support import bowl
 
+from support import bowl
 from zo_plugins import IndexedConstraints, minimize
 from zo_plugins.plots import plot_progress, plot_slack, plot_weights
 

@@ -3,10 +3,16 @@
 import gzip
 
 import pytest
+
 import tabular
 
 PLAIN = "age,town,income,class\n31,Köln,1200.5,yes\n45,Bonn,,no\n28,Bonn,980.25,no\n52,Köln,2100.75,no\n"
-EXPECTED = [[31, "köln", 1200.5, "yes"], [45, "bonn", -1, "no"], [28, "bonn", 980.25, "no"], [52, "köln", 2100.75, "no"]]
+EXPECTED = [
+    [31, "köln", 1200.5, "yes"],
+    [45, "bonn", -1, "no"],
+    [28, "bonn", 980.25, "no"],
+    [52, "köln", 2100.75, "no"],
+]
 FORMS = {
     "plain": PLAIN.encode(),
     "Excel": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),

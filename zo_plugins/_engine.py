@@ -4,7 +4,8 @@ import contextlib
 import logging
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from functools import partial
+from itertools import count, islice
 from numbers import Integral
 from typing import Any
 
@@ -26,7 +27,8 @@ logger = logging.getLogger("zo_plugins")
 _REMEMBERED_KEYS = 1024
 _CACHED_NUMBERS = 20_000  # in the evaluations that are kept for reuse on a lattice
 _STRAYS = 64
-_FREE_ROUNDS = 400  # rounds in a row that needed no new point: the lattice has been used up
+FREE_ROUNDS = 25  # rounds in a row on known lattice points, after which a random new point is the better use of time
+_DRAWS = 200
 
 
 @stored
@@ -111,7 +113,6 @@ class Engine:
         self._driver = Driver(state.journal, context, self.passes)
         self._round: Round | None = None
         self._old = dict.fromkeys(state.old.tolist())
-        self.exhausted = False
 
     @property
     def state(self) -> EngineState:
@@ -123,7 +124,7 @@ class Engine:
 
     @property
     def finished(self) -> bool:
-        return self.exhausted or (not self._state.restarts and self._state.journal.method.finished)
+        return not self._state.restarts and self._state.journal.method.finished
 
     @property
     def batch(self) -> Batch | None:
@@ -138,8 +139,8 @@ class Engine:
     def advance(self, *, pause: bool = False) -> None:
         """Run the method until it needs a point that is not yet known. `pause` also returns between iterations."""
         state, driver = self._state, self._driver
-        for free_rounds in range(10 * _FREE_ROUNDS):
-            if self._round is not None and not self._round.complete:
+        for rounds in count():
+            if self._round is not None and (not self._round.complete or (rounds > FREE_ROUNDS and not pause)):
                 return
             if self._round is None:
                 batch = driver.begin(self._take_news)
@@ -147,9 +148,8 @@ class Engine:
                 answer = self._close(self._round)
                 self._round = state.tally = None
                 batch = driver.answer(answer)
-            self.exhausted |= free_rounds > _FREE_ROUNDS and not pause
             if batch is not None:
-                self._open(batch, reuse=free_rounds <= _FREE_ROUNDS and not self.exhausted)
+                self._open(batch)
                 continue
             if self.ledger.wants_iteration():
                 self.ledger.note_iteration(driver.method.outcome())
@@ -171,6 +171,15 @@ class Engine:
         pending = self._state.pending
         ticket = next(self.needed(taken), None)
         return ticket or self._round.spare(lambda key: key in pending or key in taken, self._old.__contains__)
+
+    def unseen(self) -> Ticket | None:
+        """A random point that has not been evaluated; None once a small lattice has been used up."""
+        draws = (unasked(self._anywhere(self.ledger.nfev, k, 2)) for k in range(_DRAWS))
+        return next((ticket for ticket in draws if ticket.key not in self._old), None)
+
+    def _anywhere(self, *key: int) -> Floats:
+        start, rng = self._state.start, np.random.default_rng([self._state.settings.seed, *key, 1])
+        return self.space.anywhere(start, self.space.typical(start), rng)
 
     def ask(self) -> Ticket:
         self.advance()
@@ -258,22 +267,18 @@ class Engine:
             with contextlib.suppress(QueriesSpent):
                 batch = self._driver.begin(News)
                 if batch is not None:
-                    self._open(batch, reuse=True)
+                    self._open(batch)
 
     def _take_news(self) -> News:
         state = self._state
         news, state.record, state.strays = News(state.record, state.strays, self.ledger.best), None, []
         return news
 
-    def _open(self, batch: Batch, *, reuse: bool) -> None:
+    def _open(self, batch: Batch) -> None:
         state = self._state
-        seed, typical = [state.settings.seed, state.journal.iteration, len(state.journal.log)], state.start
-
-        def explore(k: int) -> Floats:
-            return self.space.anywhere(typical, self.space.typical(typical), np.random.default_rng([*seed, k, 1]))
-
+        explore = partial(self._anywhere, state.journal.iteration, len(state.journal.log))
         self._round = Round(batch, explore, state.tally)
-        if self._round.tally is not state.tally and reuse and batch.data is None:
+        if self._round.tally is not state.tally and batch.data is None:
             for ticket in self._round.first:
                 if ticket.key in state.cache:
                     self._round.record(ticket, state.cache[ticket.key])

@@ -15,7 +15,8 @@ from tqdm.auto import tqdm
 from ._backend import Backend, load_backend
 from ._engine import Engine, EngineState, Settings
 from ._exchange import Status
-from ._functions import SHARDS, FiniteSum, Problem, with_arguments
+from ._functions import FiniteSum
+from ._problem import SHARDS, Problem, with_arguments
 from ._result import Result, build_result
 from ._run import Run, notify
 from ._saving import Checkpoint

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, count
 
 import numpy as np
 
@@ -15,6 +16,7 @@ AHEAD, EXPLORING = -1, -2  # in place of a slot, for points that only keep a spa
 
 _VARIANT_TRIES = 200
 _REPEATED_TRIES = 8  # variants that may prove to be old points, before a slot gives up on new ones
+_REPEATED_DRAWS = 100
 _EXPLORERS = 48  # results from elsewhere after which a slot that has no more variants stops waiting
 
 
@@ -99,13 +101,19 @@ class Round:
         """A point for one more worker. Stand-ins come first, since the worker that holds a slot may be dead."""
         slots = list(self._open)
         early = [(slot, 1) for slot in slots] + [(AHEAD, k) for k in range(len(self._ahead))]
-        later = ((slot, k) for k in range(2, 2 + _VARIANT_TRIES // max(len(slots), 1) + 2) for slot in slots)
-        for group in (early, later, ((EXPLORING, k) for k in range(10 * _VARIANT_TRIES))):
-            for slot, variant in group:
-                ticket = self._ticket(slot, variant)
-                if not busy(ticket.key) and not old(ticket.key):
-                    return ticket
-        return self._ticket(EXPLORING, self.tally.explored)  # a small lattice has run out of points
+        later = ((slot, k) for k in range(2, 4 + _VARIANT_TRIES // max(len(slots), 1)) for slot in slots)
+        for role in chain(early, later):
+            ticket = self._ticket(*role)
+            if not busy(ticket.key) and not old(ticket.key):
+                return ticket
+        met: set[int] = set()
+        for k in count():
+            ticket = self._ticket(EXPLORING, k)
+            # Draws that keep repeating themselves show that a small lattice has run out of points.
+            if not (busy(ticket.key) or old(ticket.key)) or k - len(met) > _REPEATED_DRAWS:
+                break
+            met.add(ticket.key)
+        return ticket
 
     def role(self, ticket: Ticket) -> tuple[int, int] | None:
         """What the point is for in this round, if anything. A ticket from another process is verified first."""

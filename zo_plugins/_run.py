@@ -12,10 +12,10 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ._backend import Indices
-from ._engine import Engine, unasked
+from ._engine import FREE_ROUNDS, Engine, unasked
 from ._exchange import Evaluation
-from ._functions import Problem
 from ._passes import QueriesSpent
+from ._problem import Problem
 from ._result import build_result
 from ._round import Ticket
 from ._saving import Checkpoint
@@ -39,19 +39,21 @@ class Run:
             engine.passes.limit = self.max_queries
             engine.passes.reserve = engine.passes.m if self.max_queries > 1.05 * engine.passes.m else 0
         with contextlib.suppress(QueriesSpent):
-            # Iterations that only revisit known points mean that a small lattice has been used up.
-            while not engine.finished and free_iterations < 300:
+            while not engine.finished:
                 engine.advance(pause=True)
                 if engine.batch is None:
                     free_iterations += 1
                     if self._callback_stops():
                         return True
-                    continue
-                tickets = list(islice({t.key: t for t in engine.needed()}.values(), self._affordable()))
+                    if free_iterations <= FREE_ROUNDS:
+                        continue
+                wanted = engine.needed() if engine.batch else filter(None, [engine.unseen()])
+                tickets = list(islice({ticket.key: ticket for ticket in wanted}.values(), self._affordable()))
                 if not tickets:
                     break
-                self._evaluate(tickets, engine.batch.data)
-                free_iterations = 0
+                self._evaluate(tickets, engine.batch.data if engine.batch else None)
+                # Once the method keeps to known points, each of its iterations is mostly wasted time.
+                free_iterations = 0 if engine.batch else FREE_ROUNDS - 1
         return False
 
     def check_answer(self) -> None:

@@ -29,8 +29,8 @@ class Mailbox:
 
 # Only a running sampler keeps a mailbox alive, so with any other sampler nothing piles up.
 mailboxes: "weakref.WeakValueDictionary[tuple[int, int], Mailbox]" = weakref.WeakValueDictionary()
-# Spares a read of the storage on each call. An entry goes with its Trial object.
-_set_so_far: "weakref.WeakKeyDictionary[optuna.Trial, dict[str, Array]]" = weakref.WeakKeyDictionary()
+# Only a second call in one trial has to read the storage.
+_already_set: "weakref.WeakSet[optuna.Trial]" = weakref.WeakSet()
 
 
 def address(store: StudyStore) -> tuple[int, int]:
@@ -49,7 +49,10 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
         return
     store = StudyStore(trial.study)
     mailbox = mailboxes.get(address(store)) or Mailbox(Backend(), 0)
-    parts = _set_so_far[trial] = _set_so_far.get(trial, {}) | named_arrays(values, mailbox.backend)
+    parts = named_arrays(values, mailbox.backend)
+    if trial in _already_set:
+        parts = stored_values(store.reread(trial).system_attrs, trial.number, mailbox) | parts
+    _already_set.add(trial)
     store.write_summary(trial, write_values(store, trial, parts, mailbox))
 
 

@@ -15,6 +15,7 @@ from .restarts import Restarts, Start
 from .state import FIRST_RADIUS, Descent, WorkingSet
 
 _FAILED_STARTS = 6  # rounds of failed starts after which the evaluations count as failing
+_START_TRIES = 5  # in one such round
 _INFEASIBLE_SEARCHES = 3  # searches that must end infeasible before a run without restarts gives up
 _HOPELESS = 30  # a search that trails the best by this many of its last gains is given up
 _SAME = 1e-7  # relative difference in f below which two searches have found the same optimum
@@ -100,17 +101,17 @@ class ProxLinear:
         space, x, known = context.space, start.x, start.known
         typical = space.typical(x if self.best is None else context.start)
         if known is None or not known.checked or context.oracle is not None:
-            first = self.failed_starts * 5
+            first = self.failed_starts * _START_TRIES
 
             def variant(_: int, k: int) -> Floats:
                 # The same point again, in case it failed by chance; then farther and farther away.
                 k, rng = k + first, context.rng(0, k)
-                if k > 4:
+                if k >= _START_TRIES:
                     return space.anywhere(x, typical, rng)
                 return space.around(x, typical * (JITTER if k == 1 else 0.025 * 2**k), rng)
 
             point = variant(0, 0) if first else x
-            answer = yield Batch(point[None], variant, 5, True, self.working.rows if self.working else None)
+            answer = yield Batch(point[None], variant, _START_TRIES, True, self.working.rows if self.working else None)
             known = min(answer.results[0], key=lambda e: e.rank, default=None)
         if known is None:
             self.failed_starts += 1
@@ -153,7 +154,7 @@ class ProxLinear:
             self._end(context, local, counts=True)
 
     def _hopeless(self, bench: Bench, before: Evaluation) -> bool:
-        """Whether this search is settling on a worse optimum than the best, or on the same one."""
+        """Whether this search is settling on a worse optimum than the best."""
         local, best = bench.state, self.best
         if best is None or best.status == Status.INFEASIBLE or local.model is None or local.rounds < 3:
             return False

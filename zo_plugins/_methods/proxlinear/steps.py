@@ -16,6 +16,8 @@ from .plan import Plan, plan_step
 _TOLERANCE = 1e-9  # default `tol`: the predicted gain, over the objective's slope, at which a search has converged
 _INFEASIBLE_TOLERANCE = 1e-5  # of a violation that cannot be removed
 _SMALLEST_RADIUS = 1e-11
+_POOR, _GOOD = 0.25, 0.7  # shares of the predicted gain below which the radius shrinks, and above which it grows
+_SHRINK, _GROW, _LEAP = 0.35, 2.5, 10.0  # next radius over the step: rejected, good, and exactly linear
 _CORRECTIONS = 4
 _CUSHION = 0.2  # a correction overshoots by this share of the error, so that it lands inside
 _LONGEST_CHAIN = 40
@@ -82,7 +84,7 @@ class Chain:
                 state.radius = min(state.radius, length)
                 break  # the slopes have gone stale
             self._curvature = trial.curvature if trial and not moved else self._curvature
-            state.radius = 0.35 * min(length, state.radius)
+            state.radius = _SHRINK * min(length, state.radius)
             if state.radius < self._smallest_radius():
                 break
         return Ending.MOVED if moved else Ending.STUCK
@@ -132,9 +134,9 @@ class Chain:
         bench, state = self.bench, self.state
         allowance = bench.blur() / bench.repeats**0.5
         ratio = (gain + allowance) / (max(predicted, 0.0) + allowance + 1e-300)
-        if ratio > 0.7:
-            state.radius = max(state.radius, min(1.0, (10 if trial.linear else 2.5) * length))
-        elif ratio < 0.25:
+        if ratio > _GOOD:
+            state.radius = max(state.radius, min(1.0, (_LEAP if trial.linear else _GROW) * length))
+        elif ratio < _POOR:
             state.radius = length / 2
         self.gain += max(gain, 0.0)
         state.centre, state.model, self._curvature = trial.point, trial.model, trial.curvature
