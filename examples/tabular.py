@@ -150,7 +150,8 @@ def prepare(frame, label=None, rows=None):
     """Training and test splits: `rows` rows against the rest, or three quarters."""
     if label is None:
         two_valued = [name for name in frame if frame[name].replace("?", None).nunique() == 2]
-        label = (two_valued or frame.columns)[-1]
+        several_classes = 2 < frame.iloc[:, -1].nunique() <= 10  # then the last column is probably meant, and wrong
+        label = (frame.columns if several_classes or not two_valued else two_valued)[-1]
         if label != frame.columns[-1]:
             print(f"Taking column {label!r} as the label; choose another with --label.", file=sys.stderr)
     label = column(frame, label)

@@ -161,7 +161,7 @@ def test_a_foreign_checkpoint_is_never_overwritten(tmp_path):
 def test_a_format_1_checkpoint_opens(method):
     solver = Solver.from_state_dict(json.loads((FIXTURES / f"format1-{method}.json").read_text()))
     assert (solver.result().nfev, solver.result().method) == (12, method)
-    drive(solver, 300)
+    drive(solver, 1200)
     assert solver.result().x_last == pytest.approx([0.5, 0.5, 0.8], abs=0.03)
 
 

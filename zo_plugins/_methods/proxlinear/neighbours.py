@@ -11,9 +11,9 @@ from ..._space import Space
 from . import probing
 from .bench import Bench
 from .state import FIRST_RADIUS
-from .steps import Chain
+from .steps import Chain, Ending
 
-_REPAIRS = 3  # steps in which the other variables may follow a move
+_REPAIRS = 3  # chains, and steps in each, in which the other variables may follow a move
 _MOST_CHOICES = 16  # of one categorical variable in one sweep
 
 
@@ -48,7 +48,12 @@ def sweep(bench: Bench) -> Asking[bool]:
         if len(state.duals.rows) or point.worst > 0:
             movable = probing.axes(trial, point) & (np.arange(space.dimension) != variable)
             trial.state.radius = max(FIRST_RADIUS, 1.5 * bench.length(space.spacing(point.x) * movable))
-            yield from Chain(trial, movable).run(fresh=False, limit=_REPAIRS)
+            for _ in range(_REPAIRS):
+                ending = yield from Chain(trial, movable).run(fresh=False, limit=_REPAIRS)
+                found = trial.state.centre
+                # Go on only while it would be a gain but for what is still violated.
+                if ending is not Ending.MOVED or found.worst <= 0 or found.f >= state.centre.f:
+                    break
         if _better(bench, trial.state.centre):
             state.centre, improved = trial.state.centre, True
     if improved:
