@@ -34,8 +34,12 @@ def drive(optimizer, count):
 def test_nevergrads_own_checks(name):
     np.random.seed(0)
     shipped.check_optimizer(ng.optimizers.registry[name])
-    shipped.test_optimizers_minimal(name)
     shipped_suggest.test_optimizers_suggest(name)
+
+
+def test_nevergrads_own_minimal_test():
+    np.random.seed(0)
+    shipped.test_optimizers_minimal("ZOMinimax")  # it skips the other two by their names
 
 
 def test_instrumentation_with_a_constraint():
