@@ -161,16 +161,17 @@ class Engine:
     def needed(self, taken: Container[int] = ()) -> Iterator[Ticket]:
         """The points that the method is waiting for, other than those that are pending or `taken`."""
         if self._round is not None:
-            pending = self._state.pending
-            yield from self._round.needed(lambda key: key in pending or key in taken, self._old.__contains__)
+            yield from self._round.needed(partial(self._busy, taken), self._old.__contains__)
 
     def next_ticket(self, taken: Container[int] = ()) -> Ticket:
         """A needed point, or else a spare one. Changes nothing: call `advance` first."""
         if self._round is None:
             raise RuntimeError("The solver has no batch.")
-        pending = self._state.pending
         ticket = next(self.needed(taken), None)
-        return ticket or self._round.spare(lambda key: key in pending or key in taken, self._old.__contains__)
+        return ticket or self._round.spare(partial(self._busy, taken), self._old.__contains__)
+
+    def _busy(self, taken: Container[int], key: int) -> bool:
+        return key in self._state.pending or key in taken
 
     def unseen(self) -> Ticket | None:
         """A random point that has not been evaluated; None once a small lattice has been used up."""

@@ -12,6 +12,7 @@ from ._plain import stored
 from ._space import Space
 
 LARGEST_VALUE = 1e100  # beyond this, products overflow; such a value marks a failed evaluation
+RUNAWAY = 1e12  # in first scales: a feasible search that has come this far has no lower limit
 
 
 def no_rows() -> Indices:

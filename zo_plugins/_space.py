@@ -91,6 +91,11 @@ class Space:
     def clip(self, x: Floats) -> Floats:
         return np.minimum(np.maximum(x, self.lower), self.upper)
 
+    def held(self, x: Floats, gradient: Floats) -> Mask:
+        """The variables that a bound keeps from moving downhill."""
+        blocked: Mask = ((x <= self.lower) & (gradient > 0)) | ((x >= self.upper) & (gradient < 0))
+        return blocked
+
     def snap(self, x: Floats) -> Floats:
         """The nearest point that may be evaluated."""
         x = self.clip(x)

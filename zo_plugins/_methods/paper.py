@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, Floats, Indices, finite_or_zero, like, namespace, pick
-from .._exchange import Asking, Batch, Context, Duals, Evaluation, Outcome, Status
+from .._exchange import RUNAWAY, Asking, Batch, Context, Duals, Evaluation, Outcome, Status
 from .._kernels import estimates, simplex
 from .._plain import stored
 from . import paper_options
@@ -18,7 +18,6 @@ _ADAPTATION = 0.15  # how fast the default eta_w follows the agreement of succes
 _WINDOW = 20  # iterations over which a standstill is judged
 _TOLERANCE = 1e-5  # default `tol`: the distance covered in a window, over the variables' scale
 _FAILED_ROUNDS = 10
-_RUNAWAY = 1e12
 _REPORTED = 1000  # rows of p in the result
 
 
@@ -221,7 +220,7 @@ class Paper:
             still = moved <= (context.tol or _TOLERANCE) * _scale(context, w)
             status = (Status.SOFT if phi_sum > 0 else Status.CONVERGED) if still else Status.BUDGET
             self.milestone = w
-        if np.abs(w - context.start).max() > _RUNAWAY * _scale(context, context.start):
+        if np.abs(w - context.start).max() > RUNAWAY * _scale(context, context.start):
             status = Status.UNBOUNDED if phi_sum == 0 and "eta_w" not in self.options else Status.STALLED
         stationarity = float(np.linalg.norm(_free_part(context, w, self.mean_gradient)))
         kkt = [stationarity, phi_sum, float(np.sum((duals.multipliers * duals.values) ** 2))]
@@ -233,8 +232,7 @@ def _scale(context: Context, w: Floats) -> float:
 
 
 def _free_part(context: Context, w: Floats, gradient: Floats) -> Floats:
-    held = ((w <= context.space.lower) & (gradient > 0)) | ((w >= context.space.upper) & (gradient < 0))
-    return np.where(held, 0.0, gradient)
+    return np.where(context.space.held(w, gradient), 0.0, gradient)
 
 
 def _cosine(a: Floats, b: Floats) -> float:

@@ -60,8 +60,7 @@ class Bench:
     def slope(self) -> float:
         """The objective's rise across the variables' scales, leaving out those held by a bound: the unit of f."""
         rises = self.model.gradient * self.scale
-        x, space = self.state.centre.x, self.space
-        held = ((x <= space.lower) & (rises > 0)) | ((x >= space.upper) & (rises < 0))
+        held = self.space.held(self.state.centre.x, rises)
         return float(np.linalg.norm(rises[~held]) or np.linalg.norm(rises) or 1.0)
 
     def ask(
@@ -131,8 +130,7 @@ class Bench:
             return False, 0.0
         xp, model = self.xp, self.model
         scaled = self.aimed(at, model) * model.weights
-        flat = xp.where(model.weights > 0, like(0.0, at.y), at.y[1:])
-        worst_flat, worst = self.backend.host(xp.stack([xp.max(flat), xp.max(scaled)]))
+        worst_flat, worst = self.backend.host(xp.stack([xp.max(model.unweighted(at)), xp.max(scaled)]))
         return bool(worst_flat > 0), max(float(worst), 0.0)
 
     def merit(self, at: Evaluation) -> Merit:

@@ -64,8 +64,7 @@ def _escape(bench: Bench) -> Asking[bool]:
                 state.centre, state.anchor, state.curvature, state.radius = point, None, None, FIRST_RADIUS
                 state.model = None
                 return True
-    flat = bench.xp.where(bench.model.weights > 0, bench.xp.zeros_like(bench.model.weights), state.centre.y[1:])
-    rows, values = bench.backend.top(flat, space.dimension + 1)
+    rows, values = bench.backend.top(bench.model.unweighted(state.centre), space.dimension + 1)
     rows, values = rows[values > 0], values[values > 0]
     state.duals = Duals(rows, np.full(len(rows), 1 / len(rows)), np.zeros(len(rows)), values)
     state.status, state.gated = Status.INFEASIBLE, True
@@ -73,9 +72,8 @@ def _escape(bench: Bench) -> Asking[bool]:
 
 
 def _projected_norm(bench: Bench, gradient: Floats) -> float:
-    x, space = bench.state.centre.x, bench.space
-    held = ((x <= space.lower) & (gradient > 0)) | ((x >= space.upper) & (gradient < 0))
-    return float(np.linalg.norm(gradient[~held & space.continuous]))
+    free = bench.space.continuous & ~bench.space.held(bench.state.centre.x, gradient)
+    return float(np.linalg.norm(gradient[free]))
 
 
 def _begin(bench: Bench) -> Asking[None]:

@@ -11,7 +11,7 @@ from .bench import Bench
 from .model import Model
 from .state import Cut
 
-LOCAL = 0.02  # over longer steps, a wavy function can pass for a kinked one
+_LOCAL = 0.02  # over longer steps, a wavy function can pass for a kinked one
 _NULL_STEPS = 12  # in one round
 _WATCHED = 4  # violated rows that are tested for a kink after a rejected step
 
@@ -40,7 +40,7 @@ class Rejections:
         if not len(outputs):
             self._tries = 0
             return False
-        state.radius = 0.8 * state.radius if state.kinked else max(state.radius, LOCAL)
+        state.radius = 0.8 * state.radius if state.kinked else max(state.radius, _LOCAL)
         state.kinked = sorted({*state.kinked, *outputs.tolist()})
         add_cuts(bench, there, point, outputs)
         self._tries -= 1
@@ -57,7 +57,7 @@ class Rejections:
         rate = bench.backend.maximum(xp.concat([error[:1] / bench.slope(), rows])) / max(length, 1e-300)
         # Curvature's error per length shrinks with the step; a kink's does not.
         last, self._last = self._last, (length, rate)
-        persists = last is not None and rate > 0.7 * last[1] and length < min(0.5 * last[0], LOCAL)
+        persists = last is not None and rate > 0.7 * last[1] and length < min(0.5 * last[0], _LOCAL)
         return length > 1e-7 and rate > 0.01 and (persists or bool(state.kinked))
 
 
@@ -80,7 +80,7 @@ def _kinked_outputs(bench: Bench, there: Model, point: Evaluation) -> Indices:
             xp.max(xp.abs(before), axis=0),
         ])
     )  # fmt: skip
-    jumped = (error > 0.75 * jump) & (error < 1.25 * jump) & (bench.length(point.x - state.centre.x) < LOCAL)
+    jumped = (error > 0.75 * jump) & (error < 1.25 * jump) & (bench.length(point.x - state.centre.x) < _LOCAL)
     found: Indices = outputs[jumped | np.isin(outputs, state.kinked) | ((was_sloped == 0) & (jump > 0) & (outputs > 0))]
     return found
 

@@ -40,6 +40,10 @@ class Model:
         weights = xp.where((weights == 0) & (at.y[1:] == -np.inf), mean, weights)
         return cls(slopes, backend.host(slopes[:, 0]).copy(), xp.where(sloped, norms, zero), weights)
 
+    def unweighted(self, at: Evaluation) -> Array:
+        """The values of the rows that have never had a slope, and 0 for the others."""
+        return namespace(at.y).where(self.weights > 0, like(0.0, at.y), at.y[1:])
+
     def error(self, start: Evaluation, end: Evaluation) -> Array:
         """By how much each output at `end` differs from its prediction."""
         return finite_or_zero(end.y - start.y - like(end.x - start.x, self.slopes) @ self.slopes)

@@ -31,8 +31,8 @@ def moved(space: Space, x: Floats, variable: int, coordinate: float) -> Floats:
     return space.snap(np.where(np.arange(len(x)) == variable, coordinate, x))
 
 
-def sweep(bench: Bench) -> Asking[bool]:
-    """Try each move, keeping those that pay. Returns whether any did, and then reopens the search."""
+def sweep(bench: Bench) -> Asking[None]:
+    """Try each move, keeping those that pay. If any does, the search is reopened."""
     state, space, rng = bench.state, bench.space, bench.stream()()
     moves = list(other_categories(space, state.centre, rng))
     up, down = space.shifted(state.centre.x, 1), space.shifted(state.centre.x, -1)
@@ -59,7 +59,6 @@ def sweep(bench: Bench) -> Asking[bool]:
     if improved:
         state.status, state.level, state.idle, state.anchor = Status.BUDGET, 0, 0, None
         state.radius = FIRST_RADIUS / 2
-    return improved
 
 
 def _better(bench: Bench, point: Evaluation) -> bool:

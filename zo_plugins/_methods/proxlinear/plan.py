@@ -7,7 +7,7 @@ import numpy as np
 from ..._backend import Array, Floats, Indices, Mask, like, pick
 from ..._exchange import Duals, Evaluation
 from ..._kernels.step import Rows, Solution, StepProblem
-from .bench import INSIDE, Bench, present
+from .bench import INSIDE, Bench
 from .model import Model
 
 _BRANCHED = 6  # integers that are rounded both ways in one step; any others are rounded to the nearest value
@@ -27,7 +27,7 @@ class Plan:
 
 def plan_step(
     bench: Bench, model: Model, at: Evaluation, box: tuple[Floats, Floats], *,
-    movable: Mask, cushion: Array | None = None, curvature: Floats | None = None,
+    movable: Mask, curvature: Floats, cushion: Array | None = None,
 ) -> Plan:  # fmt: skip
     """The model's best point in `box`. `cushion` is a further margin for each row."""
     xp, state, scale, unit = bench.xp, bench.state, bench.scale, bench.slope()
@@ -43,7 +43,6 @@ def plan_step(
     cuts, owners, facets = _tabulate_cuts(bench, model, at, unit)
     if cushion is not None and len(cuts):
         cuts[:, 0] += bench.backend.host(pick(cushion * model.weights, owners))
-    curvature = present(state.curvature) if curvature is None else curvature
     problem = StepProblem(
         model.gradient * scale / unit,
         curvature * np.outer(scale, scale / unit),

@@ -19,11 +19,11 @@ def calibrate(bench: Bench) -> Asking[None]:
 
 def revise(bench: Bench) -> Asking[bool]:
     """Where a search is about to end, find the scales again, from the sizes reached. Returns whether they changed."""
-    state, before = bench.state, bench.scale
-    if not _unboxed(bench).any() or state.revised_at - state.centre.f <= 1e-9 * abs(state.centre.f) + bench.blur():
+    state, before, unboxed = bench.state, bench.scale, _unboxed(bench)
+    if not unboxed.any() or state.revised_at - state.centre.f <= 1e-9 * abs(state.centre.f) + bench.blur():
         return False
     state.revised_at, size = state.centre.f, bench.space.size(state.centre.x)
-    guess = np.where(_unboxed(bench), np.clip(10 * size, 1e-8 * before, before), before)
+    guess = np.where(unboxed, np.clip(10 * size, 1e-8 * before, before), before)
     # Near a minimum of 0, every change is large beside the value itself.
     found = yield from _search(bench, guess, 1e-12 * abs(state.first_value - state.centre.f), shrink=False)
     # A value near 0 makes any scale look too large, so it shrinks only if the function also bends well within it.

@@ -6,14 +6,13 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from ..._backend import like, pick
-from ..._exchange import Asking, Duals, Status
+from ..._exchange import RUNAWAY, Asking, Duals, Status
 from ..._kernels.step import Rows
 from . import noise, probing, scales
 from .bench import INSIDE, Bench, present
 from .state import FIRST_RADIUS
 from .steps import Chain, Ending
 
-_RUNAWAY = 1e12  # in first scales: a feasible search that has come this far has no lower limit
 _LAST_LEVEL = 2
 _MOST_WALLS = 12
 _REVIEWS = 4  # times that a search may be reopened because its scales or its cuts were in doubt
@@ -24,7 +23,7 @@ _NEAR_CUT = 1e-3  # only cuts from this close can show that a kink is a minimum
 
 def judge(bench: Bench, chain: Chain, ending: Ending) -> Asking[None]:
     state = bench.state
-    if np.abs((state.centre.x - state.origin) / state.typical).max() > _RUNAWAY and not bench.space.boxed.all():
+    if np.abs((state.centre.x - state.origin) / state.typical).max() > RUNAWAY and not bench.space.boxed.all():
         state.status = Status.UNBOUNDED if state.centre.worst <= 0 else Status.INFEASIBLE
         return
     if state.walls >= _MOST_WALLS:
