@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python" in page.read_text()
-]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RELEASED = sorted(ROOT.glob("tests/fixtures/programs-*/*.md"))
+PAGES = [page for page in MANUAL + RELEASED if "```python" in page.read_text()]
 
 
 def python(*arguments, cwd=ROOT):
@@ -36,7 +36,7 @@ def test_example(command, expected):
     assert re.search(expected, python(*command.split()))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_code_on_a_page_runs(page, tmp_path):
     """A page's blocks run in order, as one program. Their assertions are the test."""
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
