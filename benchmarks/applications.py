@@ -18,7 +18,7 @@ import fairness
 import pairwise
 import tabular
 from zo_plugins import FiniteSum, IndexedConstraints, minimize
-from zo_plugins._methods.weights import BulkWeights
+from zo_plugins._methods.dszog.dual import BulkWeights
 
 AGE, MARITAL_STATUS, RACE, SEX = "1", "6", "9", "10"
 

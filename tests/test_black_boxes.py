@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import problems
 from support import Recorded, bowl
 from zo_plugins import minimize
-from zo_plugins._exchange import Status
+from zo_plugins._session import Status
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Clipping very high|sigma away)")
 HARD = {problem.name: problem for problem in problems.hard_problems()}

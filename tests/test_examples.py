@@ -37,11 +37,12 @@ def test_example(command, expected):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_the_code_on_a_page_runs(page, tmp_path):
+def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     """A page's blocks run in order, as one program. Their assertions are the test."""
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     assert "assert " in code
-    python("-c", code, cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
 
 
 def test_importing_the_core_loads_no_front_end():

@@ -198,7 +198,7 @@ def test_nothing_leaks_between_studies_of_one_sampler(tmp_path):
     assert points(studies[0]) == points(studies[1]) == points(studies[2])
 
 
-@pytest.mark.parametrize(("change", "cause"), [({"format": 2}, "newer"), ({"text": "[]"}, "damaged")])
+@pytest.mark.parametrize(("change", "cause"), [({"format": 99}, "newer"), ({"text": "[]"}, "damaged")])
 def test_damaged_or_newer_records_are_refused_and_kept(change, cause):
     study = run(BOWL, 10)
     record = study.get_trials(deepcopy=False)[1].system_attrs["zo:snapshot"]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from support import Recorded, bowl
 from zo_plugins import FiniteSum, IndexedConstraints, minimize
-from zo_plugins._methods.weights import Ascent, BulkWeights, DenseWeights
+from zo_plugins._methods.dszog.dual import Ascent, BulkWeights, DenseWeights
 
 BETA, LAM = 10.0, 1.0
 BOX = [(0, 1)] * 3

@@ -149,7 +149,7 @@ def test_a_foreign_checkpoint_is_never_overwritten(tmp_path):
     for content, cause in (
         (path.read_text(), "other variables"),
         (path.read_text()[:500], "damaged"),
-        ('{"format": 2}', "newer"),
+        ('{"format": 99}', "newer"),
     ):
         path.write_text(content)
         with pytest.raises(ValueError, match=cause):

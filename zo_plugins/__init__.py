@@ -4,9 +4,10 @@ import importlib
 import logging
 from typing import TYPE_CHECKING, Any
 
-from ._functions import FiniteSum, IndexedConstraints
-from ._layout import equality
 from ._minimize import minimize, scipy_method
+from ._pickles import install_moved_names
+from ._problem.constraints import equality
+from ._problem.functions import FiniteSum, IndexedConstraints
 from ._solver import Solver
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ __all__ = [
 ]
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())
+install_moved_names()
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,10 @@ Mask: TypeAlias = NDArray[np.bool_]
 _BACKEND_MODULES = {"cupy": "zo_cupy"}
 
 
+def no_rows() -> Indices:
+    return np.zeros(0, np.int64)
+
+
 def namespace(array: Array) -> Any:
     """The array API namespace of `array`. NumPy 2 is its own, which spares compat's slower wrappers."""
     return np if isinstance(array, np.ndarray | np.generic) else array_api_compat.array_namespace(array)

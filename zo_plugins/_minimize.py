@@ -1,5 +1,6 @@
 """The SciPy-style front end."""
 
+import inspect
 import logging
 import os
 import warnings
@@ -13,14 +14,11 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ._backend import Backend, load_backend
-from ._engine import Engine, EngineState, Settings
-from ._exchange import Status
-from ._functions import FiniteSum
-from ._problem import SHARDS, Problem, with_arguments
-from ._result import Result, build_result
-from ._run import Run, notify
-from ._saving import Checkpoint
-from ._space import read_problem_space
+from ._problem.evaluator import Evaluator
+from ._problem.functions import FiniteSum
+from ._problem.problem import Problem
+from ._problem.scipy_forms import read_space, with_arguments
+from ._session import Result, Session, Settings, Status, Stopped
 
 logger = logging.getLogger("zo_plugins")
 
@@ -76,42 +74,62 @@ def minimize(
         An `OptimizeResult` that prints as a report. `success` implies `feasible`.
     """
     settings, arrays = Settings.read(method, options, seed, tol), load_backend(backend)
-    space, start = read_problem_space(x0, bounds, integrality)
-    problem = Problem(fun, constraints, space.dimension, arrays, vectorized, catch)
+    space, start = read_space(x0, bounds, integrality)
+    evaluator = Evaluator(fun, constraints, space.dimension, arrays, vectorized, catch)
     _check_arguments(max_evals, max_constraint_evals, executor, callback)
-    state = EngineState.begin(
-        space, start, settings, restarts=restarts, data_size=problem.data_size, indexed=problem.indexed
-    )
-    file = None if checkpoint is None else Checkpoint(checkpoint)
-    engine = Engine(file.resume(state, arrays) if file else state, arrays, partial(problem.query, executor=executor))
-    if engine.passes is not None and executor is not None:
-        engine.passes.chunk *= SHARDS
-    budget = int(max_evals or _default_budget(state))
+    problem = Problem(space, start, evaluator.indexed, evaluator.data_size)
+    rows = partial(evaluator.query, executor=executor)
+    session = Session.begin(problem, settings, arrays, rows=rows, restarts=restarts, checkpoint=checkpoint)
+    budget = int(max_evals or session.default_budget)
     bar = tqdm(total=budget, unit="eval") if progress else None
-    run = Run(engine, problem, budget, max_constraint_evals or np.inf, executor, file, callback, bar)
     try:
-        stopped = run.search()
-        run.check_answer()
+        result = session.run(
+            evaluator,
+            executor,
+            max_evals=budget,
+            max_queries=max_constraint_evals or np.inf,
+            after_evaluation=partial(_show_progress, bar, session),
+            after_iteration=partial(_call_back, callback, session),
+        )
     except BaseException as error:
-        error.result = build_result(engine, stopped=True)  # type: ignore[attr-defined]
-        error.add_note(f"The result of the {engine.ledger.nfev} evaluations so far is this exception's `result`.")
+        error.result = session.result(stopped=True)  # type: ignore[attr-defined]
+        error.add_note(f"The result of the {session.counts.nfev} evaluations so far is this exception's `result`.")
         raise
     finally:
-        if file:
-            file.save(engine)
+        session.write_checkpoint()
         if bar is not None:
-            run.show_progress()
+            _show_progress(bar, session)
             bar.close()
-    result = build_result(engine, stopped=stopped)
     logger.info("%s f = %g after %d evaluations.", result.message, result.fun, result.nfev)
     return result
 
 
-def _default_budget(state: EngineState) -> int:
-    d = state.space.dimension
-    if state.method_name == "proxlinear":
-        return 500 * (d + 1)
-    return 2000 * (int(state.settings.options.get("q", min(d + 1, 32))) + 1)
+def _show_progress(bar: "tqdm[Any] | None", session: Session) -> None:
+    if bar is not None:
+        counts, leader = session.counts, session.leader
+        violation, f = (np.nan, np.nan) if leader is None else leader.rank
+        bar.set_postfix_str(f"best={f:.6g}, violation={violation:.2g}, queries={counts.ncev:,}", refresh=False)
+        bar.update(counts.nfev - bar.n)
+
+
+def _call_back(callback: Callable[..., Any] | None, session: Session) -> None:
+    if callback is not None:
+        try:
+            _notify(callback, session.result(brief=True))
+        except StopIteration:
+            raise Stopped from None
+
+
+def _notify(callback: Callable[..., Any], result: Result) -> None:
+    """SciPy's convention: a parameter named `intermediate_result` gets the result, any other gets x."""
+    try:
+        wants_result = set(inspect.signature(callback).parameters) == {"intermediate_result"}
+    except ValueError:  # some built-ins have no signature
+        wants_result = False
+    if wants_result:
+        callback(intermediate_result=result)
+    else:
+        callback(result.x)
 
 
 def _check_arguments(max_evals: Any, max_constraint_evals: Any, executor: Any, callback: Any) -> None:
@@ -145,7 +163,7 @@ def scipy_method(
 
     def watch(intermediate_result: Result) -> None:
         if callback is not None:
-            notify(callback, intermediate_result)
+            _notify(callback, intermediate_result)
         if intermediate_result.nit >= most_iterations and not intermediate_result.success:
             raise StopIteration
 

@@ -8,19 +8,18 @@ import numpy as np
 from nevergrad.optimization import base
 
 from zo_plugins._backend import Array, Backend, Floats, load_backend
-from zo_plugins._engine import Engine, EngineState, Observation, Settings, unasked
-from zo_plugins._exchange import LARGEST_VALUE
-from zo_plugins._functions import IndexedConstraints, objective_value
-from zo_plugins._inspector import Inspector, label, read_indexed, row_function
-from zo_plugins._layout import UNNAMED, Block, blocks_of, named_arrays
-from zo_plugins._result import Result, build_result, choose_answer
-from zo_plugins._round import Ticket
-from zo_plugins._saving import dump_state, load_state
+from zo_plugins._problem.constraints import UNNAMED, ConstraintFamily, families_of, named_arrays
+from zo_plugins._problem.evaluation import LARGEST_VALUE
+from zo_plugins._problem.functions import IndexedConstraints, RowFunction, objective_value, read_indexed, row_function
+from zo_plugins._problem.problem import Problem
+from zo_plugins._session import FeasibilityChecker, Result, Session, Settings, Ticket, Told, TrialInfo, label
+from zo_plugins._storage import pack, unpack
 
 from ._cheap import CheapConstraints, checkers
 from ._parametrization import Variables
 
 _CLIPPED_LOSS = 5e20  # what Nevergrad makes of NaN and infinity
+_ROUND_TRIP = 1e-13  # relative error that a value may pick up on its way through a candidate
 _REFUSALS = 200  # points in a row that cheap constraints may veto, before one is handed out regardless
 
 
@@ -47,57 +46,79 @@ class ZOMinimaxOptimizer(base.ConfiguredOptimizer):  # type: ignore[misc]
 
 
 class _Optimizer(base.Optimizer):  # type: ignore[misc]
+    """What a `ZOMinimaxOptimizer` builds for one parametrization: it turns candidates into points and back."""
+
     def __init__(
-        self, parametrization: Any, budget: int | None = None, num_workers: int = 1, *, method: str = "auto",
-        backend: str | Backend = "numpy", options: Mapping[str, float] | None = None, indexed_constraints: Any = None,
-    ) -> None:  # fmt: skip
+        self,
+        parametrization: Any,
+        budget: int | None = None,
+        num_workers: int = 1,
+        *,
+        method: str = "auto",
+        backend: str | Backend = "numpy",
+        options: Mapping[str, float] | None = None,
+        indexed_constraints: Any = None,
+    ) -> None:
         super().__init__(parametrization, budget=budget, num_workers=num_workers)
         self._settings, self._backend = Settings.read(method, options, 0), load_backend(backend)
         self._indexed = read_indexed(indexed_constraints)
-        self._inspector = Inspector(self._indexed, self._backend) if self._indexed else None
+        self._checker = FeasibilityChecker(self._indexed, self._backend) if self._indexed else None
         self._variables = Variables(self.parametrization)
-        self._engine: Engine | None = None
+        self._session: Session | None = None
         self._cheap: CheapConstraints | None = None
+        self._cheap_count = 0  # when the session began
         self._tickets: dict[str, Ticket] = {}  # by the candidate's uid
-        self._best: dict[int, Any] = {}  # the best candidate, by its tag
+        self._best: dict[int, Any] = {}  # the best candidate, by its `source_id`
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_engine": self._engine and dump_state(self._engine)}
+        """None of our private classes goes into a dump, so that they stay free to change."""
+        return vars(self) | {
+            "_settings": pack(self._settings, self._backend),
+            "_tickets": pack(self._tickets, self._backend),
+            "_session": self._session and self._session.to_dict(),
+            "_checker": self._checker and self._checker.suspects,
+            "_variables": None,
+            "_cheap": None,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state, what = _from_format1(state) if "_engine" in state else state, "The dumped optimizer"
         self.__dict__.update(state)
-        if state["_engine"] is not None:
-            self._engine = self._with_state(load_state(state["_engine"], "The dumped optimizer", self._backend)[0])
+        self._settings = unpack(state["_settings"], what, self._backend)
+        self._tickets = unpack(state["_tickets"], what, self._backend)
+        self._checker = FeasibilityChecker(self._indexed, self._backend, state["_checker"]) if self._indexed else None
+        self._variables, self._cheap = Variables(self.parametrization), None
+        if state["_session"] is not None:
+            self._session = Session.from_dict(state["_session"], what, self._backend, self._row_function())
 
-    def _with_state(self, state: EngineState) -> Engine:
-        def value_at(x: Floats) -> Any:
-            return self._variables.candidate(x).value
+    def _row_function(self) -> RowFunction | None:
+        if self._indexed is None:
+            return None
+        return row_function(self._indexed, lambda x: self._variables.candidate(x).value, self._backend)
 
-        rows = row_function(self._indexed, value_at, self._backend) if self._indexed else None
-        return Engine(state, self._backend, rows)
-
-    def _started(self) -> tuple[Engine, CheapConstraints]:
+    def _started(self) -> tuple[Session, CheapConstraints]:
         """Users seed the parametrization, and register cheap constraints, after they have built the optimizer."""
-        engine, cheap, space = self._engine, self._cheap, self._variables.space
-        if engine is None or cheap is None or cheap.count != len(list(checkers(self.parametrization))):
-            best = engine and engine.ledger.best
+        space, cheap_count = self._variables.space, len(list(checkers(self.parametrization)))
+        if self._session is None or cheap_count != self._cheap_count:
+            best = None if self._session is None else self._session.best
             start = best.x if best else space.locate(self._variables.values(self.parametrization))[0]
+            problem = Problem(space, start, self._indexed.m if self._indexed else 0)
             settings = replace(self._settings, seed=int(self._rng.randint(2**31)))
-            state = EngineState.begin(space, start, settings, indexed=self._indexed.m if self._indexed else 0)
-            engine = self._engine = self._with_state(state)
-            cheap = self._cheap = CheapConstraints(self._variables, start)
-        return engine, cheap
+            self._session = Session.begin(problem, settings, self._backend, rows=self._row_function())
+            self._cheap, self._cheap_count = None, cheap_count
+        self._cheap = self._cheap or CheapConstraints(self._variables, self._session.problem.start)
+        return self._session, self._cheap
 
     def _internal_ask_candidate(self) -> Any:
-        engine, cheap = self._started()
-        best = engine.ledger.best
+        session, cheap = self._started()
+        best = session.best
         anchor = best.x if cheap.count and best is not None and cheap.allows(best.x) else None
         for attempt in range(_REFUSALS + 1):
-            ticket = engine.ask()
-            x = self._allowed(engine, cheap, ticket, anchor) if cheap.count else ticket.x
+            ticket = session.ask()
+            x = self._allowed(session, cheap, ticket, anchor) if cheap.count else ticket.x
             if x is not None or anchor is None or attempt == _REFUSALS:
                 break
-            engine.refuse(ticket)
+            session.refuse(ticket)
         candidate = self._variables.candidate(ticket.x if x is None else x)
         if x is None:  # else the base class would draw 500 more, and then swap in a candidate of its own
             for parameter, _ in list(checkers(candidate)):
@@ -105,11 +126,13 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         self._tickets[candidate.uid] = ticket
         return candidate
 
-    def _allowed(self, engine: Engine, cheap: CheapConstraints, ticket: Ticket, anchor: Floats | None) -> Floats | None:
+    def _allowed(
+        self, session: Session, cheap: CheapConstraints, ticket: Ticket, anchor: Floats | None
+    ) -> Floats | None:
         """The ticket's point or a repair of it. A probe is no use once moved, so it is left to its variants."""
         if cheap.allows(ticket.x):
             return ticket.x
-        if not engine.is_candidate(ticket):
+        if not session.is_candidate(ticket):
             return None
         x = cheap.repaired(ticket.x, anchor, np.random.default_rng(ticket.key))
         return None if x is not None and anchor is not None and np.array_equal(x, anchor) else x
@@ -119,35 +142,39 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         if not hasattr(candidate, "uid"):
             raise TypeError("tell needs the candidate, not its value.")
         f = objective_value(loss)
-        engine, cheap = self._started()
+        session, cheap = self._started()
         values, space = self._variables.values(candidate), self._variables.space
         x, allowed = space.locate(values)
-        ticket = self._tickets.get(candidate.uid) or unasked(x)
-        x = ticket.x if np.allclose(values, space.values(ticket.x), rtol=1e-13, atol=0) else x
-        rows, worst = None, np.inf
-        seen = Observation(self.num_tell, x, self._variables.inactive(values))
+        ticket = self._tickets.get(candidate.uid) or Ticket.unasked(x)
+        x = ticket.x if np.allclose(values, space.values(ticket.x), rtol=_ROUND_TRIP, atol=0) else x
+        rows, largest, check = None, np.inf, TrialInfo()
         if allowed and abs(f) < _CLIPPED_LOSS:
-            rows = self._rows(engine, cheap, x, constraint_violation)
-            worst = self._backend.maximum(rows)
-        if self._inspector is not None:
-            check = self._inspector.inspect(engine, ticket, candidate.value, f, worst)
-            seen, worst = replace(check, tag=seen.tag, actual=x, inactive=seen.inactive), label(worst, check)
-        engine.tell(ticket, f, rows, seen)
+            rows = self._rows(session, cheap, x, constraint_violation)
+            largest = self._backend.maximum(rows)
+        if self._checker is not None:
+            check = self._checker.check(session, ticket, candidate.value, f, largest)
+            largest = label(largest, check)
+        inactive = self._variables.inactive(values)
+        session.tell(Told(ticket, f, rows, replace(check, source_id=self.num_tell, actual=x, inactive=inactive)))
         self._tickets.pop(candidate.uid, None)
-        if engine.ledger.best is not None and engine.ledger.best.tag == seen.tag:
+        if session.best is not None and session.best.source_id == self.num_tell:
             self._best = {self.num_tell: candidate}
         # One number keeps the counters, callbacks and archive of the base class right.
-        violation = None if worst <= 0 else [worst if worst < LARGEST_VALUE else LARGEST_VALUE]
+        violation = None if largest <= 0 else [largest if largest < LARGEST_VALUE else LARGEST_VALUE]
         super().tell(candidate, f, violation, penalty_style)
 
-    def _rows(self, engine: Engine, cheap: CheapConstraints, x: Floats, told: Any) -> Array:
+    def _rows(self, session: Session, cheap: CheapConstraints, x: Floats, told: Any) -> Array:
         if isinstance(told, list | tuple) and len(told) == 1 and not np.isscalar(told[0]):
             told = told[0]  # `minimize` wraps what each function returns in a list
         parts = named_arrays(told, self._backend)
         if cheap.count:
             parts["cheap"] = self._backend.asarray(cheap.rows(self._variables.candidate(x)))
-        indexed = [Block("indexed" if parts else UNNAMED, [self._indexed.m], indexed=True)] if self._indexed else []
-        return engine.align(parts, blocks_of(parts) + indexed)
+        indexed = (
+            [ConstraintFamily("indexed" if parts else UNNAMED, [self._indexed.m], indexed=True)]
+            if self._indexed
+            else []
+        )
+        return session.align(parts, families_of(parts) + indexed)
 
     def _internal_tell_candidate(self, candidate: Any, loss: float) -> None:
         """`tell` has done the work; this loss has a penalty in it."""
@@ -157,18 +184,28 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
 
     def recommend(self) -> Any:
         """The best feasible candidate, else the least violating one; `result().feasible` says which."""
-        engine = self._engine
-        answer = choose_answer(engine, engine.outcome()[0])[0] if engine else None
+        answer = None if self._session is None else self._session.answer()
         if answer is None:
             return self.parametrization.spawn_child()
-        if answer.tag in self._best and answer.repeats == 1:
-            return self._best[answer.tag]
+        if answer.source_id in self._best and answer.repeats == 1:
+            return self._best[answer.source_id]
         candidate = self._variables.candidate(answer.x)
         candidate.loss = answer.f
         return candidate
 
     def result(self) -> Result:
         """The result, as `minimize` gives it, plus `params`: the recommended value."""
-        result = build_result(self._started()[0])
+        result = self._started()[0].result()
         result.update(params=self.recommend().value, nfev=self.num_tell)
         return result
+
+
+def _from_format1(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a format 1 dump, in which our private classes come as bags of their attributes."""
+    new, backend = dict(state), state["_backend"]
+    settings, checker, cheap = state["_settings"], new.pop("_inspector"), state["_cheap"]
+    tickets = {uid: Ticket(old.x, old.slot, old.variant) for uid, old in state["_tickets"].items()}
+    new["_settings"] = pack(Settings(settings.method, settings.options, settings.seed), backend)
+    new["_tickets"], new["_session"] = pack(tickets, backend), new.pop("_engine")
+    new["_checker"], new["_cheap_count"] = checker and checker._suspects, cheap.count if cheap else 0
+    return new

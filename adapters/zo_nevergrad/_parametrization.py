@@ -9,13 +9,17 @@ import numpy as np
 from nevergrad.parametrization import _datalayers, _layering, choice, container
 
 from zo_plugins._backend import Floats, Mask
-from zo_plugins._space import Space
+from zo_plugins._problem.space import Space
 
 _CERTAIN = 50.0  # multiplies a Choice's weights, so that drawing it again gives the same option
+_LEAST_POSITIVE = 1e-300  # a lower bound that has a logarithm
+_NEARLY_WHOLE = 1e-9  # a bound this close to an integer differs from it by rounding alone
 
 
 @dataclass(frozen=True)
 class _Leaf:
+    """A parameter that holds numbers: the way to it from the root, and its variables in the space."""
+
     path: tuple[Any, ...]
     span: slice
     shape: tuple[int, ...]
@@ -24,6 +28,8 @@ class _Leaf:
 
 
 class Variables:
+    """Maps the candidates of one parametrization to points of a space, and back."""
+
     def __init__(self, root: Any) -> None:
         self._root = root
         self._leaves: list[_Leaf] = []
@@ -50,8 +56,8 @@ class Variables:
             low, high = np.minimum(low, high), np.maximum(low, high)
             whole = bool(_layering.Int.filter_from(node))
             log = bool(_datalayers.Exponent.filter_from(node)) and bool(np.all(node.value > 0))
-            low, high = (np.maximum(low, 1e-300), high) if log else (low, high)
-            low, high = (np.ceil(low - 1e-9), np.floor(high + 1e-9)) if whole else (low, high)
+            low, high = (np.maximum(low, _LEAST_POSITIVE), high) if log else (low, high)
+            low, high = (np.ceil(low - _NEARLY_WHOLE), np.floor(high + _NEARLY_WHOLE)) if whole else (low, high)
             self._add(node, path, conditions, low, high, whole, log, False)
 
     def _add(self, node: Any, path: tuple[Any, ...], conditions: Any, *columns: Any) -> slice:

@@ -9,9 +9,8 @@ import optuna
 from optuna.trial import FrozenTrial
 
 from zo_plugins._backend import Array, Backend
-from zo_plugins._digest import LONGEST_WHOLE, digest
-from zo_plugins._layout import UNNAMED, Layout, blocks_of, join, named_arrays
-from zo_plugins._plain import encode
+from zo_plugins._problem.constraints import UNNAMED, ConstraintLayout, families_of, join, named_arrays
+from zo_plugins._storage import LONGEST_WHOLE, Truncation, encode, truncate
 
 from ._storage import PREFIX, SUMMARY_KEY, StudyStore, read
 
@@ -19,16 +18,16 @@ _NAMED = "constraints:"  # the keys of Optuna 5's `Trial.set_constraint`
 
 
 @dataclass
-class Mailbox:
+class VectorCache:
     """Carries vectors that are too long to store whole from the objective to a sampler in the same process."""
 
     backend: Backend
-    capacity: int = 64
-    letters: dict[int, dict[str, Array]] = field(default_factory=dict)  # by trial number
+    capacity: int = 64  # trials; `CommitLog` fits it to the space once that is known
+    by_trial: dict[int, dict[str, Array]] = field(default_factory=dict)
 
 
-# Only a running sampler keeps a mailbox alive, so with any other sampler nothing piles up.
-mailboxes: "weakref.WeakValueDictionary[tuple[int, int], Mailbox]" = weakref.WeakValueDictionary()
+# Only a running sampler keeps its cache alive, so with any other sampler nothing piles up.
+vector_caches: "weakref.WeakValueDictionary[tuple[int, int], VectorCache]" = weakref.WeakValueDictionary()
 # Only a second call in one trial has to read the storage.
 _already_set: "weakref.WeakSet[optuna.Trial]" = weakref.WeakSet()
 
@@ -48,34 +47,34 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
     if isinstance(trial, optuna.trial.FixedTrial | FrozenTrial):  # the objective is being tried out, with no study
         return
     store = StudyStore(trial.study)
-    mailbox = mailboxes.get(address(store)) or Mailbox(Backend(), 0)
-    parts = named_arrays(values, mailbox.backend)
+    vectors = vector_caches.get(address(store)) or VectorCache(Backend(), 0)
+    parts = named_arrays(values, vectors.backend)
     if trial in _already_set:
-        parts = stored_values(store.reread(trial).system_attrs, trial.number, mailbox) | parts
+        parts = stored_values(store.reread(trial).system_attrs, trial.number, vectors) | parts
     _already_set.add(trial)
-    store.write_summary(trial, write_values(store, trial, parts, mailbox))
+    store.write_summary(trial, write_values(store, trial, parts, vectors))
 
 
-def write_values(store: StudyStore, trial: Any, parts: dict[str, Array], mailbox: Mailbox) -> float:
+def write_values(store: StudyStore, trial: Any, parts: dict[str, Array], vectors: VectorCache) -> float:
     """Returns the largest value."""
-    backend, layout = mailbox.backend, Layout(blocks_of(parts))
+    backend, layout = vectors.backend, ConstraintLayout(families_of(parts))
     rows = join(parts, layout, backend)
-    worst = backend.maximum(rows)
-    if np.isnan(worst):  # a digest could lose the NaN that marks the evaluation as failed
+    largest = backend.maximum(rows)
+    if np.isnan(largest):  # truncation could lose the NaN that marks the evaluation as failed
         rows = rows * np.nan
-    shapes = [[block.name, block.shape] for block in layout.blocks]
-    store.write(trial, "values", [shapes, encode(digest(rows, backend), backend)])
-    if layout.whole_rows > LONGEST_WHOLE and mailbox.capacity:
-        mailbox.letters[trial.number] = parts
-        for number in list(mailbox.letters)[: -mailbox.capacity]:
-            mailbox.letters.pop(number, None)
-    return worst
+    shapes = [[family.name, family.shape] for family in layout.families]
+    store.write(trial, "values", [shapes, encode(truncate(rows, Truncation.REST_MET, backend), backend)])
+    if layout.whole_rows > LONGEST_WHOLE and vectors.capacity:
+        vectors.by_trial[trial.number] = parts
+        for number in list(vectors.by_trial)[: -vectors.capacity]:
+            vectors.by_trial.pop(number, None)
+    return largest
 
 
-def stored_values(attributes: dict[str, Any], number: int, mailbox: Mailbox) -> dict[str, Array]:
-    if (letter := mailbox.letters.get(number)) is not None:
-        return letter
-    backend = mailbox.backend
+def stored_values(attributes: dict[str, Any], number: int, vectors: VectorCache) -> dict[str, Array]:
+    if (whole := vectors.by_trial.get(number)) is not None:
+        return whole
+    backend = vectors.backend
     shapes, rows = read(attributes, number, "values", backend) or ([], [])
     parts, first, rows = {}, 0, backend.asarray(rows)
     for name, shape in shapes:
@@ -84,10 +83,10 @@ def stored_values(attributes: dict[str, Any], number: int, mailbox: Mailbox) -> 
     return parts
 
 
-def trial_values(trial: FrozenTrial, mailbox: Mailbox) -> dict[str, Array]:
+def trial_values(trial: FrozenTrial, vectors: VectorCache) -> dict[str, Array]:
     """Every constraint of a trial, by whichever way it was given."""
-    attributes, backend = trial.system_attrs, mailbox.backend
-    parts = stored_values(attributes, trial.number, mailbox)
+    attributes, backend = trial.system_attrs, vectors.backend
+    parts = stored_values(attributes, trial.number, vectors)
     if SUMMARY_KEY in attributes and not has_records(trial):  # another sampler's `constraints_func`
         listed = attributes[SUMMARY_KEY]
         parts = {UNNAMED: backend.asarray(np.nan if listed is None else listed)}

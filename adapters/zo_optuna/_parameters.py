@@ -15,17 +15,19 @@ from optuna.distributions import (
 )
 
 from zo_plugins._backend import Floats, Mask
-from zo_plugins._plain import stored
-from zo_plugins._space import Space
+from zo_plugins._problem.space import Space
+from zo_plugins._storage import durable
 
 _FOLLOWED_CHANGES = 2  # a range that changes more often depends on other parameters: from then on it only widens
 
 
-@stored
+@durable("parameters")
 @dataclass(frozen=True)
 class Parameters:
+    """The parameters that a study has shown so far, by name. Their order is that of the space's variables."""
+
     described: dict[str, str]  # Optuna's JSON for each distribution
-    changes: dict[str, int]
+    changes: dict[str, int]  # how often each range has changed
 
     @cached_property
     def distributions(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import threading
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,20 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from zo_plugins._backend import Array, Backend, load_backend
-from zo_plugins._engine import Observation, Settings, unasked
-from zo_plugins._functions import IndexedConstraints
-from zo_plugins._inspector import Inspector, label, read_indexed
-from zo_plugins._layout import Block, Layout, blocks_of, check_same_blocks, join, named_arrays
-from zo_plugins._plain import encode
-from zo_plugins._result import Result, build_result, choose_answer
+from zo_plugins._problem.constraints import (
+    ConstraintFamily,
+    ConstraintLayout,
+    check_same_families,
+    families_of,
+    join,
+    named_arrays,
+)
+from zo_plugins._problem.functions import IndexedConstraints, read_indexed
+from zo_plugins._session import FeasibilityChecker, Result, Settings, Ticket, TrialInfo, label
+from zo_plugins._storage import encode, pack, unpack
 
-from ._chain import Chain
-from ._constraints import address, has_records, mailboxes, stored_values, trial_values, write_values
+from ._commit_log import CommitLog
+from ._constraints import address, has_records, stored_values, trial_values, vector_caches, write_values
 from ._parameters import alone
 from ._storage import SUMMARY_KEY, StudyStore
 
@@ -33,10 +39,10 @@ class _Attachment:
     """What the sampler holds for one study. Nothing here needs to outlive the process."""
 
     store: StudyStore
-    chain: Chain
-    inspector: Inspector | None
+    log: CommitLog
+    checker: FeasibilityChecker | None
     proposals: dict[int, tuple[dict[str, BaseDistribution], dict[str, Any]]] = field(default_factory=dict)
-    blocks: dict[str, Block] = field(default_factory=dict)
+    families: dict[str, ConstraintFamily] = field(default_factory=dict)
 
 
 class ZOMinimaxSampler(optuna.samplers.BaseSampler):
@@ -65,13 +71,22 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             raise TypeError(f"constraints_func must be a function, not {type(constraints_func).__name__}.")
         self._settings, self._backend = Settings.read(method, options, seed), load_backend(backend)
         self._constraints_func, self._indexed = constraints_func, read_indexed(indexed_constraints)
-        self.__setstate__({})
+        self._detach()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_studies")}
+        state = {name: value for name, value in vars(self).items() if name not in ("_lock", "_studies")}
+        return state | {"_settings": pack(self._settings, self._backend)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        settings = state["_settings"]
+        if isinstance(settings, SimpleNamespace):  # format 1
+            self._settings = Settings(settings.method, settings.options, settings.seed)
+        else:
+            self._settings = unpack(settings, "The pickled sampler", self._backend)
+        self._detach()
+
+    def _detach(self) -> None:
         self._lock = threading.RLock()
         self._studies: dict[tuple[int, int], _Attachment] = {}
 
@@ -81,9 +96,9 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
     def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
         with self._lock:
             key = address(StudyStore(study))
-            if key in self._studies and self._studies[key].chain.has_ended(trial.number):
+            if key in self._studies and self._studies[key].log.has_ended(trial.number):
                 del self._studies[key]  # the study was deleted, and a new one has its id
-            mailboxes[key] = self._attach(study).chain.mailbox
+            vector_caches[key] = self._attach(study).log.vectors
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         _check_one_objective(study)
@@ -106,13 +121,13 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         _check_one_objective(study)
         with self._lock:
             attachment = self._attach(study)
-            search, (_, proposed) = attachment.chain.search, attachment.proposals.get(trial.number, ({}, {}))
+            search, (_, proposed) = attachment.log.search, attachment.proposals.get(trial.number, ({}, {}))
         single = alone(param_distribution)
         x = single.space.middle()
         if param_name in proposed and not isinstance(param_distribution, CategoricalDistribution):
             x = single.locate({"": proposed[param_name]}, x)[0]
         elif trial.number > 0:
-            seed = (search.state.settings if search and search.engine else self._settings).seed
+            seed = (search.state.settings if search and search.session else self._settings).seed
             rng = np.random.default_rng([seed, trial.number, zlib.crc32(param_name.encode())])
             x = single.space.anywhere(x, np.ones(1), rng)
         return single.params(x)[""]
@@ -128,57 +143,57 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             attachment.proposals.pop(trial.number, None)
         if state != TrialState.COMPLETE or values is None:
             return
-        worst: float | None = np.nan  # should anything below raise, the trial must not pass for feasible
+        largest: float | None = np.nan  # should anything below raise, the trial must not pass for feasible
         try:
-            worst = self._judge(attachment, trial, _sign(study) * values[0])
+            largest = self._largest_constraint(attachment, trial, _sign(study) * values[0])
         finally:
-            if worst is not None and trial.system_attrs.get(SUMMARY_KEY) != [worst]:
+            if largest is not None and trial.system_attrs.get(SUMMARY_KEY) != [largest]:
                 if not has_records(trial) and not self._indexed:  # tells this summary from another sampler's list
-                    attachment.store.write(trial, "check", encode(Observation(), self._backend))
-                attachment.store.write_summary(trial, worst)
+                    attachment.store.write(trial, "check", encode(TrialInfo(), self._backend))
+                attachment.store.write_summary(trial, largest)
 
-    def _judge(self, attachment: _Attachment, trial: FrozenTrial, f: float) -> float | None:
+    def _largest_constraint(self, attachment: _Attachment, trial: FrozenTrial, f: float) -> float | None:
         """The trial's largest constraint value; None in a study without constraints."""
-        store, mailbox, backend = attachment.store, attachment.chain.mailbox, self._backend
-        parts = trial_values(trial, mailbox)
+        store, vectors, backend = attachment.store, attachment.log.vectors, self._backend
+        parts = trial_values(trial, vectors)
         if self._constraints_func is not None:
             returned = named_arrays(self._constraints_func(trial), backend)
-            write_values(store, trial, stored_values(trial.system_attrs, trial.number, mailbox) | returned, mailbox)
+            write_values(store, trial, stored_values(trial.system_attrs, trial.number, vectors) | returned, vectors)
             parts = parts | returned
         with self._lock:
-            search, layout = attachment.chain.search, self._checked_layout(attachment, parts)
-            if not parts and search is not None and search.state.blocks:
+            search, layout = attachment.log.search, self._checked_layout(attachment, parts)
+            if not parts and search is not None and search.state.families:
                 return np.nan  # it ended before it set its constraints
-            worst = backend.maximum(join(parts, layout, backend))
-            if attachment.inspector is None:
-                return worst if parts else None
+            largest = backend.maximum(join(parts, layout, backend))
+            if attachment.checker is None:
+                return largest if parts else None
             ticket = search and search.ticket(trial)
-            point = ticket or unasked(np.zeros(len(trial.params)))
-            seen = attachment.inspector.inspect(search.engine if search else None, point, dict(trial.params), f, worst)
-        store.write(trial, "check", encode(seen, backend))
-        return label(worst, seen)
+            point = ticket or Ticket.unasked(np.zeros(len(trial.params)))
+            info = attachment.checker.check(search.session if search else None, point, dict(trial.params), f, largest)
+        store.write(trial, "check", encode(info, backend))
+        return label(largest, info)
 
     @staticmethod
-    def _checked_layout(attachment: _Attachment, parts: dict[str, Array]) -> Layout:
-        blocks = blocks_of(parts)
-        check_same_blocks(blocks, [attachment.blocks.setdefault(block.name, block) for block in blocks])
-        return Layout(blocks)
+    def _checked_layout(attachment: _Attachment, parts: dict[str, Array]) -> ConstraintLayout:
+        families = families_of(parts)
+        check_same_families(families, [attachment.families.setdefault(family.name, family) for family in families])
+        return ConstraintLayout(families)
 
     def _attach(self, study: optuna.Study) -> _Attachment:
         store = StudyStore(study)
         key = address(store)  # the attachment keeps the storage alive, so no other can take its id
         if key not in self._studies:
-            chain = Chain(store, self._settings, self._backend, _sign(study), self._indexed)
-            inspector = Inspector(self._indexed, self._backend) if self._indexed else None
+            log = CommitLog(store, self._settings, self._backend, _sign(study), self._indexed)
+            checker = FeasibilityChecker(self._indexed, self._backend) if self._indexed else None
             self._studies = dict(list(self._studies.items())[1 - _REMEMBERED_STUDIES :])
-            self._studies[key] = _Attachment(store, chain, inspector)
+            self._studies[key] = _Attachment(store, log, checker)
         return self._studies[key]
 
     def _proposal(self, study: optuna.Study, trial: FrozenTrial) -> tuple[dict[str, BaseDistribution], dict[str, Any]]:
         with self._lock:
             attachment = self._attach(study)
             if trial.number not in attachment.proposals:
-                parameters, x = attachment.chain.claim(trial) or (None, np.zeros(0))
+                parameters, x = attachment.log.claim(trial) or (None, np.zeros(0))
                 attachment.proposals[trial.number] = (
                     (parameters.searched, parameters.params(x)) if parameters else ({}, {})
                 )
@@ -196,17 +211,16 @@ def study_result(study: optuna.Study) -> Result:
         sampler = ZOMinimaxSampler(seed=0)
     with sampler._lock:
         attachment = sampler._attach(study)
-        search = attachment.chain.current()
-    if search.engine is None:
+        search = attachment.log.current()
+    if search.session is None:
         raise ValueError("The study has no finished trial with parameters yet.")
-    result = build_result(search.engine, maximize=_sign(study) < 0)
-    answer, _ = choose_answer(search.engine, search.engine.outcome()[0])
-    trial = None if answer is None else attachment.store.trial(answer.tag)
+    result, answer = search.session.result(maximize=_sign(study) < 0), search.session.answer()
+    trial = None if answer is None else attachment.store.trial(answer.source_id)
     result.update(
         params={} if trial is None else dict(trial.params),
         param_names=list(search.state.parameters.described),
         trial=None if trial is None else trial.number,
-        nfev=search.state.frontier - len(search.state.holes),
+        nfev=search.state.frontier - len(search.state.unfinished),
     )
     return result
 

@@ -3,13 +3,14 @@
 import json
 import sys
 import zlib
+from contextlib import AbstractContextManager
 from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial
 
 from zo_plugins._backend import Backend
-from zo_plugins._plain import FORMAT_VERSION, check_version, decode
+from zo_plugins._storage import FORMAT_VERSION, decode, format_of, migrate, reading
 
 PREFIX = "zo:"
 SUMMARY_KEY = "constraints"  # a list under this key is the one form that Optuna 4.9, 5 and the dashboard all read
@@ -18,6 +19,8 @@ _PART = 62_000  # characters, with JSON's escapes: under the 64 kB of MySQL's TE
 
 
 class StudyStore:
+    """Reads the trials of one study, and writes records into them."""
+
     def __init__(self, study: optuna.Study) -> None:
         self.storage, self.study_id = study._storage, study._study_id
 
@@ -45,10 +48,10 @@ class StudyStore:
         head: Any = {"format": FORMAT_VERSION, "trial": trial.number, "crc": crc, "parts": len(parts), "text": parts[0]}
         self.storage.set_trial_system_attr(trial._trial_id, PREFIX + name, head)
 
-    def write_summary(self, trial: FrozenTrial | optuna.Trial, worst: float) -> None:
+    def write_summary(self, trial: FrozenTrial | optuna.Trial, largest: float) -> None:
         """The largest constraint value, by which Optuna judges the trial. It would take NaN for feasible."""
         limit = sys.float_info.max
-        value = max(float(worst), -limit) if worst <= limit else limit
+        value = max(float(largest), -limit) if largest <= limit else limit
         self.storage.set_trial_system_attr(trial._trial_id, SUMMARY_KEY, [value])
 
 
@@ -57,18 +60,17 @@ def read(attributes: dict[str, Any], number: int, name: str, backend: Backend) -
     head = attributes.get(PREFIX + name)
     if head is None:
         return None
-    what = f"The record {PREFIX + name!r} of trial {number}"
-    check_version(head, what)
-    try:
+    with reading_record(name, number):
+        version = format_of(head)
         if head["trial"] != number:
             return None
         rest = (attributes[f"{PREFIX}{name}:{head['crc']}:{i}"] for i in range(1, head["parts"]))
         text = "".join([head["text"], *rest])
         if zlib.crc32(text.encode()) != head["crc"]:
             raise ValueError("its checksum is wrong")
-        return decode(json.loads(text), backend)
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"{what} is damaged ({error!r}). Nothing was changed. Restore the study, or copy its trials into a new "
-            "one with `optuna.trial.create_trial` and `add_trial`."
-        ) from error
+        return decode(migrate(json.loads(text), version), backend)
+
+
+def reading_record(name: str, number: int) -> AbstractContextManager[None]:
+    remedy = "Restore the study, or copy its trials into a new one with `optuna.trial.create_trial` and `add_trial`."
+    return reading(f"The record {PREFIX + name!r} of trial {number}", remedy)

@@ -1,16 +1,24 @@
-"""The methods, and the choice between them."""
+"""Which points are wanted: the methods, and the choice between them."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from .._exchange import Method
-from .paper import Paper
-from .paper_options import read_options
-from .proxlinear.search import ProxLinear
+from .._problem.problem import Problem
+from .._storage import NewerData
+from .dszog.method import DSZOG
+from .dszog.options import probes_per_step, read_options
+from .portfolio.method import Portfolio
+from .protocol import Method
 
-_NAMES = ("auto", "proxlinear", "dszog", "adszog")
+_PAPER_METHODS = ("dszog", "adszog")
+_NAMES = ("auto", "proxlinear", *_PAPER_METHODS)
+
 _MOST_DENSE_VARIABLES = 1000  # the default method keeps and factors d x d matrices
 _MOST_DENSE_TERMS = 10**6  # and evaluates all of a finite sum at every point
+
+# The default budgets only end a run that would not end by itself.
+_DEFAULT_ROUNDS = 500  # of d + 1 evaluations
+_DEFAULT_STEPS = 2000  # of a paper method
 
 
 def check_method(method: str, options: Mapping[str, Any] | None) -> tuple[str, dict[str, float]]:
@@ -23,8 +31,28 @@ def check_method(method: str, options: Mapping[str, Any] | None) -> tuple[str, d
     return name, checked
 
 
-def choose(name: str, options: dict[str, float], dimension: int, data_size: int | None) -> tuple[str, Method]:
-    if name == "auto":
-        large = dimension > _MOST_DENSE_VARIABLES or (data_size or 0) > _MOST_DENSE_TERMS
-        name = "adszog" if options or large else "proxlinear"
-    return name, ProxLinear() if name == "proxlinear" else Paper(name == "adszog", dict(options))
+def choose_method(name: str, options: dict[str, float], problem: Problem) -> str:
+    """The method that `name` stands for."""
+    if name != "auto":
+        return name
+    large = problem.space.dimension > _MOST_DENSE_VARIABLES or (problem.data_size or 0) > _MOST_DENSE_TERMS
+    return "adszog" if options or large else "proxlinear"
+
+
+def new_method(name: str, options: dict[str, float]) -> Method:
+    if name == "proxlinear":
+        return Portfolio()
+    if name in _PAPER_METHODS:
+        return DSZOG(accelerated=name == "adszog", options=dict(options))
+    raise NewerData(f"it was run by the method {name!r}, which this release lacks")
+
+
+def has_soft_constraints(name: str) -> bool:
+    """Whether the method squares its penalty, and so settles outside the feasible set."""
+    return name in _PAPER_METHODS
+
+
+def default_budget(name: str, options: dict[str, float], dimension: int) -> int:
+    if name in _PAPER_METHODS:
+        return _DEFAULT_STEPS * (int(options.get("q", probes_per_step(dimension))) + 1)
+    return _DEFAULT_ROUNDS * (dimension + 1)

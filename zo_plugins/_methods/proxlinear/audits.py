@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..._backend import Floats, Indices, pick
-from ..._exchange import Duals, Oracle, Status
+from ..protocol import Duals, IndexedOracle, Status
 from .bench import Bench, present
 from .state import Anchor, WorkingSet
 
@@ -17,10 +17,10 @@ _GROWTH = 3
 _MOST_WATCHED = 60  # rows for each variable
 
 
-def review(bench: Bench, oracle: Oracle) -> None:
+def review(bench: Bench, oracle: IndexedOracle) -> None:
     """Look for violated rows outside the working set. Finding one reopens a search that had ended."""
     state, work, d = bench.state, present(bench.state.working), bench.space.dimension
-    ended = state.status not in (Status.BUDGET, Status.INFEASIBLE)
+    ended = state.status not in (Status.RUNNING, Status.INFEASIBLE)
     if ended and state.trusted is not None:
         state.centre = state.trusted
     rows = np.setdiff1d(work.watched, work.rows)
@@ -30,7 +30,7 @@ def review(bench: Bench, oracle: Oracle) -> None:
     # Until the cycle has been covered once, the point need not be final for an audit to be of use.
     if (ended and not pending) or (work.position < oracle.m and pending <= d // 2):
         least = min(batch, oracle.m if ended else oracle.m - work.position)
-        audit = oracle.audit(state.centre, work.position, least, oracle.m if ended else least, 2 * d + 10)
+        audit = oracle.scan(state.centre, work.position, least, oracle.m if ended else least, 2 * d + 10)
         fresh = ~np.isin(audit.rows, np.r_[work.rows, rows])
         rows, values = np.r_[rows, audit.rows[fresh]], np.r_[values, audit.values[fresh]]
         calm = audit.violators <= d + 5
@@ -50,11 +50,11 @@ def review(bench: Bench, oracle: Oracle) -> None:
 def _exchange_rows(bench: Bench, work: WorkingSet, new: Indices, values: Floats) -> None:
     """Add rows, and drop those that p has left and that are not among the nearest."""
     state, xp, backend = bench.state, bench.xp, bench.backend
-    whole = state.centre.y.shape[0] - 1 - len(work.rows)
+    whole = state.centre.outputs.shape[0] - 1 - len(work.rows)
     stays = np.isin(work.rows, work.kept)
     stays[state.duals.rows[state.duals.rows >= whole] - whole] = True
     if len(work.rows):
-        nearness = state.centre.y[1:] * (1.0 if state.model is None else state.model.weights)
+        nearness = state.centre.outputs[1:] * (1.0 if state.model is None else state.model.weights)
         stays[backend.top(nearness[whole:], bench.space.dimension + 5)[0]] = True
     positions = np.r_[np.arange(whole), whole + np.flatnonzero(stays)]
     outputs = np.r_[0, positions + 1]
@@ -65,8 +65,10 @@ def _exchange_rows(bench: Bench, work: WorkingSet, new: Indices, values: Floats)
         dropped=np.union1d(work.dropped, work.rows[~stays]),
         watched=np.r_[np.setdiff1d(work.watched, work.rows[~stays], assume_unique=True), work.rows[~stays]],
     )
-    y = xp.concat([pick(state.centre.y, outputs), backend.asarray(values)])
-    state.centre = replace(state.centre, y=y, worst=max(state.centre.worst, float(values.max(initial=-np.inf))))
+    y = xp.concat([pick(state.centre.outputs, outputs), backend.asarray(values)])
+    state.centre = replace(
+        state.centre, outputs=y, max_constraint=max(state.centre.max_constraint, float(values.max(initial=-np.inf)))
+    )
     duals, anchor = state.duals, state.anchor
     state.duals = Duals(np.searchsorted(positions, duals.rows), duals.p, duals.multipliers, duals.values)
     if anchor is not None and np.isin(anchor.rows, positions).all():
@@ -82,4 +84,4 @@ def _exchange_rows(bench: Bench, work: WorkingSet, new: Indices, values: Floats)
     state.level = state.level if state.noise else 0
     state.radius = max(state.radius, 0.01)
     # A row that is NaN here leaves no model to go on with; the next search knows that row from its start.
-    state.status = Status.BUDGET if np.isfinite(values.max(initial=0.0)) else Status.INFEASIBLE
+    state.status = Status.RUNNING if np.isfinite(values.max(initial=0.0)) else Status.INFEASIBLE

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..._backend import Array, Floats, Indices, finite_or_zero, like, pick
-from ..._exchange import LARGEST_VALUE, Asking, Batch, Context, Evaluation, T
+from ..._problem.evaluation import LARGEST_VALUE, Evaluation
+from ..protocol import Batch, Context, Requests, T
 from .model import Model
 from .state import Descent
 
@@ -33,7 +34,7 @@ class Bench:
 
     @property
     def scale(self) -> Floats:
-        return self.space.scale(self.state.centre.x, self.state.typical)
+        return self.space.scales_at(self.state.centre.x, self.state.typical)
 
     @property
     def model(self) -> Model:
@@ -66,14 +67,14 @@ class Bench:
     def ask(
         self, points: Floats, variant: Callable[[int, int], Floats], *, patience: int = 3, candidate: bool = False,
         ahead: Callable[[], Floats] | None = None,
-    ) -> Asking[list[list[Evaluation]]]:  # fmt: skip
+    ) -> Requests[list[list[Evaluation]]]:  # fmt: skip
         answer = yield Batch(points, variant, patience, candidate, self.rows, None, ahead)
         self.spent += len(points)
         if candidate:
             self.state.crowded = answer.spare >= max(2, self.space.dimension // 2)
-        return answer.results
+        return answer.by_slot
 
-    def measure(self, points: Floats, *, patience: int = 4) -> Asking[list[Evaluation | None]]:
+    def measure(self, points: Floats, *, patience: int = 4) -> Requests[list[Evaluation | None]]:
         """Evaluate these very points; a variant is the same point but for a jitter."""
         stream, spread = self.stream(), JITTER * self.scale * self.space.continuous
 
@@ -83,7 +84,7 @@ class Bench:
         results = yield from self.ask(points, variant, patience=patience)
         return [slot[0] if slot else None for slot in results]
 
-    def repeated(self, at: Evaluation, *, afresh: bool = False) -> Asking[Evaluation]:
+    def repeated(self, at: Evaluation, *, afresh: bool = False) -> Requests[Evaluation]:
         """The mean of as many evaluations as the level asks for. `afresh` leaves out `at`, a lucky pick."""
         count = self.repeats - (not afresh)
         if count == 0:
@@ -93,7 +94,7 @@ class Bench:
         samples = [sample for sample in found if sample is not None] + ([] if afresh else [at])
         if not samples:
             return at
-        stack = self.xp.stack([sample.y for sample in samples])
+        stack = self.xp.stack([sample.outputs for sample in samples])
         xp, reach = self.xp, _OUTLIER * present(self.state.noise).sigma
         median = xp.sort(stack, axis=0)[len(samples) // 2, :]
         stack = xp.minimum(xp.maximum(stack, median - reach), median + reach)
@@ -101,7 +102,13 @@ class Bench:
         if len(samples) > 1:
             self._pool_noise(xp.sum(finite_or_zero(stack - mean) ** 2, axis=0), len(samples) - 1)
         f, worst = float(self.backend.host(mean[0])), self.backend.maximum(mean[1:])
-        return replace(min(samples, key=lambda sample: sample.worst), y=mean, f=f, worst=worst, repeats=len(samples))
+        return replace(
+            min(samples, key=lambda sample: sample.max_constraint),
+            outputs=mean,
+            f=f,
+            max_constraint=worst,
+            repeats=len(samples),
+        )
 
     def _pool_noise(self, squares: Array, freedom: int) -> None:
         noise = present(self.state.noise)
@@ -121,12 +128,12 @@ class Bench:
 
     def aimed(self, at: Evaluation, model: Model) -> Array:
         """The rows' values plus their margins."""
-        values = self.xp.maximum(at.y[1:], like(-LARGEST_VALUE, at.y)) + INSIDE * model.norms
+        values = self.xp.maximum(at.outputs[1:], like(-LARGEST_VALUE, at.outputs)) + INSIDE * model.norms
         return values + self._doubt(self.repeats, _AIM_BEYOND) if self.state.noise else values
 
     def violation(self, at: Evaluation) -> tuple[bool, float]:
         """Whether a row without a slope is violated, and the largest scaled violation of the others."""
-        if at.y.shape[0] == 1:
+        if at.outputs.shape[0] == 1:
             return False, 0.0
         xp, model = self.xp, self.model
         scaled = self.aimed(at, model) * model.weights
@@ -155,7 +162,7 @@ class Bench:
 
         def sure(point: Evaluation, strictness: float) -> bool:
             doubt = strictness * self._doubt(point.repeats, 0)
-            return point.y.shape == noise.sigma.shape and self.backend.maximum(point.y[1:] + doubt) <= 0
+            return point.outputs.shape == noise.sigma.shape and self.backend.maximum(point.outputs[1:] + doubt) <= 0
 
         def pessimistic(point: Evaluation) -> float:
             return float(point.f + noise.random * _TRUST * noise.objective / point.repeats**0.5)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._backend import Floats, Mask
-from ..._exchange import Asking, Duals, Status
+from ..protocol import Duals, Requests, Status
 from . import kinks, noise, probing, scales, verdict
 from .bench import Bench, present
 from .model import STRETCH, Model, bfgs, combine, with_diagonal
@@ -15,7 +15,7 @@ _PATIENCE = 3  # rounds
 _ESCAPES = 6  # samples for each variable
 
 
-def iterate(bench: Bench) -> Asking[None]:
+def iterate(bench: Bench) -> Requests[None]:
     state = bench.state
     if state.rounds == 0:
         yield from _begin(bench)
@@ -48,7 +48,7 @@ def _trapped(bench: Bench) -> bool:
     return blocked and (violation == 0 or state.rounds >= _PATIENCE)
 
 
-def _escape(bench: Bench) -> Asking[bool]:
+def _escape(bench: Bench) -> Requests[bool]:
     """Sample ever farther away for a point at which those rows are met. If there is none, the search ends."""
     state, space, stream = bench.state, bench.space, bench.stream()
     x, scale = state.centre.x, bench.scale
@@ -76,7 +76,7 @@ def _projected_norm(bench: Bench, gradient: Floats) -> float:
     return float(np.linalg.norm(gradient[free]))
 
 
-def _begin(bench: Bench) -> Asking[None]:
+def _begin(bench: Bench) -> Requests[None]:
     state = bench.state
     chosen = probing.axes(bench, state.centre)
     if chosen.sum() < _SUBSPACE_FROM:
@@ -87,7 +87,7 @@ def _begin(bench: Bench) -> Asking[None]:
         yield from _sweep(bench, chosen)
 
 
-def _sweep(bench: Bench, chosen: Mask) -> Asking[None]:
+def _sweep(bench: Bench, chosen: Mask) -> Requests[None]:
     """Probe two small blocks of variables, with steps after each, so that progress does not wait for d probes."""
     state, order = bench.state, bench.stream()().permutation(np.flatnonzero(chosen))
     known = np.zeros(len(chosen), bool)
@@ -100,7 +100,7 @@ def _sweep(bench: Bench, chosen: Mask) -> Asking[None]:
     state.radius = max(state.radius, 0.25)
 
 
-def _refresh(bench: Bench) -> Asking[Mask]:
+def _refresh(bench: Bench) -> Requests[Mask]:
     """Probe, and update B. Returns the variables whose slopes are known."""
     state = bench.state
     chosen, central = probing.axes(bench, state.centre), state.level > 0
@@ -119,7 +119,7 @@ def _refresh(bench: Bench) -> Asking[Mask]:
     return answered
 
 
-def _measure(bench: Bench, moves: Floats, *, central: bool) -> Asking[probing.Probed]:
+def _measure(bench: Bench, moves: Floats, *, central: bool) -> Requests[probing.Probed]:
     state = bench.state
     known = None if state.model is None else state.model.slopes
     probed = yield from probing.probe(bench, state.centre, moves, known, central=central)

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..._backend import Indices, finite_or_zero, like, pick
-from ..._exchange import Asking, Evaluation
+from ..._problem.evaluation import Evaluation
+from ..protocol import Requests
 from . import noise, probing
 from .bench import Bench
 from .model import Model
@@ -23,7 +24,7 @@ class Rejections:
         self._last: tuple[float, float] | None = None
         self._tries = _NULL_STEPS
 
-    def explain(self, bench: Bench, point: Evaluation, walled: bool) -> Asking[bool]:
+    def explain(self, bench: Bench, point: Evaluation, walled: bool) -> Requests[bool]:
         """If a kink spoiled this step, probe beyond it and add cuts. Returns whether the model has changed."""
         state, model, xp = bench.state, bench.model, bench.xp
         if state.noise is not None or not self._tries or (walled and state.gated) or not self._suspect(bench, point):
@@ -48,12 +49,12 @@ class Rejections:
 
     def _suspect(self, bench: Bench, point: Evaluation) -> bool:
         state, model, xp = bench.state, bench.model, bench.xp
-        flat = (model.norms == 0) & xp.isfinite(state.centre.y[1:])
-        clipped = bench.backend.maximum(xp.where(flat, point.y[1:], xp.zeros_like(model.norms))) > 0
-        if clipped and point.worst > state.centre.worst:
+        flat = (model.norms == 0) & xp.isfinite(state.centre.outputs[1:])
+        clipped = bench.backend.maximum(xp.where(flat, point.outputs[1:], xp.zeros_like(model.norms))) > 0
+        if clipped and point.max_constraint > state.centre.max_constraint:
             return True
         length, error = bench.length(point.x - state.centre.x), model.error(state.centre, point)
-        rows = xp.where(point.y[1:] > 0, error[1:] * model.weights, xp.zeros_like(model.norms))
+        rows = xp.where(point.outputs[1:] > 0, error[1:] * model.weights, xp.zeros_like(model.norms))
         rate = bench.backend.maximum(xp.concat([error[:1] / bench.slope(), rows])) / max(length, 1e-300)
         # Curvature's error per length shrinks with the step; a kink's does not.
         last, self._last = self._last, (length, rate)
@@ -72,7 +73,7 @@ def _kinked_outputs(bench: Bench, there: Model, point: Evaluation) -> Indices:
     if there.weights.shape[0]:
         rows, values = bench.backend.top(bench.aimed(point, there) * there.weights, _WATCHED)
         outputs = np.r_[0, rows[values > 0] + 1]
-    step, before = like(point.x - state.centre.x, point.y), pick(model.slopes, outputs)
+    step, before = like(point.x - state.centre.x, point.outputs), pick(model.slopes, outputs)
     error, jump, was_sloped = bench.backend.host(
         xp.stack([
             pick(finite_or_zero(model.error(state.centre, point)), outputs),
@@ -87,7 +88,7 @@ def _kinked_outputs(bench: Bench, there: Model, point: Evaluation) -> Indices:
 
 def add_cuts(bench: Bench, model: Model, at: Evaluation, outputs: Indices) -> None:
     """Keep the linearizations of `outputs` at a point; the oldest cuts make room."""
-    table = bench.backend.host(bench.xp.concat([pick(at.y, outputs)[None, :], pick(model.slopes, outputs)]))
+    table = bench.backend.host(bench.xp.concat([pick(at.outputs, outputs)[None, :], pick(model.slopes, outputs)]))
     cuts, scale = bench.state.cuts, bench.scale
     for output, column in zip(outputs.tolist(), table.T, strict=True):
         if output == 0 or column[1:].any():

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._backend import Array, Backend, Floats, Indices, finite_or_zero, like, namespace, pick
-from ..._exchange import LARGEST_VALUE, Evaluation
-from ..._plain import stored
+from ..._problem.evaluation import LARGEST_VALUE, Evaluation
+from ..._storage import disposable
 
 STRETCH = (0.2, 10.0)  # limits on the factor by which one step may rescale the curvature
 
@@ -15,7 +15,7 @@ _DAMPING = 0.2  # Powell's: one pair may lower the curvature along its step to t
 _CONDITION = 1e-10  # smallest eigenvalue of B, once B has a unit diagonal
 
 
-@stored
+@disposable
 @dataclass(frozen=True, eq=False)
 class Model:
     slopes: Array  # (d, outputs), in the units of the outputs and of x; None between iterations
@@ -28,7 +28,7 @@ class Model:
         xp = backend.xp
         norms = xp.sqrt(like(scale**2, slopes) @ slopes**2)[1:]
         # A row farther than the box's diagonal counts as one diagonal away.
-        sizes = xp.maximum(norms, xp.abs(finite_or_zero(at.y[1:])) / len(scale) ** 0.5)
+        sizes = xp.maximum(norms, xp.abs(finite_or_zero(at.outputs[1:])) / len(scale) ** 0.5)
         zero, sloped = xp.zeros_like(norms), norms > 1 / LARGEST_VALUE
         weights = xp.where(sloped, 1 / xp.where(sloped, sizes, zero + 1), zero)
         if before is not None:
@@ -37,16 +37,16 @@ class Model:
             weights = xp.where(sloped, weights, before.weights)
         # A row at -inf has no value here, but may have one at the next point: it borrows the mean weight.
         mean = xp.sum(weights) / (xp.sum(xp.astype(weights > 0, xp.float64)) + 1e-300)
-        weights = xp.where((weights == 0) & (at.y[1:] == -np.inf), mean, weights)
+        weights = xp.where((weights == 0) & (at.outputs[1:] == -np.inf), mean, weights)
         return cls(slopes, backend.host(slopes[:, 0]).copy(), xp.where(sloped, norms, zero), weights)
 
     def unweighted(self, at: Evaluation) -> Array:
         """The values of the rows that have never had a slope, and 0 for the others."""
-        return namespace(at.y).where(self.weights > 0, like(0.0, at.y), at.y[1:])
+        return namespace(at.outputs).where(self.weights > 0, like(0.0, at.outputs), at.outputs[1:])
 
     def error(self, start: Evaluation, end: Evaluation) -> Array:
         """By how much each output at `end` differs from its prediction."""
-        return finite_or_zero(end.y - start.y - like(end.x - start.x, self.slopes) @ self.slopes)
+        return finite_or_zero(end.outputs - start.outputs - like(end.x - start.x, self.slopes) @ self.slopes)
 
     def corrected(self, direction: Floats, error: Array, shift: Floats, backend: Backend) -> "Model":
         """Add `direction` times each output's error to its slopes (Broyden), and `shift` to the objective's."""

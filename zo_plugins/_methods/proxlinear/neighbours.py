@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._backend import Floats
-from ..._exchange import Asking, Evaluation, Status
-from ..._plain import snapshot
-from ..._space import Space
+from ..._problem.evaluation import Evaluation
+from ..._problem.space import Space
+from ..._storage import snapshot
+from ..protocol import Requests, Status
 from . import probing
 from .bench import Bench
 from .state import FIRST_RADIUS
@@ -31,7 +32,7 @@ def moved(space: Space, x: Floats, variable: int, coordinate: float) -> Floats:
     return space.snap(np.where(np.arange(len(x)) == variable, coordinate, x))
 
 
-def sweep(bench: Bench) -> Asking[None]:
+def sweep(bench: Bench) -> Requests[None]:
     """Try each move, keeping those that pay. If any does, the search is reopened."""
     state, space, rng = bench.state, bench.space, bench.stream()()
     moves = list(other_categories(space, state.centre, rng))
@@ -45,19 +46,19 @@ def sweep(bench: Bench) -> Asking[None]:
             continue
         trial = Bench(snapshot(state), bench.context)
         trial.state.centre = yield from bench.repeated(point)
-        if len(state.duals.rows) or point.worst > 0:
+        if len(state.duals.rows) or point.max_constraint > 0:
             movable = probing.axes(trial, point) & (np.arange(space.dimension) != variable)
             trial.state.radius = max(FIRST_RADIUS, 1.5 * bench.length(space.spacing(point.x) * movable))
             for _ in range(_REPAIRS):
                 ending = yield from Chain(trial, movable).run(fresh=False, limit=_REPAIRS)
                 found = trial.state.centre
                 # Go on only while it would be a gain but for what is still violated.
-                if ending is not Ending.MOVED or found.worst <= 0 or found.f >= state.centre.f:
+                if ending is not Ending.MOVED or found.max_constraint <= 0 or found.f >= state.centre.f:
                     break
         if _better(bench, trial.state.centre):
             state.centre, improved = trial.state.centre, True
     if improved:
-        state.status, state.level, state.idle, state.anchor = Status.BUDGET, 0, 0, None
+        state.status, state.level, state.idle, state.anchor = Status.RUNNING, 0, 0, None
         state.radius = FIRST_RADIUS / 2
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..._backend import Array, Floats, finite_or_zero, like, pick
-from ..._exchange import Asking, Evaluation
+from ..._problem.evaluation import Evaluation
+from ..protocol import Requests
 from .bench import ROUNDING, Bench
 from .state import Noise
 
@@ -15,7 +16,7 @@ _ROUGH = 1e-3  # a residual above this share of the variation along the line is 
 _RESOLVED = 300  # and one below this many rounding errors is not noise
 
 
-def examine(bench: Bench, *, thorough: bool) -> Asking[Noise | None]:
+def examine(bench: Bench, *, thorough: bool) -> Requests[Noise | None]:
     """The noise at the centre, or None if every output is smooth there. A smooth problem costs two evaluations."""
     xp, centre = bench.xp, bench.state.centre
     if not bench.space.continuous.any():
@@ -44,7 +45,7 @@ def examine(bench: Bench, *, thorough: bool) -> Asking[Noise | None]:
     return Noise(sigma, float(bench.backend.host(sigma[0])), random, freedom)
 
 
-def looks_smooth(bench: Bench) -> Asking[bool]:
+def looks_smooth(bench: Bench) -> Requests[bool]:
     """Whether the objective and the active rows follow a parabola through the centre, on both sides of it."""
     state, space = bench.state, bench.space
     x, reach = state.centre.x, 3e-6 * bench.scale
@@ -69,7 +70,7 @@ def _inward(bench: Bench) -> Floats:
     return direction
 
 
-def _walk(bench: Bench, direction: Floats, offsets: Floats) -> Asking[list[Evaluation]]:
+def _walk(bench: Bench, direction: Floats, offsets: Floats) -> Requests[list[Evaluation]]:
     x = bench.state.centre.x
 
     def spot(slot: int, k: int) -> Floats:
@@ -84,7 +85,7 @@ def _scatter(bench: Bench, line: list[Evaluation], direction: Floats, degree: in
     xp, unit = bench.xp, direction / bench.scale**2
     spots = np.array([(point.x - line[0].x) @ unit for point in line])
     basis = np.vander(spots / (np.abs(spots).max() or 1.0), degree + 1)
-    rises = finite_or_zero(xp.stack([point.y for point in line]) - line[0].y)
+    rises = finite_or_zero(xp.stack([point.outputs for point in line]) - line[0].outputs)
     residuals = like(np.eye(len(line)) - basis @ np.linalg.pinv(basis), rises) @ rises
     return xp.sqrt(xp.sum(residuals**2, axis=0) / max(len(line) - degree - 1, 1)), xp.max(xp.abs(rises), axis=0)
 
@@ -93,7 +94,7 @@ def _roughness(bench: Bench, line: list[Evaluation], direction: Floats, degree: 
     """Each output's scatter (0 if it is smooth), and whether it is constant."""
     xp = bench.xp
     sigma, variation = _scatter(bench, line, direction, degree)
-    rough = (sigma > _ROUGH * variation) & (sigma > _RESOLVED * ROUNDING * xp.abs(finite_or_zero(line[0].y)))
+    rough = (sigma > _ROUGH * variation) & (sigma > _RESOLVED * ROUNDING * xp.abs(finite_or_zero(line[0].outputs)))
     return xp.where(rough, sigma, xp.zeros_like(sigma)), variation == 0
 
 
@@ -101,28 +102,28 @@ def _hides_steps(bench: Bench, flat: Array) -> bool:
     """A few flat rows that are met are usually constant or clipped. Any other flat output may be a staircase."""
     xp = bench.xp
     counts = xp.astype(flat, xp.float64)
-    violated = xp.sum(xp.astype(flat & (bench.state.centre.y > 0), xp.float64))
+    violated = xp.sum(xp.astype(flat & (bench.state.centre.outputs > 0), xp.float64))
     objective, total, violated = bench.backend.host(xp.stack([counts[0], xp.sum(counts[1:]), violated]))
     return bool(objective or violated or total > (flat.shape[0] - 1) / 4)
 
 
-def _step_heights(bench: Bench, direction: Floats, flat: Array, spots: Floats) -> Asking[Array]:
+def _step_heights(bench: Bench, direction: Floats, flat: Array, spots: Floats) -> Requests[Array]:
     """Scatter about a parabola, at a spacing wide enough to cross several steps."""
     xp, centre = bench.xp, bench.state.centre
     spacing = _WIDEST
     for trial in _WIDER:
         seen = yield from _walk(bench, direction, np.array([trial]))
-        if seen and not _hides_steps(bench, flat & (seen[0].y == centre.y)):
+        if seen and not _hides_steps(bench, flat & (seen[0].outputs == centre.outputs)):
             spacing = 2 * trial
             break
     line = yield from _walk(bench, direction, spacing * spots)
     if len(line) < 3:
-        return xp.zeros_like(centre.y)
+        return xp.zeros_like(centre.outputs)
     sigma, variation = _scatter(bench, [centre, *line], direction, degree=2)
-    real = sigma > xp.maximum(1e-5 * variation, ROUNDING * xp.abs(finite_or_zero(centre.y)))
+    real = sigma > xp.maximum(1e-5 * variation, ROUNDING * xp.abs(finite_or_zero(centre.outputs)))
     # An edge is no staircase, and a margin of its height could never be met.
-    values = xp.stack([point.y[1:] for point in [centre, *line]])
+    values = xp.stack([point.outputs[1:] for point in [centre, *line]])
     low, high = xp.min(values, axis=0), xp.max(values, axis=0)
     pass_fail = xp.all((values == low) | (values == high), axis=0) & (low <= 0) & (high > 0)
-    clipped = (low == 0) & (centre.y[1:] == 0)
+    clipped = (low == 0) & (centre.outputs[1:] == 0)
     return xp.where(xp.concat([real[:1], real[1:] & ~pass_fail & ~clipped]), sigma, xp.zeros_like(sigma))

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._backend import Array, Floats, Indices, Mask, like, pick
-from ..._exchange import Duals, Evaluation
 from ..._kernels.step import Rows, Solution, StepProblem
+from ..._problem.evaluation import Evaluation
+from ..protocol import Duals
 from .bench import INSIDE, Bench
 from .model import Model
 
@@ -79,7 +80,7 @@ def _duals(bench: Bench, model: Model, at: Evaluation, numbers: Indices, prices:
     rows[numbers < 0] = owners[-1 - numbers[numbers < 0]]
     rows, position = np.unique(rows, return_inverse=True)
     prices = np.bincount(position, prices).astype(float)
-    weights, values = bench.backend.host(bench.xp.stack([pick(model.weights, rows), pick(at.y, rows + 1)]))
+    weights, values = bench.backend.host(bench.xp.stack([pick(model.weights, rows), pick(at.outputs, rows + 1)]))
     return Duals(rows, prices / prices.sum(), prices * weights, values)
 
 
@@ -89,8 +90,8 @@ def _tabulate_cuts(bench: Bench, model: Model, at: Evaluation, unit: float) -> t
     outputs = np.array([cut.output for cut in cuts], np.int64)
     table = np.zeros((len(cuts), len(at.x) + 1))
     if cuts:
-        weights = bench.xp.concat([like([1 / unit], at.y), model.weights])
-        actual, weight = bench.backend.host(bench.xp.stack([pick(at.y, outputs), pick(weights, outputs)]))
+        weights = bench.xp.concat([like([1 / unit], at.outputs), model.weights])
+        actual, weight = bench.backend.host(bench.xp.stack([pick(at.outputs, outputs), pick(weights, outputs)]))
         for i, cut in enumerate(cuts):
             # A cut above the true value shows non-convexity: it is mirrored below, as in bundle methods.
             gap = abs(actual[i] - cut.value - cut.slopes @ (at.x - cut.x))

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._backend import Floats
-from ..._exchange import Asking
-from ..._plain import stored
+from ..._storage import disposable
+from ..protocol import Requests
 from . import probing
 from .bench import Bench
 
@@ -19,7 +19,7 @@ _LAST_STEP = 1e-7
 _PATIENCE = 40  # evaluations without a gain, for each variable
 
 
-@stored
+@disposable
 @dataclass
 class Poll:
     shape: Floats  # steps are shape @ z over the scales, with z standard normal
@@ -36,11 +36,11 @@ class Poll:
     def done(self) -> bool:
         return bool(np.abs(self.shape).max() < _LAST_STEP or self.idle > _PATIENCE * (len(self.edge) + 1))
 
-    def iterate(self, bench: Bench) -> Asking[None]:
+    def iterate(self, bench: Bench) -> Requests[None]:
         for _ in range(len(self.edge) + 1):
             yield from self._try_one(bench)
 
-    def _try_one(self, bench: Bench) -> Asking[None]:
+    def _try_one(self, bench: Bench) -> Requests[None]:
         state, d = bench.state, len(self.edge)
         stream, centre, reach = bench.stream(), state.centre, bench.scale * probing.axes(bench, state.centre)
         shape = self.shape
@@ -52,8 +52,8 @@ class Poll:
         (found,) = yield from bench.ask(point[None], draw, patience=1, candidate=True)
         step = ((found[0].x if found else point) - centre.x) / bench.scale
         self.idle += 1
-        if not found or (found[0].worst > 0 >= centre.worst):
-            self.edge += (step - self.edge) / (d + 2)
+        if not found or (found[0].max_constraint > 0 >= centre.max_constraint):
+            self.edge = self.edge + (step - self.edge) / (d + 2)
             self._stretch(self.edge, -0.3 / (d + 2))
             return
         better = found[0].rank < centre.rank
@@ -61,7 +61,7 @@ class Poll:
             state.centre = found[0]
             bench.offer(found[0])
             self.idle *= centre.rank[0] == found[0].rank[0] and centre.f - found[0].f < 1e-7 * bench.slope()
-            self.path += (step - self.path) * 2 / (d + 2)
+            self.path = self.path + (step - self.path) * 2 / (d + 2)
             self._stretch(self.path, 2 / (d * d + 6))
         self.success += (better - self.success) / 12
         # The one-fifth rule; on a plateau the steps must grow instead.

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._backend import Array, Floats, Mask, like, pick
-from ..._exchange import Asking, Evaluation
 from ..._kernels.estimates import jacobian
+from ..._problem.evaluation import Evaluation
+from ..protocol import Requests
 from .bench import ROUNDING, Bench, present
 
 _NARROW = 1e-7  # widest probe of a smooth function, over the variable's scale
@@ -25,7 +26,7 @@ class Probed:
 def widths(bench: Bench, x: Floats, *, central: bool) -> Floats:
     """Each variable's probe: 2 sqrt(noise / curvature) balances the two errors of a forward difference."""
     state, space = bench.state, bench.space
-    scale, size = space.scale(x, state.typical), space.size(x)
+    scale, size = space.scales_at(x, state.typical), space.size(x)
     if state.noise is None:
         width = _NARROW * scale
         if state.curvature is not None and state.model is not None:
@@ -79,11 +80,11 @@ def place(bench: Bench, x: Floats, moves: Floats) -> Floats:
     return space.snap(x + np.where(outside, -moves, moves))
 
 
-def probe(bench: Bench, at: Evaluation, moves: Floats, known: Array | None, *, central: bool) -> Asking[Probed]:
+def probe(bench: Bench, at: Evaluation, moves: Floats, known: Array | None, *, central: bool) -> Requests[Probed]:
     """Measure the slopes along `moves`, which are orthogonal over the scales. Other directions keep `known`."""
     count = len(moves)
     if not count:
-        nothing = bench.backend.asarray(np.zeros((len(at.x), at.y.shape[0])))
+        nothing = bench.backend.asarray(np.zeros((len(at.x), at.outputs.shape[0])))
         return Probed(nothing if known is None else known, None, np.zeros(0, bool))
     points = place(bench, at.x, moves)
     if central:
@@ -98,20 +99,20 @@ def probe(bench: Bench, at: Evaluation, moves: Floats, known: Array | None, *, c
         return place(bench, at.x, factor * (points[slot] - at.x))
 
     results = yield from bench.ask(points, variant, patience=6)
-    scale = bench.space.scale(at.x, bench.state.typical)
+    scale = bench.space.scales_at(at.x, bench.state.typical)
     units = moves / scale
     units /= np.linalg.norm(units, axis=1, keepdims=True)
     samples = [[e for slot in results[i::count] for e in slot[:2]] for i in range(count)]
     flat = [e for group in samples for e in group]
     first, second = _stencils(samples, at.x, units, scale, central)
     answered = np.count_nonzero(first, axis=1) > 0
-    values = bench.xp.stack([e.y for e in flat] or [at.y])
-    slopes = jacobian(at.y, values, (units / scale).T @ first)
+    values = bench.xp.stack([e.outputs for e in flat] or [at.outputs])
+    slopes = jacobian(at.outputs, values, (units / scale).T @ first)
     if known is not None:
         kept = np.eye(len(scale)) - (units[answered] / scale).T @ (units[answered] * scale)
         kept[np.abs(kept) < 1e-12] = 0.0  # so that a wild old slope leaves no rounding error behind
         slopes = slopes + like(kept, known) @ known if kept.any() else slopes
-    return Probed(slopes, jacobian(at.y, values, second) if central else None, answered)
+    return Probed(slopes, jacobian(at.outputs, values, second) if central else None, answered)
 
 
 def _stencils(

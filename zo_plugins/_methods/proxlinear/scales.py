@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..._backend import Floats, Mask, finite_or_zero
-from ..._exchange import Asking, Evaluation
+from ..._problem.evaluation import Evaluation
+from ..protocol import Requests
 from . import probing
 from .bench import Bench, present
 
@@ -13,11 +14,11 @@ _LEAPS = 5
 _MISJUDGED = 90  # a scale that was off by this factor may have hidden a gain
 
 
-def calibrate(bench: Bench) -> Asking[None]:
+def calibrate(bench: Bench) -> Requests[None]:
     bench.state.typical = yield from _search(bench, bench.state.typical, 0.0, shrink=True)
 
 
-def revise(bench: Bench) -> Asking[bool]:
+def revise(bench: Bench) -> Requests[bool]:
     """Where a search is about to end, find the scales again, from the sizes reached. Returns whether they changed."""
     state, before, unboxed = bench.state, bench.scale, _unboxed(bench)
     if not unboxed.any() or state.revised_at - state.centre.f <= 1e-9 * abs(state.centre.f) + bench.blur():
@@ -40,7 +41,7 @@ def _unboxed(bench: Bench) -> Mask:
     )
 
 
-def _search(bench: Bench, guess: Floats, least_size: float, *, shrink: bool) -> Asking[Floats]:
+def _search(bench: Bench, guess: Floats, least_size: float, *, shrink: bool) -> Requests[Floats]:
     """Leap up or down from `guess` until the response is in range. A variable that never responds keeps its scale."""
     space, x = bench.space, bench.state.centre.x
     found, guess, open_, leapt = bench.scale, guess.copy(), _unboxed(bench), np.zeros(len(x))
@@ -62,11 +63,11 @@ def _search(bench: Bench, guess: Floats, least_size: float, *, shrink: bool) -> 
 
 def _response(bench: Bench, point: Evaluation, least_size: float) -> float:
     """The relative change of the objective, or the typical one among the rows that moved, whichever is larger."""
-    xp, before = bench.xp, bench.state.centre.y
+    xp, before = bench.xp, bench.state.centre.outputs
     size = xp.abs(finite_or_zero(before))
     if bench.state.model is not None:  # an active row is near 0, so its size is how much it varies
         size = xp.maximum(size, xp.concat([size[:1], bench.model.norms]))
-    rises = xp.abs(finite_or_zero(point.y - before))
+    rises = xp.abs(finite_or_zero(point.outputs - before))
     shares = xp.where(size > 0, rises / size, xp.zeros_like(size))[1:]
     moved = xp.astype(shares > 0, xp.float64)
     mean_log = xp.sum(xp.log(shares + (1 - moved))) / (xp.sum(moved) + 1e-300)

@@ -2,25 +2,27 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from ..._backend import Array, Floats, Indices
-from ..._exchange import Duals, Evaluation, Status, no_rows
-from ..._plain import stored
+from ..._backend import Array, Floats, Indices, no_rows
+from ..._problem.evaluation import Evaluation
+from ..._storage import Truncation, disposable
+from ..protocol import Duals, Status
 from .model import Model
 
 FIRST_RADIUS = 0.25  # of each variable's scale
 
 
-@stored
+@disposable
 @dataclass(frozen=True, eq=False)
 class Noise:
-    sigma: Array  # standard deviation of each output; 0 where it is smooth
+    sigma: Annotated[Array, Truncation.SAME_SUM]  # standard deviation of each output; 0 where it is smooth
     objective: float  # sigma[0], on the host
     random: bool  # whether a second evaluation of a point gives another value, unlike rounding or steps
     freedom: float  # degrees of freedom behind sigma
 
 
-@stored
+@disposable
 @dataclass(frozen=True, eq=False)
 class Cut:
     """A linearization of one output, taken on another side of a kink."""
@@ -31,7 +33,7 @@ class Cut:
     slopes: Floats
 
 
-@stored
+@disposable
 @dataclass(frozen=True, eq=False)
 class Anchor:
     """The Lagrangian's gradient at the last round of probes: one end of the next secant pair."""
@@ -42,7 +44,7 @@ class Anchor:
     multipliers: Floats
 
 
-@stored
+@disposable
 @dataclass(frozen=True, eq=False)
 class WorkingSet:
     """The indexed constraints that are probed, and how far the audit of the others has come."""
@@ -55,21 +57,21 @@ class WorkingSet:
     batch: int = 0
 
 
-@stored
+@disposable
 @dataclass
 class Descent:
     centre: Evaluation
     typical: Floats  # how far each variable may have to move
     origin: Floats
     first_value: float
-    status: int = Status.BUDGET
+    status: int = Status.RUNNING
     rounds: int = 0
     radius: float = FIRST_RADIUS
     penalty: float = 0.0  # beta, in units of f per unit of scaled violation
-    model: Model | None = None
+    model: Annotated[Model | None, Truncation.DROPPED] = None
     curvature: Floats | None = None  # B, in the units of f and x
     anchor: Anchor | None = None
-    duals: Duals = field(default_factory=Duals)  # rows are positions in `centre.y[1:]`
+    duals: Duals = field(default_factory=Duals)  # rows are positions in `centre.outputs[1:]`
     stationarity: float = 0.0
     level: int = 0  # 0 for forward differences; then central ones, and under noise more repeats
     idle: int = 0  # rounds in a row without a gain

@@ -7,7 +7,8 @@ from enum import Enum
 import numpy as np
 
 from ..._backend import Floats, Mask
-from ..._exchange import Asking, Evaluation
+from ..._problem.evaluation import Evaluation
+from ..protocol import Requests
 from . import kinks, probing
 from .bench import INSIDE, Bench, present
 from .model import STRETCH, Model, combine, stretched
@@ -51,7 +52,7 @@ class Chain:
         self.last: Plan | None = None
         self._curvature = present(bench.state.curvature)
 
-    def run(self, *, fresh: bool, limit: int = _LONGEST_CHAIN) -> Asking[Ending]:
+    def run(self, *, fresh: bool, limit: int = _LONGEST_CHAIN) -> Requests[Ending]:
         bench, state = self.bench, self.state
         moved, rejected = False, kinks.Rejections()
         smooth = state.noise is None
@@ -59,7 +60,7 @@ class Chain:
             plan = self._plan()
             predicted = self._predicted(plan)
             self.promise = self.promise if attempt else predicted
-            mending = state.centre.worst > 0 and plan.least == 0
+            mending = state.centre.max_constraint > 0 and plan.least == 0
             if (predicted <= self._negligible(plan) and not mending) or np.array_equal(plan.x, state.centre.x):
                 return Ending.MOVED if moved else Ending.STUCK if attempt else Ending.STATIONARY
             if moved and predicted * bench.spent < self.gain:
@@ -91,7 +92,7 @@ class Chain:
 
     def _box(self) -> tuple[Floats, Floats]:
         space, x, reach = self.bench.space, self.state.centre.x, self.state.radius * self.bench.scale
-        if self.state.centre.worst > 0 and space.has_lattice:  # it may take a whole step to become feasible
+        if self.state.centre.max_constraint > 0 and space.has_lattice:  # it may take a whole step to become feasible
             reach = np.maximum(reach, space.spacing(x))
         down = up = reach
         if self.state.radius < 1:  # the full radius has been earned by a model that proved right
@@ -120,7 +121,7 @@ class Chain:
             return 0.3 * bench.blur() / math.sqrt(bench.repeats)
         tolerance = bench.context.tol or _TOLERANCE
         progress = abs(state.first_value - state.centre.f)
-        unit = max(bench.slope(), state.penalty if state.centre.worst > 0 else 0.0)
+        unit = max(bench.slope(), state.penalty if state.centre.max_constraint > 0 else 0.0)
         hopeless = _INFEASIBLE_TOLERANCE * state.penalty * plan.least
         return tolerance * unit + math.pow(tolerance, 2.5) * progress + hopeless + bench.blur()
 
@@ -141,7 +142,7 @@ class Chain:
         self.gain += max(gain, 0.0)
         state.centre, state.model, self._curvature = trial.point, trial.model, trial.curvature
 
-    def _attempt(self, plan: Plan, predicted: float, *, fresh: bool) -> Asking[Trial | None]:
+    def _attempt(self, plan: Plan, predicted: float, *, fresh: bool) -> Requests[Trial | None]:
         """Evaluate a step, then bring it back to the constraints with the same slopes and the new exact values."""
         bench, state = self.bench, self.state
         centre, box, length = state.centre, self._box(), bench.length(plan.x - state.centre.x)
@@ -153,7 +154,7 @@ class Chain:
         for _ in range(_CORRECTIONS):
             blocked, violation = bench.violation(trial.point)
             gain = bench.merit(centre)[1] - bench.merit(trial.point)[1]
-            feasible = trial.point.worst <= 0 and (state.noise is None or gain > 0.5 * predicted)
+            feasible = trial.point.max_constraint <= 0 and (state.noise is None or gain > 0.5 * predicted)
             if blocked or feasible or violation <= plan.violation * 1.1 + INSIDE or (state.crowded and gain > 0):
                 break
             if gain > 0.5 * predicted and (plan.least > 0 or length > _LONG_STEP):
@@ -175,7 +176,7 @@ class Chain:
             trial = self._carry(trial, point, fresh=False)
         return trial
 
-    def _evaluate(self, start: Evaluation, x: Floats) -> Asking[Evaluation | None]:
+    def _evaluate(self, start: Evaluation, x: Floats) -> Requests[Evaluation | None]:
         bench = self.bench
 
         def variant(_: int, k: int) -> Floats:

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from ..._backend import like, pick
-from ..._exchange import RUNAWAY, Asking, Duals, Status
 from ..._kernels.step import Rows
+from ..protocol import RUNAWAY, Duals, Requests, Status
 from . import noise, probing, scales
 from .bench import INSIDE, Bench, present
 from .state import FIRST_RADIUS
@@ -21,10 +21,10 @@ _TWIN = 1e-5  # rows whose scaled values and slopes agree this well are one limi
 _NEAR_CUT = 1e-3  # only cuts from this close can show that a kink is a minimum
 
 
-def judge(bench: Bench, chain: Chain, ending: Ending) -> Asking[None]:
+def judge(bench: Bench, chain: Chain, ending: Ending) -> Requests[None]:
     state = bench.state
     if np.abs((state.centre.x - state.origin) / state.typical).max() > RUNAWAY and not bench.space.boxed.all():
-        state.status = Status.UNBOUNDED if state.centre.worst <= 0 else Status.INFEASIBLE
+        state.status = Status.UNBOUNDED if state.centre.max_constraint <= 0 else Status.INFEASIBLE
         return
     if state.walls >= _MOST_WALLS:
         state.status = Status.STALLED
@@ -60,7 +60,7 @@ def _probe_length(bench: Bench) -> float:
     return bench.length(probing.widths(bench, bench.state.centre.x, central=False) * bench.space.continuous)
 
 
-def _judge_rough(bench: Bench, chain: Chain) -> Asking[None]:
+def _judge_rough(bench: Bench, chain: Chain) -> Requests[None]:
     state = bench.state
     if state.level >= (_LAST_LEVEL if present(state.noise).random else 1):
         _conclude(bench, chain, Status.NOISE)
@@ -72,7 +72,7 @@ def _judge_rough(bench: Bench, chain: Chain) -> Asking[None]:
     state.radius = max(state.radius, 2 * _probe_length(bench))
 
 
-def _judge_smooth(bench: Bench, chain: Chain, ending: Ending) -> Asking[None]:
+def _judge_smooth(bench: Bench, chain: Chain, ending: Ending) -> Requests[None]:
     state = bench.state
     if state.reviews < _REVIEWS and (yield from scales.revise(bench)):
         _reopen(bench)
@@ -94,22 +94,22 @@ def _judge_smooth(bench: Bench, chain: Chain, ending: Ending) -> Asking[None]:
         return
     plan = present(chain.last)
     state.opposed = plan.conflict is not None and plan.least < 100 * INSIDE
-    if state.opposed and state.centre.worst > 0:
+    if state.opposed and state.centre.max_constraint > 0:
         yield from _land(bench)
     explained = len(near) == len(state.cuts) if state.kinked else smooth
     _conclude(bench, chain, Status.CONVERGED if explained and settled and not state.walled else Status.STALLED)
 
 
-def _land(bench: Bench) -> Asking[None]:
+def _land(bench: Bench) -> Requests[None]:
     """Two opposite rows are both met only where they are exactly 0. Newton steps often hit that, to the last bit."""
     state, space, rng = bench.state, bench.space, bench.stream()()
     point, free = state.centre, space.continuous & (state.centre.x > space.lower) & (state.centre.x < space.upper)
     for _ in range(_LANDINGS):
-        rows, values = bench.backend.top(point.y[1:], space.dimension)
+        rows, values = bench.backend.top(point.outputs[1:], space.dimension)
         slopes = bench.backend.host(pick(bench.model.slopes, rows[values > 0] + 1)).T * free
         move = np.linalg.lstsq(slopes, -values[values > 0])[0] + np.spacing(point.x) * rng.integers(-1, 2, len(free))
         (found,) = yield from bench.measure(space.clip(point.x + move * free)[None])
-        if found is None or found.worst <= 0:
+        if found is None or found.max_constraint <= 0:
             state.centre = found or state.centre
             return
         point = found
@@ -124,7 +124,7 @@ def _reopen(bench: Bench) -> None:
 
 def _conclude(bench: Bench, chain: Chain, status: Status) -> None:
     state, plan = bench.state, present(chain.last)
-    feasible = state.centre.worst <= 0 if state.noise is None else state.trusted is not None
+    feasible = state.centre.max_constraint <= 0 if state.noise is None else state.trusted is not None
     state.status = status if feasible else Status.INFEASIBLE
     state.gated |= bench.violation(state.centre)[0]
     if feasible and state.noise is None and len(state.duals.rows) and not state.kinked:
@@ -136,13 +136,13 @@ def _conclude(bench: Bench, chain: Chain, status: Status) -> None:
 def _shared_with_twins(bench: Bench, duals: Duals) -> Duals:
     """The step problem puts all the weight on one of several equal rows. They all bind, so they share it."""
     model, centre = bench.model, bench.state.centre
-    scaled = bench.xp.where(model.norms > 0, centre.y[1:] * model.weights, like(-np.inf, centre.y))
+    scaled = bench.xp.where(model.norms > 0, centre.outputs[1:] * model.weights, like(-np.inf, centre.outputs))
     near, distances = bench.backend.top(scaled, 8 * len(duals.rows) + 20)
     rows = np.union1d(duals.rows, near[distances > -_TWIN])
-    table = Rows(centre.y[1:], model.slopes[:, 1:], model.weights, bench.scale).gather(rows, bench.backend)
+    table = Rows(centre.outputs[1:], model.slopes[:, 1:], model.weights, bench.scale).gather(rows, bench.backend)
     twins = cdist(table[np.searchsorted(rows, duals.rows)], table, "chebyshev") < _TWIN
     shares = twins / twins.sum(axis=1, keepdims=True)
-    weights, values = bench.backend.host(bench.xp.stack([pick(model.weights, rows), pick(centre.y, rows + 1)]))
+    weights, values = bench.backend.host(bench.xp.stack([pick(model.weights, rows), pick(centre.outputs, rows + 1)]))
     prices = duals.multipliers / weights[np.searchsorted(rows, duals.rows)] @ shares
     held = twins.any(axis=0)
     return Duals(rows[held], (duals.p @ shares)[held], (prices * weights)[held], values[held])

@@ -1,0 +1,290 @@
+"""One search, shared through the storage by any number of workers, with no locks.
+
+A worker that tells the search new results records a commit in its own trial. The search is the replay of the deepest
+chain of commits (ties go to the lowest trial number), from the latest snapshot on it. A worker whose commit loses a
+race reloads; its results are told by a later commit.
+
+Commits by another revision of the method cannot be replayed. Their trials go into the archive alone, and the search
+warm-starts from the last `Standing` that was recorded among them.
+"""
+
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+from optuna.trial import FrozenTrial
+
+from zo_plugins._backend import Backend, Floats
+from zo_plugins._problem.functions import IndexedConstraints
+from zo_plugins._session import Session, Settings, Standing
+from zo_plugins._storage import LONGEST_WHOLE, encode, snapshot
+
+from ._constraints import VectorCache
+from ._parameters import Parameters
+from ._storage import StudyStore, read, reading_record
+from ._study_search import Claim, Commit, StudySearch, StudyState
+
+_SNAPSHOT_EVERY = 64  # trials, or as soon after as an iteration ends: resuming replays no more
+_LONGEST_ITERATION = 20  # trials for each variable, after which a snapshot stops waiting for the iteration's end
+_CLAIM_TRIES = 8  # after so many clashes, a duplicate point costs less than the wait
+_SPARE_VECTORS = 64  # long vectors that are kept for late trials, beyond a round of central differences
+
+
+class Link(NamedTuple):
+    """A commit, and the trial that holds it."""
+
+    number: int
+    epoch: int
+    commit: Commit
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """The highest is the head of the search."""
+        return self.commit.depth, -self.number
+
+
+class CommitLog:
+    """One process's view of a study: it follows the commits, adds its own, and gives each trial a point."""
+
+    def __init__(
+        self, store: StudyStore, settings: Settings, backend: Backend, sign: float, indexed: IndexedConstraints | None
+    ) -> None:
+        self.vectors = VectorCache(backend)
+        self._store, self._settings, self._backend, self._sign, self._indexed = store, settings, backend, sign, indexed
+        self._cursor = 0  # trials below this have been seen
+        self._running: set[int] = set()
+        self._trials: dict[int, FrozenTrial] = {}  # those that the search has not been told yet
+        self._claims: dict[int, Claim] = {}  # likewise
+        self._deepest: Link | None = None  # in the storage
+        self._head: Link | None = None  # of `_search`
+        self._search: StudySearch | None = None
+        self._attached = False  # whether this worker has had its one chance to impose its settings and its revision
+        self._shared = False  # whether other processes have been seen at work
+
+    @property
+    def search(self) -> StudySearch | None:
+        return self._search
+
+    def has_ended(self, number: int) -> bool:
+        return number < self._cursor and number not in self._running
+
+    def claim(self, trial: FrozenTrial) -> tuple[Parameters, Floats] | None:
+        """The point for a trial; None while no trial has shown what the parameters are."""
+        try:
+            return self._claim(trial)
+        except BaseException:
+            self._search = self._head = None  # it may be ahead of the storage
+            raise
+
+    def current(self) -> StudySearch:
+        """A copy of the search that has been told every finished trial."""
+        self._refresh(None)
+        copy = _resumed(self._load(snapshot(self._follow().saved())))
+        for number in self._finished(copy):
+            copy.tell(self._trial(number))
+        return copy
+
+    # Writing
+
+    def _claim(self, trial: FrozenTrial) -> tuple[Parameters, Floats] | None:
+        self._refresh(trial)
+        search = self._follow()
+        commit = self._commit(trial, search)
+        session = search.session
+        if session is None:
+            return None
+        self.vectors.capacity = 0 if self._shared else 2 * session.problem.space.dimension + _SPARE_VECTORS
+        taken, skips = self._taken(search, trial.number), 0
+        for attempt in range(_CLAIM_TRIES):
+            for _ in range(skips + 1):
+                ticket = session.peek(taken)
+                taken.add(ticket.key)
+            claim = self._claims[trial.number] = Claim(ticket, search.state.epoch, commit)
+            self._store.write(trial, "claim", encode(claim, self._backend))
+            # Of two workers that write the same point and then look, at least one sees the other and gives way.
+            self._refresh(trial)
+            rivals = [n for n, other in self._claims.items() if n != trial.number and other.ticket.key == ticket.key]
+            if not rivals:
+                break
+            taken |= self._taken(search, trial.number)
+            skips = attempt + sum(n < trial.number for n in rivals)
+        return search.state.parameters, ticket.x
+
+    def _commit(self, trial: FrozenTrial, search: StudySearch) -> Commit | None:
+        """Tell the search what has finished, unless it still has points to hand out: fewer commits, fewer races."""
+        self._refuse_to_undo_a_newer_release(search)
+        restarting = not self._attached and not self._has_my_settings(search.state)
+        taking_over = restarting or self._is_foreign(self._head, search)
+        self._attached, finished = True, self._finished(search)
+        busy = search.session is not None and search.session.needs_points(self._taken(search, trial.number))
+        if not taking_over and (busy or not finished):
+            return None
+        before = None if search.session is None else search.session.standing()
+        for number in finished:
+            search.tell(self._trial(number))
+        if restarting:
+            search.restart(self._settings, self._indexed_count)
+        session, head = search.session, self._head
+        if session is None:
+            self._search = None
+            return None
+        session.advance()
+        whole = taking_over or head is None or _snapshot_is_due(search.state, session)
+        depth, parent = (0, None) if head is None else (head.commit.depth + 1, head.number)
+        commit = Commit(parent, depth, _runs(finished), whole, session.revision)
+        if whole:
+            self._write_snapshot(trial, search)
+        elif before is None or session.standing().differs_from(before):
+            self._store.write(trial, "standing", encode(session.standing().compact(), self._backend))
+        self._head = Link(trial.number, search.state.epoch, commit)
+        self._note_link(self._head)
+        self._forget(search)
+        return commit
+
+    def _refuse_to_undo_a_newer_release(self, search: StudySearch) -> None:
+        """Workers of two revisions would take the search from each other for ever. The older one stops."""
+        head, session = self._head, search.session
+        if self._attached and head is not None and session is not None and head.commit.revision > session.revision:
+            raise ValueError(
+                f"A worker with a newer zo-plugins has taken over this study, in trial {head.number}. "
+                "Upgrade zo-plugins here, so that all workers run one release."
+            )
+
+    def _has_my_settings(self, state: StudyState) -> bool:
+        mine, stored = self._settings, state.settings
+        return (stored.method, stored.options, state.indexed) == (mine.method, mine.options, self._indexed_count)
+
+    @property
+    def _indexed_count(self) -> int:
+        return self._indexed.m if self._indexed else 0
+
+    def _write_snapshot(self, trial: FrozenTrial, search: StudySearch) -> None:
+        search.state.since_snapshot = 0
+        long = sum(family.rows for family in search.state.families) > LONGEST_WHOLE
+        self._store.write(trial, "snapshot", encode(search.saved(outlined=True), self._backend, truncated=long))
+        if long and self._shared:
+            self._search = None  # the others will know only what was stored, and all must agree
+
+    # Following the commits
+
+    def _follow(self) -> StudySearch:
+        """Bring the search to the deepest commit."""
+        search, links = self._rewind()
+        for link in links:
+            for first, stop in link.commit.told:
+                for number in range(first, stop):
+                    search.tell(self._trial(number, recent=True))
+            if search.session is not None and not self._is_foreign(link, search):
+                search.session.catch_up()
+        if links and self._is_foreign(links[-1], search) and (standing := self._last_standing(links, search)):
+            search.warm_start(standing)
+        self._search, self._head = search, self._deepest
+        self._forget(search)
+        return search
+
+    def _rewind(self) -> tuple[StudySearch, list[Link]]:
+        """The latest state at hand on the deepest chain, and the commits that came after it, oldest first."""
+        links: list[Link] = []
+        number = None if self._deepest is None else self._deepest.number
+        while number is not None:
+            if self._search is not None and self._head is not None and number == self._head.number:
+                return self._search, links[::-1]
+            attributes = self._trial(number, recent=True).system_attrs
+            claim: Claim | None = read(attributes, number, "claim", self._backend)
+            if claim is None or claim.commit is None or (claim.commit.snapshot and "zo:snapshot" not in attributes):
+                raise ValueError(f"The sampler's records are damaged: trial {number} should hold a part of the search.")
+            if claim.commit.snapshot:
+                with reading_record("snapshot", number):
+                    search = self._load(read(attributes, number, "snapshot", self._backend))
+                return _resumed(search), links[::-1]
+            links.append(Link(number, claim.epoch, claim.commit))
+            number = claim.commit.parent
+        return self._search or self._load(StudyState(self._settings, self._indexed_count)), links[::-1]
+
+    def _load(self, state: StudyState) -> StudySearch:
+        indexed = self._indexed if self._indexed_count == state.indexed else None
+        return StudySearch(state, partial(self._trial, recent=True), self.vectors, self._sign, indexed)
+
+    @staticmethod
+    def _is_foreign(link: Link | None, search: StudySearch) -> bool:
+        return link is not None and search.session is not None and link.commit.revision != search.session.revision
+
+    def _last_standing(self, links: list[Link], search: StudySearch) -> Standing | None:
+        numbers = [link.number for link in reversed(links) if link.epoch == search.state.epoch]
+        found = (read(self._trial(n, recent=True).system_attrs, n, "standing", self._backend) for n in numbers)
+        return next(filter(None, found), None)
+
+    # Reading trials
+
+    def _refresh(self, own: FrozenTrial | None) -> None:
+        """Read the trials that are new or were still running."""
+        if self._cursor == 0:
+            for trial in self._store.all_trials():
+                self._see(trial)
+            self._shared = False
+            return
+        for number in sorted(self._running):
+            if own is None or number != own.number:
+                self._see(self._store.reread(self._trials[number]))
+        while found := own if own and own.number == self._cursor else self._store.trial(self._cursor):
+            self._see(found)
+
+    def _see(self, trial: FrozenTrial) -> None:
+        number = trial.number
+        claim: Claim | None = read(trial.system_attrs, number, "claim", self._backend)
+        self._trials[number], self._cursor = trial, max(self._cursor, number + 1)
+        (self._running.discard if trial.state.is_finished() else self._running.add)(number)
+        if claim is not None:
+            self._shared |= number not in self._claims
+            self._claims[number] = claim
+            if claim.commit is not None:
+                self._note_link(Link(number, claim.epoch, claim.commit))
+
+    def _note_link(self, link: Link) -> None:
+        if self._deepest is None or link.rank > self._deepest.rank:
+            self._deepest = link
+
+    def _trial(self, number: int, *, recent: bool = False) -> FrozenTrial:
+        """`recent` is for a trial that another worker has cited: it may have moved on since it was read here."""
+        trial = self._trials.get(number)
+        if trial is None or (recent and not trial.state.is_finished()):
+            trial = self._store.trial(number)
+        if trial is None:
+            raise ValueError(f"The sampler's records are damaged: they cite trial {number}, which does not exist.")
+        return trial
+
+    def _untold(self, search: StudySearch) -> list[int]:
+        return [*search.state.unfinished, *range(search.state.frontier, self._cursor)]
+
+    def _finished(self, search: StudySearch) -> list[int]:
+        return [number for number in self._untold(search) if self.has_ended(number)]
+
+    def _taken(self, search: StudySearch, own: int) -> set[int]:
+        """The keys of the points that other trials hold."""
+        for number in self._untold(search):
+            if number not in self._trials:  # it was told on a chain that has since lost
+                self._see(self._trial(number))
+        return {claim.ticket.key for number, claim in self._claims.items() if number != own}
+
+    def _forget(self, search: StudySearch) -> None:
+        wanted = self._running.union(self._untold(search))
+        for cache in (self._trials, self._claims, self.vectors.by_trial):
+            for number in [n for n in list(cache) if n not in wanted and n < self._cursor]:
+                del cache[number]
+
+
+def _resumed(search: StudySearch) -> StudySearch:
+    if search.session is not None:
+        search.session.resume()
+    return search
+
+
+def _snapshot_is_due(state: StudyState, session: Session) -> bool:
+    wait = 0 if session.between_iterations else _LONGEST_ITERATION * session.problem.space.dimension
+    return state.since_snapshot >= _SNAPSHOT_EVERY + wait
+
+
+def _runs(numbers: list[int]) -> list[list[int]]:
+    """[first, last + 1] of each run of consecutive numbers."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    return [[run[0], run[-1] + 1] for run in runs]

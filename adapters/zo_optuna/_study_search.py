@@ -1,0 +1,190 @@
+"""The search as a function of the finished trials, in the order in which it is told them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from optuna.trial import FrozenTrial, TrialState
+
+from zo_plugins._backend import Array, Floats
+from zo_plugins._problem.constraints import UNNAMED, ConstraintFamily, ConstraintLayout, families_of, join
+from zo_plugins._problem.functions import IndexedConstraints, RowFunction, row_function
+from zo_plugins._problem.problem import Problem
+from zo_plugins._session import SavedRun, Session, Settings, Standing, Ticket, Told, TrialInfo
+from zo_plugins._storage import durable
+
+from ._constraints import VectorCache, trial_values
+from ._parameters import Parameters
+from ._storage import read
+
+_RETOLD = 48  # latest trials that a search on a changed space is told again, besides the best: a round or two
+# Trials in a row without any constraint, beyond two rounds of probes, that show that the user has removed them.
+_TRIALS_WITHOUT_CONSTRAINTS = 10
+
+
+@durable("commit")
+@dataclass(frozen=True)
+class Commit:
+    """Trials that a worker told the search, on top of the commit of trial `parent`."""
+
+    parent: int | None
+    depth: int
+    told: list[list[int]]  # [first, last + 1] of each run of trial numbers
+    snapshot: bool  # whether the same trial holds the state after this commit
+    revision: int  # of the worker's method: no other can replay this commit
+
+
+@durable("claim")
+@dataclass(frozen=True)
+class Claim:
+    """The point that a trial was given."""
+
+    ticket: Ticket
+    epoch: int
+    commit: Commit | None = None
+
+
+@durable("study state")
+@dataclass
+class StudyState:
+    """What a snapshot holds: the run, and which trials have gone into it."""
+
+    settings: Settings
+    indexed: int
+    parameters: Parameters = field(default_factory=lambda: Parameters({}, {}))
+    families: list[ConstraintFamily] = field(default_factory=list)
+    run: SavedRun | None = None  # only while it is stored: a `StudySearch` holds it as a session
+    epoch: int = 0  # counts the changes of space or constraints, each of which starts a new run
+    frontier: int = 0  # every trial below this has been told, but for the unfinished
+    unfinished: list[int] = field(default_factory=list)
+    recent: list[int] = field(default_factory=list)
+    trials_without_constraints: int = 0  # in a row
+    since_snapshot: int = 0  # trials
+
+
+class StudySearch:
+    """Tells trials to a session, and starts a new session when the parameters or the constraints change."""
+
+    def __init__(
+        self,
+        state: StudyState,
+        trial_at: Callable[[int], FrozenTrial],
+        vectors: VectorCache,
+        sign: float,
+        indexed: IndexedConstraints | None,
+    ) -> None:
+        """`sign` is -1 in a study that maximizes."""
+        self.state = replace(state, run=None)
+        self._trial_at, self._vectors, self._sign, self._indexed = trial_at, vectors, sign, indexed
+        self.session = None if state.run is None else self._restore(state.run)
+
+    def saved(self, *, outlined: bool = False) -> StudyState:
+        return replace(self.state, run=None if self.session is None else self.session.saved(outlined=outlined))
+
+    def tell(self, trial: FrozenTrial) -> None:
+        state = self.state
+        state.unfinished = [n for n in [*state.unfinished, *range(state.frontier, trial.number)] if n != trial.number]
+        state.frontier, state.since_snapshot = max(state.frontier, trial.number + 1), state.since_snapshot + 1
+        parts = self._constraint_values(trial)
+        if parts is not None:
+            state.trials_without_constraints = (
+                0 if parts or not state.families else state.trials_without_constraints + 1
+            )
+        parameters = state.parameters.including(trial.distributions)
+        families = state.families if parts is None else self._families_with(parts)
+        if not parameters.described:
+            return
+        same_constraints, leader = families == state.families, None
+        if not same_constraints or parameters is not state.parameters:
+            leader = self._renew(parameters, families, same_constraints=same_constraints)
+        self._tell_session(trial, parts)
+        state.recent = [*state.recent[1 - _RETOLD :], trial.number]
+        if not same_constraints and leader is not None and self.session is not None:
+            # Look at the old best point first, under the new constraints.
+            self.session.keep_to_start_unless(self._sign * (leader.value or 0.0))
+
+    def restart(self, settings: Settings, indexed: int) -> None:
+        """Go on from the best trial with another method, other options or other indexed constraints."""
+        state = self.state
+        same_constraints, state.settings, state.indexed = indexed == state.indexed, settings, indexed
+        if self.session is not None:
+            self._renew(state.parameters, state.families, same_constraints=same_constraints)
+
+    def warm_start(self, standing: Standing) -> None:
+        """Go on from where another revision of the method stood."""
+        if self.session is not None:
+            self.session = self._restore(standing.applied_to(self.session.saved()))
+
+    def ticket(self, trial: FrozenTrial) -> Ticket | None:
+        claim: Claim | None = read(trial.system_attrs, trial.number, "claim", self._vectors.backend)
+        return claim.ticket if claim is not None and claim.epoch == self.state.epoch else None
+
+    def _constraint_values(self, trial: FrozenTrial) -> dict[str, Array] | None:
+        return trial_values(trial, self._vectors) if trial.state == TrialState.COMPLETE else None
+
+    def _families_with(self, parts: dict[str, Array]) -> list[ConstraintFamily]:
+        """The study's constraints after a trial with these. A name that a trial leaves out counts as satisfied."""
+        state = self.state
+        if state.trials_without_constraints > _TRIALS_WITHOUT_CONSTRAINTS + 2 * len(state.parameters.described):
+            return []
+        known = {family.name: family for family in state.families}
+        new = {f.name: f for f in families_of(parts) if f.name not in known or known[f.name].size != f.size}
+        return list((known | new).values()) if new else state.families
+
+    def _renew(
+        self, parameters: Parameters, families: list[ConstraintFamily], *, same_constraints: bool
+    ) -> FrozenTrial | None:
+        """Start a new session at the best trial, and return that. Old results need the same constraints."""
+        state, start, leader = self.state, parameters.space.middle(), None
+        if self.session is not None:
+            best = self.session.leader
+            leader = None if best is None else self._trial_at(best.source_id)
+            params = leader.params if leader else state.parameters.params(self.session.problem.start)
+            start = parameters.locate(params, start)[0]
+        retold = sorted({*state.recent, *([leader.number] if leader else [])}) if same_constraints else []
+        state.parameters, state.families, state.epoch, state.recent = parameters, families, state.epoch + 1, retold
+        self._begin(start)
+        for trial in map(self._trial_at, retold):
+            if trial.state == TrialState.COMPLETE:
+                self._tell_session(trial, self._constraint_values(trial))
+        return leader
+
+    def _begin(self, start: Floats) -> None:
+        state, families = self.state, self.state.families
+        if state.indexed:
+            families = [*families, ConstraintFamily("indexed" if families else UNNAMED, [state.indexed], indexed=True)]
+        problem, layout = Problem(state.parameters.space, start, state.indexed), ConstraintLayout(families)
+        self.session = Session.begin(problem, state.settings, self._vectors.backend, rows=self._rows(), layout=layout)
+
+    def _restore(self, run: SavedRun) -> Session:
+        def reread(number: int) -> Told | None:
+            trial = self._trial_at(number)
+            return self._result_of(trial, self._constraint_values(trial), run.problem.start)
+
+        return Session.restore(run, self._vectors.backend, self._rows(), reread)
+
+    def _rows(self) -> RowFunction | None:
+        if self._indexed is None:
+            return None
+        return row_function(self._indexed, self.state.parameters.params, self._vectors.backend)
+
+    def _tell_session(self, trial: FrozenTrial, parts: dict[str, Array] | None) -> None:
+        session = self.session
+        if session is None:
+            return
+        if (told := self._result_of(trial, parts, session.problem.start)) is not None:
+            session.tell(told)
+        elif session.counts.nfev == 0:
+            x, _, inside = self.state.parameters.locate(trial.params, session.problem.start)
+            if not inside:
+                self._begin(x)  # its value says nothing about any allowed point, but it shows where to start
+
+    def _result_of(self, trial: FrozenTrial, parts: dict[str, Array] | None, start: Floats) -> Told | None:
+        """The trial as an evaluation. None for one that gave no usable value and that the search did not ask for."""
+        state, backend, ticket = self.state, self._vectors.backend, self.ticket(trial)
+        x, inactive, inside = state.parameters.locate(trial.params, start if ticket is None else ticket.x)
+        if parts is None or (state.families and not parts) or trial.value is None or not inside:
+            return None if ticket is None else Told(ticket, info=TrialInfo(trial.number))
+        check: TrialInfo = read(trial.system_attrs, trial.number, "check", backend) or TrialInfo()
+        info = replace(check, source_id=trial.number, actual=x, inactive=inactive)
+        rows = join(parts, ConstraintLayout(state.families), backend)
+        return Told(ticket or Ticket.unasked(x), self._sign * trial.value, rows, info)

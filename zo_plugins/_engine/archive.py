@@ -1,0 +1,157 @@
+"""What has been evaluated: the counts, the incumbent, and a bounded number of evaluations for the searches to read."""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+import numpy as np
+
+from .._backend import Floats, Indices, Mask
+from .._methods.protocol import Entry, News, Purpose
+from .._problem.evaluation import Evaluation
+from .._problem.space import Space
+from .._storage import durable
+from .history import History
+
+_LATEST = 192  # entries: about what a Gaussian process can use, at a cost to a checkpoint of a few milliseconds
+_NUMBERS = 2**17  # 1 MB for the points' coordinates, and as much for their constraint values
+# On a lattice the same points come up again, and each one that is still known saves an evaluation.
+_LATEST_ON_LATTICE = 1024
+_COORDINATES_ON_LATTICE = 2**20
+_LATEST_PER_ELITE = 6  # a few good points outlive the rest, so that the archive is more than the last rounds of probes
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """How much of a run a list of entries may hold. It depends on d and m, never on the number of evaluations."""
+
+    latest: int  # this many of the latest entries are always kept
+    whole: int  # and this many of the latest keep their constraint values
+
+    @classmethod
+    def of(cls, space: Space, rows: int) -> "Capacity":
+        d, whole = space.dimension, _NUMBERS // (rows + 1)
+        if space.has_lattice:  # whatever m is, the last round of probes and its step can be used again
+            return cls(max(min(_LATEST_ON_LATTICE, _COORDINATES_ON_LATTICE // d), 1), max(whole, d + 2))
+        return cls(max(min(_LATEST, _NUMBERS // d), 1), whole)
+
+    def fit(self, entries: list[Entry]) -> list[Entry]:
+        """The latest entries, after the best of the older ones that were not probes."""
+        elite = self.latest // _LATEST_PER_ELITE
+        if len(entries) > self.latest + 2 * elite:  # the slack spares a sort at each evaluation
+            older = [i for i, entry in enumerate(entries[: -self.latest]) if entry.purpose != Purpose.PROBE]
+            best = sorted(older, key=lambda i: entries[i].point.rank)[:elite]
+            entries = [entries[i] for i in sorted(best)] + entries[-self.latest :]
+        summarized = len(entries) - self.whole
+        if summarized <= 0:
+            return entries
+        return [_summarized(entry) for entry in entries[:summarized]] + entries[summarized:]
+
+
+def _summarized(entry: Entry) -> Entry:
+    return entry if entry.point.outputs is None else Entry(entry.point.summary(), entry.purpose, entry.key)
+
+
+@durable("counts")
+@dataclass
+class Counts:
+    """The work done so far, under SciPy's names."""
+
+    nit: int = 0
+    nfev: int = 0
+    nfail: int = 0
+    ncev: int = 0  # scalar constraint values
+    failures_in_a_row: int = 0
+
+
+@durable("outline")
+@dataclass(frozen=True)
+class Outline:
+    """Stands for an archive's entries where their values are stored elsewhere, as in the trials of a study."""
+
+    source_ids: Indices
+    purposes: list[Purpose]
+    whole: Mask  # which have their constraint values
+    arrivals: int  # how many of the last are arrivals
+
+
+@durable("archive")
+@dataclass
+class Archive:
+    """Every evaluation goes in here, whoever asked for it. It outlives any method's state.
+
+    A method must see the same entries when its iteration is replayed. So new ones wait in `arrivals`, and `entries`
+    changes only when an iteration begins.
+    """
+
+    counts: Counts = field(default_factory=Counts)
+    history: History = field(default_factory=History)
+    best: Evaluation | None = None  # the incumbent: the best point at which every constraint was checked
+    best_unchecked: Evaluation | None = None
+    best_unsolicited: Evaluation | None = None  # until the method has been told of it
+    first: Evaluation | None = None  # a summary of the first success
+    sample: Floats | None = None  # lines of (indexed row, value), from the full pass at `best`
+    entries: list[Entry] = field(default_factory=list)
+    arrivals: list[Entry] = field(default_factory=list)
+
+    @property
+    def leader(self) -> Evaluation | None:
+        """The point to beat."""
+        return self.best or self.best_unchecked
+
+    def add(self, entry: Entry, capacity: Capacity) -> None:
+        point, counts = entry.point, self.counts
+        self.arrivals = capacity.fit([*self.arrivals, entry])
+        counts.nfev += 1
+        counts.nfail += point.failed
+        counts.failures_in_a_row = counts.failures_in_a_row + 1 if point.failed else 0
+        if point.failed:
+            return
+        self.first = self.first or point.summary()
+        self.keep_if_best(point)
+        if self.leader is point and entry.purpose == Purpose.UNSOLICITED:
+            self.best_unsolicited = point
+
+    def keep_if_best(self, point: Evaluation, sample: Floats | None = None) -> None:
+        holder = self.best if point.fully_checked else self.best_unchecked
+        if holder is not None and point.rank >= holder.rank:
+            return
+        if point.fully_checked:
+            self.best, self.sample = point, sample
+            self.history.note_best(self.counts.nfev, point)
+        else:
+            self.best_unchecked = point
+
+    def begin_iteration(self, capacity: Capacity) -> News:
+        """Let the method see what has arrived."""
+        news = News(self.best, self.best_unsolicited, min(len(self.arrivals), capacity.latest))
+        self.entries = capacity.fit(self.entries + self.arrivals)
+        self.arrivals, self.best_unsolicited = [], None
+        return news
+
+    def look_up(self, keys: Container[int]) -> dict[int | None, Evaluation]:
+        """The latest whole evaluation under each of these keys, where there is one."""
+        found = (entry for entry in chain(self.entries, self.arrivals) if entry.key in keys)
+        return {e.key: e.point for e in found if e.point.outputs is not None and not e.point.sampled}
+
+    def outlined(self) -> tuple["Archive", Outline]:
+        """This archive without its entries, and what `rebuild` needs to put them back."""
+        entries = self.entries + self.arrivals
+        outline = Outline(
+            np.array([entry.point.source_id for entry in entries], np.int64),
+            [entry.purpose for entry in entries],
+            np.array([entry.point.outputs is not None for entry in entries], bool),
+            len(self.arrivals),
+        )
+        return replace(self, entries=[], arrivals=[]), outline
+
+    def rebuild(self, outline: Outline, read: Callable[[int, Purpose], Entry | None]) -> None:
+        """Put the outlined entries before any that are here. `read` makes each from its source."""
+        first_arrival = len(outline.source_ids) - outline.arrivals
+        entries: list[Entry] = []
+        arrivals: list[Entry] = []
+        for i, source_id in enumerate(outline.source_ids.tolist()):
+            entry = read(source_id, outline.purposes[i])
+            if entry is not None:
+                (entries if i < first_arrival else arrivals).append(entry if outline.whole[i] else _summarized(entry))
+        self.entries, self.arrivals = entries + self.entries, arrivals + self.arrivals

@@ -1,0 +1,183 @@
+"""One batch while it is being evaluated: which point to hand out next, and what has come back."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, count
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backend import Floats
+from .._methods.protocol import Batch, Purpose
+from .._problem.evaluation import Evaluation
+from .._storage import disposable, durable
+
+SPECULATIVE, EXPLORING = -1, -2  # in place of a slot, for points that only keep a spare worker busy
+
+_SUBSTITUTES = 200  # handed out for one batch, over all its slots, before random points teach more
+_LEAST_SUBSTITUTES = 4  # for each slot, however many slots there are
+_REPEATED_TRIES = 8  # substitutes that may prove to be old points, before a slot gives up on new ones
+_REPEATED_DRAWS = 100  # random draws that repeat each other, which shows that a small lattice has run out of points
+_EXPLORERS = 48  # results from elsewhere after which a slot that has no more substitutes stops waiting
+
+KeyTest = Callable[[int], bool]
+
+
+def key_of(x: Floats) -> int:
+    """A hash that is the same in every process and release, since keys are stored. Adding zero turns -0.0 into 0.0."""
+    return int.from_bytes(hashlib.sha1((x + 0.0).tobytes(), usedforsecurity=False).digest()[:8]) >> 1
+
+
+@durable("ticket")
+@dataclass(frozen=True, eq=False)
+class Ticket:
+    """A point that was handed out, and what for."""
+
+    x: Floats
+    slot: int
+    substitute: int  # 0 for the point that the method asked for
+
+    @classmethod
+    def unasked(cls, x: Floats) -> "Ticket":
+        """For a point that came without a ticket. It still fills a slot if it is a point that was asked for."""
+        return cls(x, 0, -1)
+
+    @property
+    def asked(self) -> bool:
+        return self.substitute >= 0
+
+    @cached_property
+    def key(self) -> int:
+        return key_of(self.x)
+
+
+class Role(NamedTuple):
+    """What a point is for in the present batch, whatever its ticket says."""
+
+    slot: int
+    substitute: int
+
+
+@disposable
+@dataclass
+class BatchProgress:
+    """The stored part of a `PendingBatch`."""
+
+    fingerprint: int
+    results: list[dict[int, Evaluation]]  # for each slot, by substitute
+    failures: list[int]
+    received: int = 0
+    explored: int = 0
+
+
+class PendingBatch:
+    """Hands out a batch's points, then substitutes and spare points, until each slot is filled or has been given up."""
+
+    def __init__(self, batch: Batch, explore: Callable[[int], Floats], saved: BatchProgress | None) -> None:
+        """`explore(k)` is the k-th random point. `saved` is taken up if it belongs to this batch."""
+        self.batch, self._explore = batch, explore
+        self.first = [Ticket(x, slot, 0) for slot, x in enumerate(batch.points)]
+        fingerprint = key_of(batch.points)
+        if saved is None or saved.fingerprint != fingerprint:
+            saved = BatchProgress(fingerprint, [{} for _ in self.first], [0] * len(self.first))
+        self.progress = saved
+        self.slots_by_key: dict[int, list[int]] = {}  # on a lattice, several slots can want one point
+        for ticket in self.first:
+            self.slots_by_key.setdefault(ticket.key, []).append(ticket.slot)
+        self._open = dict.fromkeys(slot for slot in range(len(self.first)) if not self._settled(slot))
+        self._made: dict[tuple[int, int], Ticket] = {}
+
+    @property
+    def complete(self) -> bool:
+        return not self._open or self.progress.explored >= _EXPLORERS
+
+    @cached_property
+    def _speculative(self) -> Floats:
+        return np.zeros((0, 0)) if self.batch.speculative is None else self.batch.speculative()
+
+    def _settled(self, slot: int) -> bool:
+        return bool(self.progress.results[slot]) or self.progress.failures[slot] >= self.batch.max_failures
+
+    def _ticket(self, slot: int, k: int) -> Ticket:
+        if slot >= 0 and k == 0:
+            return self.first[slot]
+        if (slot, k) not in self._made:
+            if slot == SPECULATIVE:
+                x = self._speculative[k]
+            elif slot == EXPLORING:
+                x = self._explore(k)
+            else:
+                x = self.batch.substitute(slot, k)
+            self._made[slot, k] = Ticket(x, slot, k)
+        return self._made[slot, k]
+
+    def needed(self, busy: KeyTest, old: KeyTest) -> Iterator[Ticket]:
+        """A point for each open slot that nobody is working on: a new point if possible."""
+        for slot in list(self._open):
+            for k in range(self.progress.failures[slot] + _REPEATED_TRIES):
+                ticket = self._ticket(slot, k)
+                if busy(ticket.key):
+                    break
+                if not old(ticket.key):
+                    yield ticket
+                    break
+            else:
+                yield self.first[slot]
+
+    def spare(self, busy: KeyTest, old: KeyTest) -> Ticket:
+        """A point for one more worker. A substitute comes first, since the worker that holds a slot may be dead."""
+        slots = list(self._open)
+        per_slot = _LEAST_SUBSTITUTES + _SUBSTITUTES // max(len(slots), 1)
+        early = [(slot, 1) for slot in slots] + [(SPECULATIVE, k) for k in range(len(self._speculative))]
+        later = ((slot, k) for k in range(2, per_slot) for slot in slots)
+        for role in chain(early, later):
+            ticket = self._ticket(*role)
+            if not busy(ticket.key) and not old(ticket.key):
+                return ticket
+        met: set[int] = set()
+        for k in count():
+            ticket = self._ticket(EXPLORING, k)
+            if not (busy(ticket.key) or old(ticket.key)) or k - len(met) > _REPEATED_DRAWS:
+                break
+            met.add(ticket.key)
+        return ticket
+
+    def role(self, ticket: Ticket) -> Role | None:
+        """None for a point that has nothing to do with this batch. A ticket from another process is verified first."""
+        if ticket.key in self.slots_by_key:
+            return Role(self.slots_by_key[ticket.key][0], 0)
+        slot, k = ticket.slot, ticket.substitute
+        exists = k < len(self._speculative) if slot == SPECULATIVE else slot < len(self.first)
+        return Role(slot, k) if ticket.asked and exists and self._ticket(slot, k).key == ticket.key else None
+
+    def purpose(self, ticket: Ticket) -> Purpose:
+        role = self.role(ticket)
+        if role is None or role.slot in (SPECULATIVE, EXPLORING):
+            return Purpose.UNSOLICITED
+        return Purpose.CANDIDATE if role.slot == 0 and self.batch.candidate else Purpose.PROBE
+
+    def is_candidate(self, ticket: Ticket) -> bool:
+        """Whether the point could be the answer, unlike a probe."""
+        role = self.role(ticket)
+        return role is None or role.slot == EXPLORING or self.purpose(ticket) == Purpose.CANDIDATE
+
+    def record(self, ticket: Ticket, result: Evaluation) -> None:
+        role, progress = self.role(ticket), self.progress
+        if role is None:
+            return
+        progress.received += 1
+        progress.explored += role.slot == EXPLORING
+        if role.slot in (SPECULATIVE, EXPLORING):
+            return
+        for slot in self.slots_by_key.get(ticket.key, [role.slot]):
+            if result.failed:
+                progress.failures[slot] += 1
+            else:
+                progress.results[slot].setdefault(role.substitute, result)
+            if self._settled(slot):
+                self._open.pop(slot, None)
+
+    def results(self) -> list[list[Evaluation]]:
+        return [[found[k] for k in sorted(found)] for found in self.progress.results]

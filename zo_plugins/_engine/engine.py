@@ -1,0 +1,303 @@
+"""The one ask/tell loop behind every front end. It works in the space's coordinates."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backend import Array, Backend, Floats, Mask
+from .._methods.protocol import Batch, BatchResults, Context, Entry, MethodReport, Purpose
+from .._problem.constraints import ConstraintFamily, ConstraintLayout, check_same_families, join
+from .._problem.evaluation import LARGEST_VALUE, Evaluation, join_outputs
+from .._problem.functions import RowFunction
+from .._storage import durable
+from .archive import Capacity, Outline
+from .dispatch import SPECULATIVE, PendingBatch, Ticket
+from .indexed import ConstraintScanner, QueriesSpent
+from .replay import Replayer
+from .saved_run import SavedRun, SavedSearch
+
+logger = logging.getLogger("zo_plugins")
+
+FREE_ROUNDS = 25  # rounds in a row on known lattice points, after which a random new point is the better use of time
+
+_RECENT_KEYS = 1024  # a method seldom comes back to an older point by chance, and each key is stored
+_MOST_PENDING = 16_384  # far beyond any pool of workers: older tickets belong to the dead
+_DRAWS = 200  # random points that must all be old before a lattice counts as used up
+
+
+@durable("trial info")
+@dataclass(frozen=True)
+class TrialInfo:
+    """What a front end learned at a point, besides f and the rows."""
+
+    source_id: int | None = None  # by default, the number of the evaluation
+    actual: Floats | None = None  # where it was really evaluated, if not at the ticket's point
+    inactive: Mask | None = None
+    indexed_max: float | None = None  # this and the next two come from `FeasibilityChecker`
+    indexed_checked: bool = False
+    queries: int = 0
+
+    def max_constraint(self, of_whole_rows: float) -> float:
+        return of_whole_rows if self.indexed_max is None else max(of_whole_rows, self.indexed_max)
+
+
+class Told(NamedTuple):
+    """The result at one ticket."""
+
+    ticket: Ticket
+    f: float = np.nan
+    rows: Array | None = None  # None for a failed evaluation
+    info: TrialInfo = TrialInfo()
+
+
+class Engine:
+    """Advances a method, hands out the points that it needs, and routes each result to it and to the archive."""
+
+    def __init__(self, run: SavedRun, backend: Backend, rows: RowFunction | None = None) -> None:
+        """It takes over the parts of `run`, and goes on changing them."""
+        self.problem, self.settings, self.backend = run.problem, run.settings, backend
+        self.method_name, self.layout, self.archive = run.search.method, run.layout, run.archive
+        self.space, self.counts = run.problem.space, run.archive.counts
+        self.scanner = None
+        if self.problem.indexed:
+            self.scanner = ConstraintScanner(rows, self.problem.indexed, self.space.dimension, backend, self.archive)
+        self._restarts, self._pending, self._stored_report = run.restarts, run.pending, run.report
+        self._recent = dict.fromkeys(run.recent_keys.tolist())
+        self._search = run.open_search(backend)
+        self._replayer = Replayer(self._search.log, self.counts, self.scanner)
+        self._in_flight: PendingBatch | None = None
+
+    def saved(self) -> SavedRun:
+        """It shares its parts with the engine: encode it or take a snapshot before the engine goes on."""
+        return SavedRun(
+            self.problem,
+            self.settings,
+            self._restarts,
+            SavedSearch(self.method_name, self.revision, self._search),
+            self.layout,
+            self.archive,
+            report=self._stored_report if self._replayer.awaits_replay else self.report(),
+            pending=self._pending,
+            recent_keys=np.array(list(self._recent), np.int64),
+        )
+
+    def rebuild_archive(self, outline: Outline, reread: Callable[[int], Told | None]) -> None:
+        def read(source_id: int, purpose: Purpose) -> Entry | None:
+            told = reread(source_id)
+            return None if told is None else Entry(self._evaluation_of(told), purpose, told.ticket.key)
+
+        self.archive.rebuild(outline, read)
+
+    # Where the method stands
+
+    @property
+    def revision(self) -> int:
+        return int(self._search.log.method.revision)
+
+    @property
+    def finished(self) -> bool:
+        return not self._restarts and self._search.log.method.finished
+
+    @property
+    def between_iterations(self) -> bool:
+        """Whether the present iteration has had no results yet, so that the state is at its smallest."""
+        return not self._search.log.replies
+
+    @property
+    def batch(self) -> Batch | None:
+        return None if self._in_flight is None else self._in_flight.batch
+
+    def report(self) -> MethodReport:
+        if self._replayer.awaits_replay:
+            self.resume()
+        report: MethodReport = self._replayer.method.report()
+        return report if self._search.inherited is None else report.after(self._search.inherited)
+
+    # Running the method
+
+    def advance(self, *, pause: bool = False) -> None:
+        """Run the method until it needs a point that is not yet known. `pause` also returns between iterations."""
+        for rounds in count():
+            if self._in_flight is None:
+                batch = self._begin_iteration()
+            elif not self._in_flight.complete or (rounds > FREE_ROUNDS and not pause):
+                return
+            else:
+                results = self._close(self._in_flight)
+                self._in_flight = self._search.batch = None
+                batch = self._replayer.answer(results)
+            if batch is not None:
+                self._open(batch)
+                continue
+            self._note_iteration()
+            if pause:
+                return
+
+    def resume(self) -> None:
+        """Rebuild an iteration that was under way when the state was saved."""
+        if self._replayer.interrupted:
+            with contextlib.suppress(QueriesSpent):
+                batch = self._begin_iteration()
+                if batch is not None:
+                    self._open(batch)
+
+    def _begin_iteration(self) -> Batch | None:
+        news = self._search.log.news or self.archive.begin_iteration(self._capacity)
+        seed, oracle = [self.settings.seed, self.counts.nit], self._replayer.oracle
+        return self._replayer.begin(
+            Context(
+                self.problem, self.backend, seed, self.archive.entries, news, oracle, self.settings.tol, self._restarts
+            )
+        )
+
+    def _note_iteration(self) -> None:
+        history, best = self.archive.history, self.archive.best
+        if history.wants_iteration(self.counts.nfev):
+            history.note_iteration(self.counts.nfev, self.report())
+        if best is not None:
+            logger.debug("iteration %d: violation %g, f %g", self.counts.nit, best.violation, best.f)
+
+    def _open(self, batch: Batch) -> None:
+        search = self._search
+        explore = partial(self._anywhere, self.counts.nit, len(search.log.replies))
+        opened = self._in_flight = PendingBatch(batch, explore, search.batch)
+        if opened.progress is not search.batch and batch.data is None:
+            # Only on a lattice: elsewhere a method that asks for a point again wants a new value.
+            known = self.archive.look_up(opened.slots_by_key) if self.space.has_lattice else {}
+            for ticket in opened.first:
+                if result := known.get(ticket.key) or search.speculative.get(ticket.key):
+                    opened.record(ticket, result)
+        search.batch = opened.progress
+
+    def _close(self, finished: PendingBatch) -> BatchResults:
+        """The results, with the indexed rows that the batch asked for. A row that fails there fails its point."""
+        by_slot, rows, progress = finished.results(), finished.batch.rows, finished.progress
+        flat = [result for slot in by_slot for result in slot]
+        if self.scanner is not None and rows is not None and len(rows) and flat:
+            xp, values = self.backend.xp, self.scanner.query(np.array([result.x for result in flat]), rows)
+            largest = self.backend.host(xp.max(values, axis=1)).tolist()
+            outputs = xp.concat([xp.stack([result.outputs for result in flat]), values], axis=1)
+            extended = {
+                result: replace(result, outputs=outputs[i, :], max_constraint=max(result.max_constraint, largest[i]))
+                for i, result in enumerate(flat)
+                if largest[i] < LARGEST_VALUE
+            }
+            by_slot = [[extended[result] for result in slot if result in extended] for slot in by_slot]
+        return BatchResults(by_slot, max(progress.received - len(by_slot), 0), progress.fingerprint)
+
+    # Handing out points
+
+    def ask(self) -> Ticket:
+        self.advance()
+        ticket = self.next_ticket()
+        self._pending[ticket.key] = ticket
+        _drop_oldest(self._pending, _MOST_PENDING)
+        return ticket
+
+    def needed(self, taken: Container[int] = ()) -> Iterator[Ticket]:
+        """The points that the method is waiting for, other than those that are pending or `taken`."""
+        if self._in_flight is not None:
+            yield from self._in_flight.needed(partial(self._busy, taken), self._recent.__contains__)
+
+    def next_ticket(self, taken: Container[int] = ()) -> Ticket:
+        """A needed point, or else a spare one. Changes nothing: call `advance` first."""
+        if self._in_flight is None:
+            raise RuntimeError("The solver has no batch.")
+        ticket = next(self.needed(taken), None)
+        return ticket or self._in_flight.spare(partial(self._busy, taken), self._recent.__contains__)
+
+    def unseen(self) -> Ticket | None:
+        """A random point that has not been evaluated; None once a small lattice has been used up."""
+        draws = (Ticket.unasked(self._anywhere(self.counts.nfev, k, 2)) for k in range(_DRAWS))
+        return next((ticket for ticket in draws if ticket.key not in self._recent), None)
+
+    def is_candidate(self, ticket: Ticket) -> bool:
+        """Whether the point could be the answer, unlike a probe."""
+        return self._in_flight is None or self._in_flight.is_candidate(ticket)
+
+    def _busy(self, taken: Container[int], key: int) -> bool:
+        return key in self._pending or key in taken
+
+    def _anywhere(self, *key: int) -> Floats:
+        rng = np.random.default_rng([self.settings.seed, *key, 1])
+        return self.space.anywhere(self.problem.start, self.problem.first_scales, rng)
+
+    # Taking results
+
+    def align(self, parts: Mapping[str, Array], families: list[ConstraintFamily], lead: tuple[int, ...] = ()) -> Array:
+        """Named values as rows, in the order of the first successful evaluation, whose names and lengths are final."""
+        self.layout = self.layout or ConstraintLayout(families)
+        if families != self.layout.families:
+            check_same_families(families, self.layout.families)
+        return join(parts, self.layout, self.backend, lead)
+
+    def tell(self, told: Told) -> None:
+        if told.rows is not None:
+            self._count_rows(1, told.info.queries)
+        self._record(told.ticket, self._evaluation_of(told))
+
+    def tell_many(self, tickets: list[Ticket], f: Array, rows: Array) -> None:
+        """One entry of `f` and one line of `rows` for each ticket, with one wait for the device."""
+        xp, outputs, no_info = self.backend.xp, join_outputs(f[:, None], rows), TrialInfo()
+        largest = xp.max(rows, axis=1) if rows.shape[1] else xp.full_like(f, -np.inf)
+        self._count_rows(len(tickets), 0)
+        for i, (value, max_constraint) in enumerate(self.backend.host(xp.stack([f, largest], axis=1)).tolist()):
+            self._record(tickets[i], self._evaluation(tickets[i], outputs[i, :], value, max_constraint, no_info))
+
+    def refuse(self, ticket: Ticket) -> None:
+        """The front end can tell without an evaluation that this point is not allowed."""
+        ticket = self._retire(ticket)
+        if self._in_flight is not None:
+            self._in_flight.record(ticket, Evaluation.failure(ticket.x))
+
+    def _count_rows(self, points: int, queries: int) -> None:
+        self.counts.ncev += points * (self.layout.whole_size if self.layout else 0) + queries
+
+    def _evaluation_of(self, told: Told) -> Evaluation:
+        ticket, f, rows, info = told
+        if rows is None:
+            return self._evaluation(ticket, None, np.nan, np.nan, info)
+        outputs = join_outputs(self.backend.asarray([f]), rows)
+        return self._evaluation(ticket, outputs, f, self.backend.maximum(rows), info)
+
+    def _evaluation(self, ticket: Ticket, outputs: Array, f: float, largest: float, info: TrialInfo) -> Evaluation:
+        x = (ticket.x if info.actual is None else info.actual).copy()
+        source_id = self.counts.nfev if info.source_id is None else info.source_id
+        max_constraint = info.max_constraint(largest)
+        if not (abs(f) < LARGEST_VALUE and max_constraint < LARGEST_VALUE):
+            return Evaluation.failure(x, source_id)
+        sampled = self.batch is not None and self.batch.data is not None and ticket.asked
+        checked = (not self.problem.indexed or info.indexed_checked) and not sampled
+        return Evaluation(x, outputs, f, max_constraint, checked, source_id, 1, info.inactive, sampled)
+
+    def _retire(self, ticket: Ticket) -> Ticket:
+        """Mark a point as done, and return the ticket under which it was handed out."""
+        self.resume()
+        self._recent[ticket.key] = None
+        _drop_oldest(self._recent, _RECENT_KEYS)
+        return self._pending.pop(ticket.key, ticket)
+
+    def _record(self, ticket: Ticket, result: Evaluation) -> None:
+        ticket, purpose = self._retire(ticket), Purpose.UNSOLICITED
+        if self._in_flight is not None:
+            purpose = self._in_flight.purpose(ticket)
+            self._in_flight.record(ticket, result)
+        self.archive.add(Entry(result, purpose, ticket.key), self._capacity)
+        if ticket.slot == SPECULATIVE and not result.failed:
+            self._search.speculative[ticket.key] = result
+            _drop_oldest(self._search.speculative, self.space.dimension + 2)  # one round of probes
+
+    @property
+    def _capacity(self) -> Capacity:
+        return Capacity.of(self.space, self.layout.whole_rows if self.layout else 0)
+
+
+def _drop_oldest(entries: dict[int, Any], size: int) -> None:
+    for key in list(islice(entries, max(len(entries) - size, 0))):
+        del entries[key]

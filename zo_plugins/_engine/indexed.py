@@ -1,0 +1,90 @@
+"""Queries of the indexed constraints: counted, held to the budget, and in chunks, to keep memory flat in m."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._backend import Array, Backend, Floats, Indices, like, no_rows, pick
+from .._kernels.shuffle import shuffled
+from .._methods.protocol import ScanResult
+from .._problem.evaluation import Evaluation
+from .._problem.functions import RowFunction
+from .archive import Archive
+
+_SMALLEST_CHUNK = 4096  # rows: in fewer, the cost of a call outweighs the arithmetic
+_SAMPLE = 3000  # rows of a full pass that are kept for the slack plot
+_OTHER_VIOLATORS = 5  # besides the worst, which tend to be neighbours of each other
+_EXTRA_TIGHTEST = 5  # a full check keeps the d rows that can bind at a vertex, and this many more
+
+
+class QueriesSpent(Exception):
+    """The next query would exceed `max_constraint_evals`, or whoever reads this run lacks the function."""
+
+
+class ConstraintScanner:
+    """Calls the indexed constraints. It charges each value to the archive, and tells it of each full check."""
+
+    def __init__(
+        self, function: RowFunction | None, m: int, dimension: int, backend: Backend, archive: Archive
+    ) -> None:
+        self.m, self._function, self._backend, self._archive = m, function, backend, archive
+        self.chunk = max(backend.chunk_entries // dimension, _SMALLEST_CHUNK)
+        self.tightest = dimension + _EXTRA_TIGHTEST
+        self.limit = np.inf
+        self.reserve = 0  # queries held back for a full pass at the end
+
+    def query(self, points: Floats, rows: Indices) -> Array:
+        if not len(rows):
+            return self._backend.asarray(np.zeros((len(points), 0)))
+        return self._call(points, self._backend.indices(rows), self.reserve)
+
+    def _call(self, points: Floats, rows: Array, reserve: int) -> Array:
+        cost, counts = len(points) * rows.shape[0], self._archive.counts
+        if self._function is None or counts.ncev + cost + reserve > self.limit:
+            raise QueriesSpent
+        counts.ncev += cost
+        return self._function(points, rows)
+
+    def scan(self, at: Evaluation, start: int, least: int, most: int, keep: int) -> ScanResult:
+        """As `IndexedOracle.scan`, keeping the `keep` largest values. A stretch of all m rows is a full check."""
+        backend, xp = self._backend, self._backend.xp
+        least, most = min(least, self.m), min(most, self.m)
+        may_be_full = most == self.m
+        rows, values = no_rows(), np.zeros(0)
+        others = sample = np.zeros((2, 0))
+        done = violators = 0
+        while done < (least if violators else most):
+            count = min(self.chunk, max(least - done, done), most - done)  # doubling, so an early violator is cheap
+            chunk = shuffled(backend.arange(start + done, start + done + count), self.m)
+            found = self._call(at.x[None], chunk, 0 if may_be_full else self.reserve)[0, :]
+            found = xp.where(xp.isnan(found), like(np.inf, found), found)
+            if may_be_full and not done:
+                sample = self._pairs(chunk, found, np.arange(min(count, _SAMPLE)))
+            done += count
+            if len(values) == keep and backend.maximum(found) <= min(values[-1], 0.0):
+                continue
+            where, top = backend.top(found, keep)
+            if top[0] > 0:
+                violated = xp.astype(found > 0, xp.float64)
+                if not violators:
+                    others = self._pairs(chunk, found, self._first_few(violated))
+                violators += int(backend.host(xp.sum(violated)))
+            rows, values = np.r_[rows, backend.host(pick(chunk, where))], np.r_[values, top]
+            order = np.argsort(-values, kind="stable")[:keep]
+            rows, values = rows[order], values[order]
+        if done == self.m:
+            checked = replace(at, max_constraint=max(at.max_constraint, float(values[0])), fully_checked=not at.sampled)
+            self._archive.keep_if_best(checked, np.c_[sample, np.array([rows, values])].T)
+        other_rows, other_values = others[:, (others[1] > 0) & ~np.isin(others[0], rows)]
+        return ScanResult(np.r_[rows, other_rows.astype(np.int64)], np.r_[values, other_values], violators, done)
+
+    def _first_few(self, violated: Array) -> Indices:
+        """Positions of the first violators. The order is shuffled, so they are a random few."""
+        backend = self._backend
+        places = backend.xp.astype(backend.arange(1, violated.shape[0] + 1), backend.xp.float64)
+        return backend.top(violated / places, _OTHER_VIOLATORS)[0]
+
+    def _pairs(self, chunk: Array, found: Array, where: Indices) -> Floats:
+        """A line of rows and a line of their values, in one transfer."""
+        xp = self._backend.xp
+        return self._backend.host(xp.stack([xp.astype(pick(chunk, where), xp.float64), pick(found, where)]))

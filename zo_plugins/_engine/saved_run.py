@@ -1,0 +1,118 @@
+"""A run as data, in two tiers: what every later release reads, and a method's state, which it may drop."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Annotated, Any
+
+import numpy as np
+
+from .._backend import Backend, Indices, no_rows
+from .._methods import check_method, choose_method, new_method
+from .._methods.protocol import MethodReport
+from .._problem.constraints import ConstraintLayout
+from .._problem.evaluation import Evaluation
+from .._problem.problem import Problem
+from .._storage import LAZY, decode, disposable, durable
+from .archive import Archive, Outline
+from .dispatch import BatchProgress, Ticket
+from .replay import ReplayLog
+
+logger = logging.getLogger("zo_plugins")
+
+_SEEDS = 2**53  # a drawn seed must survive a JSON reader that has only floats
+
+
+@durable("settings")
+@dataclass(frozen=True)
+class Settings:
+    """What the user chose, checked before any evaluation."""
+
+    method: str
+    options: dict[str, float]
+    seed: int
+    tol: float | None = None
+
+    @classmethod
+    def read(cls, method: str, options: Mapping[str, Any] | None, seed: Any, tol: float | None = None) -> "Settings":
+        if tol is not None and not 0 < tol < np.inf:
+            raise ValueError(f"tol must be a positive number, not {tol!r}.")
+        if seed is None or isinstance(seed, np.random.Generator):
+            seed = np.random.default_rng(seed).integers(_SEEDS)
+        if not isinstance(seed, Integral) or int(seed) < 0:
+            raise ValueError(f"seed must be None, a non-negative integer or a NumPy Generator, not {seed!r}.")
+        return cls(*check_method(method, options), int(seed), tol)
+
+
+@disposable
+@dataclass
+class SearchState:
+    """The disposable tier: the method, and how far its present iteration has come."""
+
+    log: ReplayLog
+    batch: BatchProgress | None = None
+    speculative: dict[int, Evaluation] = field(default_factory=dict)  # results for a batch to come, by key
+    inherited: MethodReport | None = None  # the last word of a state that was dropped
+
+
+@durable("saved search")
+@dataclass
+class SavedSearch:
+    """The envelope of a `SearchState`, which says who can read it."""
+
+    method: str
+    revision: int  # 0 is no method's
+    state: Annotated[Any, LAZY]
+
+
+@durable("run")
+@dataclass
+class SavedRun:
+    """Everything that an engine needs to go on. All of it is durable, but for the inside of `search`."""
+
+    problem: Problem
+    settings: Settings
+    restarts: bool
+    search: SavedSearch
+    layout: ConstraintLayout | None = None  # final from the first successful evaluation on
+    archive: Archive = field(default_factory=Archive)
+    outline: Outline | None = None  # of entries that were left out of the archive
+    report: MethodReport = field(default_factory=MethodReport)
+    pending: dict[int, Ticket] = field(default_factory=dict)  # by key
+    recent_keys: Indices = field(default_factory=no_rows)  # of the latest points, which are not handed out again
+
+    @classmethod
+    def new(
+        cls, problem: Problem, settings: Settings, *, restarts: bool, layout: ConstraintLayout | None
+    ) -> "SavedRun":
+        name = choose_method(settings.method, settings.options, problem)
+        method = new_method(name, settings.options)
+        return cls(
+            problem, settings, restarts, SavedSearch(name, method.revision, SearchState(ReplayLog(method))), layout
+        )
+
+    def open_search(self, backend: Backend) -> SearchState:
+        """The stored state or, if another revision of the method wrote it, one that warm-starts from the archive."""
+        saved, archive = self.search, self.archive
+        method = new_method(saved.method, self.settings.options)
+        if saved.revision == method.revision:
+            state = decode(saved.state, backend)
+            if not (isinstance(state, SearchState) and isinstance(state.log.method, type(method))):
+                raise ValueError(f"it holds no state of the method {saved.method!r}")
+            return state
+        logger.info("Another release stored this search. It goes on from its evaluations, with a new model.")
+        method.inherit(self.report)
+        archive.best_unsolicited = archive.best_unsolicited or self.report.iterate or archive.leader
+        return SearchState(ReplayLog(method), inherited=self.report)
+
+    def difference(self, other: "SavedRun") -> str | None:
+        """What keeps `other` from being a call of the same run, in words."""
+        mine, theirs = self.problem, other.problem
+        if not all(np.array_equal(getattr(mine.space, n), getattr(theirs.space, n)) for n in ("low", "high", "step")):
+            return "variables or bounds"
+        if (self.search.method, self.settings.options) != (other.search.method, other.settings.options):
+            return "method or options"
+        if (mine.indexed, mine.data_size) != (theirs.indexed, theirs.data_size):
+            return "numbers of indexed constraints or terms"
+        return None

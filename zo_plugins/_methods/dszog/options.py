@@ -1,0 +1,57 @@
+"""The options of DSZOG and ADSZOG: checks, and defaults that follow from the first round of probes."""
+
+import difflib
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+_COUNTS = ("q", "data_batch", "constraint_batch", "dual_batch")
+_SHARES = ("a", "b")
+_NAMES = ("beta", "lam", "mu", "eta_w", "eta_p", *_SHARES, *_COUNTS)
+
+_SETTLING_DISTANCE = 0.01  # the default beta settles about this far outside, over the variables' scale
+
+
+def read_options(options: Mapping[str, Any]) -> dict[str, float]:
+    if not isinstance(options, Mapping):
+        raise TypeError(f"options must be a mapping, not {type(options).__name__}.")
+    for name, value in options.items():
+        if name not in _NAMES:
+            (nearest,) = difflib.get_close_matches(str(name).lower(), _NAMES, 1, 0.0)
+            raise ValueError(f"Unknown option {name!r}. Did you mean {nearest!r}? The options are {', '.join(_NAMES)}.")
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+            raise ValueError(f"Option {name!r} must be a positive, finite number, not {value!r}.")
+        if name in _COUNTS and float(value) % 1:
+            raise ValueError(f"Option {name!r} must be a whole number, not {value!r}.")
+        if name in _SHARES and float(value) > 1:
+            raise ValueError(f"Option {name!r} must lie in (0, 1], not {value!r}.")
+    return {name: int(float(value)) if name in _COUNTS else float(value) for name, value in options.items()}
+
+
+def probes_per_step(dimension: int) -> int:
+    return min(dimension + 1, 32)
+
+
+def sampling_defaults(dimension: int, scale: float) -> dict[str, float]:
+    """The defaults that the first round needs."""
+    counts = {"q": min(dimension + 1, 32), "data_batch": 256, "constraint_batch": 128, "dual_batch": 256}
+    return {"mu": 1e-6 * scale, "a": 0.5, "b": 0.5, **counts}
+
+
+def penalty_defaults(given: Mapping[str, float], f_rise: float, c_rise: float) -> dict[str, float]:
+    """beta and lam, from how much f and a typical constraint change across the variables' scale.
+
+    One active row has the multiplier f_rise / c_rise = 2 beta c (Proposition 1), which fixes beta for a chosen
+    violation c. lam then matches beta c^2, so that p* = Proj(beta phi / lam) is neither uniform nor a vertex.
+    """
+    beta = given.get("beta", f_rise / (2 * _SETTLING_DISTANCE * c_rise**2))
+    return {"beta": beta, "lam": (f_rise / c_rise) ** 2 / beta}
+
+
+def dual_step_default(lam: float, m: int, share: float, *, accelerated: bool) -> float:
+    """Lemma 6's 1 / (2 L) with L = lam, times the share of the rows that H samples.
+
+    ADSZOG divides by sqrt(|z_p|): that is sqrt(lam) / m^(1/4) at a uniform p, and grows as the sample's spikes do.
+    """
+    return share**0.5 / (2 * lam**0.5 * max(m, 1) ** 0.25) if accelerated else share / (2 * lam)

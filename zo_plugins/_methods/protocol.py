@@ -1,0 +1,213 @@
+"""What a method and the engine hand to each other."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum, StrEnum
+from typing import ClassVar, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from .._backend import Array, Backend, Floats, Indices, no_rows
+from .._problem.evaluation import Evaluation
+from .._problem.problem import Problem
+from .._problem.space import Space
+from .._storage import disposable, durable
+
+RUNAWAY = 1e12  # in first scales: a feasible search that has come this far has no lower limit
+
+
+class Status(IntEnum):
+    """Why a search has ended. The names and numbers are public: docs/results.md explains them."""
+
+    RUNNING = -1  # internal: a result says BUDGET, since whoever asks for one has stopped the search
+    CONVERGED = 0
+    BUDGET = 1
+    NOISE = 2
+    INFEASIBLE = 3
+    UNBOUNDED = 4
+    FAILING = 5
+    STALLED = 6
+    SOFT = 7
+    STOPPED = 99  # SciPy's number for a callback's StopIteration
+
+
+class Diagnosis(StrEnum):
+    """Something that a search has found out about the user's functions."""
+
+    ROUGH = "rough"  # values are noisy, rounded or stepped
+    KINK = "kink"
+    FLAT_VIOLATION = "flat violation"  # a violated constraint gave no slope
+    IMPLICIT_EQUALITY = "implicit equality"  # two constraints leave no room between them
+    HIDDEN_CONSTRAINT = "hidden constraint"  # evaluations fail just beyond the iterate
+
+
+@durable("duals")
+@dataclass(frozen=True)
+class Duals:
+    """The rows with weight in p, their multipliers in the units of f and c, and their values."""
+
+    rows: Indices = field(default_factory=no_rows)
+    p: Floats = field(default_factory=lambda: np.zeros(0))
+    multipliers: Floats = field(default_factory=lambda: np.zeros(0))
+    values: Floats = field(default_factory=lambda: np.zeros(0))
+
+
+@durable("report")
+@dataclass(frozen=True)
+class MethodReport:
+    """Where a method stands, and why. It is all that a result needs of a method, and it outlives the method's state."""
+
+    status: Status = Status.RUNNING
+    iterate: Evaluation | None = None
+    duals: Duals = field(default_factory=Duals)
+    kkt: list[float] | None = None  # the three residuals of Proposition 1
+    noisy: bool = False  # if so, a lucky evaluation proves nothing and only `surely_feasible` counts as feasible
+    surely_feasible: Evaluation | None = None
+    diagnoses: list[Diagnosis] = field(default_factory=list)
+    options: dict[str, float] = field(default_factory=dict)  # those in use, defaults included
+
+    @property
+    def rough(self) -> bool:
+        return self.noisy or Diagnosis.ROUGH in self.diagnoses
+
+    def after(self, inherited: "MethodReport") -> "MethodReport":
+        """This report, with what still holds of one whose method's state was dropped."""
+        if self.iterate is None:
+            return inherited if self.status == Status.RUNNING else replace(inherited, status=self.status)
+        if not inherited.rough:
+            return self
+        # Until the new search has found the noise too, what it takes for feasible may be luck.
+        points = [inherited.surely_feasible, self.surely_feasible if self.rough else None]
+        return replace(
+            self,
+            noisy=self.noisy or inherited.noisy,
+            surely_feasible=min(filter(None, points), key=lambda point: point.f, default=None),
+            diagnoses=sorted({*self.diagnoses, Diagnosis.ROUGH}),
+        )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Points that a method needs before it can go on. Each fills a slot.
+
+    `substitute(slot, k)`, for k >= 1, is a different point that would serve as well. Substitutes replace a point that
+    failed or whose worker is slow, so nobody waits and no point is handed out twice.
+    """
+
+    points: Floats
+    substitute: Callable[[int, int], Floats]
+    max_failures: int  # after which a slot stays empty
+    candidate: bool = False  # whether the first slot could hold the answer, rather than a probe
+    rows: Indices | None = None  # indexed constraints to query at each point
+    data: Indices | None = None  # the terms of a finite sum to evaluate; None for all
+    speculative: Callable[[], Floats] | None = None  # points that will probably be needed next, for spare workers
+
+
+@disposable
+@dataclass(frozen=True)
+class BatchResults:
+    """The successful evaluations of a batch."""
+
+    by_slot: list[list[Evaluation]]  # the point that was asked for first, then its substitutes
+    spare: int  # results that came in beyond one for each slot
+    fingerprint: int  # of the batch's points, so that a replay notices when it has gone another way
+
+    def first(self) -> list[Evaluation | None]:
+        return [slot[0] if slot else None for slot in self.by_slot]
+
+
+T = TypeVar("T")
+# A piece of a method: `value = yield from piece()` asks for points on the way, and then gives a T.
+Requests: TypeAlias = Generator[Batch, BatchResults, T]
+
+
+@disposable
+@dataclass(frozen=True)
+class ScanResult:
+    """What a stretch of a pass over the indexed constraints found."""
+
+    rows: Indices  # the worst first, then a few other violators
+    values: Floats
+    violators: int
+    length: int
+
+
+class IndexedOracle(Protocol):
+    """The indexed constraints, as a method sees them."""
+
+    @property
+    def m(self) -> int: ...
+
+    def query(self, points: Floats, rows: Indices) -> Array:
+        """Values of `rows`, one line for each point."""
+
+    def scan(self, at: Evaluation, start: int, least: int, most: int, keep: int) -> ScanResult:
+        """Check `least` rows from position `start`, and go on to `most` while none is violated."""
+
+
+class Purpose(StrEnum):
+    """Why a point was evaluated."""
+
+    CANDIDATE = "candidate"  # the method hoped that it would be the answer
+    PROBE = "probe"  # the method wanted to learn from it
+    UNSOLICITED = "unsolicited"  # the user's own point, a late result, or one that kept a spare worker busy
+
+
+@durable("entry")
+@dataclass(frozen=True)
+class Entry:
+    """One evaluation in the archive."""
+
+    point: Evaluation  # a failure, or a summary once the archive has no room for its outputs
+    purpose: Purpose
+    key: int | None  # of the point that was handed out, which the user may have moved
+
+
+@disposable
+@dataclass(frozen=True)
+class News:
+    """What the engine has learned, as of the start of an iteration."""
+
+    best: Evaluation | None  # the incumbent, whoever asked for it
+    best_unsolicited: Evaluation | None  # set once, when a point that the method did not ask for is the one to beat
+    arrivals: int  # how many of the archive's last entries came since the iteration before began
+
+
+@dataclass(frozen=True)
+class Context:
+    """Everything that one iteration may depend on, apart from the method's own state and the results."""
+
+    problem: Problem
+    backend: Backend
+    seed: list[int]
+    archive: Sequence[Entry]  # as it was when the iteration began, oldest first
+    news: News
+    oracle: IndexedOracle | None
+    tol: float | None
+    restarts: bool  # whether the run goes on for as long as it is asked
+
+    @property
+    def space(self) -> Space:
+        return self.problem.space
+
+    def rng(self, *purpose: int) -> np.random.Generator:
+        """A stream that depends only on the seed, the iteration and `purpose`."""
+        return np.random.default_rng([*self.seed, *purpose])
+
+
+class Method(Protocol):
+    """A method's state. `iterate` must be repeatable: the engine restores it by replaying the results."""
+
+    # Raise it with any change to a disposable record that the method's state holds, or to the points that it asks for.
+    revision: ClassVar[int]
+
+    @property
+    def finished(self) -> bool:
+        """Whether a run without restarts should stop."""
+
+    def iterate(self, context: Context) -> Requests[None]: ...
+
+    def report(self) -> MethodReport: ...
+
+    def inherit(self, report: MethodReport) -> None:
+        """Take over from another revision. The point to start from comes as `News.best_unsolicited`."""

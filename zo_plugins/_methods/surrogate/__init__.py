@@ -1,0 +1,1 @@
+"""A model-based search over the whole box, for plateaus and categories, where slopes say little."""

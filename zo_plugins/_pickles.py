@@ -1,0 +1,29 @@
+"""A pickle names each class by its module's path. The paths in the pickles of earlier releases go on loading.
+
+A private class that such a pickle holds comes back as a bag of its attributes, for its owner's `__setstate__` to read.
+"""
+
+import sys
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from ._problem.constraints import equality
+from ._problem.functions import FiniteSum, IndexedConstraints
+from ._session import Result, Status
+
+_MOVED: dict[str, dict[str, Any]] = {
+    "_engine": {"Settings": SimpleNamespace},
+    "_exchange": {"Status": Status},
+    "_functions": {"FiniteSum": FiniteSum, "IndexedConstraints": IndexedConstraints},
+    "_inspector": {"Inspector": SimpleNamespace},
+    "_layout": {"equality": equality},
+    "_result": {"Result": Result},
+    "_round": {"Ticket": SimpleNamespace},
+    "_space": {"Space": SimpleNamespace},
+}
+
+
+def install_moved_names() -> None:
+    for module, names in _MOVED.items():
+        path = f"{__package__}.{module}"
+        vars(sys.modules.setdefault(path, ModuleType(path))).update(names)

@@ -1,0 +1,114 @@
+"""One evaluation, and the layout of its outputs.
+
+The *outputs* of an evaluation are one vector: the objective, then the rows. Slopes, errors and noise levels have the
+same layout along their last axis. Only this module knows the layout; other code takes parts by name.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, TypeVar
+
+import numpy as np
+
+from .._backend import Array, Floats, Indices, Mask, like, namespace, pick
+from .._storage import Truncation, durable
+
+LARGEST_VALUE = 1e100  # beyond this, products overflow; such a value marks a failed evaluation
+OBJECTIVE = 0  # its number among the outputs
+
+_OBJECTIVES = 1
+
+Numbers = TypeVar("Numbers", int, Indices)
+
+
+def objective_of(outputs: Array) -> Array:
+    """The objective's entry, without the last axis."""
+    return outputs[..., OBJECTIVE]
+
+
+def objectives_of(outputs: Array) -> Array:
+    return outputs[..., :_OBJECTIVES]
+
+
+def constraints_of(outputs: Array) -> Array:
+    return outputs[..., _OBJECTIVES:]
+
+
+def join_outputs(objectives: Array, constraints: Array) -> Array:
+    return namespace(constraints).concat([objectives, constraints], axis=-1)
+
+
+def outputs_of_rows(rows: Numbers) -> Numbers:
+    """The rows' numbers among the outputs."""
+    return rows + _OBJECTIVES
+
+
+def rows_of_outputs(outputs: Numbers) -> Numbers:
+    return outputs - _OBJECTIVES
+
+
+def objective_and_rows(rows: Indices) -> Indices:
+    """The numbers of the objective and of `rows` among the outputs."""
+    return np.concatenate([[OBJECTIVE], outputs_of_rows(rows)])
+
+
+def lagrangian(outputs: Array, rows: Indices, multipliers: Floats) -> Array:
+    """The objective plus the weighted rows, along the last axis."""
+    return pick(outputs, objective_and_rows(rows)) @ like(np.concatenate([[1.0], multipliers]), outputs)
+
+
+@durable("evaluation")
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """The user's function at one point, or the mean of several evaluations there.
+
+    The rows are the whole-vector constraints, then any indexed ones that were queried. `outputs` is None in a
+    summary, which keeps only what does not grow with m.
+    """
+
+    x: Floats
+    outputs: Annotated[Array, Truncation.REST_MET]
+    f: float
+    max_constraint: float  # the largest constraint value known here
+    fully_checked: bool = True  # whether that covers every constraint, and f all the data
+    source_id: int = -1  # which evaluation or trial this was
+    repeats: int = 1
+    inactive: Mask | None = None  # conditional variables that the user's function did not read
+    sampled: bool = False  # whether f is the mean over only a batch of the data
+
+    @classmethod
+    def failure(cls, x: Floats, source_id: int = -1) -> "Evaluation":
+        """Stands for a failed evaluation where one has to be kept. It ranks behind every other."""
+        return cls(x, None, np.inf, np.inf, False, source_id)
+
+    @property
+    def failed(self) -> bool:
+        return self.f == np.inf
+
+    @property
+    def objectives(self) -> Array:
+        return objectives_of(self.outputs)
+
+    @property
+    def constraints(self) -> Array:
+        return constraints_of(self.outputs)
+
+    @property
+    def row_count(self) -> int:
+        return int(self.outputs.shape[0]) - _OBJECTIVES
+
+    @property
+    def feasible(self) -> bool:
+        """As far as is known: see `fully_checked`."""
+        return self.max_constraint <= 0
+
+    @property
+    def violation(self) -> float:
+        return max(self.max_constraint, 0.0)
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Lower is better: any feasible point comes before any other."""
+        return self.violation, self.f
+
+    def summary(self) -> "Evaluation":
+        return self if self.outputs is None else replace(self, outputs=None)

@@ -1,0 +1,138 @@
+"""Calls the functions of one `minimize` call, and checks what they return."""
+
+from concurrent.futures import Executor
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backend import Array, Backend, Floats, Indices
+from .constraints import UNNAMED, ConstraintFamily
+from .evaluation import LARGEST_VALUE
+from .functions import (
+    Catch,
+    Failed,
+    FiniteSum,
+    IndexedConstraints,
+    check_count,
+    guarded,
+    indexed_values,
+    objective_value,
+)
+from .scipy_forms import read_constraint
+from .whole_vector import WholeConstraints, flat_families
+
+SHARDS = 16  # pieces of a chunk of a constraint pass, under an executor: enough for a workstation's cores
+
+_SMALLEST_SHARD = 256  # rows: sending fewer to a worker costs more than computing them
+_DATA_CHUNK = 2**16  # terms of a finite sum in one call, which keeps memory flat in their number
+
+
+class Values(NamedTuple):
+    """What the functions gave at one point or, with `vectorized`, at a matrix of points."""
+
+    f: Any
+    families: list[ConstraintFamily]  # in the user's order
+    parts: dict[str, Array]  # the rows of each family that is not indexed
+
+
+class Evaluator:
+    """The arguments of `minimize` that are functions. It pickles if they do, so it can travel to workers."""
+
+    def __init__(
+        self, fun: Any, constraints: Any, dimension: int, backend: Backend, vectorized: bool, catch: Any
+    ) -> None:
+        if not (callable(fun) or isinstance(fun, FiniteSum)):
+            raise TypeError(f"fun must be a function or a FiniteSum, not {type(fun).__name__}.")
+        self._catch: Catch = (catch,) if isinstance(catch, type) else tuple(catch)
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in self._catch):
+            raise TypeError(f"catch must hold exception types, not {catch!r}.")
+        self._fun, self._backend, self.vectorized = fun, backend, vectorized
+        items = [] if constraints is None else constraints if isinstance(constraints, list | tuple) else [constraints]
+        self._parts: list[WholeConstraints | tuple[ConstraintFamily, IndexedConstraints]] = []
+        for i, item in enumerate(items):
+            name = UNNAMED if len(items) == 1 else f"{UNNAMED}{i}"
+            if isinstance(item, IndexedConstraints):
+                self._parts.append((ConstraintFamily(name, [int(item.m)], indexed=True), item))
+            else:
+                self._parts.append(read_constraint(item, name, dimension))
+        self._indexed = [part for part in self._parts if isinstance(part, tuple) and part[0].size]
+        self.indexed = sum(family.size for family, _ in self._indexed)
+        check_count(self.indexed, "The total number of indexed constraints", 0)
+        self.data_size = int(fun.n) if isinstance(fun, FiniteSum) else None
+
+    def evaluate(self, points: Floats, data: Indices | None) -> Values | None:
+        """None for a failure. `points` is one point, or with `vectorized` a matrix of them."""
+        backend, lead = self._backend, len(points) if self.vectorized else 0
+
+        def x() -> Array:  # each function gets its own copy, which it may overwrite
+            return backend.asarray(points.copy()) if self.vectorized else points.copy()
+
+        try:
+            returned = (
+                self._mean_loss(points, data)
+                if isinstance(self._fun, FiniteSum)
+                else guarded(self._fun, self._catch, x())
+            )
+            f, joint = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
+            f = self._objectives(f, lead) if lead else objective_value(f)
+            if not lead and not abs(f) < LARGEST_VALUE:
+                return None
+            families = flat_families(joint, "fun" if self._parts else UNNAMED, lead, backend)
+            for part in self._parts:
+                families += (
+                    [(part[0], None)] if isinstance(part, tuple) else part.evaluate(x(), lead, backend, self._catch)
+                )
+        except Failed:
+            return None
+        names = [family.name for family, _ in families]
+        if len(set(names)) < len(names):
+            raise ValueError(f"Two constraints have the same name, among {names}.")
+        parts = {family.name: rows for family, rows in families if rows is not None}
+        return Values(f, [family for family, _ in families], parts)
+
+    def _objectives(self, f: Any, lead: int) -> Array:
+        values = self._backend.asarray(f)
+        if tuple(values.shape) != (lead,):
+            raise ValueError(f"With vectorized=True, fun must return shape ({lead},), not {tuple(values.shape)}.")
+        return values
+
+    def _mean_loss(self, points: Floats, data: Indices | None) -> Array:
+        backend, total = self._backend, 0.0
+        count = self._fun.n if data is None else len(data)
+        for start in range(0, count, _DATA_CHUNK):
+            stop = min(start + _DATA_CHUNK, count)
+            idx = backend.arange(start, stop) if data is None else backend.indices(data[start:stop].copy())
+            losses = guarded(self._fun.loss, self._catch, backend.asarray(points.copy()), idx)
+            total = total + backend.xp.sum(indexed_values(losses, idx, points.shape[:-1], backend), axis=-1)
+        return total / count
+
+    def query(self, points: Floats, rows: Array, executor: Executor | None = None) -> Array:
+        """The indexed rows at each point."""
+        xp, count = self._backend.xp, rows.shape[0]
+        if executor is not None and count >= _SMALLEST_SHARD * SHARDS:
+            edges = np.linspace(0, count, SHARDS + 1).astype(int).tolist()
+            shards = [executor.submit(self.query, points, rows[a:b]) for a, b in pairwise(edges)]
+            return xp.concat([shard.result() for shard in shards], axis=1)
+        if len(self._indexed) == 1:
+            return self._query_one(self._indexed[0][1], points, rows)
+        pieces, places, first = [], [], 0
+        for family, constraints in self._indexed:
+            (where,) = xp.nonzero((rows >= first) & (rows < first + family.size))
+            if where.shape[0]:
+                pieces.append(self._query_one(constraints, points, xp.take(rows, where) - first))
+                places.append(where)
+            first += family.size
+        return xp.take(xp.concat(pieces, axis=1), xp.argsort(xp.concat(places)), axis=1)
+
+    def _query_one(self, constraints: IndexedConstraints, points: Floats, rows: Array) -> Array:
+        backend = self._backend
+
+        def call(x: Floats) -> Array:
+            try:
+                returned = guarded(constraints.c, self._catch, backend.asarray(x.copy()), rows + 0)
+            except Failed:
+                return backend.asarray(np.full((*x.shape[:-1], rows.shape[0]), np.nan))
+            return indexed_values(returned, rows, x.shape[:-1], backend)
+
+        return call(points) if self.vectorized else backend.xp.stack([call(x) for x in points])

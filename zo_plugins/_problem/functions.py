@@ -1,0 +1,103 @@
+"""The forms in which users give functions, the guard around each call, and checks of what comes back."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Backend, Floats
+from .._kernels.shuffle import MAX_ROWS
+
+logger = logging.getLogger("zo_plugins")
+
+
+Catch = tuple[type[BaseException], ...]
+RowFunction = Callable[[Floats, Array], Array]  # (points on the host, rows on the backend) -> (points, rows)
+
+
+def check_count(value: Any, name: str, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= MAX_ROWS:
+        raise ValueError(f"{name} must be an integer from {least} to {MAX_ROWS:,}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class IndexedConstraints:
+    """`m` constraints that can be queried one by one: `c(x, idx)` returns one value for each index in `idx`."""
+
+    c: Callable[..., Any]
+    m: int
+
+    def __post_init__(self) -> None:
+        if not callable(self.c):
+            raise TypeError(f"IndexedConstraints needs a function c(x, idx), not {type(self.c).__name__}.")
+        check_count(self.m, "The number of indexed constraints, m,", 0)
+
+
+@dataclass(frozen=True)
+class FiniteSum:
+    """An objective that is the mean of `n` terms: `loss(x, idx)` returns one value for each index in `idx`."""
+
+    loss: Callable[..., Any]
+    n: int
+
+    def __post_init__(self) -> None:
+        if not callable(self.loss):
+            raise TypeError(f"FiniteSum needs a function loss(x, idx), not {type(self.loss).__name__}.")
+        check_count(self.n, "The number of terms, n,", 1)
+
+
+def read_indexed(constraints: Any) -> IndexedConstraints | None:
+    """The adapters' argument `indexed_constraints`; None if it holds no constraint."""
+    if constraints is not None and not isinstance(constraints, IndexedConstraints):
+        raise TypeError(f"indexed_constraints must be IndexedConstraints(c, m), not {type(constraints).__name__}.")
+    return constraints if constraints and constraints.m else None
+
+
+class Failed(Exception):
+    """The user's function raised something that `catch` covers."""
+
+
+def guarded(function: Callable[..., Any], catch: Catch, *arguments: Any) -> Any:
+    """Only the user's own code is guarded, so `catch=ValueError` cannot hide our checks of what it returns."""
+    try:
+        return function(*arguments)
+    except catch as error:
+        logger.info("An evaluation failed: %r", error)
+        raise Failed from error
+
+
+def objective_value(value: Any) -> float:
+    if isinstance(value, list | tuple):
+        value = np.array(value, object)
+    shape = tuple(getattr(value, "shape", ()))
+    if math.prod(shape) != 1:
+        raise ValueError(f"The objective must be one number, but it has shape {shape}. There can be only one.")
+    try:
+        return float(value[(0,) * len(shape)] if shape else value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"The objective must be a real number, not {value!r}.") from error
+
+
+def indexed_values(returned: Any, idx: Array, shape: tuple[int, ...], backend: Backend) -> Array:
+    """A checked copy of what an indexed function returned for points in `shape`."""
+    values = backend.asarray(returned)
+    if tuple(values.shape) != (*shape, idx.shape[0]):
+        raise ValueError(
+            f"An indexed function was given {idx.shape[0]} indices and must return one value for each, "
+            f"in shape {(*shape, idx.shape[0])}, but it returned shape {tuple(values.shape)}."
+        )
+    return values + 0.0
+
+
+def row_function(constraints: IndexedConstraints, value_at: Callable[[Floats], Any], backend: Backend) -> RowFunction:
+    """The constraints as the engine calls them, for a function that wants the front end's own form of a point."""
+
+    def query(points: Floats, rows: Array) -> Array:
+        lines = [indexed_values(constraints.c(value_at(x), rows + 0), rows, (), backend) for x in points]
+        return backend.xp.stack(lines)
+
+    return query

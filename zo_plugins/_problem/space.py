@@ -1,0 +1,159 @@
+"""The search space: bounds, lattices and categories, and the map between the user's values and our coordinates."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._backend import Floats, Mask
+from .._storage import durable
+
+# A box more than this many times wider than a variable's size says little about its scale.
+_WIDEST_USEFUL_BOX = 100.0
+_LEAST_LATTICE_SCALE = 4  # places: an unbounded integer must be able to move by a quarter of its scale
+_ON_LATTICE = 1e-8  # of a step: a value this close to an allowed one differs by rounding alone
+_UNBOXED_SPREAD = 2  # scales: the standard deviation that stands in for a missing box
+
+
+@durable("space")
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Methods move in coordinates x; the user sees `offset + factor * x`, or its exponential where `log` is set."""
+
+    low: Floats  # bounds of the user's values
+    high: Floats
+    step: Floats  # spacing of the allowed values; 0 for a continuous variable
+    log: Mask
+    categorical: Mask
+    offset: Floats
+    factor: Floats
+
+    @classmethod
+    def build(
+        cls, low: Any, high: Any, *, step: Any = 0.0, log: Any = False, categorical: Any = False, unit_box: bool = False
+    ) -> "Space":
+        low, high = np.array(low, float), np.array(high, float)
+        step, log, categorical = (np.broadcast_to(v, low.shape).copy() for v in (step, log, categorical))
+        start, stop = _logged(low, log), _logged(high, log)
+        boxed = np.isfinite(start) & np.isfinite(stop) & (stop > start) & unit_box
+        offset, factor = np.where(boxed, start, 0.0), np.where(boxed, stop - start, 1.0)
+        return cls(low, high, step.astype(float), log, categorical, offset, factor)
+
+    @property
+    def dimension(self) -> int:
+        return len(self.low)
+
+    @cached_property
+    def lower(self) -> Floats:
+        return self.coordinates(self.low)
+
+    @cached_property
+    def upper(self) -> Floats:
+        return self.coordinates(self.high)
+
+    @cached_property
+    def boxed(self) -> Mask:
+        finite: Mask = np.isfinite(self.lower) & np.isfinite(self.upper)
+        return finite
+
+    @cached_property
+    def discrete(self) -> Mask:
+        return (self.step > 0) & (self.high > self.low)
+
+    @cached_property
+    def continuous(self) -> Mask:
+        return ~self.discrete & (self.high > self.low)
+
+    @cached_property
+    def ordered(self) -> Mask:
+        """The variables along which a slope means something."""
+        return (self.high > self.low) & ~self.categorical
+
+    @cached_property
+    def has_lattice(self) -> bool:
+        return bool(self.discrete.any())
+
+    def coordinates(self, values: Floats) -> Floats:
+        return (_logged(values, self.log) - self.offset) / self.factor
+
+    def values(self, x: Floats) -> Floats:
+        """The user's values at `x`: inside the bounds and on the lattice, whatever the rounding."""
+        values = self._unrounded(x)
+        if self.has_lattice:
+            origin, step = np.where(np.isfinite(self.low), self.low, 0.0), np.where(self.step > 0, self.step, 1.0)
+            values = np.where(self.step > 0, origin + step * np.round((values - origin) / step), values)
+        return np.minimum(np.maximum(values, self.low), self.high)
+
+    def _unrounded(self, x: Floats) -> Floats:
+        values = self.offset + self.factor * x
+        return np.exp(values, out=values, where=self.log) if self.log.any() else values
+
+    def clip(self, x: Floats) -> Floats:
+        return np.minimum(np.maximum(x, self.lower), self.upper)
+
+    def held(self, x: Floats, gradient: Floats) -> Mask:
+        """The variables that a bound keeps from moving downhill."""
+        blocked: Mask = ((x <= self.lower) & (gradient > 0)) | ((x >= self.upper) & (gradient < 0))
+        return blocked
+
+    def snap(self, x: Floats) -> Floats:
+        """The nearest point that may be evaluated."""
+        x = self.clip(x)
+        return np.where(self.discrete, self.coordinates(self.values(x)), x) if self.has_lattice else x
+
+    def locate(self, values: Floats) -> tuple[Floats, bool]:
+        """The coordinates nearest to the user's `values`, and whether those are within bounds and on the lattice."""
+        inside = np.clip(values, self.low, self.high)
+        x = self.snap(self.coordinates(inside))
+        off_lattice = (self.step > 0) & (np.abs(self.values(x) - values) > _ON_LATTICE * self.step)
+        return x, bool((inside == values).all() and not off_lattice.any())
+
+    def shifted(self, x: Floats, steps: float) -> Floats:
+        """`x` with every discrete variable moved by that many places, as far as its bounds allow."""
+        moved = np.clip(self.values(x) + steps * self.step, self.low, self.high)
+        return self.snap(np.where(self.discrete, self.coordinates(moved), x))
+
+    def spacing(self, x: Floats) -> Floats:
+        """Distance to the next allowed value; 0 for continuous variables."""
+        if not self.has_lattice:
+            return np.zeros(self.dimension)
+        return np.maximum(self.shifted(x, 1) - x, x - self.shifted(x, -1))
+
+    def size(self, x: Floats) -> Floats:
+        """The magnitude of each value, in coordinates: rounding errors are proportional to it."""
+        return np.abs(x + self.offset / self.factor) + self.log
+
+    def guess_scales(self, x: Floats) -> Floats:
+        """A first guess at how far each variable may have to move from `x`."""
+        size = self.size(x)
+        width = np.minimum(self.upper - self.lower, _WIDEST_USEFUL_BOX * np.maximum(size, 1 / self.factor))
+        guess = np.maximum(np.where(self.boxed, width, size), _LEAST_LATTICE_SCALE * self.spacing(x) * ~self.boxed)
+        return np.where(guess > 0, guess, 1.0)
+
+    def scales_at(self, x: Floats, scales: Floats) -> Floats:
+        """`scales`, grown where `x` has outgrown them."""
+        return np.maximum(scales, np.minimum(self.size(x), self.upper - self.lower))
+
+    def middle(self) -> Floats:
+        lower, upper = (np.where(self.boxed, bound, 0.0) for bound in (self.lower, self.upper))
+        return self.snap((lower + upper) / 2)
+
+    def anywhere(self, near: Floats, scale: Floats, rng: np.random.Generator) -> Floats:
+        """A uniform draw from the box; a variable without one is drawn around `near`."""
+        half = np.where(self.discrete & ~self.log, self.step / self.factor / 2, 0.0)
+        lower, upper = (np.where(self.boxed, bound, 0.0) for bound in (self.lower - half, self.upper + half))
+        uniform = rng.uniform(lower, upper)
+        return self.snap(np.where(self.boxed, uniform, self.around(near, _UNBOXED_SPREAD * scale, rng)))
+
+    def around(self, x: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
+        """A Gaussian neighbour of `x` with the same categories."""
+        move = spread * rng.standard_normal(self.dimension) * self.ordered
+        return self.snap(np.where((x + move < self.lower) | (x + move > self.upper), x - move, x + move))
+
+
+def _logged(values: Floats, log: Mask) -> Floats:
+    if not log.any():
+        return values
+    with np.errstate(divide="ignore"):
+        return np.log(values, out=np.array(values, float), where=log)

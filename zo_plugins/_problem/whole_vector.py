@@ -1,0 +1,49 @@
+"""Constraint functions that return all of their values at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Backend, Floats, like, namespace
+from .constraints import ConstraintFamily, named_arrays
+from .functions import Catch, guarded
+
+
+@dataclass(frozen=True)
+class WholeConstraints:
+    """A function that returns all of its constraints at once: `function(x) <= 0`, or within `limits`."""
+
+    name: str
+    function: Callable[..., Any]
+    limits: tuple[Floats, Floats] | None = None
+
+    def evaluate(self, x: Any, lead: int, backend: Backend, catch: Catch) -> list[tuple[ConstraintFamily, Array]]:
+        value = guarded(self.function, catch, x)
+        if value is None:
+            raise TypeError(f"The constraint function {self.name!r} returned None.")
+        found = flat_families(value, self.name, lead, backend)
+        return found if self.limits is None else [self._sided(family, values, *self.limits) for family, values in found]
+
+    def _sided(
+        self, family: ConstraintFamily, values: Array, lower: Floats, upper: Floats
+    ) -> tuple[ConstraintFamily, Array]:
+        if lower.size not in (1, family.size):
+            raise ValueError(f"Constraint {self.name!r} returned {family.size} values, but has {lower.size} bounds.")
+        xp = namespace(values)
+        sides = {"upper": (1.0, upper), "lower": (-1.0, lower)}
+        sides = {side: pair for side, pair in sides.items() if np.isfinite(pair[1]).any()} or {"upper": sides["upper"]}
+        rows = [sign * (values - like(limit.ravel(), values)) for sign, limit in sides.values()]
+        return replace(family, sides="both" if len(sides) == 2 else next(iter(sides))), xp.concat(rows, axis=-1)
+
+
+def flat_families(value: Any, name: str, lead: int, backend: Backend) -> list[tuple[ConstraintFamily, Array]]:
+    """Each array as a family, flattened except for the axis of the points when `lead` gives their number."""
+    families = []
+    for label, array in named_arrays(value, backend, name).items():
+        if lead and tuple(array.shape[:1]) != (lead,):
+            raise ValueError(f"With vectorized=True, {label!r} needs a first axis of {lead}, not shape {array.shape}.")
+        family = ConstraintFamily(label, list(array.shape[bool(lead) :]))
+        families.append((family, backend.xp.reshape(array, (lead, family.size) if lead else (family.size,))))
+    return families

@@ -1,0 +1,131 @@
+"""The result of every front end: the answer, its status, and the constraints that explain it."""
+
+from typing import Any
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from .._backend import Floats
+from .._engine.engine import Engine
+from .._engine.history import History
+from .._methods import has_soft_constraints
+from .._methods.protocol import Duals, Status
+from .._problem.constraints import ConstraintLayout
+from .._problem.evaluation import Evaluation
+from .report import message, plain_text
+from .selection import choose_answer, choose_status
+
+_LIGHTEST = 1e-7  # share of the largest weight in p below which a row is rounding error
+
+
+class Result(OptimizeResult):  # type: ignore[misc]
+    """SciPy's `OptimizeResult`, which prints as a report. docs/api.md lists its fields."""
+
+    def table(self) -> dict[str, Any]:
+        """The binding (or conflicting) constraints as columns, heaviest first: `pandas.DataFrame(result.table())`."""
+        return {
+            "name": self.names,
+            "index": self.active,
+            "value": self.active_values,
+            "weight": self.p,
+            "multiplier": self.multipliers,
+            "price": np.abs(self.multipliers) * (1.0 if self.maximize else -1.0) + 0.0,
+        }
+
+    def __repr__(self) -> str:
+        return plain_text(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+
+def build_result(engine: Engine, *, stopped: bool = False, maximize: bool = False, brief: bool = False) -> Result:
+    """`brief` leaves out what costs O(m): the constraints' values and the history."""
+    report, counts, space = engine.report(), engine.counts, engine.space
+    answer = choose_answer(engine, report)
+    point = answer.point
+    status = Status.STOPPED if stopped else choose_status(engine, report, answer)
+    layout, sign = engine.layout or ConstraintLayout([]), -1.0 if maximize else 1.0
+    duals = _heaviest_first(report.duals)
+    active, sides = layout.locate(duals.rows)
+    x = engine.problem.start if point is None else point.x
+    rows_sampled = has_soft_constraints(engine.method_name) and engine.scanner is not None
+    result = Result(
+        x=space.values(x),
+        fun=np.nan if point is None else sign * point.f,
+        success=answer.feasible and status in (Status.CONVERGED, Status.NOISE),
+        status=status,
+        message=message(status, answer, report.diagnoses, counts),
+        feasible=answer.feasible,
+        maxcv=np.nan if point is None else point.violation,
+        x_last=space.values(x if report.iterate is None else report.iterate.x),
+        active=active,
+        names=[layout.name(index) for index in active.tolist()],
+        active_values=duals.values.copy(),
+        p=duals.p.copy(),
+        multipliers=duals.multipliers * sides,
+        kkt=None if report.kkt is None else _kkt(report.kkt, sampled=rows_sampled),
+        nit=counts.nit,
+        nfev=counts.nfev,
+        nfail=counts.nfail,
+        ncev=counts.ncev,
+        method=engine.method_name,
+        options=dict(report.options),
+        maximize=maximize,
+    )
+    if not brief:
+        result.update(
+            constraints=_family_values(engine, layout, point), history=_history(engine.archive.history, layout, sign)
+        )
+    return result
+
+
+def _heaviest_first(duals: Duals) -> Duals:
+    count = np.count_nonzero(duals.p > _LIGHTEST * duals.p.max(initial=0))
+    order = np.argsort(-duals.p, kind="stable")[:count]
+    return Duals(duals.rows[order], duals.p[order], duals.multipliers[order], duals.values[order])
+
+
+def _kkt(residuals: list[float], *, sampled: bool) -> dict[str, Any]:
+    names = ["stationarity", "feasibility", "complementarity"]
+    return {**dict(zip(names, residuals, strict=True)), "estimated": names if sampled else ["stationarity"]}
+
+
+def _family_values(engine: Engine, layout: ConstraintLayout, point: Evaluation | None) -> dict[str, Any]:
+    """Each family's values at the answer. For an indexed one: (indices, values) of a sample from its full pass."""
+    if point is None or point.outputs is None:
+        return {}
+    found: dict[str, Any] = {}
+    values = engine.backend.host(point.constraints[: layout.whole_rows])
+    sample = engine.archive.sample if point is engine.archive.best else None
+    for family, first, _ in layout.spans():
+        if not family.indexed:
+            sides = values[first : first + family.rows].reshape(2 if family.sides == "both" else 1, *family.shape)
+            found[family.name] = sides.max(axis=0)
+        elif sample is not None:
+            sampled_rows, sampled_values = sample.T
+            rows, where = np.unique(sampled_rows.astype(np.int64) + layout.whole_rows - first, return_index=True)
+            inside = (rows >= 0) & (rows < family.rows)
+            found[family.name] = (rows[inside], sampled_values[where[inside]])
+    return found
+
+
+def _history(history: History, layout: ConstraintLayout, sign: float) -> dict[str, Any]:
+    best_nfev, best_f, violations = history.best.T
+    iterate_nfev, iterate_f = history.iterates.T
+    weight_nfev, rows, weights = history.weights.T
+    times, when = np.unique(weight_nfev, return_inverse=True)
+    indices, which = np.unique(layout.locate(rows.astype(np.int64))[0], return_inverse=True)
+    p: Floats = np.zeros((len(times), len(indices)))
+    np.add.at(p, (when, which), weights)
+    return {
+        "nfev": best_nfev.astype(np.int64),
+        "fun": sign * best_f,
+        "maxcv": violations.copy(),
+        "iterate_nfev": iterate_nfev.astype(np.int64),
+        "iterate_fun": sign * iterate_f,
+        "p_nfev": times.astype(np.int64),
+        "p_names": [layout.name(index) for index in indices.tolist()],
+        "p": p,
+        "spans": {family.name: (first, first + family.size) for family, _, first in layout.spans()},
+    }

@@ -1,0 +1,50 @@
+"""Which point is returned, and with what status. A method's own claim is only a part of the evidence."""
+
+from typing import NamedTuple
+
+from .._engine.engine import Engine
+from .._methods import has_soft_constraints
+from .._methods.protocol import Diagnosis, MethodReport, Status
+from .._problem.evaluation import Evaluation
+
+_FAILING = 30  # failures in a row: even if half of all evaluations fail, chance does not explain so many
+
+
+class Answer(NamedTuple):
+    """The point to return. It is None until an evaluation has succeeded."""
+
+    point: Evaluation | None
+    feasible: bool  # whether it is known to be
+
+
+def choose_answer(engine: Engine, report: MethodReport) -> Answer:
+    best, sure = engine.archive.best, report.surely_feasible
+    # The best-looking point may be lucky, or rounded down to zero.
+    doubtful = report.noisy or (report.rough and best is not None and best.max_constraint == 0)
+    if doubtful and sure is not None and sure.fully_checked:
+        return Answer(sure, True)
+    if best is not None and best.feasible:
+        unconstrained = best.max_constraint == -float("inf")
+        return Answer(best, not report.noisy or engine.scanner is not None or unconstrained)
+    iterate = report.iterate
+    if Diagnosis.IMPLICIT_EQUALITY in report.diagnoses and iterate is not None:
+        return Answer(iterate, False)  # many points miss an exact equality by a rounding error; this one is optimal
+    unchecked = iterate if iterate and not iterate.fully_checked else engine.archive.best_unchecked
+    if best is None or (unchecked is not None and unchecked.rank < best.rank and (unchecked.x != best.x).any()):
+        return Answer(unchecked, False)
+    return Answer(best, False)
+
+
+def choose_status(engine: Engine, report: MethodReport, answer: Answer) -> Status:
+    """The method's status, where the answer bears it out."""
+    status = report.status
+    if answer.point is None:
+        return Status.FAILING if engine.counts.nfev else Status.BUDGET
+    if status == Status.RUNNING:
+        return Status.FAILING if engine.counts.failures_in_a_row >= _FAILING else Status.BUDGET
+    if status == Status.INFEASIBLE and answer.feasible:
+        return Status.STALLED
+    if status in (Status.CONVERGED, Status.NOISE, Status.UNBOUNDED) and not answer.feasible:
+        settled_outside = has_soft_constraints(engine.method_name) and not answer.point.feasible
+        return Status.SOFT if settled_outside else Status.BUDGET
+    return status

@@ -1,0 +1,26 @@
+"""The one interface to the engine. `minimize`, `Solver` and the adapters import nothing that lies behind it."""
+
+from .._engine.dispatch import Ticket
+from .._engine.engine import Told, TrialInfo
+from .._engine.runner import Stopped
+from .._engine.saved_run import SavedRun, Settings
+from .._methods.protocol import Status
+from .._results.result import Result
+from .feasibility import FeasibilityChecker, label
+from .session import Session
+from .standing import Standing
+
+__all__ = [
+    "FeasibilityChecker",
+    "Result",
+    "SavedRun",
+    "Session",
+    "Settings",
+    "Standing",
+    "Status",
+    "Stopped",
+    "Ticket",
+    "Told",
+    "TrialInfo",
+    "label",
+]

@@ -1,0 +1,64 @@
+"""Full checks of indexed constraints for the adapters, which must label each trial as soon as it ends."""
+
+from typing import Any
+
+import numpy as np
+
+from .._backend import Backend, Indices, no_rows
+from .._engine.archive import Archive
+from .._engine.dispatch import Ticket
+from .._engine.engine import TrialInfo
+from .._engine.indexed import ConstraintScanner
+from .._problem.evaluation import LARGEST_VALUE, Evaluation
+from .._problem.functions import IndexedConstraints, row_function
+from .session import Session
+
+_UNCHECKED = 1e-300  # a violation that stands for "not known to be feasible"
+_WORTH_A_PASS = 1e-6  # relative gain over the incumbent: the last steps of a search gain less, and cost m queries each
+_FIRST_CHUNK = 1024  # rows: most infeasible points fail within so few
+_REMEMBERED_PASSES = 20  # whose tightest rows are tried first; more would cost more than they save
+
+
+class FeasibilityChecker:
+    """Checks every indexed row at the points that could become the incumbent, up to the first violation."""
+
+    def __init__(self, constraints: IndexedConstraints, backend: Backend, suspects: Indices | None = None) -> None:
+        self._constraints, self._backend = constraints, backend
+        # Rows that were worst in earlier passes: they fail most points cheaply.
+        self.suspects = no_rows() if suspects is None else suspects
+
+    def check(self, session: Session | None, ticket: Ticket, value: Any, f: float, max_constraint: float) -> TrialInfo:
+        """`value` is the point as the user's function takes it, and `max_constraint` covers the other constraints."""
+        if not (abs(f) < LARGEST_VALUE and max_constraint <= 0):
+            return TrialInfo()
+        rows = self.suspects
+        if session is not None:
+            if not _may_win(session, ticket, f):
+                return TrialInfo()
+            if session.working_rows is not None:
+                rows = np.union1d(rows, session.working_rows)
+        backend, m, scratch = self._backend, self._constraints.m, Archive()
+        function = row_function(self._constraints, lambda _: value, backend)
+        scanner = ConstraintScanner(function, m, max(len(ticket.x), 1), backend, scratch)
+        largest = backend.maximum(scanner.query(ticket.x[None], rows)[0, :])
+        if largest <= 0:
+            found = scanner.scan(Evaluation(ticket.x, None, f, max_constraint), 0, _FIRST_CHUNK, m, scanner.tightest)
+            self.suspects = np.r_[self.suspects, found.rows][-_REMEMBERED_PASSES * scanner.tightest :]
+            largest = float(found.values[0])
+        return TrialInfo(
+            indexed_max=np.inf if np.isnan(largest) else largest,
+            indexed_checked=scratch.best is not None,
+            queries=scratch.counts.ncev,
+        )
+
+
+def _may_win(session: Session, ticket: Ticket, f: float) -> bool:
+    best = session.best
+    beaten = best is not None and best.feasible and f >= best.f - _WORTH_A_PASS * abs(best.f)
+    return not beaten and session.is_candidate(ticket)
+
+
+def label(max_constraint: float, info: TrialInfo) -> float:
+    """The largest constraint value to show the host library: positive unless every row was checked and met."""
+    largest = info.max_constraint(max_constraint)
+    return largest if info.indexed_checked else max(largest, _UNCHECKED)

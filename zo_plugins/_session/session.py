@@ -1,0 +1,229 @@
+"""`Session`: begin or restore a run, ask and tell, get its result, and save it."""
+
+import contextlib
+import os
+from collections.abc import Callable, Container, Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+from .._backend import Array, Backend, Indices, load_backend
+from .._engine.archive import Counts
+from .._engine.dispatch import Ticket
+from .._engine.engine import Engine, Told
+from .._engine.indexed import QueriesSpent
+from .._engine.runner import Runner, Stopped
+from .._engine.saved_run import SavedRun, Settings
+from .._methods import default_budget
+from .._problem.constraints import ConstraintFamily, ConstraintLayout
+from .._problem.evaluation import Evaluation
+from .._problem.evaluator import Evaluator
+from .._problem.functions import RowFunction
+from .._problem.problem import Problem
+from .._results.result import Result, build_result
+from .._results.selection import choose_answer
+from .._storage import Checkpoint, backend_of, pack, reading, unpack
+from .standing import Standing
+
+
+class Session:
+    """One run of the solver, as a front end sees it. Points are in the space's coordinates.
+
+    Wherever it is an argument, `rows` is the function of the indexed constraints. A session without it can be read,
+    but not run.
+    """
+
+    def __init__(self, engine: Engine, checkpoint: Checkpoint | None = None) -> None:
+        self._engine, self._checkpoint = engine, checkpoint
+        self.problem, self.backend = engine.problem, engine.backend
+
+    # Beginning, saving and restoring
+
+    @classmethod
+    def begin(
+        cls,
+        problem: Problem,
+        settings: Settings,
+        backend: Backend,
+        *,
+        rows: RowFunction | None = None,
+        layout: ConstraintLayout | None = None,
+        restarts: bool = True,
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> "Session":
+        """A new run, or the one in `checkpoint`. A file of another problem is refused, not overwritten."""
+        fresh = SavedRun.new(problem, settings, restarts=restarts, layout=layout)
+        file = None if checkpoint is None else Checkpoint(checkpoint)
+        if file is None or not file.exists:
+            return cls(Engine(fresh, backend, rows), file)
+        stored = _read_run(file.read(), str(file), backend)
+        with reading(str(file)):
+            # Whoever held the pending points is gone.
+            engine = Engine(replace(stored, pending={}, restarts=restarts), backend, rows)
+        if subject := stored.difference(fresh):
+            raise ValueError(f"{file} belongs to a run with other {subject}. Use another path, or delete the file.")
+        return cls(engine, file)
+
+    def write_checkpoint(self) -> None:
+        if self._checkpoint is not None:
+            self._checkpoint.write(self.to_dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        return pack(self.saved(), self.backend)
+
+    @classmethod
+    def from_dict(
+        cls, data: Any, what: str, backend: Backend | None = None, rows: RowFunction | None = None
+    ) -> "Session":
+        """`what` names the data in an error."""
+        backend = backend or load_backend(backend_of(data, what))
+        run = _read_run(data, what, backend)
+        with reading(what):
+            return cls(Engine(run, backend, rows))
+
+    def saved(self, *, outlined: bool = False) -> SavedRun:
+        """The run as a record, which shares its parts with this session.
+
+        `outlined` leaves out the archive's entries, for a front end that stores each evaluation by itself.
+        """
+        run = self._engine.saved()
+        if outlined:
+            run.archive, run.outline = run.archive.outlined()
+        return run
+
+    @classmethod
+    def restore(
+        cls, run: SavedRun, backend: Backend, rows: RowFunction | None, reread: Callable[[int], Told | None]
+    ) -> "Session":
+        """Call it inside `reading`. `reread` gives the evaluation with a `source_id`, as it was once told."""
+        engine = Engine(run, backend, rows)
+        if run.outline is not None:
+            engine.rebuild_archive(run.outline, reread)
+        return cls(engine)
+
+    # Asking and telling
+
+    def ask(self) -> Ticket:
+        """The next point. It is pending until it is told or refused."""
+        return self._engine.ask()
+
+    def align(self, parts: Mapping[str, Array], families: list[ConstraintFamily]) -> Array:
+        """Named values as rows. The names and lengths of the first call are final."""
+        return self._engine.align(parts, families)
+
+    def tell(self, told: Told) -> None:
+        self._engine.tell(told)
+
+    def refuse(self, ticket: Ticket) -> None:
+        """Report that a point is not allowed. That counts as no evaluation."""
+        self._engine.refuse(ticket)
+
+    def is_candidate(self, ticket: Ticket) -> bool:
+        """Whether the point could be the answer, unlike a probe."""
+        return self._engine.is_candidate(ticket)
+
+    def keep_to_start_unless(self, f: float) -> None:
+        """Do not leave the start for a point that has been told, unless that is feasible and as low as `f`."""
+        archive = self._engine.archive
+        point = archive.best_unsolicited
+        if point is not None and not (point.feasible and point.f <= f):
+            archive.best_unsolicited = None
+
+    def run(
+        self,
+        evaluator: Evaluator,
+        executor: Executor | None,
+        *,
+        max_evals: int,
+        max_queries: float,
+        after_evaluation: Callable[[], None],
+        after_iteration: Callable[[], None],
+    ) -> Result:
+        """Ask, evaluate and tell until the end. `after_iteration` may raise `Stopped`."""
+
+        def save_and_notify() -> None:
+            if self._checkpoint is not None and self._checkpoint.due:
+                self.write_checkpoint()
+            after_evaluation()
+
+        runner = Runner(self._engine, evaluator, executor, max_evals, max_queries, save_and_notify, after_iteration)
+        stopped = True
+        with contextlib.suppress(Stopped):
+            runner.search()
+            stopped = False
+        runner.check_answer()
+        return self.result(stopped=stopped)
+
+    # `ask` in parts, for a front end that keeps the pending points itself, as a set of `taken` keys
+
+    def advance(self) -> None:
+        """Let the method use what has been told."""
+        self._engine.advance()
+
+    def catch_up(self) -> None:
+        """Repeat an `advance` that another process made, as far as is possible without the indexed constraints."""
+        with contextlib.suppress(QueriesSpent):
+            self._engine.advance()
+
+    def resume(self) -> None:
+        """Rebuild the iteration that was under way when the run was saved."""
+        self._engine.resume()
+
+    def needs_points(self, taken: Container[int]) -> bool:
+        return next(self._engine.needed(taken), None) is not None
+
+    def peek(self, taken: Container[int]) -> Ticket:
+        """The next point that is not taken. It changes nothing."""
+        return self._engine.next_ticket(taken)
+
+    # Where the run stands
+
+    def result(self, *, stopped: bool = False, maximize: bool = False, brief: bool = False) -> Result:
+        return build_result(self._engine, stopped=stopped, maximize=maximize, brief=brief)
+
+    def answer(self) -> Evaluation | None:
+        """The point of the result."""
+        return choose_answer(self._engine, self._engine.report()).point
+
+    def standing(self) -> Standing:
+        return Standing(self.counts.nit, self._engine.report())
+
+    @property
+    def best(self) -> Evaluation | None:
+        """The incumbent: the best point at which every constraint was checked."""
+        return self._engine.archive.best
+
+    @property
+    def leader(self) -> Evaluation | None:
+        """The incumbent or, while there is none, the best unchecked point."""
+        return self._engine.archive.leader
+
+    @property
+    def counts(self) -> Counts:
+        return self._engine.counts
+
+    @property
+    def working_rows(self) -> Indices | None:
+        """The indexed constraints that the method is querying."""
+        batch = self._engine.batch
+        return None if batch is None else batch.rows
+
+    @property
+    def between_iterations(self) -> bool:
+        return self._engine.between_iterations
+
+    @property
+    def revision(self) -> int:
+        return self._engine.revision
+
+    @property
+    def default_budget(self) -> int:
+        return default_budget(self._engine.method_name, self._engine.settings.options, self.problem.space.dimension)
+
+
+def _read_run(data: Any, what: str, backend: Backend) -> SavedRun:
+    run = unpack(data, what, backend)
+    with reading(what):
+        if not isinstance(run, SavedRun):
+            raise ValueError("it holds no solver state")
+    return run

@@ -1,0 +1,127 @@
+"""Records to and from strict JSON values. Nothing is ever unpickled."""
+
+import base64
+import dataclasses
+import math
+from enum import Enum
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from .._backend import Backend
+from .errors import NewerData
+from .records import CLASSES, TAGS
+from .truncation import TruncatedVector, Truncation, truncate
+
+LAZY = "lazy"  # `Annotated[Any, LAZY]` marks a field that `decode` leaves as JSON, for its owner to decode or drop
+
+_DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
+
+
+class _Field(NamedTuple):
+    """What a record's annotation says of one field."""
+
+    kind: Any
+    mark: Any  # LAZY, a Truncation, or None
+
+
+@cache
+def _fields(cls: Any) -> dict[str, _Field]:
+    hints, found = get_type_hints(cls, include_extras=True), {}
+    for field in dataclasses.fields(cls):
+        hint = hints[field.name]
+        found[field.name] = _Field(*get_args(hint)) if get_origin(hint) is Annotated else _Field(hint, None)
+    return found
+
+
+def encode(value: Any, backend: Backend, *, truncated: bool = False) -> Any:
+    """`value` as JSON data. `truncated` shortens the fields that grow with m, as each record's annotations ask."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"@": "float", "value": str(value)}
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        return [encode(item, backend, truncated=truncated) for item in value]
+    if isinstance(value, dict):
+        return {"@": "dict", "items": encode(list(value.items()), backend, truncated=truncated)}
+    if dataclasses.is_dataclass(value):
+        return _encode_record(value, backend, truncated)
+    on_host = isinstance(value, np.ndarray)
+    array = value if on_host else backend.host(value)
+    kind = array.dtype.kind
+    data = base64.b64encode(np.asarray(array, _DTYPES[kind]).tobytes()).decode()
+    return {"@": "array" if on_host else "device array", "kind": kind, "shape": list(array.shape), "data": data}
+
+
+def _encode_record(record: Any, backend: Backend, truncated: bool) -> dict[str, Any]:
+    cls: Any = type(record)
+    data = {"@": TAGS[cls]}
+    for name, field in _fields(cls).items():
+        value = getattr(record, name)
+        if truncated and isinstance(field.mark, Truncation):
+            value = truncate(value, field.mark, backend)
+        data[name] = encode(value, backend, truncated=truncated)
+    return data
+
+
+def decode(data: Any, backend: Backend) -> Any:
+    """The inverse of `encode`. Call it inside `reading`, which words its errors for the user."""
+    if isinstance(data, list):
+        return [decode(item, backend) for item in data]
+    if not isinstance(data, dict):
+        return data
+    tag = data["@"]
+    if tag == "float":
+        return float(data["value"])
+    if tag == "dict":
+        return dict(decode(data["items"], backend))
+    if tag in ("array", "device array"):
+        raw = base64.b64decode(data["data"], validate=True)
+        array = np.frombuffer(raw, _DTYPES[data["kind"]]).reshape(data["shape"]).copy()
+        return array if tag == "array" else backend.asarray(array)
+    if tag not in CLASSES:
+        raise ValueError(f"{tag!r} is no kind of record")
+    record = _decode_record(CLASSES[tag], data, backend)
+    return record.expand(backend) if isinstance(record, TruncatedVector) else record
+
+
+def _decode_record(cls: Any, data: dict[str, Any], backend: Backend) -> Any:
+    """Every field must be there: a default would hide damage, or a change that came without a migration."""
+    values = {}
+    for name, field in _fields(cls).items():
+        try:
+            values[name] = data[name] if field.mark == LAZY else _as_kind(decode(data[name], backend), field.kind)
+        except _WrongKind:
+            raise ValueError(f"the field {name!r} of its {TAGS[cls]!r} holds the wrong kind of value") from None
+    if unknown := data.keys() - values.keys() - {"@"}:
+        raise NewerData(f"its {TAGS[cls]!r} has the unknown field {min(unknown)!r}")
+    return cls(**values)
+
+
+class _WrongKind(Exception):
+    """A decoded value does not fit its field's annotation."""
+
+
+def _as_kind(value: Any, kind: Any) -> Any:
+    """`value`, checked against an annotation, and with its enums restored."""
+    origin = get_origin(kind) or kind
+    if origin in (Union, UnionType):
+        for option in get_args(kind):
+            try:
+                return _as_kind(value, option)
+            except _WrongKind:
+                continue
+        raise _WrongKind
+    if origin is Any or not isinstance(origin, type):
+        return value
+    if issubclass(origin, Enum):
+        return origin(value)
+    if not isinstance(value, int | float if origin is float else origin):
+        raise _WrongKind
+    return [_as_kind(item, *get_args(kind)) for item in value] if isinstance(value, list) else value

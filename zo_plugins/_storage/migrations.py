@@ -1,0 +1,49 @@
+"""Format versions. Each migration takes the raw JSON of one version to the next, and so never has to change."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._backend import Backend
+from . import format1
+from .codec import decode, encode
+from .errors import NewerData, reading
+
+FORMAT_VERSION = 2
+
+_MIGRATIONS: dict[int, Callable[[Any], Any]] = {1: format1.to_format2}  # by the version that each reads
+
+
+def format_of(envelope: Any) -> int:
+    """The version under the key "format", if this release can read it."""
+    version = envelope.get("format") if isinstance(envelope, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise ValueError("it has no format version")
+    if version > FORMAT_VERSION:
+        raise NewerData(f"it has format version {version}, and this release reads up to {FORMAT_VERSION}")
+    return version
+
+
+def migrate(data: Any, version: int) -> Any:
+    """`data` in today's format. The original is left as it is."""
+    for step in range(version, FORMAT_VERSION):
+        data = _MIGRATIONS[step](data)
+    return data
+
+
+def pack(value: Any, backend: Backend) -> dict[str, Any]:
+    """`value` as JSON data, with its format version and its backend."""
+    return {"format": FORMAT_VERSION, "backend": backend.name, "state": encode(value, backend)}
+
+
+def unpack(data: Any, what: str, backend: Backend) -> Any:
+    """The inverse of `pack`, for any earlier version too. `what` names the data in an error."""
+    if (name := backend_of(data, what)) != backend.name:
+        raise ValueError(f"{what} was written with backend {name!r}, not {backend.name!r}.")
+    with reading(what):
+        return decode(migrate(data["state"], format_of(data)), backend)
+
+
+def backend_of(data: Any, what: str) -> str:
+    with reading(what):
+        format_of(data)
+        return str(data["backend"])
