@@ -140,7 +140,7 @@ def test_step_agrees_with_slsqp_after_screening(on, seed):
 
 def test_step_finds_the_rows_that_conflict(on):
     found = step_problem(on, np.zeros(2), np.eye(2), np.array([0.5, -1, 0.25]), np.array([[1.0, 0], [0, 1], [-1, 0]]))
-    assert found.least == pytest.approx(0.375)
+    assert found.min_violation == pytest.approx(0.375)
     assert sorted(found.conflict[0]) == [0, 2]
 
 

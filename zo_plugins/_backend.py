@@ -12,6 +12,8 @@ Floats: TypeAlias = NDArray[np.float64]  # this and the next two live on the hos
 Indices: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 
+TINY = 1e-300  # keeps a denominator from 0, and changes no other
+
 _BACKEND_MODULES = {"cupy": "zo_cupy"}
 
 

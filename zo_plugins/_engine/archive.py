@@ -4,9 +4,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-import numpy as np
-
-from .._backend import Floats, Indices, Mask
+from .._backend import Floats
 from .._methods.protocol import Entry, News, Purpose
 from .._problem.evaluation import Evaluation
 from .._problem.space import Space
@@ -69,9 +67,9 @@ class Counts:
 class Outline:
     """Stands for an archive's entries where their values are stored elsewhere, as in the trials of a study."""
 
-    source_ids: Indices
+    source_ids: list[int]
     purposes: list[Purpose]
-    whole: Mask  # which have their constraint values
+    whole: list[bool]  # which have their constraint values
     arrivals: int  # how many of the last are arrivals
 
 
@@ -138,9 +136,9 @@ class Archive:
         """This archive without its entries, and what `rebuild` needs to put them back."""
         entries = self.entries + self.arrivals
         outline = Outline(
-            np.array([entry.point.source_id for entry in entries], np.int64),
+            [entry.point.source_id for entry in entries],
             [entry.purpose for entry in entries],
-            np.array([entry.point.outputs is not None for entry in entries], bool),
+            [entry.point.outputs is not None for entry in entries],
             len(self.arrivals),
         )
         return replace(self, entries=[], arrivals=[]), outline
@@ -150,7 +148,7 @@ class Archive:
         first_arrival = len(outline.source_ids) - outline.arrivals
         entries: list[Entry] = []
         arrivals: list[Entry] = []
-        for i, source_id in enumerate(outline.source_ids.tolist()):
+        for i, source_id in enumerate(outline.source_ids):
             entry = read(source_id, outline.purposes[i])
             if entry is not None:
                 (entries if i < first_arrival else arrivals).append(entry if outline.whole[i] else _summarized(entry))

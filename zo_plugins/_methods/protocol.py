@@ -51,6 +51,11 @@ class Duals:
     multipliers: Floats = field(default_factory=lambda: np.zeros(0))
     values: Floats = field(default_factory=lambda: np.zeros(0))
 
+    @property
+    def complementarity(self) -> float:
+        """The third residual of Proposition 1."""
+        return float(np.sum((self.multipliers * self.values) ** 2))
+
 
 @durable("report")
 @dataclass(frozen=True)

@@ -110,5 +110,9 @@ class Evaluation:
         """Lower is better: any feasible point comes before any other."""
         return self.violation, self.f
 
+    def is_same(self, other: "Evaluation") -> bool:
+        """Whether both are one measurement. Identity would not do: a stored record comes back as a copy."""
+        return (self.source_id, self.repeats, self.f) == (other.source_id, other.repeats, other.f)
+
     def summary(self) -> "Evaluation":
         return self if self.outputs is None else replace(self, outputs=None)

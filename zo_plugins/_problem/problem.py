@@ -1,6 +1,7 @@
 """What is known of a problem before its first evaluation."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from .._backend import Floats
 from .._storage import durable
@@ -17,6 +18,8 @@ class Problem:
     indexed: int = 0  # the number of indexed constraints
     data_size: int | None = None  # the number of terms, if the objective is a finite sum
 
-    @property
+    @cached_property
     def first_scales(self) -> Floats:
-        return self.space.guess_scales(self.start)
+        scales = self.space.guess_scales(self.start)
+        scales.setflags(write=False)
+        return scales

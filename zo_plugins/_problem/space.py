@@ -114,6 +114,9 @@ class Space:
         moved = np.clip(self.values(x) + steps * self.step, self.low, self.high)
         return self.snap(np.where(self.discrete, self.coordinates(moved), x))
 
+    def with_coordinate(self, x: Floats, variable: int, coordinate: float) -> Floats:
+        return self.snap(np.where(np.arange(len(x)) == variable, coordinate, x))
+
     def spacing(self, x: Floats) -> Floats:
         """Distance to the next allowed value; 0 for continuous variables."""
         if not self.has_lattice:

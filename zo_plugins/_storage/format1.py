@@ -1,14 +1,15 @@
-"""Format 1 to format 2. Format 1 had one tier: every record was stored under its class's name."""
+"""Format 1 to format 2: the durable tier. Format 1 had one tier, and stored each record under its class's name."""
 
-from collections.abc import Callable
+import math
 from typing import Any
 
-Node = dict[str, Any]
+from .format1_search import new_status, search_state
+from .rewriting import Builders, Node, Renamings, record, rewrite
 
-_RUNNING, _BUDGET = -1, 1  # format 1 said BUDGET of a search that was still running
+_REVISION = 1  # format 1's methods are revision 1 of format 2's
+_LONGEST_WHOLE = 12_000  # rows: a study stored no longer vector in full
 
-# For each old tag: the new one, and the fields that were renamed.
-_RENAMED: dict[str, tuple[str, dict[str, str]]] = {
+_RENAMINGS: Renamings = {
     "Space": ("space", {}),
     "Settings": ("settings", {}),
     "Block": ("constraint family", {}),
@@ -43,64 +44,61 @@ _DIAGNOSES = {
     "opposed": "implicit equality",
     "rough": "rough",
 }
+_NO_OPTIONS = record("dict", items=[])
+_NO_VALUES = record("array", kind="f", shape=[0], data="")
+_NO_REPORT = record(
+    "report",
+    status=new_status(1),
+    iterate=None,
+    duals=record("duals", rows=_NO_VALUES | {"kind": "i"}, p=_NO_VALUES, multipliers=_NO_VALUES, values=_NO_VALUES),
+    kkt=None,
+    noisy=False,
+    surely_feasible=None,
+    diagnoses=[],
+    options=_NO_OPTIONS,
+)
 
 
 def to_format2(data: Any) -> Any:
-    """Rewrites from the leaves up, so a record's parts are in format 2 by the time that it is rewritten."""
-    if isinstance(data, list):
-        return [to_format2(item) for item in data]
-    if not isinstance(data, dict):
-        return data
-    old_tag: str = data["@"]
-    tag, names = _RENAMED.get(old_tag, (old_tag, {}))
-    node: Node = {names.get(name) or name: to_format2(value) for name, value in data.items()} | {"@": tag}
-    return _REBUILT[old_tag](node) if old_tag in _REBUILT else node
-
-
-def _record(tag: str, **fields: Any) -> Node:
-    return {"@": tag, **fields}
-
-
-def _status(old: int) -> int:
-    return _RUNNING if old == _BUDGET else old
+    return rewrite(data, _RENAMINGS, _BUILDERS)
 
 
 def _report(node: Node) -> Node:
     diagnoses = [_DIAGNOSES[note] for note in node["diagnoses"]]
-    return node | {"status": _status(node["status"]), "diagnoses": diagnoses, "options": _record("dict", items=[])}
+    return node | {"status": new_status(node["status"]), "diagnoses": diagnoses, "options": _NO_OPTIONS}
 
 
 def _run(old: Node) -> Node:
-    journal = old["journal"]
-    return _record(
+    return record(
         "run",
-        problem=_record("problem", **{name: old[name] for name in ("space", "start", "indexed", "data_size")}),
-        settings=old["settings"],
-        restarts=old["restarts"],
-        search=_record("saved search", method=old["method_name"], revision=0, state=None),
-        layout=old["layout"],
+        old,
+        "settings",
+        "restarts",
+        "layout",
+        "pending",
+        problem=record("problem", old, "space", "start", "indexed", "data_size"),
+        search=record("saved search", method=old["method_name"], revision=_REVISION, state=search_state(old)),
         archive=_archive(old),
         outline=None,
-        report=_last_report(journal["method"]),
-        pending=old["pending"],
+        report=_last_report(old["journal"]["method"]),
         recent_keys=old["old"],
     )
 
 
 def _archive(old: Node) -> Node:
-    ledger, journal = old["ledger"], old["journal"]
-    counts = {name: ledger[name] for name in ("nfev", "nfail", "ncev")}
-    history = {"best": ledger["trace"], "iterates": ledger["path"], "weights": ledger["weights"]}
-    entries, arrivals = _entries(old)
-    return _record(
+    ledger, (entries, arrivals) = old["ledger"], _entries(old)
+    nit, failures = old["journal"]["iteration"], ledger["failing"]
+    trace, path, interval = ledger["trace"], ledger["path"], ledger["weights_every"]
+    return record(
         "archive",
-        counts=_record("counts", nit=journal["iteration"], **counts, failures_in_a_row=ledger["failing"]),
-        history=_record("history", **history, interval=ledger["weights_every"]),
-        best=ledger["best"],
+        ledger,
+        "best",
+        "first",
+        "sample",
+        counts=record("counts", ledger, "nfev", "nfail", "ncev", nit=nit, failures_in_a_row=failures),
+        history=record("history", ledger, "weights", best=trace, iterates=path, interval=interval),
         best_unchecked=ledger["guess"],
         best_unsolicited=old["record"],
-        first=ledger["first"],
-        sample=ledger["sample"],
         entries=entries,
         arrivals=arrivals,
     )
@@ -113,42 +111,49 @@ def _entries(old: Node) -> tuple[list[Node], list[Node]]:
 
     def entry(point: Node, purpose: str) -> Node:
         key, whole = cached.pop(point["source_id"], (None, point))
-        return _record("entry", point=whole, purpose=purpose, key=key)
+        return record("entry", point=whole, purpose=purpose, key=key)
 
+    seen = [entry(point, "unsolicited") for point in journal["news"]["strays"]] if journal["news"] else []
+    arrivals = [entry(point, "unsolicited") for point in old["strays"]]
     slots = [slot for reply in journal["log"] if isinstance(reply, dict) for slot in reply["results"]]
     slots += [[point for _, point in slot["items"]] for slot in tally["results"]] if tally else []
-    told = [entry(point, "unsolicited") for point in journal["news"]["strays"]] if journal["news"] else []
-    arrivals = [entry(point, "unsolicited") for point in old["strays"]]
-    known = {each["point"]["source_id"] for each in told + arrivals}
-    asked = {point["source_id"]: point for slot in slots for point in slot if point["source_id"] not in known}
+    strays = {each["point"]["source_id"] for each in seen + arrivals}
+    asked = {point["source_id"]: point for slot in slots for point in slot if point["source_id"] not in strays}
     arrivals += [entry(point, "probe") for point in asked.values()]
-    return [entry(point, "probe") for _, point in list(cached.values())] + told, arrivals
+    return [entry(point, "probe") for _, point in list(cached.values())] + seen, arrivals
 
 
 def _last_report(method: Node) -> Node:
-    """Where the method stood when its last iteration began."""
+    """Where the method stood when its last iteration began. A search under way gives its points, but no prices."""
     if method["@"] == "Paper":
         return dict(method["report"], options=method["options"])
-    if method["best"] is not None:
-        return dict(method["best"])
-    local = method["local"]
-    no_values = _record("array", kind="f", shape=[0], data="")
-    no_duals = _record("duals", rows=no_values | {"kind": "i"}, p=no_values, multipliers=no_values, values=no_values)
-    return _record(
-        "report",
-        status=_RUNNING,
-        iterate=local and local["centre"],
-        duals=no_duals,
-        kkt=None,
-        noisy=method["noisy"],
-        surely_feasible=local["vouched"][-1] if local and local["vouched"] else None,
-        diagnoses=[],
-        options=_record("dict", items=[]),
-    )
+    best, local = method["best"], method["local"]
+    if local is None:
+        return dict(best or _NO_REPORT, noisy=method["noisy"])
+    sure = (local["vouched"] or [None])[-1]
+    if best is not None and (sure is None or (best["surely_feasible"] or {"f": math.inf})["f"] <= sure["f"]):
+        return dict(best, noisy=method["noisy"])
+    noisy = method["noisy"] or bool(local["noise"] and local["noise"]["random"])
+    diagnoses = ["rough"] if local["noise"] else []
+    return dict(_NO_REPORT, iterate=local["centre"], noisy=noisy, surely_feasible=sure, diagnoses=diagnoses)
 
 
-_REBUILT: dict[str, Callable[[Node], Node]] = {
+def _study_state(node: Node) -> Node:
+    """The archive also gets the study's latest trials."""
+    run = node["run"]
+    if run is None:
+        return node
+    known = {entry["point"]["source_id"] for entry in run["archive"]["entries"] + run["archive"]["arrivals"]}
+    numbers = [number for number in node["recent"] if number not in known]
+    whole = sum(math.prod(family["shape"]) for family in node["families"]) <= _LONGEST_WHOLE
+    count = len(numbers)
+    outline = record("outline", source_ids=numbers, purposes=["probe"] * count, whole=[whole] * count, arrivals=0)
+    return node | {"run": run | {"outline": outline}}
+
+
+_BUILDERS: Builders = {
     "Outcome": _report,
-    "Commit": lambda node: node | {"revision": 0},
     "EngineState": _run,
+    "Commit": lambda node: node | {"revision": _REVISION},
+    "SearchState": _study_state,
 }

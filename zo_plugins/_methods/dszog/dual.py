@@ -5,30 +5,13 @@ from typing import Annotated
 
 import numpy as np
 
-from ..._backend import Array, Floats, Indices
+from ..._backend import Array, Floats, Indices, no_rows
 from ..._kernels import estimates, simplex
 from ..._storage import Truncation, disposable
+from .update import Ascent
 
-FOLD_TOLERANCE = 1e-9  # of the largest entry: an entry this close to the bulk in both p and z_p rejoins it
-_MOST_EXPLICIT = 2**14  # beyond this, the entries closest to the bulk rejoin it regardless
-
-
-@dataclass(frozen=True)
-class Ascent:
-    """The settings of one step of p. DSZOG has no `a` and `b`."""
-
-    beta: float
-    lam: float
-    eta: float
-    a: float | None = None
-    b: float | None = None
-
-    def step(self, p: Array, z: Array | None, h: Array, counts: Array | None = None) -> tuple[Array, Array | None]:
-        if self.a is None or self.b is None:
-            return simplex.project(p + self.eta * h, counts), None  # [17]
-        z = h if z is None else (1 - self.b) * z + self.b * h  # [56]
-        target = simplex.project(p + self.eta * estimates.normalized(z, counts), counts)  # [47]
-        return (1 - self.a) * p + self.a * target, z  # [42]
+_FOLD_TOLERANCE = 1e-9  # of the largest entry: an entry this close to the bulk in both p and z_p rejoins it
+_MOST_EXPLICIT = 2**14  # beyond this, the entries closest to the bulk rejoin it regardless, so that a step stays cheap
 
 
 @disposable
@@ -55,10 +38,14 @@ class BulkWeights:
 
     @classmethod
     def uniform(cls, m: int) -> "BulkWeights":
-        return cls(m, np.zeros(0, np.int64), np.array([1 / m]))
+        return cls(m, no_rows(), np.array([1 / m]))
 
     def at(self, rows: Indices) -> Floats:
         return self.p[self._entries(rows)]
+
+    def heaviest(self, count: int) -> Indices:
+        """Among the rows with an entry of their own."""
+        return self.rows[np.argsort(-self.p[:-1], kind="stable")[:count]]
 
     def sample(self, count: int, rng: np.random.Generator) -> Indices:
         entries = simplex.sample(self.p * _counts(self.m, len(self.rows)), rng.random(count))
@@ -91,7 +78,7 @@ class BulkWeights:
         if self.z is not None:
             apart = np.maximum(apart, np.abs(self.z - self.z[-1]) / (np.abs(self.z).max() or 1.0))
         limit = np.partition(apart, -_MOST_EXPLICIT)[-_MOST_EXPLICIT] if len(apart) > _MOST_EXPLICIT else 0.0
-        stays = apart > max(FOLD_TOLERANCE, limit)
+        stays = apart > max(_FOLD_TOLERANCE, limit)
         shares = _counts(self.m, len(self.rows))[~stays]
 
         def fold(values: Floats) -> Floats:  # the mean keeps p on the simplex

@@ -11,6 +11,11 @@ _SHARES = ("a", "b")
 _NAMES = ("beta", "lam", "mu", "eta_w", "eta_p", *_SHARES, *_COUNTS)
 
 _SETTLING_DISTANCE = 0.01  # the default beta settles about this far outside, over the variables' scale
+_PROBE_LENGTH = 1e-6  # over that scale: the bias of smoothing is then as small as the rounding error allows
+_MOST_PROBES = 32  # keeps a step at O(d) time and memory
+_MIXING = 0.5  # a and b: halfway between DSZOG, at 1, and no change at all
+# Large enough that a call's overhead is small beside its arithmetic. M2 is smaller, since each probe pays for it.
+_BATCHES = {"data_batch": 256, "constraint_batch": 128, "dual_batch": 256}
 
 
 def read_options(options: Mapping[str, Any]) -> dict[str, float]:
@@ -30,13 +35,13 @@ def read_options(options: Mapping[str, Any]) -> dict[str, float]:
 
 
 def probes_per_step(dimension: int) -> int:
-    return min(dimension + 1, 32)
+    """With d + 1, G's noise is as large as the gradient. Many variables do better with more steps instead."""
+    return min(dimension + 1, _MOST_PROBES)
 
 
 def sampling_defaults(dimension: int, scale: float) -> dict[str, float]:
     """The defaults that the first round needs."""
-    counts = {"q": min(dimension + 1, 32), "data_batch": 256, "constraint_batch": 128, "dual_batch": 256}
-    return {"mu": 1e-6 * scale, "a": 0.5, "b": 0.5, **counts}
+    return {"mu": _PROBE_LENGTH * scale, "a": _MIXING, "b": _MIXING, "q": probes_per_step(dimension), **_BATCHES}
 
 
 def penalty_defaults(given: Mapping[str, float], f_rise: float, c_rise: float) -> dict[str, float]:

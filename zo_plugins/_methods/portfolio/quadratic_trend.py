@@ -9,40 +9,46 @@ from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
 
+_PULL = 1e-3  # towards equal curvatures: slight, but it lets d + 2 samples decide the fit
+_REACH = 2  # scales from the best point, beyond which no sample lies and the fit is not believed
+
 
 @disposable
 @dataclass(frozen=True, eq=False)
-class Trend:
+class SeparableQuadratic:
     """Normal equations of a separable quadratic through samples of the whole box, or through local minima.
 
     Ripples average out of the fit, so its minimum shows the bottom of the funnel that they lie in.
     """
 
     origin: Floats
-    scale: Floats
+    scales: Floats
     gram: Floats
     moments: Floats
 
     @classmethod
-    def begin(cls, origin: Floats, scale: Floats) -> "Trend":
+    def begin(cls, origin: Floats, scales: Floats) -> "SeparableQuadratic":
         terms = 2 * len(origin) + 1
-        return cls(origin, scale, np.zeros((terms, terms)), np.zeros(terms))
+        return cls(origin, scales, np.zeros((terms, terms)), np.zeros(terms))
 
     @property
-    def samples(self) -> float:
-        return float(self.gram[-1, -1])
+    def is_determined(self) -> bool:
+        """Whether it has more samples than a bowl of equal curvatures has coefficients."""
+        return bool(self.gram[-1, -1] > len(self.origin) + 2)
 
-    def including(self, samples: list[Evaluation]) -> "Trend":
-        z = (np.array([sample.x for sample in samples]) - self.origin) / self.scale
+    def including(self, samples: list[Evaluation]) -> "SeparableQuadratic":
+        z = (np.array([sample.x for sample in samples]) - self.origin) / self.scales
         terms, values = np.c_[z, z * z, np.ones(len(z))], np.array([sample.f for sample in samples])
-        return Trend(self.origin, self.scale, self.gram + terms.T @ terms, self.moments + terms.T @ values)
+        return SeparableQuadratic(
+            self.origin, self.scales, self.gram + terms.T @ terms, self.moments + terms.T @ values
+        )
 
     def minimum(self, space: Space, best: Floats) -> Floats:
         d = len(self.origin)
-        # A slight pull towards equal curvatures lets d + 2 samples decide the fit.
         pull = np.zeros_like(self.gram)
-        pull[d : 2 * d, d : 2 * d] = 1e-3 * np.trace(self.gram[d : 2 * d, d : 2 * d]) / d * (np.eye(d) - 1 / d)
+        pull[d : 2 * d, d : 2 * d] = _PULL * np.trace(self.gram[d : 2 * d, d : 2 * d]) / d * (np.eye(d) - 1 / d)
         fit = np.linalg.lstsq(self.gram + pull, self.moments)[0]
         bowl = (fit[d : 2 * d] > 0) & space.ordered
-        bottom = self.origin - self.scale * fit[:d] / (2 * np.where(bowl, fit[d : 2 * d], 1.0))
-        return space.snap(np.where(bowl, np.clip(bottom, best - 2 * self.scale, best + 2 * self.scale), best))
+        reach = _REACH * self.scales
+        bottom = self.origin - self.scales * fit[:d] / (2 * np.where(bowl, fit[d : 2 * d], 1.0))
+        return space.snap(np.where(bowl, np.clip(bottom, best - reach, best + reach), best))

@@ -1,1 +1,13 @@
-"""The default method, our extension of the paper's game. `search` is the top; docs/mathematics.md explains it."""
+"""One local search: trust-region SQP on the l-infinity exact penalty. docs/algorithm.md explains it.
+
+`search` is the top. Lengths are measured over the variables' scales, and a row's values over its slope.
+"""
+
+from .integers import other_categories
+from .sampling import JITTER
+from .search import LocalSearch, report_of
+from .state import LocalState
+from .trust_region import FIRST_RADIUS
+from .working_set import WorkingSet
+
+__all__ = ["FIRST_RADIUS", "JITTER", "LocalSearch", "LocalState", "WorkingSet", "other_categories", "report_of"]

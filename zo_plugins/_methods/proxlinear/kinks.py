@@ -1,98 +1,128 @@
-"""Kinks, such as a maximum of many limits or a clipped one: keep a linearization from each side, as a cut."""
+"""Find out whether a kink has spoiled a step, and if so add cuts from its other side."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ..._backend import Indices, finite_or_zero, like, pick
-from ..._problem.evaluation import Evaluation
+from ..._backend import TINY, Indices, finite_or_zero, like, no_rows, pick
+from ..._problem.evaluation import (
+    OBJECTIVE,
+    Evaluation,
+    constraints_of,
+    join_outputs,
+    objective_and_rows,
+    objectives_of,
+)
 from ..protocol import Requests
-from . import noise, probing
-from .bench import Bench
-from .model import Model
-from .state import Cut
+from .finite_differences import axis_moves, probe, probed_variables
+from .linear_model import LinearModel
+from .noise_estimation import estimate_noise
+from .workspace import Workspace
 
 _LOCAL = 0.02  # over longer steps, a wavy function can pass for a kinked one
-_NULL_STEPS = 12  # in one round
+_SHORTEST = 1e-7  # over shorter ones, the probes' own error can
+_LEAST_JUMP = 0.01  # scaled error for each unit of length: a smaller kink hardly slows the search
+_SHORTER, _PERSISTS = 0.5, 0.7  # a step this much shorter that keeps this share of the rate: curvature would halve it
+_JUMP_BAND = (0.75, 1.25)  # the error over the change in slope times the step: 1 at a kink, 0.5 on a parabola
+_NULL_STEPS = 12  # in one round; each costs a round of probes
+_NULL_STEP_SHRINK = 0.8  # of the radius, so that the cuts gather around the iterate
 _WATCHED = 4  # violated rows that are tested for a kink after a rejected step
 
 
-class Rejections:
+class _ModelError(NamedTuple):
+    """How wrong the model was at a rejected step."""
+
+    length: float
+    rate: float  # the scaled error for each unit of length
+
+
+class KinkDetector:
     """Watches the steps that are rejected just after a round of probes."""
 
     def __init__(self) -> None:
-        self._last: tuple[float, float] | None = None
-        self._tries = _NULL_STEPS
+        self._last_error: _ModelError | None = None
+        self._null_steps = 0
 
-    def explain(self, bench: Bench, point: Evaluation, walled: bool) -> Requests[bool]:
-        """If a kink spoiled this step, probe beyond it and add cuts. Returns whether the model has changed."""
-        state, model, xp = bench.state, bench.model, bench.xp
-        if state.noise is not None or not self._tries or (walled and state.gated) or not self._suspect(bench, point):
-            return False
-        moves = probing.axis_moves(bench, point.x, probing.axes(bench, point) & bench.space.continuous)
-        beyond = yield from probing.probe(bench, point, moves, None, central=False)
-        there = Model.fit(beyond.slopes, point, bench.scale, None, bench.backend)
-        state.model = replace(model, weights=xp.where(model.weights > 0, model.weights, there.weights))
-        if not state.gated and bench.violation(point)[0] > bench.violation(state.centre)[0]:
-            # Flat there too: either pass/fail, or a staircase that wider probes can climb.
-            state.noise = yield from noise.examine(Bench(replace(state, centre=point), bench.context), thorough=True)
-            state.gated = state.noise is None
-        outputs = _kinked_outputs(bench, there, point)
+    def cut(self, work: Workspace, point: Evaluation, *, lost: bool) -> Requests[int]:
+        """If a kink may lie between the iterate and `point`, probe there. Gives the number of outputs cut."""
+        state = work.state
+        if state.noise.rough or self._null_steps >= _NULL_STEPS or (lost and state.obstacles.flat_violation):
+            return 0
+        if not _breaks_a_flat_row(work, point):
+            before, self._last_error = self._last_error, _model_error(work, point)
+            if not _suggests_kink(self._last_error, before, kinked=bool(state.bundle.kinked)):
+                return 0
+        beyond = yield from _linearize_at(work, point)
+        outputs = _kinked_outputs(work, beyond, point)
         if not len(outputs):
-            self._tries = 0
-            return False
-        state.radius = 0.8 * state.radius if state.kinked else max(state.radius, _LOCAL)
-        state.kinked = sorted({*state.kinked, *outputs.tolist()})
-        add_cuts(bench, there, point, outputs)
-        self._tries -= 1
-        return True
-
-    def _suspect(self, bench: Bench, point: Evaluation) -> bool:
-        state, model, xp = bench.state, bench.model, bench.xp
-        flat = (model.norms == 0) & xp.isfinite(state.centre.outputs[1:])
-        clipped = bench.backend.maximum(xp.where(flat, point.outputs[1:], xp.zeros_like(model.norms))) > 0
-        if clipped and point.max_constraint > state.centre.max_constraint:
-            return True
-        length, error = bench.length(point.x - state.centre.x), model.error(state.centre, point)
-        rows = xp.where(point.outputs[1:] > 0, error[1:] * model.weights, xp.zeros_like(model.norms))
-        rate = bench.backend.maximum(xp.concat([error[:1] / bench.slope(), rows])) / max(length, 1e-300)
-        # Curvature's error per length shrinks with the step; a kink's does not.
-        last, self._last = self._last, (length, rate)
-        persists = last is not None and rate > 0.7 * last[1] and length < min(0.5 * last[0], _LOCAL)
-        return length > 1e-7 and rate > 0.01 and (persists or bool(state.kinked))
+            self._null_steps = _NULL_STEPS  # a false alarm: pay for no more in this round
+            return 0
+        if state.bundle.kinked:
+            state.region.narrow_to(_NULL_STEP_SHRINK * state.region.radius)
+        else:
+            state.region.widen_to(_LOCAL)
+        state.bundle.add_cuts(outputs, beyond, point, work.scales, work.backend)
+        self._null_steps += 1
+        return len(outputs)
 
 
-def _kinked_outputs(bench: Bench, there: Model, point: Evaluation) -> Indices:
-    """The outputs to cut at `point`: the objective and the violated rows, where their slope has jumped.
+def _breaks_a_flat_row(work: Workspace, point: Evaluation) -> bool:
+    """Whether a row that is flat at the iterate is violated at `point`, as a clipped one would be."""
+    xp, norms = work.xp, work.model.row_norms
+    flat = (norms == 0) & xp.isfinite(work.point.constraints)
+    broken = work.backend.maximum(xp.where(flat, point.constraints, xp.zeros_like(norms))) > 0
+    return broken and point.max_constraint > work.point.max_constraint
 
-    Along a parabola the model's error is half of the change in slope times the step. With a kink near the centre
-    it is all of it.
-    """
-    state, model, xp = bench.state, bench.model, bench.xp
-    outputs = np.zeros(1, np.int64)
-    if there.weights.shape[0]:
-        rows, values = bench.backend.top(bench.aimed(point, there) * there.weights, _WATCHED)
-        outputs = np.r_[0, rows[values > 0] + 1]
-    step, before = like(point.x - state.centre.x, point.outputs), pick(model.slopes, outputs)
-    error, jump, was_sloped = bench.backend.host(
-        xp.stack([
-            pick(finite_or_zero(model.error(state.centre, point)), outputs),
-            step @ (pick(there.slopes, outputs) - before),
-            xp.max(xp.abs(before), axis=0),
-        ])
-    )  # fmt: skip
-    jumped = (error > 0.75 * jump) & (error < 1.25 * jump) & (bench.length(point.x - state.centre.x) < _LOCAL)
-    found: Indices = outputs[jumped | np.isin(outputs, state.kinked) | ((was_sloped == 0) & (jump > 0) & (outputs > 0))]
+
+def _model_error(work: Workspace, point: Evaluation) -> _ModelError:
+    """Over the objective and the violated rows."""
+    xp, model = work.xp, work.model
+    length, error = work.length(point.x - work.point.x), model.error(work.point, point)
+    rows = xp.where(point.constraints > 0, constraints_of(error) * model.row_scaling, xp.zeros_like(model.row_norms))
+    largest = work.backend.maximum(join_outputs(objectives_of(error) / work.merit.objective_scale(), rows))
+    return _ModelError(length, largest / max(length, TINY))
+
+
+def _suggests_kink(error: _ModelError, before: _ModelError | None, *, kinked: bool) -> bool:
+    """Curvature's error for each unit of length shrinks with the step; a kink's does not."""
+    persists = (
+        before is not None
+        and error.rate > _PERSISTS * before.rate
+        and error.length < min(_SHORTER * before.length, _LOCAL)
+    )
+    return error.length > _SHORTEST and error.rate > _LEAST_JUMP and (persists or kinked)
+
+
+def _linearize_at(work: Workspace, point: Evaluation) -> Requests[LinearModel]:
+    """Probe at a rejected point, and learn what it shows of the rows that are flat at the iterate."""
+    state, space = work.state, work.space
+    moves = axis_moves(work, point.x, probed_variables(space, point) & space.continuous)
+    derivatives = yield from probe(work, point, moves, None, central=False)
+    model = LinearModel.fit(derivatives.jacobian, point, work.scales, None, work.backend)
+    state.iterate.borrow_row_scaling(model, work.backend)
+    still_flat = work.merit.violation(point).flat and not work.merit.violation(work.point).flat
+    if still_flat and not state.obstacles.flat_violation:
+        # Either pass/fail, or a staircase that wider probes can climb.
+        there = work.branch()
+        there.state.iterate.move_to(point)
+        state.noise.adopt((yield from estimate_noise(there, thorough=True)))
+        if not state.noise.rough:
+            state.obstacles.note_flat_violation()
+    return model
+
+
+def _kinked_outputs(work: Workspace, beyond: LinearModel, point: Evaluation) -> Indices:
+    """The outputs to cut at `point`: the objective and the violated rows, where their slope has jumped."""
+    model, xp, move, violated = work.model, work.xp, point.x - work.point.x, no_rows()
+    if point.row_count:
+        rows, values = work.backend.top(work.merit.tightened_values(point, beyond) * beyond.row_scaling, _WATCHED)
+        violated = rows[values > 0]
+    outputs = objective_and_rows(violated)
+    slopes_here = pick(model.jacobian, outputs)
+    errors = pick(finite_or_zero(model.error(work.point, point)), outputs)
+    jumps = like(move, point.outputs) @ (pick(beyond.jacobian, outputs) - slopes_here)
+    errors, jumps, steepest = work.backend.host(xp.stack([errors, jumps, xp.max(xp.abs(slopes_here), axis=0)]))
+    jumped = (errors > _JUMP_BAND[0] * jumps) & (errors < _JUMP_BAND[1] * jumps) & (work.length(move) < _LOCAL)
+    unclipped = (steepest == 0) & (jumps > 0) & (outputs != OBJECTIVE)
+    found: Indices = outputs[jumped | unclipped | np.isin(outputs, work.state.bundle.kinked)]
     return found
-
-
-def add_cuts(bench: Bench, model: Model, at: Evaluation, outputs: Indices) -> None:
-    """Keep the linearizations of `outputs` at a point; the oldest cuts make room."""
-    table = bench.backend.host(bench.xp.concat([pick(at.outputs, outputs)[None, :], pick(model.slopes, outputs)]))
-    cuts, scale = bench.state.cuts, bench.scale
-    for output, column in zip(outputs.tolist(), table.T, strict=True):
-        if output == 0 or column[1:].any():
-            close = 1e-3 * np.linalg.norm(column[1:] * scale)
-            cuts = [c for c in cuts if c.output != output or np.linalg.norm((c.slopes - column[1:]) * scale) > close]
-            cuts.append(Cut(output, at.x, float(column[0]), column[1:]))
-    bench.state.cuts = cuts[-(6 * len(at.x) + 10) :]

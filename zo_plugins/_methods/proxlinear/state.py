@@ -1,98 +1,161 @@
-"""The state of one local search, as plain data."""
+"""The state of one local search, and the one table of what it forgets when it is reopened.
 
-import math
+Each part is written by its own methods alone. A test holds every class in `_methods` to that.
+"""
+
 from dataclasses import dataclass, field
-from typing import Annotated
+from enum import Enum, Flag, auto
 
-from ..._backend import Array, Floats, Indices, no_rows
+from ..._backend import Floats, Indices
 from ..._problem.evaluation import Evaluation
-from ..._storage import Truncation, disposable
-from ..protocol import Duals, Status
-from .model import Model
-
-FIRST_RADIUS = 0.25  # of each variable's scale
-
-
-@disposable
-@dataclass(frozen=True, eq=False)
-class Noise:
-    sigma: Annotated[Array, Truncation.SAME_SUM]  # standard deviation of each output; 0 where it is smooth
-    objective: float  # sigma[0], on the host
-    random: bool  # whether a second evaluation of a point gives another value, unlike rounding or steps
-    freedom: float  # degrees of freedom behind sigma
+from ..._problem.space import Space
+from ..._storage import disposable
+from ..protocol import Status
+from .boundary_es import BoundaryES
+from .bundle import NEAR_CUT, Bundle
+from .hessian import QuasiNewton
+from .iterate import Iterate
+from .noise_model import NoiseModel
+from .penalty import Penalty
+from .progress import Obstacles, Progress, Scaling
+from .trust_region import FIRST_RADIUS, TrustRegion
+from .working_set import WorkingSet
 
 
-@disposable
-@dataclass(frozen=True, eq=False)
-class Cut:
-    """A linearization of one output, taken on another side of a kink."""
+class Event(Enum):
+    """Something that makes a part of what the search has learned wrong."""
 
-    output: int  # 0 for the objective, else 1 + the row
-    x: Floats
-    value: float
-    slopes: Floats
-
-
-@disposable
-@dataclass(frozen=True, eq=False)
-class Anchor:
-    """The Lagrangian's gradient at the last round of probes: one end of the next secant pair."""
-
-    x: Floats
-    gradient: Floats
-    rows: Indices
-    multipliers: Floats
+    BLOCKS_PROBED = auto()  # the opening steps, on a model of only some variables, are over
+    ESCAPED = auto()  # a random point meets the rows that gave no slope
+    DISCRETE_MOVE = auto()  # another integer or category has paid
+    SCALES_CHANGED = auto()
+    NOISE_FOUND = auto()  # where the search had taken the values to be smooth
+    CUTS_IN_DOUBT = auto()  # they may show a minimum that is none
+    ROWS_CHANGED = auto()  # the working set has new rows
+    ROW_FAILED = auto()  # likewise, but one is NaN here: the next search will know it from its start
 
 
-@disposable
-@dataclass(frozen=True, eq=False)
-class WorkingSet:
-    """The indexed constraints that are probed, and how far the audit of the others has come."""
+class Forget(Flag):
+    """What a reopened search can lose."""
 
-    rows: Indices = field(default_factory=no_rows)
-    watched: Indices = field(default_factory=no_rows)  # once near or violated: checked after every round
-    kept: Indices = field(default_factory=no_rows)  # dropped once and violated again: never dropped twice
-    dropped: Indices = field(default_factory=no_rows)
-    position: int = 0  # in the shuffled order; it keeps growing past m
-    batch: int = 0
+    MODEL = auto()
+    ROW_SCALING = auto()  # unless there are cuts, which are measured in it
+    HESSIAN = auto()
+    SECANT_POINT = auto()
+    CUTS = auto()
+    EFFORT = auto()
+    EFFORT_IF_SMOOTH = auto()  # what noise has made necessary stays necessary
+    SURE_POINTS = auto()
+    IDLE_ROUNDS = auto()
+    BEST_ROUND = auto()
+    BOUNDARY_SEARCH = auto()
+
+
+@dataclass(frozen=True)
+class Reset:
+    """One line of the table."""
+
+    forgets: Forget
+    radius: float
+    keeps_a_wider_radius: bool = False
+    limited: bool = False  # whether it counts towards the reopenings that one search may have
+    status: Status = Status.RUNNING
+
+
+_SECOND_LOOK = Forget.ROW_SCALING | Forget.HESSIAN | Forget.SECANT_POINT | Forget.EFFORT | Forget.BEST_ROUND
+_OLD_ROWS = (
+    Forget.MODEL
+    | Forget.CUTS
+    | Forget.EFFORT_IF_SMOOTH
+    | Forget.SURE_POINTS
+    | Forget.IDLE_ROUNDS
+    | Forget.BEST_ROUND
+    | Forget.BOUNDARY_SEARCH
+)
+_SECOND_RADIUS = FIRST_RADIUS / 2  # the search is nearer to its end than it was at the start
+_RADIUS_FOR_NEW_ROWS = 0.01  # a radius that has converged would take many steps to reach them
+
+_RESETS = {
+    Event.BLOCKS_PROBED: Reset(Forget.MODEL | Forget.HESSIAN, FIRST_RADIUS, keeps_a_wider_radius=True),
+    Event.ESCAPED: Reset(Forget.MODEL | Forget.HESSIAN | Forget.SECANT_POINT, FIRST_RADIUS),
+    Event.DISCRETE_MOVE: Reset(Forget.SECANT_POINT | Forget.EFFORT | Forget.IDLE_ROUNDS, _SECOND_RADIUS),
+    Event.SCALES_CHANGED: Reset(_SECOND_LOOK, _SECOND_RADIUS, limited=True),
+    Event.NOISE_FOUND: Reset(_SECOND_LOOK | Forget.CUTS, _SECOND_RADIUS, limited=True),
+    Event.CUTS_IN_DOUBT: Reset(_SECOND_LOOK, NEAR_CUT / 2, limited=True),
+    Event.ROWS_CHANGED: Reset(_OLD_ROWS, _RADIUS_FOR_NEW_ROWS, keeps_a_wider_radius=True),
+    Event.ROW_FAILED: Reset(_OLD_ROWS, _RADIUS_FOR_NEW_ROWS, keeps_a_wider_radius=True, status=Status.INFEASIBLE),
+}
 
 
 @disposable
 @dataclass
-class Descent:
-    centre: Evaluation
-    typical: Floats  # how far each variable may have to move
-    origin: Floats
-    first_value: float
-    status: int = Status.RUNNING
-    rounds: int = 0
-    radius: float = FIRST_RADIUS
-    penalty: float = 0.0  # beta, in units of f per unit of scaled violation
-    model: Annotated[Model | None, Truncation.DROPPED] = None
-    curvature: Floats | None = None  # B, in the units of f and x
-    anchor: Anchor | None = None
-    duals: Duals = field(default_factory=Duals)  # rows are positions in `centre.outputs[1:]`
-    stationarity: float = 0.0
-    level: int = 0  # 0 for forward differences; then central ones, and under noise more repeats
-    idle: int = 0  # rounds in a row without a gain
-    noise: Noise | None = None
-    mark: list[float] | None = None  # under noise: the violation and f that a round must beat
-    vouched: list[Evaluation] = field(default_factory=list)  # points that are feasible beyond the noise, best last
-    cuts: list[Cut] = field(default_factory=list)
-    kinked: list[int] = field(default_factory=list)  # outputs, numbered as in `Cut`
-    reviews: int = 0  # times that the search was reopened
-    revised_at: float = math.inf  # f when the scales were last checked
-    gated: bool = False  # a violated constraint gave no slope
-    opposed: bool = False  # two constraints leave no room between them: an equality in disguise
-    walls: int = 0  # recent steps lost to failures or to such constraints
-    crowded: bool = False  # spare workers are waiting, so rounds count for more than evaluations
-    working: WorkingSet | None = None
+class LocalState:
+    """All that a local search keeps from one iteration to the next."""
+
+    iterate: Iterate
+    scaling: Scaling
+    progress: Progress
+    region: TrustRegion
+    working_set: WorkingSet | None  # None without indexed constraints
+    penalty: Penalty = field(default_factory=Penalty)
+    quasi_newton: QuasiNewton = field(default_factory=QuasiNewton)
+    noise: NoiseModel = field(default_factory=NoiseModel)
+    bundle: Bundle = field(default_factory=Bundle)
+    obstacles: Obstacles = field(default_factory=Obstacles)
+    boundary_search: BoundaryES | None = None  # while it has taken over from the steps
+
+    @classmethod
+    def begin(cls, point: Evaluation, scales: Floats, radius: float, working_set: WorkingSet | None) -> "LocalState":
+        return cls(Iterate(point), Scaling(scales), Progress(point.x, point.f), TrustRegion(radius), working_set)
+
+    def scales_at(self, x: Floats, space: Space) -> Floats:
+        return space.scales_at(x, self.scaling.variable_scales)
 
     @property
-    def trusted(self) -> Evaluation | None:
-        return self.vouched[-1] if self.vouched else None
+    def gain(self) -> float:
+        """How far f has fallen since the search began. It is negative if feasibility had a price."""
+        return self.progress.first_value - self.iterate.point.f
 
     @property
-    def walled(self) -> bool:
-        """Whether more steps were lost than chance failures would explain."""
-        return self.walls >= 3
+    def whole_rows(self) -> int:
+        """How many of the iterate's rows come before the working set's."""
+        return self.iterate.point.row_count - (0 if self.working_set is None else len(self.working_set.rows))
+
+    @property
+    def working_rows(self) -> Indices | None:
+        return None if self.working_set is None else self.working_set.rows
+
+    def begin_boundary_search(self) -> None:
+        self.boundary_search = BoundaryES.begin(len(self.iterate.point.x))
+
+    def reopen(self, event: Event) -> None:
+        """Forget what `event` has made wrong, and go on from the iterate."""
+        reset = _RESETS[event]
+        forgets = reset.forgets
+        if Forget.CUTS in forgets:
+            self.bundle.clear()
+        if Forget.MODEL in forgets:
+            self.iterate.forget_model()
+        if Forget.ROW_SCALING in forgets and not self.bundle.kinked:
+            self.iterate.forget_row_scaling()
+        if Forget.HESSIAN in forgets:
+            self.quasi_newton.forget_hessian()
+        if Forget.SECANT_POINT in forgets:
+            self.quasi_newton.forget_secant_point()
+        if Forget.EFFORT in forgets or (Forget.EFFORT_IF_SMOOTH in forgets and not self.noise.rough):
+            self.noise.reset_effort()
+        if Forget.SURE_POINTS in forgets:
+            self.noise.forget_sure_points()
+        if Forget.IDLE_ROUNDS in forgets:
+            self.progress.forget_idle_rounds()
+        if Forget.BEST_ROUND in forgets:
+            self.progress.forget_best_round()
+        if Forget.BOUNDARY_SEARCH in forgets:
+            self.boundary_search = None
+        if reset.keeps_a_wider_radius:
+            self.region.widen_to(reset.radius)
+        else:
+            self.region.reset(reset.radius)
+        if reset.limited:
+            self.progress.count_reopening()
+        self.progress.set_status(reset.status)

@@ -1,10 +1,8 @@
-"""A Gaussian-process search over the whole box, for plateaus and categories, where slopes say little."""
+"""Bayesian optimization on the ranks of the points, by expected improvement."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 from scipy.stats import rankdata
 
@@ -12,105 +10,97 @@ from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
+from .gaussian_process import Features, GaussianProcess, prior_mean
 
-MOST_VARIABLES = 30
+MOST_VARIABLES = 30  # with more, its points are too few to learn the length scales from
 
-_CAPACITY = 160
+_CAPACITY = 160  # points: a fit then takes about a millisecond
 _APART = 0.01  # points closer than this, over the scales, count as one
-_CANDIDATES = 400
-_REFITS = 6  # random changes of the length scales that are tried for each point
-_PRIOR_LENGTH = 0.6
+_MOST_RANDOM_POINTS = 10  # before the first fit; two for each variable and two more if that is fewer
+
+_REFITS = 6  # random changes of the hyperparameters that are tried for each proposal
+_REFIT_SPREAD = 0.7  # of a logarithm: a factor of two
+_REFIT_COUNT, _REFIT_SHARE = 2, 0.1  # a change touches about this many of them, plus this share
+
+_CANDIDATES = 400  # scoring so many costs about as much as the refits
+_UNIFORM_CANDIDATES = 100  # the others are near the leaders
+_LEADERS = 4  # each is a parent half as often as the one before
+_MUTATION_EXPONENTS = (-1.7, -0.4)  # of ten: from 2% to 40% of the scales
+_CATEGORY_MUTATION = 0.4  # relative to a number's chance of changing, since another category is a long move
 
 
 @disposable
 @dataclass
-class Scout:
+class SurrogateSearch:
+    """A spread of points with their ranks, and the hyperparameters of the last fit to them."""
+
     points: Floats
     values: Floats  # a line for each point: its violation, then f; infinite where it failed
-    logs: Floats  # logarithms of the length scales, then of the noise variance
+    hyperparameters: Floats
 
     @classmethod
-    def begin(cls, dimension: int) -> "Scout":
-        return cls(np.zeros((0, dimension)), np.zeros((0, 2)), _prior(dimension))
+    def begin(cls, dimension: int) -> "SurrogateSearch":
+        return cls(np.zeros((0, dimension)), np.zeros((0, 2)), prior_mean(dimension))
 
-    def remember(self, x: Floats, at: Evaluation | None, scale: Floats) -> None:
-        value = (np.inf, np.inf) if at is None else at.rank
-        close = np.abs((self.points - x) / scale).max(axis=1, initial=0.0) < _APART
-        if any(tuple(old) <= value for old in self.values[close]):
+    def remember(self, point: Evaluation, scales: Floats) -> None:
+        """Of points that are close together, only the best is kept."""
+        close = np.abs((self.points - point.x) / scales).max(axis=1, initial=0.0) < _APART
+        if any(tuple(old) <= point.rank for old in self.values[close]):
             return
         keep = ~close
         if keep.sum() >= _CAPACITY:  # forget the oldest of the worse half
-            keep[np.flatnonzero(self._ranks() >= np.median(self._ranks()))[0]] = False
-        self.points, self.values = np.r_[self.points[keep], x[None]], np.r_[self.values[keep], [value]]
+            ranks = self._ranks()
+            keep[np.flatnonzero(ranks >= np.median(ranks))[0]] = False
+        self.points = np.r_[self.points[keep], point.x[None]]
+        self.values = np.r_[self.values[keep], [point.rank]]
 
-    def propose(self, space: Space, scale: Floats, rng: np.random.Generator) -> Floats:
-        """Points to evaluate, the most promising first."""
-        leaders = self.points[np.argsort(self._ranks(), kind="stable")[:4]]
-        candidates = _candidates(space, leaders, scale, rng)
-        if len(self.points) < min(2 * space.dimension + 2, 10):
+    def propose(self, space: Space, scales: Floats, rng: np.random.Generator) -> Floats:
+        """Refit the process, and give points to evaluate, the most promising first."""
+        ranks = self._ranks()
+        candidates = _candidates(space, self.points[np.argsort(ranks, kind="stable")[:_LEADERS]], scales, rng)
+        if len(self.points) < min(2 * space.dimension + 2, _MOST_RANDOM_POINTS):
             return candidates
         # Ranks make a few terrible values harmless; the root spreads out the good ones.
-        targets = np.sqrt(self._ranks())
+        targets = np.sqrt(ranks)
         targets = (targets - targets.mean()) / (targets.std() or 1.0)
-        known = _features(space, self.points, scale)
-        best = self._fit(known, targets, self.logs)
-        for _ in range(_REFITS):
-            change = rng.normal(0, 0.7, len(self.logs)) * (rng.random(len(self.logs)) < 2 / len(self.logs) + 0.1)
-            best = min(best, self._fit(known, targets, self.logs + change), key=lambda fit: fit[0])
-        _, self.logs, root, whitened = best
-        across = solve_triangular(root, _kernel(known, _features(space, candidates, scale), self.logs), lower=True)
-        mean, spread = whitened @ across, np.sqrt(np.maximum(1 - np.sum(across**2, axis=0), 1e-12))
-        gap = (targets.min() - mean) / spread
-        improvement = spread * (gap * ndtr(gap) + np.exp(-(gap**2) / 2) / np.sqrt(2 * np.pi))
-        ordered: Floats = candidates[np.argsort(-improvement, kind="stable")]
+        process = self._refit(Features.of(space, self.points, scales), targets, rng)
+        mean, spread = process.predict(Features.of(space, candidates, scales))
+        ordered: Floats = candidates[np.argsort(-expected_improvement(targets.min(), mean, spread), kind="stable")]
         return ordered
 
+    def _refit(self, known: Features, targets: Floats, rng: np.random.Generator) -> GaussianProcess:
+        start, count = self.hyperparameters, len(self.hyperparameters)
+        best = GaussianProcess(known, targets, start)
+        for _ in range(_REFITS):
+            change = rng.normal(0, _REFIT_SPREAD, count) * (rng.random(count) < _REFIT_COUNT / count + _REFIT_SHARE)
+            best = min(best, GaussianProcess(known, targets, start + change), key=lambda process: process.loss)
+        self.hyperparameters = best.hyperparameters
+        return best
+
     def _ranks(self) -> Floats:
+        """By violation, then by f."""
         violation, f = (rankdata(column, "dense") for column in self.values.T)
         ranks: Floats = rankdata(violation * (len(f) + 1) + f)
         return ranks
 
-    def _fit(self, known: tuple[Floats, Floats], targets: Floats, logs: Floats) -> tuple[float, Floats, Floats, Floats]:
-        """Minus the log posterior of `logs`, and the factors that predictions need."""
-        root = np.linalg.cholesky(_kernel(known, known, logs) + (np.exp(logs[-1]) + 1e-6) * np.eye(len(targets)))
-        whitened = solve_triangular(root, targets, lower=True)
-        surprise = np.sum((logs - _prior(len(logs) - 1)) ** 2 / np.r_[np.ones(len(logs) - 1), 3.0])
-        return float((whitened @ whitened + surprise) / 2 + np.log(np.diag(root)).sum()), logs, root, whitened
+
+def expected_improvement(best: float, mean: Floats, spread: Floats) -> Floats:
+    """The mean of max(best - y, 0) for a normal y."""
+    gap = (best - mean) / spread
+    improvement: Floats = spread * (gap * ndtr(gap) + np.exp(-(gap**2) / 2) / np.sqrt(2 * np.pi))
+    return improvement
 
 
-def _prior(dimension: int) -> Floats:
-    logs: Floats = np.r_[np.full(dimension, np.log(_PRIOR_LENGTH * max(1.0, dimension / 4) ** 0.5)), np.log(0.02)]
-    return logs
-
-
-def _features(space: Space, points: Floats, scale: Floats) -> tuple[Floats, Floats]:
-    """Coordinates in which any two categories are equally far apart, and the variable behind each column."""
-    columns, owners = [points[:, ~space.categorical] / scale[~space.categorical]], [np.flatnonzero(~space.categorical)]
-    for i in np.flatnonzero(space.categorical):
-        choices = np.arange(space.low[i], space.high[i] + 1)
-        columns.append(0.5 * (np.round(space.offset[i] + space.factor[i] * points[:, [i]]) == choices))
-        owners.append(np.full(len(choices), i))
-    return np.concatenate(columns, axis=1), np.concatenate(owners)
-
-
-def _kernel(left: tuple[Floats, Floats], right: tuple[Floats, Floats], logs: Floats) -> Floats:
-    """Matern 5/2."""
-    lengths = np.exp(logs[left[1].astype(int)])
-    r = np.sqrt(5) * cdist(left[0] / lengths, right[0] / lengths)
-    covariance: Floats = (1 + r + r * r / 3) * np.exp(-r)
-    return covariance
-
-
-def _candidates(space: Space, leaders: Floats, scale: Floats, rng: np.random.Generator) -> Floats:
+def _candidates(space: Space, leaders: Floats, scales: Floats, rng: np.random.Generator) -> Floats:
     """Uniform draws first, then leaders with a few of their variables changed."""
-    d, near = space.dimension, leaders[0] if len(leaders) else space.middle()
-    uniform = space.anywhere(np.tile(near, (_CANDIDATES, 1)), scale, rng)
+    near = leaders[0] if len(leaders) else space.middle()
+    uniform = space.anywhere(np.tile(near, (_CANDIDATES, 1)), scales, rng)
     if not len(leaders):
         return uniform
-    parents = leaders[np.minimum(rng.geometric(0.5, _CANDIDATES), len(leaders)) - 1]
-    spread = scale * 10 ** rng.uniform(-1.7, -0.4, (_CANDIDATES, 1))
-    changed = np.where(space.categorical, uniform, space.snap(parents + spread * rng.standard_normal(parents.shape)))
-    chosen = rng.random(parents.shape) < rng.uniform(1 / d, 1, (_CANDIDATES, 1)) * np.where(space.categorical, 0.4, 1)
-    children = np.where(chosen, changed, parents)
-    candidates: Floats = np.r_[uniform[: _CANDIDATES // 4], children[(children != parents).any(axis=1)]]
+    parents = leaders[np.minimum(rng.geometric(1 / 2, _CANDIDATES), len(leaders)) - 1]
+    spread = scales * 10 ** rng.uniform(*_MUTATION_EXPONENTS, (_CANDIDATES, 1))
+    mutants = np.where(space.categorical, uniform, space.snap(parents + spread * rng.standard_normal(parents.shape)))
+    draws, rates = rng.random(parents.shape), rng.uniform(1 / space.dimension, 1, (_CANDIDATES, 1))
+    children = np.where(draws < rates * np.where(space.categorical, _CATEGORY_MUTATION, 1), mutants, parents)
+    candidates: Floats = np.r_[uniform[:_UNIFORM_CANDIDATES], children[(children != parents).any(axis=1)]]
     return candidates

@@ -1,0 +1,72 @@
+"""Indexed constraints: probe a small working set, and audit the other rows in growing batches.
+
+The audit moves along one shuffled cycle and never goes back, so m clean rows in a row prove a point feasible.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backend import Floats, Indices
+from ..protocol import IndexedOracle, Status
+from .state import Event
+from .working_set import WorkingSet
+from .workspace import Workspace
+
+
+class _Sizes(NamedTuple):
+    """Numbers of rows. At most d bind at a vertex, so each is a multiple of d, plus a few for when d is small."""
+
+    first_batch: int  # a random sample of k d rows leaves about a k-th of all rows violated
+    most_watched: int  # each costs one query a round
+    reported: int  # the tightest rows of an audit
+    few: int  # violators that one exchange can take in, and the nearest rows that it keeps
+    least_added: int  # near rows come along, since the next step would break them
+    most_added: int  # each costs d queries a round
+
+    @classmethod
+    def of(cls, d: int) -> "_Sizes":
+        return cls(40 * (d + 10), 60 * (d + 10), 2 * d + 10, d + 5, 2 * d + 5, 3 * d + 15)
+
+
+def update_working_set(work: Workspace, working_set: WorkingSet, oracle: IndexedOracle) -> Event | None:
+    """Look for violated rows outside the working set, and bring them in."""
+    state, d, sizes = work.state, work.space.dimension, _Sizes.of(work.space.dimension)
+    ended = state.progress.status not in (Status.RUNNING, Status.INFEASIBLE)
+    if ended:  # the point that would be returned is the one to prove
+        state.iterate.move_to(state.noise.surely_feasible(work.point) or work.point)
+    rows = np.setdiff1d(working_set.watched, working_set.rows)
+    values = work.backend.host(oracle.query(work.point.x[None], rows))[0] if len(rows) else np.zeros(0)
+    values = np.where(np.isnan(values), np.inf, values)
+    violated = np.count_nonzero(values > 0)
+    # Until the cycle has been covered once, the point need not be final for an audit to be of use.
+    if (ended and not violated) or (working_set.position < oracle.m and violated <= d // 2):
+        batch = working_set.batch or sizes.first_batch
+        least = min(batch, oracle.m if ended else oracle.m - working_set.position)
+        found = oracle.scan(work.point, working_set.position, least, oracle.m if ended else least, sizes.reported)
+        new = ~np.isin(found.rows, np.r_[working_set.rows, rows])
+        rows, values = np.r_[rows, found.rows[new]], np.r_[values, found.values[new]]
+        working_set.watch(found.rows[new], sizes.most_watched)
+        working_set.after_audit(batch, found.length, oracle.m, calm=found.violators <= sizes.few)
+    if len(working_set.rows) and not (values > 0).any():
+        return None
+    count = int(np.clip(np.count_nonzero(values > 0) + d, sizes.least_added, sizes.most_added))
+    worst = np.argsort(-values, kind="stable")[:count]
+    _exchange_rows(work, working_set, rows[worst], values[worst], sizes.few)
+    return Event.ROWS_CHANGED if np.isfinite(values.max(initial=0.0)) else Event.ROW_FAILED
+
+
+def _exchange_rows(work: Workspace, working_set: WorkingSet, new: Indices, values: Floats, nearest: int) -> None:
+    """Add rows, and drop those that p has left and that are not among the nearest."""
+    state, whole, model = work.state, work.state.whole_rows, work.state.iterate.model
+    weighted = state.iterate.duals.rows
+    stays = np.isin(working_set.rows, working_set.kept)
+    stays[weighted[weighted >= whole] - whole] = True
+    if len(working_set.rows):
+        nearness = work.point.constraints * (1.0 if model is None else model.row_scaling)
+        stays[work.backend.top(nearness[whole:], nearest)[0]] = True
+    kept = np.r_[np.arange(whole), whole + np.flatnonzero(stays)]
+    working_set.exchange(stays, new)
+    state.iterate.change_rows(kept, values, work.backend)
+    state.quasi_newton.keep_rows(kept)
+    state.noise.change_rows(kept, whole, len(new), work.backend)

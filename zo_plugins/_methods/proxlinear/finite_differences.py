@@ -1,0 +1,139 @@
+"""Rounds of probes: along which variables, how wide, and the derivatives that follow from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._backend import Array, Floats, Mask, like, pick
+from ..._kernels.estimates import jacobian
+from ..._kernels.stencils import stencils
+from ..._problem.evaluation import Evaluation
+from ..._problem.space import Space
+from ..protocol import Requests
+from .merit import ROUNDING
+from .noise_model import NoiseEstimate
+from .workspace import Workspace
+
+# Widths are over the variable's scale.
+_NARROW = 1e-7  # widest probe of a smooth function: about the root of the rounding error
+_NARROWEST = 1e-8  # of that, however stiff B is
+_RESOLVED = 1e-11  # of the variable's size, so that rounding x spoils at most the fifth digit of a slope
+_CENTRAL = 30.0  # central differences have no first-order bias, so they can be this much wider
+_FIRST_WIDE = 0.04  # probe of a rough function before anything is known of its slopes
+_WIDEST = 0.12  # beyond this, a difference is no longer a slope
+_PROBES_IN_BOX = 3  # widths that must fit between the bounds, so that there is room for two on one side
+_MAX_FAILURES = 6  # three on each side, after which the variable is held for this round
+_SUBSTITUTE_GROWTH, _SUBSTITUTE_DAMPING = 0.13, 0.02  # each is a little wider than the last, up to 7.5 times
+_CANCELLED = 1e-12  # an entry of a projector that is this small is a rounding error
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """What one round of probes has measured."""
+
+    jacobian: Array
+    second: Array | None  # second derivatives along the directions, over the scales, from central differences
+    answered: Mask  # the directions that gave a slope
+
+
+def probed_variables(space: Space, at: Evaluation) -> Mask:
+    """The variables worth probing at a point."""
+    return space.ordered if at.inactive is None else space.ordered & ~at.inactive
+
+
+def widths(work: Workspace, x: Floats, *, central: bool) -> Floats:
+    """Each variable's probe: 2 sqrt(noise / curvature) balances the two errors of a forward difference."""
+    state, space = work.state, work.space
+    scales, noise = state.scales_at(x, space), state.noise.estimate
+    hessian = None if state.iterate.model is None else state.quasi_newton.hessian
+    if noise is None:
+        width = _smooth_widths(work, hessian, scales, space.size(x)) * (_CENTRAL if central else 1.0)
+    elif hessian is None:
+        width = _FIRST_WIDE * scales
+    else:
+        unit = work.merit.objective_scale()
+        level = max(work.merit.lagrangian_noise(), unit * _row_noise(work, noise))
+        curvature = np.maximum(np.diag(hessian), unit / scales**2)
+        width = np.clip((4 if central else 2) * np.sqrt(level / curvature), _NARROW * scales, _WIDEST * scales)
+    return np.maximum(np.minimum(width, (space.upper - space.lower) / _PROBES_IN_BOX), space.spacing(x))
+
+
+def _smooth_widths(work: Workspace, hessian: Floats | None, scales: Floats, sizes: Floats) -> Floats:
+    width = _NARROW * scales
+    if hessian is not None:
+        curvature = np.diag(hessian)
+        rounding = work.merit.lagrangian_noise() + ROUNDING * float(curvature @ sizes**2)
+        width = np.clip(2 * np.sqrt(rounding / curvature), _NARROWEST * width, width)
+    return np.maximum(width, _RESOLVED * sizes)
+
+
+def _row_noise(work: Workspace, noise: NoiseEstimate) -> float:
+    """Typical noise of the nearest rough rows, as a scaled distance."""
+    model, sigma = work.model, noise.row_sigma
+    if not sigma.shape[0]:
+        return 0.0
+    relative = sigma * model.row_scaling
+    scaled = work.merit.tightened_values(work.point, model) * model.row_scaling
+    rows, values = work.backend.top(work.xp.where(relative > 0, scaled, like(-np.inf, sigma)), work.space.dimension)
+    rows = rows[np.isfinite(values)]
+    if len(rows):
+        return float(np.median(work.backend.host(pick(relative, rows))))
+    # Rough rows that have shown no slope yet need wide probes to show one.
+    return (_FIRST_WIDE / 2) ** 2 if work.backend.maximum(sigma) > 0 else 0.0
+
+
+def axis_moves(work: Workspace, x: Floats, variables: Mask, *, central: bool = False) -> Floats:
+    """One probe along each of the variables."""
+    width = widths(work, x, central=central)
+    if work.state.noise.rough and work.state.progress.rounds % 2:
+        width = -width  # so that the bias of wide forward differences does not build up
+    moves: Floats = np.diag(width)[variables]
+    return moves
+
+
+def place(space: Space, x: Floats, moves: Floats) -> Floats:
+    """`x + move` for each move, or `x - move` where that would leave the box."""
+    outside = ((x + moves < space.lower) | (x + moves > space.upper)).any(axis=-1, keepdims=True)
+    return space.snap(x + np.where(outside, -moves, moves))
+
+
+def probe(
+    work: Workspace, at: Evaluation, moves: Floats, known: Array | None, *, central: bool
+) -> Requests[Derivatives]:
+    """Measure the slopes along `moves`, which are orthogonal over the scales. Other directions keep `known`."""
+    space, count = work.space, len(moves)
+    if not count:
+        nothing = work.backend.asarray(np.zeros((len(at.x), at.outputs.shape[0])))
+        return Derivatives(nothing if known is None else known, None, np.zeros(0, bool))
+    points = place(space, at.x, moves)
+    if central:
+        points = np.concatenate([points, _opposite(space, at.x, points)])
+
+    def substitute(slot: int, k: int) -> Floats:
+        # The other side first: a failure may mark the edge of a region.
+        factor = (-1) ** k * (1 + _SUBSTITUTE_GROWTH * k / (1 + _SUBSTITUTE_DAMPING * k))
+        return place(space, at.x, factor * (points[slot] - at.x))
+
+    results = yield from work.requests.probes(points, substitute, max_failures=_MAX_FAILURES)
+    scales = work.state.scales_at(at.x, space)
+    units = moves / scales
+    units /= np.linalg.norm(units, axis=1, keepdims=True)
+    samples = [[sample for slot in results[i::count] for sample in slot[:2]] for i in range(count)]
+    first, second = stencils([[(sample.x - at.x) / scales for sample in group] for group in samples], units, central)
+    answered = np.count_nonzero(first, axis=1) > 0
+    values = work.xp.stack([sample.outputs for group in samples for sample in group] or [at.outputs])
+    slopes = jacobian(at.outputs, values, (units / scales).T @ first)
+    if known is not None:
+        unmeasured = np.eye(len(scales)) - (units[answered] / scales).T @ (units[answered] * scales)
+        unmeasured[np.abs(unmeasured) < _CANCELLED] = 0.0  # so that a wild old slope leaves no rounding error behind
+        if unmeasured.any():
+            slopes = slopes + like(unmeasured, known) @ known
+    return Derivatives(slopes, jacobian(at.outputs, values, second) if central else None, answered)
+
+
+def _opposite(space: Space, x: Floats, points: Floats) -> Floats:
+    """The second point of each central difference: on the other side or, where a bound is near, twice as far."""
+    taken = points - x
+    back = space.snap(x - taken)
+    cramped = np.abs(back - x).sum(axis=1, keepdims=True) < np.abs(taken).sum(axis=1, keepdims=True) / 2
+    return np.where(cramped, space.snap(x + 2 * taken), back)

@@ -1,0 +1,121 @@
+"""B, the estimate of the Lagrangian's Hessian: damped BFGS with partial self-scaling."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._backend import Floats, Indices, Mask
+from ..._storage import disposable
+
+STRETCH = (0.2, 10.0)  # limits on the factor by which one step may rescale B, so that one bad step cannot ruin it
+
+_DAMPING = 0.2  # Powell's: one pair may lower the curvature along its step to this share, no further
+_CONDITION = 1e-10  # smallest eigenvalue of B at a unit diagonal: below it the step problem loses its digits
+_SIGNIFICANT = 3  # standard deviations by which a secant pair must stand out from the noise
+_DIAGONAL_BAND = 3  # a measured diagonal overrules B only beyond this factor, since B also holds the cross terms
+_LEAST_DIAGONAL = 1e-3  # share of its entry that B keeps where the measured curvature is zero
+
+
+@disposable
+@dataclass(frozen=True, eq=False)
+class SecantPoint:
+    """The Lagrangian's gradient at the last round of probes: one end of the next secant pair."""
+
+    x: Floats
+    gradient: Floats
+    rows: Indices
+    multipliers: Floats
+
+
+@disposable
+@dataclass
+class QuasiNewton:
+    """B in the units of f and x, and the point from which its next update is measured."""
+
+    hessian: Floats | None = None  # None until the first probes
+    secant_point: SecantPoint | None = None
+
+    @property
+    def matrix(self) -> Floats:
+        if self.hessian is None:
+            raise RuntimeError("The search has not probed yet.")
+        return self.hessian
+
+    def initialize(self, objective_scale: float, radius: float, scales: Floats) -> None:
+        """Without a B, take the one whose free step is twice the radius: the first step then goes to the edge."""
+        if self.hessian is None:
+            self.hessian = np.diag(objective_scale / (2 * radius) / scales**2)
+
+    def update(self, step: Floats, change: Floats, doubt: float, scales: Floats, *, may_shrink: bool) -> None:
+        """Learn from a secant pair. `doubt` is the standard deviation of `step @ change`."""
+        hessian = self.matrix
+        expected, seen = float(step @ hessian @ step), float(step @ change)
+        if max(expected, abs(seen)) < _SIGNIFICANT * doubt:
+            return
+        if seen > expected or (seen > 0 and may_shrink):
+            # Partial self-scaling: what one step shows of B's size is half believed of the other directions too.
+            hessian = hessian * np.sqrt(np.clip(seen / expected, *STRETCH))
+        self.hessian = damped_bfgs(hessian, step, change, scales)
+
+    def adopt_diagonal(self, variables: Mask, measured: Floats, doubt: Floats) -> None:
+        """Rescale B so that its diagonal comes near the `measured` one of those variables."""
+        before = np.diag(self.matrix)
+        diagonal = before.copy()
+        low = (measured - doubt) / _DIAGONAL_BAND
+        high = _DIAGONAL_BAND * (measured + doubt) + _LEAST_DIAGONAL * before[variables]
+        diagonal[variables] = np.clip(before[variables], low, high)
+        ratio = np.sqrt(diagonal / before)
+        self.hessian = self.matrix * np.outer(ratio, ratio)
+
+    def halve(self) -> None:
+        self.hessian = self.matrix / 2
+
+    def remember(self, point: SecantPoint) -> None:
+        self.secant_point = point
+
+    def keep_rows(self, kept: Indices) -> None:
+        """Follow a renumbering in which only the sorted rows `kept` stay."""
+        point = self.secant_point
+        if point is not None and np.isin(point.rows, kept).all():
+            self.secant_point = replace(point, rows=np.searchsorted(kept, point.rows))
+        else:
+            self.secant_point = None
+
+    def forget_hessian(self) -> None:
+        self.hessian = None
+
+    def forget_secant_point(self) -> None:
+        self.secant_point = None
+
+
+def damped_bfgs(hessian: Floats, step: Floats, change: Floats, scales: Floats) -> Floats:
+    """Nocedal and Wright, Numerical Optimization, procedure 18.2. `change` is that of the gradient along `step`."""
+    pushed = hessian @ step
+    expected, seen = step @ pushed, step @ change
+    if not expected > 0:
+        return hessian
+    if seen < _DAMPING * expected:
+        share = (1 - _DAMPING) * expected / (expected - seen)
+        change = share * change + (1 - share) * pushed
+    updated = hessian - np.outer(pushed, pushed / expected) + np.outer(change, change / (step @ change))
+    if _is_well_conditioned(updated):
+        return np.asarray((updated + updated.T) / 2)
+    # B has grown stiff in directions that no step has tested lately: keep only what this step showed.
+    level = (step @ change) / np.sum((step / scales) ** 2)
+    return np.diag(level / scales**2) if 0 < level < np.inf else hessian
+
+
+def stretched(hessian: Floats, step: Floats, factor: float) -> Floats:
+    """B with its curvature along `step` multiplied by `factor`, and unchanged in conjugate directions."""
+    pushed = hessian @ step
+    expected = float(step @ pushed)
+    return hessian + np.outer(pushed, pushed * ((factor - 1) / expected)) if expected > 0 else hessian
+
+
+def _is_well_conditioned(hessian: Floats) -> bool:
+    root = np.sqrt(np.diag(hessian))
+    try:
+        factor = np.linalg.cholesky(hessian / np.outer(root, root) - _CONDITION * np.eye(len(root)))
+    except np.linalg.LinAlgError:
+        return False
+    return bool(np.isfinite(factor).all())

@@ -1,0 +1,72 @@
+"""The point at which a search stands, with its model and its multipliers."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+import numpy as np
+
+from ..._backend import Array, Backend, Floats, Indices, pick
+from ..._problem.evaluation import Evaluation, objective_and_rows
+from ..._problem.space import Space
+from ..._storage import Truncation, disposable
+from ..protocol import Duals
+from .linear_model import LinearModel
+
+
+@disposable
+@dataclass
+class Iterate:
+    """The centre of the trust region, and the first-order picture there."""
+
+    point: Evaluation
+    model: Annotated[LinearModel | None, Truncation.DROPPED] = None  # None until the first probes
+    duals: Duals = field(default_factory=Duals)  # its rows are positions in `point.constraints`
+    stationarity: float = 0.0  # the norm of the Lagrangian's gradient; NaN at a kink
+
+    @property
+    def linear_model(self) -> LinearModel:
+        """`model`, for the code that runs only after a round of probes."""
+        if self.model is None:
+            raise RuntimeError("The search has not probed yet.")
+        return self.model
+
+    def move_to(self, point: Evaluation, model: LinearModel | None = None) -> None:
+        """The model stays as it is, unless one that was carried to `point` is given."""
+        self.point, self.model = point, model or self.model
+
+    def linearize(self, jacobian: Array, scales: Floats, backend: Backend) -> None:
+        self.model = LinearModel.fit(jacobian, self.point, scales, self.model, backend)
+
+    def set_duals(self, duals: Duals) -> None:
+        self.duals = duals
+
+    def measure_stationarity(self, lagrangian_gradient: Floats, space: Space, *, kinked: bool) -> None:
+        free = space.continuous & ~space.held(self.point.x, lagrangian_gradient)
+        self.stationarity = math.nan if kinked else float(np.linalg.norm(lagrangian_gradient[free]))
+
+    def borrow_row_scaling(self, other: LinearModel, backend: Backend) -> None:
+        """A row that is flat here takes its units from a point where it is not."""
+        if self.model is not None:
+            own = self.model.row_scaling
+            self.model = replace(self.model, row_scaling=backend.xp.where(own > 0, own, other.row_scaling))
+
+    def change_rows(self, kept: Indices, new_values: Floats, backend: Backend) -> None:
+        """Keep the sorted rows `kept`, which include all that have weight, and append new ones."""
+        point = self.point
+        outputs = backend.xp.concat([pick(point.outputs, objective_and_rows(kept)), backend.asarray(new_values)])
+        largest = max(point.max_constraint, float(new_values.max(initial=-np.inf)))
+        self.point = replace(point, outputs=outputs, max_constraint=largest)
+        self.duals = replace(self.duals, rows=np.searchsorted(kept, self.duals.rows))
+
+    def release_jacobian(self) -> None:
+        """The next round measures the slopes afresh, and without them the state is small enough to store often."""
+        if self.model is not None:
+            self.model = replace(self.model, jacobian=None)
+
+    def forget_row_scaling(self) -> None:
+        if self.model is not None:
+            self.model = replace(self.model, row_scaling=self.model.row_scaling * 0.0)
+
+    def forget_model(self) -> None:
+        self.model = None

@@ -1,0 +1,63 @@
+"""The linear model of the objective and of every constraint."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._backend import TINY, Array, Backend, Floats, Indices, finite_or_zero, like, namespace
+from ..._problem.evaluation import LARGEST_VALUE, OBJECTIVE, Evaluation, constraints_of, lagrangian, objective_of
+from ..._storage import disposable
+
+_SCALE_MEMORY = 0.3  # a row's scale falls by at most this factor in a round, lest a passing flat spot inflate it
+
+
+@disposable
+@dataclass(frozen=True, eq=False)
+class LinearModel:
+    """The slopes of all outputs at one point, and the factors that take the units out of the rows."""
+
+    jacobian: Array  # (d, outputs), in the units of the outputs and of x; None between iterations
+    gradient: Floats  # the objective's column, on the host
+    row_norms: Array  # length of each row's slopes over the variables' scales; 0 for a flat row
+    row_scaling: Array  # 1 / each row's scale; 0 if it has never had a slope
+
+    @classmethod
+    def fit(
+        cls, jacobian: Array, at: Evaluation, scales: Floats, before: "LinearModel | None", backend: Backend
+    ) -> "LinearModel":
+        xp = backend.xp
+        norms = constraints_of(xp.sqrt(like(scales**2, jacobian) @ jacobian**2))
+        zero, sloped = xp.zeros_like(norms), norms > 1 / LARGEST_VALUE
+        # A row farther than the box's diagonal counts as one diagonal away.
+        sizes = xp.maximum(norms, xp.abs(finite_or_zero(at.constraints)) / len(scales) ** 0.5)
+        scaling = xp.where(sloped, 1 / xp.where(sloped, sizes, zero + 1), zero)
+        if before is not None:
+            known = before.row_scaling > 0
+            scaling = xp.where(sloped & known, xp.minimum(scaling, before.row_scaling / _SCALE_MEMORY), scaling)
+            scaling = xp.where(sloped, scaling, before.row_scaling)
+        # A row at -inf has no value here, but may have one at the next point: it borrows the mean scaling.
+        mean = xp.sum(scaling) / (xp.sum(xp.astype(scaling > 0, xp.float64)) + TINY)
+        scaling = xp.where((scaling == 0) & (at.constraints == -np.inf), mean, scaling)
+        return cls(jacobian, backend.host(objective_of(jacobian)).copy(), xp.where(sloped, norms, zero), scaling)
+
+    @property
+    def row_jacobian(self) -> Array:
+        return constraints_of(self.jacobian)
+
+    def flat_rows(self, at: Evaluation) -> Array:
+        """The values of the rows that have never had a slope, and 0 for the others."""
+        return namespace(at.outputs).where(self.row_scaling > 0, like(0.0, at.outputs), at.constraints)
+
+    def error(self, start: Evaluation, end: Evaluation) -> Array:
+        """By how much each output at `end` differs from its prediction."""
+        return finite_or_zero(end.outputs - start.outputs - like(end.x - start.x, self.jacobian) @ self.jacobian)
+
+    def broyden_update(self, direction: Floats, error: Array, shift: Floats, backend: Backend) -> "LinearModel":
+        """Add `direction` times each output's error to its slopes, and `shift` to the objective's."""
+        jacobian = like(direction[:, None], error) * error[None, :]
+        jacobian += self.jacobian
+        jacobian[:, OBJECTIVE] = objective_of(jacobian) + like(shift, error)
+        return replace(self, jacobian=jacobian, gradient=backend.host(objective_of(jacobian)).copy())
+
+    def lagrangian_gradient(self, rows: Indices, multipliers: Floats, backend: Backend) -> Floats:
+        return backend.host(lagrangian(self.jacobian, rows, multipliers))

@@ -1,0 +1,77 @@
+"""The measures by which points are judged: the merit function f + beta * violation, its unit and its noise."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backend import Array, Backend, like, pick
+from ..._problem.evaluation import LARGEST_VALUE, Evaluation
+from ..._problem.space import Space
+from .linear_model import LinearModel
+from .state import LocalState
+
+INSIDE = 1e-10  # steps aim this far inside, in scaled distance, so that points are feasible at zero tolerance
+ROUNDING = 10 * float(np.finfo(float).eps)  # relative error of a value that took some arithmetic
+
+
+class Violation(NamedTuple):
+    """How far a point is outside, margins included."""
+
+    flat: bool  # whether a row without a slope is violated: that has no distance
+    scaled: float  # the largest scaled violation of the others
+
+
+class Merit(NamedTuple):
+    """Lower is better, and no value makes up for a flat violation."""
+
+    flat: bool
+    value: float
+
+
+FAILED = Merit(True, np.inf)
+
+
+class MeritFunction:
+    """The l-infinity exact penalty, at the present model and beta. It reads the state, and never writes it."""
+
+    def __init__(self, state: LocalState, space: Space, backend: Backend) -> None:
+        self._state, self._space, self._backend = state, space, backend
+
+    def __call__(self, at: Evaluation) -> Merit:
+        violation = self.violation(at)
+        return Merit(violation.flat, at.f + self._state.penalty.beta * violation.scaled)
+
+    def violation(self, at: Evaluation) -> Violation:
+        if not at.row_count:
+            return Violation(False, 0.0)
+        xp, model = self._backend.xp, self._state.iterate.linear_model
+        scaled = self.tightened_values(at, model) * model.row_scaling
+        largest_flat, largest = self._backend.host(xp.stack([xp.max(model.flat_rows(at)), xp.max(scaled)]))
+        return Violation(bool(largest_flat > 0), max(float(largest), 0.0))
+
+    def tightened_values(self, at: Evaluation, model: LinearModel) -> Array:
+        """The rows' values plus the margins by which steps aim inside."""
+        noise = self._state.noise
+        values = self._backend.xp.maximum(at.constraints, like(-LARGEST_VALUE, at.outputs)) + INSIDE * model.row_norms
+        return values if noise.estimate is None else values + noise.estimate.aimed_margins(noise.replicates)
+
+    def objective_scale(self) -> float:
+        """The objective's rise across the variables' scales, leaving out those held by a bound: the unit of f."""
+        iterate = self._state.iterate
+        rises = iterate.linear_model.gradient * self._state.scales_at(iterate.point.x, self._space)
+        held = self._space.held(iterate.point.x, rises)
+        return float(np.linalg.norm(rises[~held]) or np.linalg.norm(rises) or 1.0)
+
+    def lagrangian_noise(self) -> float:
+        """The standard deviation of the Lagrangian's value in one evaluation. Without noise, its rounding error."""
+        iterate, noise = self._state.iterate, self._state.noise.estimate
+        point, model = iterate.point, iterate.model
+        if noise is None:
+            terms = 0.0 if model is None else float(np.abs(model.gradient) @ self._space.size(point.x))
+            return ROUNDING * (abs(point.f) + terms)
+        rows = self._backend.host(pick(noise.row_sigma, iterate.duals.rows)) * iterate.duals.multipliers
+        return float(np.hypot(noise.objective_sigma, np.linalg.norm(rows))) + ROUNDING * abs(point.f)
+
+    def standard_error(self) -> float:
+        """That of the Lagrangian's mean over the repeats of one candidate."""
+        return float(self.lagrangian_noise() / self._state.noise.replicates**0.5)

@@ -1,0 +1,133 @@
+"""What a search knows of its noise, and what follows from that: repeats, margins, and which points are feasible."""
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from ..._backend import Array, Backend, Indices, pick
+from ..._problem.evaluation import Evaluation, constraints_of, objective_and_rows, objective_of
+from ..._storage import Truncation, disposable
+
+_REPLICATES = (1, 4, 16)  # evaluations of each candidate under random noise, by effort: each halves the error
+_MEMORY = 30.0  # degrees of freedom that an estimate keeps, since noise may vary from place to place
+_SURE = 2.0  # standard errors by which a noisy point must be inside to count as feasible
+_STILL_SURE = 0.8  # share of that margin at which it goes on counting, so that it is not lost to sigma's own noise
+_AIM_BEYOND = 2.0  # standard errors more, so that most candidates pass that test on all their active rows
+_STAIR_AIM = 2.5  # sigmas: most of one unit of rounding, which is 3.5
+_STAIR_SURE = 0.1  # any margin keeps a rounded value a whole unit inside, and nothing here is luck
+
+
+@disposable
+@dataclass(frozen=True, eq=False)
+class NoiseEstimate:
+    """The scatter of each output about a smooth function."""
+
+    sigma: Annotated[Array, Truncation.SAME_SUM]  # standard deviation of each output; 0 where it is smooth
+    objective_sigma: float  # on the host
+    random: bool  # whether a second evaluation of a point gives another value, unlike rounding or steps
+    freedom: float  # degrees of freedom behind sigma
+
+    @property
+    def row_sigma(self) -> Array:
+        return constraints_of(self.sigma)
+
+    def sure_margins(self, repeats: int) -> Array:
+        """For each row, how far inside a mean of `repeats` values must be to count as met."""
+        return self._margins(repeats, 0.0) if self.random else self.row_sigma * _STAIR_SURE
+
+    def aimed_margins(self, repeats: int) -> Array:
+        """For each row, how far inside a step aims."""
+        return self._margins(repeats, _AIM_BEYOND) if self.random else self.row_sigma * _STAIR_AIM
+
+    def _margins(self, repeats: int, beyond: float) -> Array:
+        # The factor stands in for Student's t: sigma is itself an estimate.
+        return self.row_sigma * ((_SURE * (1 + 2 / self.freedom) + beyond) / repeats**0.5)
+
+    def pessimistic_f(self, point: Evaluation) -> float:
+        return float(point.f + self.random * _SURE * self.objective_sigma / point.repeats**0.5)
+
+
+@disposable
+@dataclass
+class NoiseModel:
+    """The noise, if any has been found, and the effort that the search spends on seeing through errors.
+
+    At effort 0 it takes forward differences. From 1 on it takes central ones, and under random noise it averages.
+    """
+
+    estimate: NoiseEstimate | None = None  # None while every output looks smooth
+    effort: int = 0
+    sure_points: list[Evaluation] = field(default_factory=list)  # feasible beyond the noise, the best last
+
+    @property
+    def rough(self) -> bool:
+        return self.estimate is not None
+
+    @property
+    def random(self) -> bool:
+        return self.estimate is not None and self.estimate.random
+
+    @property
+    def central_differences(self) -> bool:
+        return self.effort > 0
+
+    @property
+    def replicates(self) -> int:
+        return _REPLICATES[min(self.effort, len(_REPLICATES) - 1)] if self.random else 1
+
+    @property
+    def at_full_effort(self) -> bool:
+        return self.effort >= (len(_REPLICATES) - 1 if self.random else 1)
+
+    def surely_feasible(self, iterate: Evaluation) -> Evaluation | None:
+        """The best point that is known to be feasible. Without noise, only the iterate comes into question."""
+        if self.estimate is None:
+            return iterate if iterate.feasible else None
+        return self.sure_points[-1] if self.sure_points else None
+
+    def adopt(self, estimate: NoiseEstimate | None) -> None:
+        self.estimate = estimate
+
+    def pool(self, squares: Array, freedom: int, backend: Backend) -> None:
+        """Refine sigma with each output's sum of squared deviations over the repeats of one point."""
+        xp, before = backend.xp, self.estimate
+        if before is None:
+            return
+        kept = min(before.freedom, _MEMORY)
+        sigma = xp.sqrt((kept * before.sigma**2 + squares) / (kept + freedom))
+        sigma = xp.where(before.sigma > 0, sigma, before.sigma)
+        self.estimate = NoiseEstimate(sigma, float(backend.host(objective_of(sigma))), before.random, kept + freedom)
+
+    def keep_if_surely_feasible(self, at: Evaluation, backend: Backend) -> None:
+        """Under noise, keep `at` if it is the best point that is feasible beyond doubt."""
+        noise = self.estimate
+        if noise is None:
+            return
+
+        def is_sure(point: Evaluation, strictness: float) -> bool:
+            if point.outputs.shape != noise.sigma.shape:
+                return False
+            return backend.maximum(point.constraints + strictness * noise.sure_margins(point.repeats)) <= 0
+
+        held = [point for point in self.sure_points if not point.is_same(at) and is_sure(point, _STILL_SURE)]
+        if (not held or noise.pessimistic_f(at) < noise.pessimistic_f(held[-1])) and is_sure(at, 1.0):
+            # The best one is also the nearest to failing the test, so the first and the runner-up stay in reserve.
+            held = [held[0], held[-1], at] if len(held) > 1 else [*held, at]
+        self.sure_points = held
+
+    def change_rows(self, kept: Indices, whole: int, added: int, backend: Backend) -> None:
+        """Follow a change of the working set. A new row is taken to be as noisy as the mean indexed one."""
+        xp, before = backend.xp, self.estimate
+        if before is None:
+            return
+        indexed = before.row_sigma[whole:]
+        new = xp.sum(indexed) / max(indexed.shape[0], 1) * backend.asarray([1.0] * added)
+        self.estimate = replace(before, sigma=xp.concat([pick(before.sigma, objective_and_rows(kept)), new]))
+
+    def raise_effort(self) -> None:
+        self.effort += 1
+
+    def reset_effort(self) -> None:
+        self.effort = 0
+
+    def forget_sure_points(self) -> None:
+        self.sure_points = []

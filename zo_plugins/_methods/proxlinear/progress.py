@@ -1,0 +1,104 @@
+"""How a search is getting on, and what has got in its way."""
+
+import math
+from dataclasses import dataclass
+
+from ..._backend import Floats
+from ..._storage import disposable
+from ..protocol import Status
+
+_WALL = 3  # lost steps in a row of rounds: more than chance failures would explain
+
+
+@disposable
+@dataclass(frozen=True)
+class BestRound:
+    """Under noise: what a round must beat to count as progress."""
+
+    violation: float = math.inf
+    f: float = math.inf
+
+
+@disposable
+@dataclass
+class Progress:
+    """The status of a search, and the counts on which it is decided."""
+
+    origin: Floats  # where the search began
+    first_value: float  # f there
+    status: Status = Status.RUNNING
+    rounds: int = 0
+    idle_rounds: int = 0  # in a row, without a gain
+    best_round: BestRound = BestRound()
+    reopenings: int = 0  # times that it was about to end, and a doubt sent it on
+    spare_workers: bool = False  # if so, rounds count for more than evaluations
+
+    @property
+    def running(self) -> bool:
+        return self.status == Status.RUNNING
+
+    def count_round(self) -> None:
+        self.rounds += 1
+
+    def count_idle_round(self) -> None:
+        self.idle_rounds += 1
+
+    def count_reopening(self) -> None:
+        self.reopenings += 1
+
+    def set_status(self, status: Status) -> None:
+        self.status = status
+
+    def set_best_round(self, violation: float, f: float) -> None:
+        self.best_round = BestRound(min(violation, self.best_round.violation), f)
+
+    def note_workers(self, *, spare: bool) -> None:
+        self.spare_workers = spare
+
+    def forget_idle_rounds(self) -> None:
+        self.idle_rounds = 0
+
+    def forget_best_round(self) -> None:
+        self.best_round = BestRound()
+
+
+@disposable
+@dataclass
+class Obstacles:
+    """What slopes cannot deal with."""
+
+    flat_violation: bool = False  # a violated constraint gave no slope
+    implicit_equality: bool = False  # two constraints leave no room between them
+    lost_steps: int = 0  # to failures or to flat violations, since the last round that lost none
+
+    @property
+    def at_wall(self) -> bool:
+        """Whether the search stands at a hidden constraint: the edge of a region that fails, or of a pass/fail one."""
+        return self.lost_steps >= _WALL
+
+    def count_lost_step(self) -> None:
+        self.lost_steps += 1
+
+    def forget_lost_steps(self) -> None:
+        self.lost_steps = 0
+
+    def note_flat_violation(self) -> None:
+        self.flat_violation = True
+
+    def note_implicit_equality(self, *, found: bool) -> None:
+        self.implicit_equality = found
+
+
+@disposable
+@dataclass
+class Scaling:
+    """The unit in which each variable's moves are measured."""
+
+    variable_scales: Floats  # how far each may have to move
+    checked_at: float = math.inf  # f when they were last checked
+
+    def rescale(self, variable_scales: Floats) -> None:
+        self.variable_scales = variable_scales
+
+    def note_check(self, f: float) -> None:
+        self.checked_at = f

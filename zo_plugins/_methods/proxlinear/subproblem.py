@@ -1,0 +1,151 @@
+"""Pose the step problem from the model, and read its solution as a point, a predicted gain and multipliers."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backend import Array, Floats, Indices, Mask, like, pick
+from ..._kernels.step import Rows, Solution, StepProblem
+from ..._problem.evaluation import OBJECTIVE, Evaluation, join_outputs, rows_of_outputs
+from ..protocol import Duals
+from .linear_model import LinearModel
+from .merit import INSIDE
+from .workspace import Workspace
+
+Box = tuple[Floats, Floats]  # the lower and the upper corner
+
+_ON_EDGE = 1e-15  # a step that ends this near to an edge of its box differs from it by rounding alone
+_BRANCHED = 6  # integers that are rounded both ways in one step, at two solves each; others go to the nearest value
+_ON_LATTICE = 1e-12  # over the scale: a relaxed value this near to an allowed one needs no branching
+_LATTICE_PENALTY = 100.0  # a rounding that breaks a constraint must lose to one that does not
+
+
+@dataclass(frozen=True)
+class Step:
+    """The model's best point in the trust region, and what the model expects there."""
+
+    x: Floats
+    objective: float  # predicted change of f
+    violation: float  # predicted, scaled
+    min_violation: float  # the smallest violation within reach
+    multiplier_sum: float  # the least beta that supports this step
+    duals: Duals
+    conflict: Duals | None  # the rows that cannot all be met, if `min_violation` is positive
+
+
+class _Cuts(NamedTuple):
+    """The bundle in the step problem's format: each line is a scaled value, then scaled slopes."""
+
+    of_rows: Floats
+    rows: Indices  # to which those belong
+    of_objective: Floats
+
+
+def solve_step(
+    work: Workspace,
+    model: LinearModel,
+    hessian: Floats,
+    at: Evaluation,
+    box: Box,
+    movable: Mask,
+    cushion: Array | None = None,
+) -> Step:
+    """Solve (P) of docs/mathematics.md from `at`. `cushion` is a further margin for each row."""
+    xp, state, scales, unit = work.xp, work.state, work.scales, work.merit.objective_scale()
+    values, sloped = work.merit.tightened_values(at, model), model.row_norms > 0
+    cuts = _tabulate_cuts(work, model, at, unit, cushion)
+    if cushion is not None:
+        values = values + cushion
+    rows = Rows(
+        xp.where(sloped, values, like(-np.inf, values)),
+        model.row_jacobian,
+        xp.where(sloped, model.row_scaling, like(1.0, values)),
+        scales,
+    )
+    problem = StepProblem(
+        model.gradient * scales / unit,
+        hessian * np.outer(scales, scales / unit),
+        rows,
+        work.backend,
+        cuts=cuts.of_rows,
+        facets=cuts.of_objective,
+        expected=state.iterate.duals.rows,
+    )
+    lower, upper = (np.where(movable, corner - at.x, 0.0) / scales for corner in box)
+    solution = problem.solve(lower, upper)
+    if (work.space.discrete & movable).any():
+        solution = _rounded(work, problem, solution, at.x, (lower, upper), state.penalty.beta / unit)
+    # A step that ends on a bound must land on it exactly.
+    x = np.where(solution.s <= lower + _ON_EDGE, box[0], at.x + scales * solution.s)
+    x = np.where(solution.s >= upper - _ON_EDGE, box[1], x)
+    return Step(
+        work.space.snap(np.where(movable, x, at.x)),
+        solution.objective * unit,
+        solution.violation,
+        solution.min_violation,
+        float(solution.multipliers.sum()) * unit,
+        _duals(work, model, at, cuts, solution.rows, solution.multipliers * unit),
+        None if solution.conflict is None else _duals(work, model, at, cuts, *solution.conflict),
+    )
+
+
+def _duals(work: Workspace, model: LinearModel, at: Evaluation, cuts: _Cuts, numbers: Indices, prices: Floats) -> Duals:
+    """Multipliers of scaled rows and cuts, summed for each row and put into the user's units."""
+    if not len(numbers):
+        return Duals()
+    rows = numbers.copy()
+    rows[numbers < 0] = cuts.rows[-1 - numbers[numbers < 0]]
+    rows, position = np.unique(rows, return_inverse=True)
+    prices = np.bincount(position, prices).astype(float)
+    scaling, values = work.backend.host(work.xp.stack([pick(model.row_scaling, rows), pick(at.constraints, rows)]))
+    return Duals(rows, prices / prices.sum(), prices * scaling, values)
+
+
+def _tabulate_cuts(work: Workspace, model: LinearModel, at: Evaluation, unit: float, cushion: Array | None) -> _Cuts:
+    cuts, scales = work.state.bundle.cuts, work.scales
+    outputs = np.array([cut.output for cut in cuts], np.int64)
+    table = np.zeros((len(cuts), len(at.x) + 1))
+    if cuts:
+        scaling = join_outputs(like([1 / unit], at.outputs), model.row_scaling)
+        actual, factor = work.backend.host(work.xp.stack([pick(at.outputs, outputs), pick(scaling, outputs)]))
+        for i, cut in enumerate(cuts):
+            # A cut above the true value shows non-convexity: it is mirrored below, as in bundle methods.
+            gap = abs(actual[i] - cut.value - cut.slopes @ (at.x - cut.x))
+            if cut.output == OBJECTIVE:
+                table[i] = factor[i] * np.r_[-gap, (cut.slopes - model.gradient) * scales]
+            else:
+                table[i] = factor[i] * np.r_[actual[i] - gap, cut.slopes * scales]
+                table[i, 0] += INSIDE
+    of_rows, rows = table[outputs != OBJECTIVE], rows_of_outputs(outputs[outputs != OBJECTIVE])
+    if cushion is not None and len(rows):
+        of_rows[:, 0] += work.backend.host(pick(cushion * model.row_scaling, rows))
+    return _Cuts(of_rows, rows, table[outputs == OBJECTIVE])
+
+
+def _rounded(work: Workspace, problem: StepProblem, relaxed: Solution, x: Floats, box: Box, beta: float) -> Solution:
+    """Fix the integers one by one, solving again for the rest each time. Staying put is the fallback."""
+    space, scales, solution = work.space, work.scales, relaxed
+    beta = max(beta, 2 * float(relaxed.multipliers.sum()), _LATTICE_PENALTY)
+    unfixed = space.discrete & (box[1] > box[0])
+
+    def cost(found: Solution) -> float:
+        return found.objective + beta * found.violation
+
+    def fixed(corners: Box, which: Mask, s: Floats) -> Box:
+        return np.where(which, s, corners[0]), np.where(which, s, corners[1])
+
+    staying = problem.solve(*fixed(box, unfixed, np.zeros(len(x))))
+    for _ in range(_BRANCHED):
+        target = x + scales * solution.s
+        nearest = space.snap(target)
+        misfit = np.abs(target - nearest) / scales * unfixed
+        if misfit.max() < _ON_LATTICE:
+            break
+        worst = np.arange(len(x)) == misfit.argmax()
+        other = space.shifted(nearest, float(np.sign((target - nearest)[worst][0])))
+        branches = [fixed(box, worst, (choice - x) / scales) for choice in (nearest, other)]
+        solution, box = min(((problem.solve(*branch), branch) for branch in branches), key=lambda pair: cost(pair[0]))
+        unfixed = unfixed & ~worst
+    solution = problem.solve(*fixed(box, unfixed, (space.snap(x + scales * solution.s) - x) / scales))
+    return min(staying, solution, key=cost)

@@ -1,0 +1,57 @@
+"""The trust region: a box around the iterate, whose radius follows how well the model has predicted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._backend import Floats
+from ..._problem.evaluation import Evaluation
+from ..._problem.space import Space
+from ..._storage import disposable
+
+FIRST_RADIUS = 0.25  # of each variable's scale: from the middle of a box, halfway to a bound
+
+_FULL_RADIUS = 1.0  # the whole scale
+_POOR, _GOOD = 0.25, 0.7  # shares of the predicted gain below which the radius shrinks, and above which it grows
+_SHRINK, _GROW, _LEAP = 0.35, 2.5, 10.0  # next radius over the step: rejected, good, and exactly linear
+_TO_BOUND = 0.5  # share of the way to a bound that one step may go: functions often blow up there, like 1 / x
+_NEAR_BOUND = 0.03  # from this close, it may go all the way
+
+
+@disposable
+@dataclass
+class TrustRegion:
+    """How far the model is believed, in the infinity norm over the variables' scales."""
+
+    radius: float = FIRST_RADIUS
+
+    def box(self, space: Space, at: Evaluation, scales: Floats) -> tuple[Floats, Floats]:
+        """The lower and the upper corner, within the bounds."""
+        x, reach = at.x, self.radius * scales
+        if not at.feasible and space.has_lattice:  # it may take a whole step to become feasible
+            reach = np.maximum(reach, space.spacing(x))
+        down = up = reach
+        if self.radius < _FULL_RADIUS:  # the full radius has been earned by a model that proved right
+            near = np.where(space.continuous, _NEAR_BOUND * scales, np.inf)
+            down = np.minimum(reach, np.maximum(_TO_BOUND * (x - space.lower), near))
+            up = np.minimum(reach, np.maximum(_TO_BOUND * (space.upper - x), near))
+        return space.clip(x - down), space.clip(x + up)
+
+    def after_accepted_step(self, length: float, ratio: float, *, linear: bool) -> None:
+        """The ratio test: `ratio` is the actual gain over the predicted one."""
+        if ratio > _GOOD:
+            self.widen_to(min(_FULL_RADIUS, (_LEAP if linear else _GROW) * length))
+        elif ratio < _POOR:
+            self.radius = length / 2
+
+    def after_rejected_step(self, length: float) -> None:
+        self.radius = _SHRINK * min(length, self.radius)
+
+    def widen_to(self, radius: float) -> None:
+        self.radius = max(self.radius, radius)
+
+    def narrow_to(self, radius: float) -> None:
+        self.radius = min(self.radius, radius)
+
+    def reset(self, radius: float) -> None:
+        self.radius = radius

@@ -1,0 +1,43 @@
+"""What the parts of one iteration share."""
+
+import numpy as np
+
+from ..._backend import Floats
+from ..._problem.evaluation import Evaluation
+from ..._storage import snapshot
+from ..protocol import Context
+from .linear_model import LinearModel
+from .merit import MeritFunction
+from .sampling import PointRequests
+from .state import LocalState
+
+
+class Workspace:
+    """A search's state for the length of one iteration, with the means to ask for points and to judge them."""
+
+    def __init__(self, state: LocalState, context: Context) -> None:
+        self.state, self.context = state, context
+        self.space, self.backend, self.xp = context.space, context.backend, context.backend.xp
+        self.merit = MeritFunction(state, context.space, context.backend)
+        self.requests = PointRequests(state, context)
+
+    @property
+    def point(self) -> Evaluation:
+        """The iterate."""
+        return self.state.iterate.point
+
+    @property
+    def model(self) -> LinearModel:
+        return self.state.iterate.linear_model
+
+    @property
+    def scales(self) -> Floats:
+        return self.state.scales_at(self.point.x, self.space)
+
+    def length(self, move: Floats) -> float:
+        """In the norm of the trust region."""
+        return float(np.abs(move / self.scales).max())
+
+    def branch(self) -> "Workspace":
+        """A copy in which to try something out."""
+        return Workspace(snapshot(self.state), self.context)
