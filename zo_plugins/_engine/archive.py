@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import chain
 
 from .._backend import Floats
 from .._methods.protocol import Entry, News, Purpose
 from .._problem.evaluation import Evaluation
-from .._problem.space import Space
 from .._storage import durable
 from .history import History
 
@@ -27,9 +27,10 @@ class Capacity:
     whole: int  # and this many of the latest keep their constraint values
 
     @classmethod
-    def of(cls, space: Space, rows: int) -> "Capacity":
-        d, whole = space.dimension, _NUMBERS // (rows + 1)
-        if space.has_lattice:  # whatever m is, the last round of probes and its step can be used again
+    @lru_cache
+    def of(cls, d: int, rows: int, *, lattice: bool) -> "Capacity":
+        whole = _NUMBERS // max(rows, 1)
+        if lattice:  # whatever m is, the last round of probes and its step can be used again
             return cls(max(min(_LATEST_ON_LATTICE, _COORDINATES_ON_LATTICE // d), 1), max(whole, d + 2))
         return cls(max(min(_LATEST, _NUMBERS // d), 1), whole)
 

@@ -295,7 +295,8 @@ class Engine:
 
     @property
     def _capacity(self) -> Capacity:
-        return Capacity.of(self.space, self.layout.whole_rows if self.layout else 0)
+        rows = self.layout.whole_rows if self.layout else 0
+        return Capacity.of(self.space.dimension, rows, lattice=self.space.has_lattice)
 
 
 def _drop_oldest(entries: dict[int, Any], size: int) -> None:

@@ -17,6 +17,7 @@ from .truncation import TruncatedVector, Truncation, truncate
 
 LAZY = "lazy"  # `Annotated[Any, LAZY]` marks a field that `decode` leaves as JSON, for its owner to decode or drop
 
+_PLAIN = frozenset({type(None), bool, int, str})
 _DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
 
 
@@ -38,20 +39,22 @@ def _fields(cls: Any) -> dict[str, _Field]:
 
 def encode(value: Any, backend: Backend, *, truncated: bool = False) -> Any:
     """`value` as JSON data. `truncated` shortens the fields that grow with m, as each record's annotations ask."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"@": "float", "value": str(value)}
-    if value is None or isinstance(value, int | float | str):
+    if type(value) in _PLAIN:
         return value
+    if type(value) in TAGS:
+        return _encode_record(value, backend, truncated)
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else {"@": "float", "value": str(value)}
     if isinstance(value, list | tuple):
         return [encode(item, backend, truncated=truncated) for item in value]
     if isinstance(value, dict):
         return {"@": "dict", "items": encode(list(value.items()), backend, truncated=truncated)}
-    if dataclasses.is_dataclass(value):
-        return _encode_record(value, backend, truncated)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, np.generic):
+        return encode(value.item(), backend)
+    if isinstance(value, int | str):  # of a user's own class
+        return value
     on_host = isinstance(value, np.ndarray)
     array = value if on_host else backend.host(value)
     kind = array.dtype.kind
@@ -108,11 +111,20 @@ class _WrongKind(Exception):
     """A decoded value does not fit its field's annotation."""
 
 
+@cache
+def _parts(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(kind) or kind, get_args(kind)
+
+
 def _as_kind(value: Any, kind: Any) -> Any:
     """`value`, checked against an annotation, and with its enums restored."""
-    origin = get_origin(kind) or kind
+    if type(value) is kind:
+        return value
+    origin, arguments = _parts(kind)
     if origin in (Union, UnionType):
-        for option in get_args(kind):
+        if type(value) in arguments:
+            return value
+        for option in arguments:
             try:
                 return _as_kind(value, option)
             except _WrongKind:
@@ -124,4 +136,4 @@ def _as_kind(value: Any, kind: Any) -> Any:
         return origin(value)
     if not isinstance(value, int | float if origin is float else origin):
         raise _WrongKind
-    return [_as_kind(item, *get_args(kind)) for item in value] if isinstance(value, list) else value
+    return [_as_kind(item, *arguments) for item in value] if isinstance(value, list) else value

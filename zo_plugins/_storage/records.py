@@ -1,10 +1,13 @@
 """Records: the dataclasses that can be stored. The NumPy arrays in a record are read-only, so copies can share them."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
+
+from .._backend import Floats, Indices, Mask
 
 T = TypeVar("T")
 
@@ -29,17 +32,22 @@ def _register(cls: type[Any], tag: str) -> type[Any]:
     if tag in CLASSES:
         raise TypeError(f"Two records have the tag {tag!r}.")
     CLASSES[tag], TAGS[cls] = cls, tag
-    initialize = cls.__init__
+    initialize, arrays = cls.__init__, [field.name for field in fields(cls) if _may_be_array(field.type)]
 
     @wraps(initialize)
     def initialize_and_lock(self: Any, *arguments: Any, **keywords: Any) -> None:
         initialize(self, *arguments, **keywords)
-        for value in self.__dict__.values():
-            if type(value) is np.ndarray:
+        for name in arrays:
+            if type(value := getattr(self, name)) is np.ndarray:
                 value.setflags(write=False)
 
-    cls.__init__ = initialize_and_lock
+    if arrays:
+        cls.__init__ = initialize_and_lock
     return cls
+
+
+def _may_be_array(kind: Any) -> bool:
+    return kind in (Any, Floats, Indices, Mask) or any(map(_may_be_array, get_args(kind)))
 
 
 def snapshot(value: T) -> T:
