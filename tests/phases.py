@@ -54,6 +54,7 @@ class Phase:
 
 
 def bowl(x):
+    """Its optimum is (0.5, 0.5, 0.8), with f = 0.18 and the multiplier 0.6 on the first row."""
     return float(np.sum((x - 0.8) ** 2)), np.array([x[0] + x[1] - 1, x[2] - 0.9, -x[0]])
 
 

@@ -8,6 +8,9 @@ import optuna
 import zo_nevergrad
 from zo_plugins import ZOMinimaxSampler, minimize, set_constraints, study_result
 from zo_plugins._backend import Backend
+from zo_plugins._methods.dszog.method import DSZOG
+from zo_plugins._methods.portfolio.method import Portfolio
+from zo_plugins._problem.evaluation import Evaluation
 
 DEVICE = strict.Device("device1")
 
@@ -41,11 +44,6 @@ class StrictBackend(Backend):
 
 def to_host(array):
     return array if isinstance(array, np.ndarray) else np.array(array.to_device(strict.Device("CPU_DEVICE")))
-
-
-def bowl(x):
-    """Its optimum is (0.5, 0.5, 0.8), with f = 0.18 and the multiplier 0.6 on the first row."""
-    return float(np.sum((x - 0.8) ** 2)), np.array([x[0] + x[1] - 1, x[2] - 0.9, -x[0]])
 
 
 class Recorded:
@@ -96,3 +94,20 @@ def through_nevergrad(evaluate, start, bounds, budget, **settings):
 
 
 FRONT_ENDS = {"minimize": through_minimize, "optuna": through_optuna, "nevergrad": through_nevergrad}
+
+
+def raise_revisions(monkeypatch):
+    """As a later release would, after a change to its methods."""
+    for method in (Portfolio, DSZOG):
+        monkeypatch.setattr(method, "revision", method.revision + 1)
+
+
+def records(data, tag):
+    """Every record with that tag in stored data."""
+    children = data.values() if isinstance(data, dict) else data if isinstance(data, list) else ()
+    own = [data] if isinstance(data, dict) and data.get("@") == tag else []
+    return own + [found for child in children for found in records(child, tag)]
+
+
+def evaluation(x, f, constraints=(), **fields):
+    return Evaluation(np.array(x, float), np.r_[f, constraints], f, max(constraints, default=-np.inf), **fields)

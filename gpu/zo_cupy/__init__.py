@@ -11,6 +11,8 @@ __all__: list[str] = []
 
 
 class CupyBackend(Backend):
+    """Keeps the arrays that grow with the number of constraints on a CUDA device."""
+
     name = "cupy"
     chunk_entries = 2**28  # 2 GB of float64: few launches, and still within a small card
 

@@ -152,3 +152,26 @@ def test_shuffle_visits_every_row_once(m, start):
 def test_shuffle_does_not_overflow_at_the_limit():
     first, second, last = shuffled(np.array([0, 1, MAX_ROWS - 1]), MAX_ROWS).tolist()
     assert (first, last) == (0, MAX_ROWS - second)
+
+
+@given(seed=st.integers(0, 10**6), d=st.sampled_from([2, 5, 45]), m=st.integers(1, 300))
+def test_the_least_violation_is_that_of_the_linear_program(seed, d, m):
+    rng = np.random.default_rng(seed)
+    slopes, c = rng.normal(size=(m, d)) / d, rng.normal(0.5, 1, m)
+    box = [(-1, 1)] * d + [(0, None)]
+    truth = scipy.optimize.linprog(np.r_[np.zeros(d), 1], np.c_[slopes, -np.ones(m)], -c, bounds=box).fun
+    found = step_problem(Arrays("numpy", "float64"), rng.normal(size=d), np.eye(d), c, slopes)
+    room = 0.05 * max(c.max(), 0) + 1e-6  # the share that is left to the objective
+    assert truth - 1e-6 <= found.min_violation <= truth + (1e-6 if d < 40 else room)
+    assert max((c + slopes @ found.s).max(), 0) == pytest.approx(found.violation, abs=1e-9)
+    assert found.violation <= found.min_violation + room
+
+
+def test_a_facet_stops_the_step_at_the_kink_and_a_cut_at_its_edge():
+    """The objective is max(-s0, s0 - 0.6) - s1, and the cut is s1 <= 0.25."""
+    no_rows = Rows(np.zeros(0), np.zeros((2, 0)), np.zeros(0), np.ones(2))
+    facets, cuts = np.array([[-0.6, 2, 0]]), np.array([[-0.25, 0, 1]])
+    problem = StepProblem(-np.ones(2), 1e-3 * np.eye(2), no_rows, Backend(), cuts=cuts, facets=facets)
+    found = problem.solve(-np.ones(2), np.ones(2))
+    assert found.s == pytest.approx([0.3, 0.25])
+    assert (found.objective, *found.rows, *found.multipliers) == pytest.approx((-0.55, -1, 1), abs=1e-3)

@@ -10,7 +10,8 @@ import scipy.optimize
 import scipy.sparse
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 
-from support import Recorded, bowl
+from phases import bowl
+from support import Recorded
 from zo_plugins import FiniteSum, IndexedConstraints, equality, minimize, scipy_method
 
 

@@ -5,11 +5,12 @@ from pathlib import Path
 import pytest
 
 import zo_nevergrad
-from support import StrictBackend, bowl
+from phases import bowl
+from support import StrictBackend
 from zo_plugins import Solver, ZOMinimaxSampler, minimize
 from zo_plugins._backend import load_backend
 
-CHECK = runpy.run_path(str(Path(__file__).parents[1] / "gpu" / "check.py"))
+CHECK = runpy.run_path(str(Path(__file__).parents[2] / "gpu" / "check.py"))
 
 
 def has_gpu():

@@ -1,7 +1,6 @@
 """The sampler in one process. These tests also run on Optuna 4.9."""
 
 import copy
-import gzip
 import json
 import pickle
 import uuid
@@ -15,7 +14,8 @@ from optuna.distributions import FloatDistribution
 from optuna.testing import pytest_samplers
 
 import problems
-from support import bowl, objective_of
+from phases import bowl
+from support import objective_of
 from zo_plugins import ZOMinimaxSampler, set_constraints, study_result
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
@@ -210,16 +210,6 @@ def test_damaged_or_newer_records_are_refused_and_kept(change, cause):
     assert not study.trials[-1].system_attrs
 
 
-def test_a_format_1_study_opens(tmp_path):
-    path = tmp_path / "study.log"
-    path.write_bytes(gzip.decompress((Path(__file__).parent / "fixtures" / "format1-study.log.gz").read_bytes()))
-    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path)))
-    study = optuna.load_study(study_name="bowl", storage=storage, sampler=ZOMinimaxSampler())
-    assert (study_result(study).nfev, study_result(study).fun) == (len(study.trials), study.best_value)
-    study.optimize(BOWL, n_trials=10)
-    assert study_result(study).fun == pytest.approx(0.18)
-
-
 def test_warm_start_from_another_samplers_trials():
     study = run(BOWL, 40, optuna.samplers.RandomSampler(seed=0))
     best, study.sampler = study.best_params, ZOMinimaxSampler(seed=0)
@@ -333,6 +323,6 @@ def test_the_optunahub_package_loads():
     import optunahub
 
     module = optunahub.load_local_module(
-        "samplers/zo_minimax", registry_root=str(Path(__file__).parents[1] / "adapters/optunahub")
+        "samplers/zo_minimax", registry_root=str(Path(__file__).parents[2] / "adapters/optunahub")
     )
     assert module.ZOMinimaxSampler is ZOMinimaxSampler

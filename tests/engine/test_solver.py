@@ -7,7 +7,6 @@ import pickle
 import signal
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,19 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import problems
-from support import Recorded, bowl
+from phases import bowl, drive
+from support import Recorded
 from zo_plugins import IndexedConstraints, Solver, minimize
 
 BOX = [(0, 1)] * 3
-FIXTURES = Path(__file__).parent / "fixtures"
-
-
-def drive(solver, count, evaluate=bowl):
-    points = []
-    for _ in range(count):
-        points.append(solver.ask())
-        solver.tell(points[-1], *evaluate(points[-1]))
-    return np.array(points)
 
 
 def test_only_five_names_are_public():
@@ -106,17 +97,6 @@ def test_a_refused_tell_changes_nothing():
     assert solver.state_dict() == before
 
 
-def test_damaged_or_newer_state_is_refused():
-    state = Solver([0.0]).state_dict()
-    for bad, cause in (
-        (state | {"format": 99}, "newer"),
-        (state | {"state": {"@": "os.system"}}, "damaged"),
-        ({}, "damaged"),
-    ):
-        with pytest.raises(ValueError, match=cause):
-            Solver.from_state_dict(bad)
-
-
 @pytest.mark.parametrize("indexed", [False, True])
 def test_minimize_resumes_from_its_checkpoint(tmp_path, indexed):
     problem, objective = problems.planted(4, 3000)
@@ -155,14 +135,6 @@ def test_a_foreign_checkpoint_is_never_overwritten(tmp_path):
         with pytest.raises(ValueError, match=cause):
             minimize(np.sum, [0.1] * 2, checkpoint=path)
         assert path.read_text() == content
-
-
-@pytest.mark.parametrize("method", ["proxlinear", "adszog"])
-def test_a_format_1_checkpoint_opens(method):
-    solver = Solver.from_state_dict(json.loads((FIXTURES / f"format1-{method}.json").read_text()))
-    assert (solver.result().nfev, solver.result().method) == (12, method)
-    drive(solver, 1200)
-    assert solver.result().x_last == pytest.approx([0.5, 0.5, 0.8], abs=0.03)
 
 
 def tangents(x, idx):

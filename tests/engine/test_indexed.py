@@ -8,7 +8,8 @@ import pytest
 
 import problems
 import zo_nevergrad
-from support import DEVICE, StrictBackend, bowl
+from phases import bowl
+from support import DEVICE, StrictBackend
 from zo_plugins import FiniteSum, IndexedConstraints, ZOMinimaxSampler, minimize, study_result
 
 M = 30_000

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import problems
-from support import Recorded, bowl
+from phases import bowl
+from support import Recorded
 from zo_plugins import minimize
 from zo_plugins._session import Status
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 
-from support import bowl
+from phases import bowl
 from zo_plugins import IndexedConstraints, minimize
 from zo_plugins.plots import plot_progress, plot_slack, plot_weights
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RELEASED = sorted(ROOT.glob("tests/fixtures/programs-*/*.md"))
 PAGES = [page for page in MANUAL + RELEASED if "```python" in page.read_text()]

@@ -13,7 +13,8 @@ from optuna.trial import TrialState
 
 import problems
 import tower
-from support import bowl, objective_of
+from phases import bowl
+from support import objective_of
 from zo_plugins import ZOMinimaxSampler, study_result
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")

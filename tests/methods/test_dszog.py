@@ -4,12 +4,15 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import Recorded, bowl
+from phases import bowl
+from support import Recorded
 from zo_plugins import FiniteSum, IndexedConstraints, minimize
-from zo_plugins._methods.dszog.dual import Ascent, BulkWeights, DenseWeights
+from zo_plugins._methods.dszog.dual import BulkWeights, DenseWeights
+from zo_plugins._methods.dszog.update import Ascent
 
 BETA, LAM = 10.0, 1.0
 BOX = [(0, 1)] * 3
@@ -101,6 +104,43 @@ def test_doubly_stochastic_form_reaches_the_same_minimizer(method):
     assert result.x_last == pytest.approx(MINIMIZER, abs=0.02)
     assert result.fun == pytest.approx(loss.loss(result.x, np.arange(100)).mean())
     assert len(result.kkt["estimated"]) == 3
+
+
+@both_methods
+def test_m2_is_drawn_from_p_and_m3_uniformly(method):
+    """Row 7 is the only one ever violated. p moves onto it, and from then on G's queries go there."""
+    calls = []
+
+    def rows(x, idx):
+        calls.append(idx.tolist())
+        return np.where(idx == 7, 2.0 - x[0], -1.0)
+
+    options = {"beta": BETA, "lam": 0.01, "eta_p": 10, "constraint_batch": 5, "dual_batch": 100}
+    minimize(
+        np.sum,
+        [0.0],
+        constraints=IndexedConstraints(rows, 200),
+        bounds=[(0, 1)],
+        method=method,
+        options=options,
+        max_evals=180,
+        seed=0,
+    )
+    m2, m3 = [idx for idx in calls if len(idx) <= 5], [idx[:100] for idx in calls if 100 <= len(idx) < 200]
+    assert np.mean([7 in idx for idx in m2[-60:]]) > 0.9  # a uniform M2 holds it once in 40 steps
+    assert scipy.stats.chisquare(np.bincount(np.ravel(m3), minlength=200)).pvalue > 0.01
+
+
+@both_methods
+def test_the_sampled_sums_are_unbiased(method):
+    """With 1,000 equal rows, any sample gives the exact sum of phi, and the gradient of f + beta phi."""
+    rows, recorded = IndexedConstraints(lambda x, idx: np.full(len(idx), 1 - x[0]), 1000), Recorded(np.sum)
+    options = {"beta": BETA, "lam": LAM, "q": 1, "mu": 1e-7, "eta_w": 0.01, "constraint_batch": 50, "dual_batch": 10}
+    result = minimize(recorded, [0.5], constraints=rows, method=method, options=options, max_evals=3, seed=0)
+    w, probe, following = np.ravel(recorded.points)
+    big_g = (1 - 2 * BETA * 0.5) * ((probe - w) / 1e-7) ** 2
+    assert following == pytest.approx(w - 0.01 * big_g / (abs(big_g) ** 0.5 if method == "adszog" else 1), rel=1e-5)
+    assert result.kkt["feasibility"] == pytest.approx(1000 * 0.5**2)
 
 
 def test_a_step_shares_one_data_batch():

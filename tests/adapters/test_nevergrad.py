@@ -7,7 +7,8 @@ from nevergrad.optimization import test_optimizerlib as shipped
 from nevergrad.optimization import test_suggest as shipped_suggest
 
 import zo_nevergrad
-from support import Recorded, bowl
+from phases import bowl
+from support import Recorded
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Clipping very high|sigma away)")
 

@@ -1,0 +1,94 @@
+"""A run that is stored and restored again and again evaluates the same points as one that never is, in every phase."""
+
+import contextlib
+import json
+
+import numpy as np
+import optuna
+import pytest
+
+from fixtures.make import sampler_for
+from phases import PHASES, drive
+from support import Recorded, records
+from zo_plugins import Solver, study_result
+
+# Evaluations, and a record whose presence shows that the run has reached the phase.
+RUNS = {
+    "smooth": (60, "SecantPoint"),
+    "noise": (160, "NoiseEstimate"),
+    "rounding": (100, "NoiseEstimate"),
+    "kinks": (130, "Cut"),
+    "walls": (260, "BoundaryES"),
+    "failures": (160, "BoundaryES"),
+    "lattice": (100, "SecantPoint"),
+    "surrogate": (70, "SurrogateSearch"),
+    "restarts": (160, "SeparableQuadratic"),
+    "scales": (60, "SecantPoint"),
+    "blocks": (50, "BatchResults"),
+    "dszog": (60, "DenseWeights"),
+    "adszog": (60, "DenseWeights"),
+}
+STRIDE = 7  # shares no factor with the length of a round, so that the restore points fall in all its parts
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_state_dict(name):
+    phase, (count, mark) = PHASES[name], RUNS[name]
+    solver, points, reached = phase.solver(), [], False
+    for _ in range(count // STRIDE):
+        points += drive(solver, STRIDE, phase.evaluate).tolist()
+        state = json.loads(json.dumps(solver.state_dict(), allow_nan=False))
+        solver, reached = Solver.from_state_dict(state), reached or bool(records(state, mark))
+    unbroken = phase.solver()
+    assert points == drive(unbroken, len(points), phase.evaluate).tolist()
+    assert solver.state_dict() == unbroken.state_dict()
+    assert reached
+
+
+@pytest.mark.parametrize("name", ["smooth", "noise", "lattice"])
+def test_a_state_dict_while_workers_are_out(name):
+    phase, paths = PHASES[name], []
+    for restoring in (False, True):
+        solver, rng, waiting, path = phase.solver(), np.random.default_rng(0), [], []
+        for count in range(140):
+            waiting.append(solver.ask())
+            if len(waiting) == 8:
+                path.append(waiting.pop(rng.integers(8)))
+                solver.tell(path[-1], *phase.evaluate(path[-1]))
+            if restoring and count % STRIDE == 0:
+                solver = Solver.from_state_dict(solver.state_dict())
+        paths.append(path)
+    assert np.array_equal(*paths)
+
+
+@pytest.mark.parametrize(("name", "mark"), [("working-set", "WorkingSet"), ("bulk-weights", "BulkWeights")])
+def test_a_checkpoint_with_indexed_constraints(name, mark, tmp_path):
+    phase, path = PHASES[name], tmp_path / "run"
+    unbroken, resumed = Recorded(phase.evaluate), Recorded(phase.evaluate)
+    expected = phase.minimize(unbroken, max_evals=60, restarts=True)
+
+    def interrupted(x):
+        if len(resumed.points) == stop:
+            raise KeyboardInterrupt
+        return resumed(x)
+
+    for stop in range(1, 60, 3):  # noqa: B007
+        with contextlib.suppress(KeyboardInterrupt):
+            phase.minimize(interrupted, max_evals=60, restarts=True, checkpoint=path)
+    assert records(json.loads(path.read_text()), mark)
+    found = phase.minimize(resumed, max_evals=60, restarts=True, checkpoint=path)
+    assert np.array_equal(resumed.points, unbroken.points)
+    assert str(found) == str(expected)
+
+
+@pytest.mark.parametrize("name", ["noise", "kinks", "walls", "lattice", "surrogate", "working-set"])
+def test_a_study(name):
+    phase, studies = PHASES[name], []
+    for legs, trials in ((1, 230 if name == "walls" else 115), (10 if name == "walls" else 5, 23)):
+        studies.append(optuna.create_study())
+        for _ in range(legs):
+            studies[-1].sampler = sampler_for(phase)
+            studies[-1].optimize(phase.objective, n_trials=trials)
+    unbroken, resumed = studies
+    assert [trial.params for trial in resumed.trials] == [trial.params for trial in unbroken.trials]
+    assert study_result(resumed).trial == study_result(unbroken).trial

@@ -1,0 +1,80 @@
+"""What a reopened search forgets, and the parts that keep books: cuts, the working set, the boundary search."""
+
+import numpy as np
+import pytest
+
+from harness import Harness
+from zo_plugins._methods.protocol import Status
+from zo_plugins._methods.proxlinear.boundary_es import BoundaryES
+from zo_plugins._methods.proxlinear.hessian import SecantPoint
+from zo_plugins._methods.proxlinear.kinks import KinkDetector
+from zo_plugins._methods.proxlinear.state import Event
+from zo_plugins._methods.proxlinear.working_set import WorkingSet
+
+
+def ended_search():
+    harness = Harness(lambda x: (x.sum(), [x[0]]), [0, 0])
+    work, state = harness.linearize(), harness.state
+    state.quasi_newton.remember(SecantPoint(np.zeros(2), np.ones(2), np.zeros(0, int), np.zeros(0)))
+    state.bundle.add_cuts(np.array([0]), work.model, work.point, work.scales, work.backend)
+    state.noise.raise_effort()
+    state.region.reset(1e-11)
+    state.progress.set_status(Status.CONVERGED)
+    return state
+
+
+@pytest.mark.parametrize("event", Event)
+def test_a_reopened_search_runs_again_with_room_to_move(event):
+    state = ended_search()
+    point = state.iterate.point
+    state.reopen(event)
+    assert state.progress.status == (Status.INFEASIBLE if event is Event.ROW_FAILED else Status.RUNNING)
+    assert state.region.radius > 1e-4
+    assert state.iterate.point is point
+
+
+@pytest.mark.parametrize("event", [Event.SCALES_CHANGED, Event.NOISE_FOUND, Event.CUTS_IN_DOUBT, Event.ESCAPED])
+def test_curvature_that_is_in_doubt_is_forgotten(event):
+    state = ended_search()
+    state.reopen(event)
+    assert (state.quasi_newton.hessian, state.quasi_newton.secant_point) == (None, None)
+    assert state.progress.reopenings == (event is not Event.ESCAPED)
+
+
+def test_new_rows_void_whatever_is_numbered_by_the_old_ones_but_not_the_curvature():
+    state = ended_search()
+    state.reopen(Event.ROWS_CHANGED)
+    assert (state.iterate.model, state.bundle.cuts, state.bundle.kinked, state.noise.effort) == (None, [], [], 0)
+    assert state.quasi_newton.hessian is not None
+
+
+@pytest.mark.parametrize(("f", "cuts"), [(abs, 1), (lambda t: t + 200 * t * t, 0)], ids=["kink", "curvature"])
+def test_two_rejected_steps_tell_a_kink_from_curvature(f, cuts):
+    harness = Harness(lambda x: (f(x[0]), []), [1e-9, 0])
+    work, detector = harness.linearize(), KinkDetector()
+    for length in (0.01, 0.003):
+        harness.run(detector.cut(work, harness.evaluate(np.array([-length, 0.0])), lost=False))
+    assert [cut.slopes.round(6).tolist() for cut in harness.state.bundle.cuts] == [[-1, 0]] * cuts
+
+
+def test_a_row_that_returns_to_the_working_set_is_marked_to_stay():
+    rows = WorkingSet(np.array([5, 9]))
+    rows.exchange(np.array([False, True]), np.array([2]))
+    assert (rows.rows.tolist(), rows.watched.tolist(), rows.kept.tolist()) == ([9, 2], [5], [])
+    rows.exchange(np.array([True, True]), np.array([5]))
+    assert rows.kept.tolist() == [5]
+
+
+def test_an_audit_grows_only_while_it_is_calm():
+    rows = WorkingSet()
+    rows.after_audit(100, 100, 10**6, calm=True)
+    assert (rows.position, rows.batch) == (100, 300)
+    rows.after_audit(300, 300, 10**6, calm=False)
+    assert (rows.position, rows.batch) == (400, 300)
+
+
+def test_the_boundary_search_narrows_towards_the_edge_alone():
+    strategy = BoundaryES.begin(2)
+    for _ in range(20):
+        strategy.after_hit(np.array([0.05, 0.0]))
+    assert np.diag(strategy.shape) == pytest.approx([0.05 * (1 - 0.3 / 4) ** 20, 0.05])

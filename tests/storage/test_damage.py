@@ -1,0 +1,105 @@
+"""Data that is damaged, or newer than this release, gives an error that says which, and is left as it is."""
+
+import copy
+import json
+import pickle
+import tarfile
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from phases import PHASES, drive
+from zo_plugins import Solver, ZOMinimaxSampler
+
+SMOOTH = PHASES["smooth"]
+
+
+def todays_state():
+    solver = SMOOTH.solver()
+    drive(solver, 14)
+    return solver.state_dict()
+
+
+def released_state():
+    with tarfile.open(Path(__file__).parents[1] / "fixtures" / "format1.tar.xz") as archive:
+        return json.load(archive.extractfile("adszog.13.state"))
+
+
+STATE = todays_state()
+
+
+def changed(state, path, value):
+    """A copy with `value` at `path`. Ellipsis removes what is there."""
+    state = copy.deepcopy(state)
+    parent = reduce(getitem, path[:-1], state)
+    if value is ...:
+        del parent[path[-1]]
+    else:
+        parent[path[-1]] = value
+    return state
+
+
+CASES = {
+    "a later format": (["format"], 99, "newer"),
+    "a later method": (["state", "search", "method"], "simplex", "newer"),
+    "a later field": (["state", "archive", "counts", "nskipped"], 3, "newer"),
+    "no format": (["format"], ..., "damaged"),
+    "no state": (["state"], None, "damaged"),
+    "a foreign tag": (["state"], {"@": "os.system"}, "damaged"),
+    "a lost count": (["state", "archive", "counts", "nfev"], ..., "damaged.*lacks 'nfev'"),
+    "text for a count": (["state", "archive", "counts", "nfev"], "14", "damaged.*'nfev'"),
+    "a cut array": (["state", "problem", "start", "data"], "AAAA", "damaged"),
+    "an unknown status": (["state", "report", "status"], 42, "damaged"),
+    "a lost search": (["state", "search", "state"], None, "damaged"),
+    "a lost field of the method": (["state", "search", "state", "log", "method", "noisy"], ..., "damaged"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_state_or_a_checkpoint_is_refused_and_kept(case, tmp_path):
+    *change, cause = CASES[case]
+    state, path = changed(STATE, *change), tmp_path / "run"
+    path.write_text(json.dumps(state))
+    for opening in (
+        lambda: Solver.from_state_dict(state),
+        lambda: SMOOTH.solver(checkpoint=path),
+        lambda: SMOOTH.minimize(pytest.fail, checkpoint=path),
+    ):
+        with pytest.raises(ValueError, match=cause) as caught:
+            opening()
+        assert ("newer" in str(caught.value)) != ("damaged" in str(caught.value))
+    assert path.read_text() == json.dumps(state)
+
+
+def fields_of(data, path=()):
+    if isinstance(data, dict | list):
+        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+            if isinstance(key, str):
+                yield (*path, key)
+            yield from fields_of(value, (*path, key))
+
+
+@pytest.mark.parametrize("state", [STATE, released_state()], ids=["today", "format 1"])
+@settings(max_examples=60)
+@given(data=st.data())
+def test_any_lost_field_is_noticed_at_once(state, data):
+    path = data.draw(st.sampled_from(list(fields_of(state))))
+    with pytest.raises(ValueError, match="damaged"):
+        Solver.from_state_dict(changed(state, path, ...))
+
+
+def test_opening_old_data_leaves_it_as_it_was():
+    state = released_state()
+    drive(Solver.from_state_dict(state), 5)
+    assert state == released_state()
+
+
+def test_a_pickled_sampler_from_a_newer_release_says_so():
+    sampler = ZOMinimaxSampler(seed=3, method="adszog", options={"beta": 2})
+    assert pickle.loads(pickle.dumps(sampler))._settings == sampler._settings
+    with pytest.raises(ValueError, match="newer"):
+        ZOMinimaxSampler().__setstate__(changed(sampler.__getstate__(), ["_settings", "format"], 99))
