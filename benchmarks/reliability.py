@@ -1,11 +1,27 @@
-"""Whether the returned point can be trusted. usage: reliability.py [faults]"""
+"""Whether the returned point can be trusted. usage: reliability.py [answers] [faults]"""
 
 import sections  # isort: skip
+
+from itertools import product
 
 import numpy as np
 
 import problems
 from zo_plugins import minimize
+
+
+def answers():
+    """The problems of compare.py, judged by the point that is returned, which must be strictly feasible."""
+    for restarts in (False, True):
+        missed, runs = [], list(product(problems.suite(), range(2)))
+        for problem, seed in runs:
+            budget = 200 * (len(problem.start) + 1)
+            settings = {"integrality": problem.whole, "restarts": restarts, "max_evals": budget, "seed": seed}
+            result = minimize(problem.observed(seed), problem.start, bounds=problem.bounds, **settings)
+            feasible = result.feasible and problem.evaluate(result.x)[1].max(initial=0) <= 0
+            if not (feasible and problem.gap(result.x) <= problem.tol):
+                missed.append(problem.name)
+        print(f"restarts={restarts}: {len(runs) - len(missed)} of {len(runs)}; missed {missed}", flush=True)
 
 
 def faults():
@@ -21,4 +37,4 @@ def faults():
 
 
 if __name__ == "__main__":
-    sections.main(faults)
+    sections.main(answers, faults)

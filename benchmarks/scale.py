@@ -1,4 +1,7 @@
-"""Very many constraints, or very many variables. usage: scale.py [queries] [wall] [step] [memory] [wide] [solver]"""
+"""Very many constraints, or very many variables.
+
+usage: scale.py [queries] [wall] [step] [memory] [wide] [solver] [iteration]
+"""
 
 import sections  # isort: skip
 
@@ -144,5 +147,23 @@ def solver():
         print(f"m = {m}: " + ", ".join(f"{name} {ms:.2f} ms" for name, ms in times.items()), flush=True)
 
 
+def round_costs(problem):
+    counts = []
+
+    def note(intermediate_result):
+        counts.append(intermediate_result.nfev)
+
+    minimize(problem.observed(0), problem.start, bounds=problem.bounds, seed=0, callback=note)
+    return np.diff(counts)
+
+
+def iteration():
+    """Evaluations in each round of the default method, until it ends."""
+    noisy = problems.faulty(problems.truss(), noise=5e-4)
+    for problem in (problems.truss(), problems.planted(20, 1000)[0], problems.planted(60, 5000)[0], noisy):
+        costs = round_costs(problem)
+        print(f"{problem.name}: least {costs.min()}, median {np.median(costs):.0f}, most {costs.max()}")
+
+
 if __name__ == "__main__":
-    sections.main(queries, wall, step, memory, wide, solver)
+    sections.main(queries, wall, step, memory, wide, solver, iteration)

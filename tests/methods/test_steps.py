@@ -67,7 +67,7 @@ def test_an_integer_is_rounded_the_way_that_is_feasible():
 
 
 def on_a_circle():
-    """The Maratos effect (Nocedal and Wright, example 15.4): a good step raises both f and the violation."""
+    """The Maratos effect: a good step raises both f and the violation."""
     harness = Harness(lambda x: (2 * (x @ x - 1) - x[0], [x @ x - 1, 1 - x @ x - 1e-3]), [np.cos(0.2), np.sin(0.2)])
     harness.state.penalty = Penalty(10.0)
     return harness, harness.linearize()

@@ -1,7 +1,8 @@
 """A search without slopes, along the edge of a region that fails or breaks a pass/fail constraint.
 
 It is a (1+1) evolution strategy that shrinks its steps in the directions that hit the edge, after Arnold and
-Hansen's (1+1)-CMA-ES for constrained optimisation. The learning rates that depend on d follow theirs.
+Hansen's (1+1)-CMA-ES for constrained optimisation.
+Its learning rates fall with d, since a shape of more entries needs more samples.
 """
 
 from dataclasses import dataclass
