@@ -79,7 +79,7 @@ def minimize(
     _check_arguments(max_evals, max_constraint_evals, executor, callback)
     problem = Problem(space, start, evaluator.indexed, evaluator.data_size)
     rows = partial(evaluator.query, executor=executor)
-    session = Session.begin(problem, settings, arrays, rows=rows, restarts=restarts, checkpoint=checkpoint)
+    session = Session.begin(problem, settings, arrays, rows=rows, restarts=bool(restarts), checkpoint=checkpoint)
     budget = int(max_evals or session.default_budget)
     bar = tqdm(total=budget, unit="eval") if progress else None
     try:

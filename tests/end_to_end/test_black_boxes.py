@@ -57,6 +57,12 @@ def test_kinks_make_progress_and_never_converge_falsely(name):
     assert problem.gap(result.x) < (1e-4 if result.success else 5e-2)
 
 
+def test_equal_limits_share_their_weight_and_their_price():
+    result = minimize(lambda x: -3 * x[0], [0.0], constraints=lambda x: [x[0] - 1, -9, 2 * x[0] - 2], seed=0)
+    assert dict(zip(result.names, result.multipliers, strict=True)) == pytest.approx({"c[0]": 1.5, "c[2]": 0.75})
+    assert result.p == pytest.approx([0.5, 0.5])
+
+
 def test_a_kinked_objective():
     result = minimize(
         lambda x: np.abs(x - [1, 2, 3]).max() + np.abs(x[0] - x[1] + 1), [5, -4, 0], bounds=[(-9, 9)] * 3, seed=0

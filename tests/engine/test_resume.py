@@ -45,6 +45,17 @@ def test_a_state_dict(name):
     assert reached
 
 
+def test_a_state_dict_on_a_lattice_that_is_being_used_up():
+    def evaluate(x):
+        return np.sum((x - 2.4) ** 2), [x.sum() - 4]
+
+    unbroken, solver = (Solver([0, 0], bounds=[(0, 3)] * 2, integrality=True, seed=0) for _ in range(2))
+    for _ in range(30):
+        solver = Solver.from_state_dict(solver.state_dict())
+        assert np.array_equal(drive(solver, 1, evaluate), drive(unbroken, 1, evaluate))
+    assert solver.result().nit == unbroken.result().nit
+
+
 @pytest.mark.parametrize("name", ["smooth", "noise", "lattice"])
 def test_a_state_dict_while_workers_are_out(name):
     phase, paths = PHASES[name], []

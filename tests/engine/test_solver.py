@@ -80,6 +80,15 @@ def test_a_replay_that_goes_another_way_carries_on():
     assert (restored.result().nfev, restored.result().fun) == (67, pytest.approx(0.18))
 
 
+def test_the_probes_that_spare_workers_took_ahead_are_not_asked_for_again():
+    """Else an iteration would take the workers two turns: one for its probes, and one for its step."""
+    solver, turns = Solver(np.full(6, 0.9), bounds=[(-1, 1)] * 6, seed=0), 12
+    for _ in range(turns):
+        for x in [solver.ask() for _ in range(8)]:
+            solver.tell(x, 1e4 + np.arange(1, 7) @ x**2)
+    assert solver.result().nit > turns / 2
+
+
 def test_the_search_starts_from_the_best_point_told():
     solver = Solver([0.1] * 3, bounds=BOX, seed=0)
     for x in ([0.2] * 3, [0.45, 0.45, 0.7], [0.9] * 3):
@@ -121,6 +130,14 @@ def test_minimize_resumes_from_its_checkpoint(tmp_path, indexed):
 def test_solver_resumes_from_its_checkpoint(tmp_path):
     first, second = (drive(Solver([0.1] * 3, bounds=BOX, seed=0, checkpoint=tmp_path / "run"), 9) for _ in range(2))
     assert np.array_equal(np.r_[first, second], drive(Solver([0.1] * 3, bounds=BOX, seed=0), 18))
+
+
+@pytest.mark.parametrize("restarts", [5, None, np.True_])
+def test_a_checkpoint_opens_whatever_stood_for_a_boolean(tmp_path, restarts):
+    for budget in (5, 9):
+        assert (
+            minimize(bowl, [0.1] * 3, checkpoint=tmp_path / "run", max_evals=budget, restarts=restarts).nfev == budget
+        )
 
 
 def test_a_foreign_checkpoint_is_never_overwritten(tmp_path):

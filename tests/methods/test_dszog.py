@@ -143,6 +143,16 @@ def test_the_sampled_sums_are_unbiased(method):
     assert result.kkt["feasibility"] == pytest.approx(1000 * 0.5**2)
 
 
+def test_a_row_that_is_drawn_often_counts_as_often():
+    """p settles mostly on the violated one. Both are in every M2, so only their counts show p."""
+    rows = IndexedConstraints(lambda x, idx: np.where(idx == 0, 1 - x[0], -1.0), 2)
+    options = {"beta": BETA, "lam": 0.25, "constraint_batch": 500, "dual_batch": 500}
+    result = minimize(np.sum, [2.0], constraints=rows, method="dszog", options=options, max_evals=900, seed=0)
+    # With p_0 = (1 + beta c^2 / lam) / 2, stationarity is 2 beta p_0 c = 1.
+    violation = scipy.optimize.brentq(lambda c: BETA * (1 + BETA * c * c / 0.25) * c - 1, 0, 1)
+    assert 1 - result.x_last[0] == pytest.approx(violation, rel=0.08)
+
+
 def test_a_step_shares_one_data_batch():
     batches = []
 

@@ -4,9 +4,14 @@ import numpy as np
 import pytest
 
 from harness import Harness
+from zo_plugins._backend import Backend
+from zo_plugins._engine.archive import Archive
+from zo_plugins._engine.indexed import ConstraintScanner
 from zo_plugins._methods.protocol import Status
 from zo_plugins._methods.proxlinear.boundary_es import BoundaryES
+from zo_plugins._methods.proxlinear.constraint_generation import update_working_set
 from zo_plugins._methods.proxlinear.hessian import SecantPoint
+from zo_plugins._methods.proxlinear.iteration import run_round
 from zo_plugins._methods.proxlinear.kinks import KinkDetector
 from zo_plugins._methods.proxlinear.state import Event
 from zo_plugins._methods.proxlinear.working_set import WorkingSet
@@ -78,3 +83,21 @@ def test_the_boundary_search_narrows_towards_the_edge_alone():
     for _ in range(20):
         strategy.after_hit(np.array([0.05, 0.0]))
     assert np.diag(strategy.shape) == pytest.approx([0.05 * (1 - 0.3 / 4) ** 20, 0.05])
+
+
+@pytest.mark.parametrize(("power", "status"), [(1, Status.STALLED), (2, Status.CONVERGED)])
+def test_zero_central_differences_prove_a_minimum_only_where_f_is_smooth(power, status):
+    harness = Harness(lambda x: (1 + np.sum(np.abs(x) ** power), []), [0, 0], low=-0.5, high=0.5)
+    harness.state.noise.raise_effort()
+    assert harness.run(run_round(harness.work)) == status
+
+
+@pytest.mark.parametrize(("kept", "stays"), [([], False), ([0], True)])
+def test_a_slack_row_leaves_the_working_set_unless_it_has_come_back_before(kept, stays):
+    values = np.r_[-100.0, -np.ones(18), 1.0]  # row 0 is far from binding, and row 19 is violated
+    harness = Harness(lambda x: (0.0, values[:19]), [0.0])
+    rows = harness.state.working_set = WorkingSet(np.arange(19), kept=np.array(kept, int))
+    scanner = ConstraintScanner(lambda points, idx: values[idx][None], 20, 1, Backend(), Archive())
+    assert update_working_set(harness.work, rows, scanner) is Event.ROWS_CHANGED
+    assert (0 in rows.rows, 19 in rows.rows) == (stays, True)
+    assert harness.work.point.constraints.tolist() == values[rows.rows].tolist()

@@ -4,6 +4,7 @@ import pytest
 from harness import Harness
 from support import evaluation
 from zo_plugins._backend import Backend
+from zo_plugins._methods.proxlinear.iteration import run_round
 from zo_plugins._methods.proxlinear.noise_estimation import check_smoothness, estimate_noise, scatter
 from zo_plugins._methods.proxlinear.noise_model import NoiseEstimate, NoiseModel
 
@@ -95,3 +96,13 @@ def test_repeats_are_averaged_with_outliers_clipped_and_refine_sigma():
     assert (mean.repeats, mean.max_constraint) == (4, clipped.mean())
     assert harness.state.noise.estimate.row_sigma == pytest.approx(np.sqrt((1 + clipped.var(ddof=1)) / 2))
     assert len({x.tobytes() for x in harness.points}) == 4
+
+
+def test_a_lucky_iterate_is_measured_afresh_in_the_next_round():
+    """Else no honest value could ever beat it."""
+    rng = np.random.default_rng(0)
+    harness = Harness(lambda x: (x @ x + 0.01 * rng.normal(), []), [0, 0])
+    harness.run(run_round(harness.work))
+    harness.state.iterate.move_to(evaluation([0, 0], -0.1))
+    harness.run(run_round(harness.work))
+    assert abs(harness.work.point.f) < 0.05

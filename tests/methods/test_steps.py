@@ -5,12 +5,14 @@ import pytest
 
 from harness import Harness
 from support import evaluation
+from zo_plugins._methods.proxlinear.iteration import run_round
 from zo_plugins._methods.proxlinear.noise_model import NoiseEstimate, NoiseModel
 from zo_plugins._methods.proxlinear.penalty import Penalty
 from zo_plugins._methods.proxlinear.steps import Ending, StepLoop
 from zo_plugins._methods.proxlinear.subproblem import solve_step
 from zo_plugins._methods.proxlinear.trial_step import try_step
 from zo_plugins._methods.proxlinear.trust_region import TrustRegion
+from zo_plugins._methods.proxlinear.workspace import Workspace
 from zo_plugins._problem.space import Space
 
 ALL = np.ones(2, bool)
@@ -123,3 +125,13 @@ def test_beta_rises_at_once_above_the_multipliers_and_falls_by_halves():
     penalty = Penalty()
     betas = [penalty.update(multiplier_sum, 1.0) or penalty.beta for multiplier_sum in (0, 10, 2, 2)]
     assert betas == pytest.approx([0.1, 15, 9, 6])
+
+
+def test_b_learns_the_curvature_of_the_constraints():
+    """f is linear, so all of the Lagrangian's Hessian, 2 * multiplier * I, comes from the circle."""
+    harness = Harness(lambda x: (3 * x[0] + 4 * x[1], [x @ x - 1]), [0.9, -0.3])
+    for _ in range(5):
+        harness.run(run_round(Workspace(harness.state, harness.work.context)))
+    tangent = np.array([0.8, -0.6])
+    assert harness.work.point.x == pytest.approx([-0.6, -0.8], abs=1e-3)
+    assert tangent @ harness.state.quasi_newton.matrix @ tangent == pytest.approx(5, rel=0.1)

@@ -15,7 +15,7 @@ _LATEST = 192  # entries: about what a Gaussian process can use, at a cost to a 
 _NUMBERS = 2**17  # 1 MB for the points' coordinates, and as much for their constraint values
 # On a lattice the same points come up again, and each one that is still known saves an evaluation.
 _LATEST_ON_LATTICE = 1024
-_COORDINATES_ON_LATTICE = 2**20
+_COORDINATES_ON_LATTICE = 2**20  # 8 MB: a round of probes at the default method's 1,000 variables
 _LATEST_PER_ELITE = 6  # a few good points outlive the rest, so that the archive is more than the last rounds of probes
 
 

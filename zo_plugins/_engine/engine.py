@@ -3,24 +3,24 @@
 import contextlib
 import logging
 from collections.abc import Callable, Container, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import count, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, Floats, Mask
-from .._methods.protocol import Batch, BatchResults, Context, Entry, MethodReport, Purpose
+from .._backend import Array, Backend, Floats
+from .._methods.protocol import Batch, BatchResults, Context, Entry, Method, MethodReport, Purpose
 from .._problem.constraints import ConstraintFamily, ConstraintLayout, check_same_families, join
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, join_outputs
 from .._problem.functions import RowFunction
-from .._storage import durable
 from .archive import Capacity, Outline
 from .dispatch import SPECULATIVE, PendingBatch, Ticket
 from .indexed import ConstraintScanner, QueriesSpent
 from .replay import Replayer
 from .saved_run import SavedRun, SavedSearch
+from .told import Told, TrialInfo
 
 logger = logging.getLogger("zo_plugins")
 
@@ -29,31 +29,6 @@ FREE_ROUNDS = 25  # rounds in a row on known lattice points, after which a rando
 _RECENT_KEYS = 1024  # a method seldom comes back to an older point by chance, and each key is stored
 _MOST_PENDING = 16_384  # far beyond any pool of workers: older tickets belong to the dead
 _DRAWS = 200  # random points that must all be old before a lattice counts as used up
-
-
-@durable("trial info")
-@dataclass(frozen=True)
-class TrialInfo:
-    """What a front end learned at a point, besides f and the rows."""
-
-    source_id: int | None = None  # by default, the number of the evaluation
-    actual: Floats | None = None  # where it was really evaluated, if not at the ticket's point
-    inactive: Mask | None = None
-    indexed_max: float | None = None  # this and the next two come from `FeasibilityChecker`
-    indexed_checked: bool = False
-    queries: int = 0
-
-    def max_constraint(self, of_whole_rows: float) -> float:
-        return of_whole_rows if self.indexed_max is None else max(of_whole_rows, self.indexed_max)
-
-
-class Told(NamedTuple):
-    """The result at one ticket."""
-
-    ticket: Ticket
-    f: float = np.nan
-    rows: Array | None = None  # None for a failed evaluation
-    info: TrialInfo = TrialInfo()
 
 
 class Engine:
@@ -82,7 +57,7 @@ class Engine:
             SavedSearch(self.method_name, self.revision, self._search),
             self.layout,
             self.archive,
-            report=self._stored_report if self._replayer.awaits_replay else self.report(),
+            report=self._report_to_save(),
             pending=self._pending,
             recent_keys=np.array(list(self._recent), np.int64),
         )
@@ -116,13 +91,24 @@ class Engine:
     def report(self) -> MethodReport:
         if self._replayer.awaits_replay:
             self.resume()
-        report: MethodReport = self._replayer.method.report()
+        return self._report_of(self._replayer.method)
+
+    def _report_to_save(self) -> MethodReport:
+        """Saving runs no part of a method, and trusts none that an exception has left half done."""
+        if self._replayer.awaits_replay:
+            return self._stored_report
+        return self._report_of(self._search.log.method if self._replayer.interrupted else self._replayer.method)
+
+    def _report_of(self, method: Method) -> MethodReport:
+        report = method.report()
         return report if self._search.inherited is None else report.after(self._search.inherited)
 
     # Running the method
 
     def advance(self, *, pause: bool = False) -> None:
         """Run the method until it needs a point that is not yet known. `pause` also returns between iterations."""
+        if self._replayer.awaits_replay:
+            self.resume()  # first, so that a restored run has as many free rounds as an unbroken one
         for rounds in count():
             if self._in_flight is None:
                 batch = self._begin_iteration()
@@ -144,7 +130,9 @@ class Engine:
         if self._replayer.interrupted:
             with contextlib.suppress(QueriesSpent):
                 batch = self._begin_iteration()
-                if batch is not None:
+                if batch is None:
+                    self._note_iteration()
+                else:
                     self._open(batch)
 
     def _begin_iteration(self) -> Batch | None:

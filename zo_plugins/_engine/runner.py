@@ -12,8 +12,9 @@ from .._backend import Indices
 from .._problem.evaluation import Evaluation
 from .._problem.evaluator import SHARDS, Evaluator, Values
 from .dispatch import Ticket
-from .engine import FREE_ROUNDS, Engine, Told
+from .engine import FREE_ROUNDS, Engine
 from .indexed import QueriesSpent
+from .told import Told
 
 _ROOM_FOR_A_PASS = 1.05  # a budget of this many passes can hold one back, and still leave some queries for the search
 

@@ -62,8 +62,12 @@ class SavedSearch:
     """The envelope of a `SearchState`, which says who can read it."""
 
     method: str
-    revision: int  # 0 is no method's
+    revision: int
     state: Annotated[Any, LAZY]
+
+    def dropped(self) -> "SavedSearch":
+        """An empty envelope. Revisions begin at 1, so no method takes it for its own."""
+        return SavedSearch(self.method, 0, None)
 
 
 @durable("run")

@@ -1,9 +1,9 @@
 """The one interface to the engine. `minimize`, `Solver` and the adapters import nothing that lies behind it."""
 
 from .._engine.dispatch import Ticket
-from .._engine.engine import Told, TrialInfo
 from .._engine.runner import Stopped
 from .._engine.saved_run import SavedRun, Settings
+from .._engine.told import Told, TrialInfo
 from .._methods.protocol import Status
 from .._results.result import Result
 from .feasibility import FeasibilityChecker, label

@@ -7,8 +7,8 @@ import numpy as np
 from .._backend import Backend, Indices, no_rows
 from .._engine.archive import Archive
 from .._engine.dispatch import Ticket
-from .._engine.engine import TrialInfo
 from .._engine.indexed import ConstraintScanner
+from .._engine.told import TrialInfo
 from .._problem.evaluation import LARGEST_VALUE, Evaluation
 from .._problem.functions import IndexedConstraints, row_function
 from .session import Session

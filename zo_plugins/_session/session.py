@@ -10,10 +10,11 @@ from typing import Any
 from .._backend import Array, Backend, Indices, load_backend
 from .._engine.archive import Counts
 from .._engine.dispatch import Ticket
-from .._engine.engine import Engine, Told
+from .._engine.engine import Engine
 from .._engine.indexed import QueriesSpent
 from .._engine.runner import Runner, Stopped
 from .._engine.saved_run import SavedRun, Settings
+from .._engine.told import Told
 from .._methods import default_budget
 from .._problem.constraints import ConstraintFamily, ConstraintLayout
 from .._problem.evaluation import Evaluation

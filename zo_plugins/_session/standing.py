@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from .._engine.saved_run import SavedRun, SavedSearch
+from .._engine.saved_run import SavedRun
 from .._methods.protocol import MethodReport
 from .._storage import durable
 
@@ -33,4 +33,4 @@ class Standing:
         for entry in archive.entries + archive.arrivals:
             if sure is not None and entry.point.source_id == sure.source_id:
                 report = replace(report, surely_feasible=replace(sure, outputs=entry.point.outputs))
-        return replace(run, archive=archive, report=report, search=SavedSearch(run.search.method, 0, None))
+        return replace(run, archive=archive, report=report, search=run.search.dropped())

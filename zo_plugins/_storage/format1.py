@@ -73,9 +73,9 @@ def _run(old: Node) -> Node:
         "run",
         old,
         "settings",
-        "restarts",
         "layout",
         "pending",
+        restarts=bool(old["restarts"]),  # it was stored as the user gave it
         problem=record("problem", old, "space", "start", "indexed", "data_size"),
         search=record("saved search", method=old["method_name"], revision=_REVISION, state=search_state(old)),
         archive=_archive(old),

@@ -6,6 +6,7 @@ from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
 from ..protocol import Batch, Context, Requests
 from ..surrogate.search import MOST_VARIABLES, SurrogateSearch
+from .streams import Stream
 
 # Evaluations in a turn, for each variable and besides: a Gaussian process needs about ten points for each variable.
 _OPENING_PER_VARIABLE, _OPENING_EXTRA = 10, 10
@@ -54,7 +55,7 @@ class Exploration:
     def run_round(self, context: Context) -> Requests[Evaluation | None]:
         """Evaluate one proposal. Gives the turn's best point once the turn is over."""
         surrogate = self.surrogate or SurrogateSearch.begin(context.space.dimension)
-        ranked = surrogate.propose(context.space, context.problem.first_scales, context.rng(3))
+        ranked = surrogate.propose(context.space, context.problem.first_scales, context.rng(Stream.SURROGATE))
         results = yield Batch(ranked[:1], lambda _, k: ranked[_SPARE_STRIDE * k % len(ranked)], 1, candidate=True)
         (found,) = results.by_slot
         for point in found or [Evaluation.failure(ranked[0])]:

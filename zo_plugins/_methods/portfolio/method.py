@@ -10,6 +10,7 @@ from ..protocol import Batch, Context, MethodReport, Purpose, Requests, Status
 from ..proxlinear import JITTER, LocalSearch, LocalState, WorkingSet, report_of
 from .exploration import Exploration
 from .starts import Start, Starts
+from .streams import Stream
 
 _FAILED_STARTS = 6  # rounds of failed starts after which the evaluations count as failing
 _START_TRIES = 5  # in one such round
@@ -141,7 +142,7 @@ class Portfolio:
 
         def substitute(_: int, k: int) -> Floats:
             # The same point again, in case it failed by chance; then farther and farther away.
-            attempt, rng = tried + k, context.rng(0, k)
+            attempt, rng = tried + k, context.rng(Stream.START, k)
             if attempt >= _START_TRIES:
                 return space.anywhere(x, scales, rng)
             return space.around(x, scales * (JITTER if attempt == 1 else _START_SPREAD * 2**attempt), rng)

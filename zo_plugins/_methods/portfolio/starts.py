@@ -14,6 +14,7 @@ from ..protocol import Batch, Context, MethodReport, Requests, Status
 from ..proxlinear import FIRST_RADIUS, other_categories
 from .exploration import Exploration
 from .quadratic_trend import SeparableQuadratic
+from .streams import Stream
 
 
 class Strategy(Enum):
@@ -97,7 +98,7 @@ class Starts:
     def note_minimum(self, context: Context, point: Evaluation, scales: Floats, *, first: bool) -> None:
         space = context.space
         if first and point.row_count:  # under constraints, only a whole search can judge a category
-            self.untried = [list(choice) for choice in other_categories(space, point, context.rng(0))]
+            self.untried = [list(choice) for choice in other_categories(space, point, context.rng(Stream.START))]
         if self.curved and point.feasible and space.dimension <= _MOST_TREND_VARIABLES:
             self.minima_trend = (self.minima_trend or SeparableQuadratic.begin(point.x, scales)).including([point])
 
@@ -109,7 +110,7 @@ class Starts:
         if self.untried:
             variable, coordinate = self.untried.pop(0)
             return Start(space.with_coordinate(at.x, int(variable), coordinate))
-        scales, rng = space.scales_at(at.x, context.problem.first_scales), context.rng(1)
+        scales, rng = space.scales_at(at.x, context.problem.first_scales), context.rng(Stream.SCHEDULE)
         roomy = exploration.available and len(best.duals.rows) <= int(d >= _VARIABLES_FOR_ONE_ROW)
         self.turn += 1
         strategy = self._strategy(best, roomy=roomy)
@@ -141,8 +142,9 @@ class Starts:
         space, minima = context.space, self.minima_trend
         if minima is not None and minima.is_determined and self.turn % _BOX_TREND_EVERY:
             return minima.minimum(space, best)
-        points = space.anywhere(np.tile(best, (_TREND_SAMPLES * (space.dimension + 1), 1)), scales, context.rng(2))
-        results = yield Batch(points, lambda slot, k: space.anywhere(best, scales, context.rng(2, slot, k)), 1)
+        count, rng = _TREND_SAMPLES * (space.dimension + 1), partial(context.rng, Stream.TREND)
+        points = space.anywhere(np.tile(best, (count, 1)), scales, rng())
+        results = yield Batch(points, lambda slot, k: space.anywhere(best, scales, rng(slot, k)), max_failures=1)
         samples = [sample for slot in results.by_slot for sample in slot]
         if not samples:
             return best
@@ -158,9 +160,9 @@ def _partly_redrawn(space: Space, best: Floats, scales: Floats, rng: np.random.G
 def _scan(context: Context, best: Evaluation, scales: Floats) -> Requests[Floats]:
     """Sample each variable in turn across its range, keeping what pays. If nothing does: the best distant sample."""
     current, runner_up = best, None
-    for i in context.rng(4).permutation(np.flatnonzero(context.space.ordered)).tolist():
+    for i in context.rng(Stream.SCAN).permutation(np.flatnonzero(context.space.ordered)).tolist():
         sample = partial(_along, context, current.x, scales, i)
-        results = yield Batch(np.array([sample(slot, 0) for slot in range(_SCANNED)]), sample, 1)
+        results = yield Batch(np.array([sample(slot, 0) for slot in range(_SCANNED)]), sample, max_failures=1)
         for found in filter(None, results.first()):
             distant = abs(found.x[i] - best.x[i]) > scales[i] / _SCANNED
             if found.rank < current.rank:
@@ -173,5 +175,5 @@ def _scan(context: Context, best: Evaluation, scales: Floats) -> Requests[Floats
 def _along(context: Context, x: Floats, scales: Floats, i: int, slot: int, k: int) -> Floats:
     """`x` with variable i drawn from the slot's stratum of its range."""
     ends = context.space.clip(np.array([x - _SCAN_REACH * scales, x + _SCAN_REACH * scales]))[:, i]
-    coordinate = np.interp(slot + context.rng(4, i, slot, k).random(), [0, _SCANNED], ends)
+    coordinate = np.interp(slot + context.rng(Stream.SCAN, i, slot, k).random(), [0, _SCANNED], ends)
     return context.space.with_coordinate(x, i, coordinate)

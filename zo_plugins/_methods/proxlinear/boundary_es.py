@@ -17,7 +17,8 @@ _LAST_STEP = 1e-7  # as fine as a probe
 _PATIENCE = 40  # evaluations without a gain, for each variable: the shape takes about so long to adapt
 _EDGE_SHRINK = 0.3  # over d + 2: share by which a hit shortens the steps towards the edge
 _TARGET_SUCCESS, _TARGET_FAILURE = 2 / 11, 9 / 11  # the "one-fifth rule"
-_SUCCESS_MEMORY = 12  # evaluations
+_FIRST_SUCCESS = 0.2  # near the target, so that the first steps keep their length
+_SUCCESS_MEMORY = 12  # evaluations: about two successes at the target rate
 _PLATEAU_GROWTH = 0.3  # log of the factor by which steps grow where nothing changes
 
 
@@ -29,7 +30,7 @@ class BoundaryES:
     shape: Floats  # steps are shape @ z, with z standard normal
     edge: Floats  # a fading mean of the steps that hit the edge
     path: Floats  # and of those that paid
-    success_rate: float = 0.2
+    success_rate: float = _FIRST_SUCCESS
     idle: int = 0  # evaluations since the last gain that mattered
 
     @classmethod

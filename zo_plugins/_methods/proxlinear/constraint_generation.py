@@ -26,7 +26,14 @@ class _Sizes(NamedTuple):
 
     @classmethod
     def of(cls, d: int) -> "_Sizes":
-        return cls(40 * (d + 10), 60 * (d + 10), 2 * d + 10, d + 5, 2 * d + 5, 3 * d + 15)
+        return cls(
+            first_batch=40 * (d + 10),
+            most_watched=60 * (d + 10),
+            reported=2 * d + 10,
+            few=d + 5,
+            least_added=2 * d + 5,
+            most_added=3 * d + 15,
+        )
 
 
 def update_working_set(work: Workspace, working_set: WorkingSet, oracle: IndexedOracle) -> Event | None:

@@ -19,6 +19,7 @@ _NARROW = 1e-7  # widest probe of a smooth function: about the root of the round
 _NARROWEST = 1e-8  # of that, however stiff B is
 _RESOLVED = 1e-11  # of the variable's size, so that rounding x spoils at most the fifth digit of a slope
 _CENTRAL = 30.0  # central differences have no first-order bias, so they can be this much wider
+_ROUGH_CENTRAL = 2.0  # the same under noise, where probes are wide already
 _FIRST_WIDE = 0.04  # probe of a rough function before anything is known of its slopes
 _WIDEST = 0.12  # beyond this, a difference is no longer a slope
 _PROBES_IN_BOX = 3  # widths that must fit between the bounds, so that there is room for two on one side
@@ -54,7 +55,8 @@ def widths(work: Workspace, x: Floats, *, central: bool) -> Floats:
         unit = work.merit.objective_scale()
         level = max(work.merit.lagrangian_noise(), unit * _row_noise(work, noise))
         curvature = np.maximum(np.diag(hessian), unit / scales**2)
-        width = np.clip((4 if central else 2) * np.sqrt(level / curvature), _NARROW * scales, _WIDEST * scales)
+        balanced = 2 * np.sqrt(level / curvature) * (_ROUGH_CENTRAL if central else 1.0)
+        width = np.clip(balanced, _NARROW * scales, _WIDEST * scales)
     return np.maximum(np.minimum(width, (space.upper - space.lower) / _PROBES_IN_BOX), space.spacing(x))
 
 

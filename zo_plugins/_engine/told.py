@@ -1,0 +1,35 @@
+"""What a front end tells the engine of one evaluation."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backend import Array, Floats, Mask
+from .._storage import durable
+from .dispatch import Ticket
+
+
+@durable("trial info")
+@dataclass(frozen=True)
+class TrialInfo:
+    """What a front end learned at a point, besides f and the rows."""
+
+    source_id: int | None = None  # by default, the number of the evaluation
+    actual: Floats | None = None  # where it was really evaluated, if not at the ticket's point
+    inactive: Mask | None = None
+    indexed_max: float | None = None  # this and the next two come from `FeasibilityChecker`
+    indexed_checked: bool = False
+    queries: int = 0
+
+    def max_constraint(self, of_whole_rows: float) -> float:
+        return of_whole_rows if self.indexed_max is None else max(of_whole_rows, self.indexed_max)
+
+
+class Told(NamedTuple):
+    """The result at one ticket."""
+
+    ticket: Ticket
+    f: float = np.nan
+    rows: Array | None = None  # None for a failed evaluation
+    info: TrialInfo = TrialInfo()
