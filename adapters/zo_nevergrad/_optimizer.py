@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -72,24 +73,24 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         """None of our private classes goes into a dump, so that they stay free to change."""
-        return vars(self) | {
+        return {name: value for name, value in vars(self).items() if name != "_session"} | {
             "_settings": pack(self._settings, self._backend),
             "_tickets": pack(self._tickets, self._backend),
-            "_session": self._session and self._session.to_dict(),
+            "_engine": self._session and self._session.to_dict(),  # where every release looks for the format
             "_checker": self._checker and self._checker.suspects,
             "_variables": None,
             "_cheap": None,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state, what = _from_format1(state) if "_engine" in state else state, "The dumped optimizer"
+        state = _from_format1(state) if isinstance(state["_settings"], SimpleNamespace) else dict(state)
+        run, what = state.pop("_engine"), "The dumped optimizer"
         self.__dict__.update(state)
         self._settings = unpack(state["_settings"], what, self._backend)
         self._tickets = unpack(state["_tickets"], what, self._backend)
         self._checker = FeasibilityChecker(self._indexed, self._backend, state["_checker"]) if self._indexed else None
         self._variables, self._cheap = Variables(self.parametrization), None
-        if state["_session"] is not None:
-            self._session = Session.from_dict(state["_session"], what, self._backend, self._row_function())
+        self._session = None if run is None else Session.from_dict(run, what, self._backend, self._row_function())
 
     def _row_function(self) -> RowFunction | None:
         if self._indexed is None:
@@ -206,6 +207,6 @@ def _from_format1(state: dict[str, Any]) -> dict[str, Any]:
     settings, checker, cheap = state["_settings"], new.pop("_inspector"), state["_cheap"]
     tickets = {uid: Ticket(old.x, old.slot, old.variant) for uid, old in state["_tickets"].items()}
     new["_settings"] = pack(Settings(settings.method, settings.options, settings.seed), backend)
-    new["_tickets"], new["_session"] = pack(tickets, backend), new.pop("_engine")
+    new["_tickets"] = pack(tickets, backend)
     new["_checker"], new["_cheap_count"] = checker and checker._suspects, cheap.count if cheap else 0
     return new

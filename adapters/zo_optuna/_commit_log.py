@@ -176,8 +176,8 @@ class CommitLog:
                     search.tell(self._trial(number, recent=True))
             if search.session is not None and not self._is_foreign(link, search):
                 search.session.catch_up()
-        if links and self._is_foreign(links[-1], search) and (standing := self._last_standing(links, search)):
-            search.warm_start(standing)
+        if links and self._is_foreign(links[-1], search):
+            search.warm_start(self._last_standing(links, search))
         self._search, self._head = search, self._deepest
         self._forget(search)
         return search

@@ -72,5 +72,5 @@ def read(attributes: dict[str, Any], number: int, name: str, backend: Backend) -
 
 
 def reading_record(name: str, number: int) -> AbstractContextManager[None]:
-    remedy = "Restore the study, or copy its trials into a new one with `optuna.trial.create_trial` and `add_trial`."
+    remedy = "Restore the study from a backup, or start a new one from its best parameters, with `enqueue_trial`."
     return reading(f"The record {PREFIX + name!r} of trial {number}", remedy)

@@ -109,10 +109,11 @@ class StudySearch:
         if self.session is not None:
             self._renew(state.parameters, state.families, same_constraints=same_constraints)
 
-    def warm_start(self, standing: Standing) -> None:
-        """Go on from where another revision of the method stood."""
+    def warm_start(self, standing: Standing | None) -> None:
+        """Go on from where another revision of the method stood; without a standing, as of the snapshot."""
         if self.session is not None:
-            self.session = self._restore(standing.applied_to(self.session.saved()))
+            run = (standing or self.session.standing()).applied_to(self.session.saved())
+            self.session = self._restore(replace(run, report_is_stale=standing is None))
 
     def ticket(self, trial: FrozenTrial) -> Ticket | None:
         claim: Claim | None = read(trial.system_attrs, trial.number, "claim", self._vectors.backend)

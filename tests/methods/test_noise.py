@@ -4,8 +4,9 @@ import pytest
 from harness import Harness
 from support import evaluation
 from zo_plugins._backend import Backend
+from zo_plugins._kernels.scatter import scatter
 from zo_plugins._methods.proxlinear.iteration import run_round
-from zo_plugins._methods.proxlinear.noise_estimation import check_smoothness, estimate_noise, scatter
+from zo_plugins._methods.proxlinear.noise_estimation import check_smoothness, estimate_noise
 from zo_plugins._methods.proxlinear.noise_model import NoiseEstimate, NoiseModel
 
 X = [0.3, -0.2]

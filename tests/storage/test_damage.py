@@ -75,6 +75,17 @@ def test_a_state_or_a_checkpoint_is_refused_and_kept(case, tmp_path):
     assert path.read_text() == json.dumps(state)
 
 
+def test_a_changed_digit_in_a_checkpoint_is_noticed_but_a_change_of_layout_is_harmless(tmp_path):
+    path = tmp_path / "run"
+    SMOOTH.minimize(checkpoint=path, max_evals=14)
+    state = json.loads(path.read_text())
+    path.write_text(json.dumps(changed(state, ["state", "archive", "best", "f"], -1.0)))
+    with pytest.raises(ValueError, match=r"damaged.*checksum"):
+        SMOOTH.minimize(checkpoint=path)
+    path.write_text(json.dumps(state, indent=2))
+    assert SMOOTH.minimize(checkpoint=path).success
+
+
 def fields_of(data, path=()):
     if isinstance(data, dict | list):
         for key, value in data.items() if isinstance(data, dict) else enumerate(data):

@@ -107,6 +107,7 @@ def check(released, tmp_path, release, name):
     if exact or phase.truth is None or release != "format1":
         assert (opened.x.tolist(), opened.feasible) == (expected["x"], expected["feasible"])
         assert opened.fun == pytest.approx(expected["fun"], nan_ok=True)
+    assert not opened.feasible or phase.true_values(opened.x)[1].max(initial=0) <= 0
     assert any(later.nfev > opened.nfev and phase.is_solved_by(later) for later in results)
 
 

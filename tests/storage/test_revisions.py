@@ -8,8 +8,8 @@ import optuna
 import pytest
 
 from phases import PHASES, bowl, drive, noisy_bowl
-from support import raise_revisions
-from zo_plugins import Solver, ZOMinimaxSampler, study_result
+from support import objective_of, raise_revisions
+from zo_plugins import Solver, ZOMinimaxSampler, minimize, study_result
 
 KEPT = ("fun", "feasible", "status", "message", "nit", "nfev", "nfail", "ncev", "names", "options")
 
@@ -108,6 +108,56 @@ def test_a_study_keeps_its_result_between_snapshots(name, trials, monkeypatch):
     assert after.constraints.keys() == before.constraints.keys()
     study.optimize(phase.objective, n_trials=1)
     assert "zo:snapshot" in study.trials[-1].system_attrs
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_study_without_standings_shows_its_noise_by_its_trials(seed, monkeypatch):
+    """So format 1 left it: the only report is that of the first snapshot, from before any noise was found."""
+    rng = np.random.default_rng(seed)
+    study = optuna.create_study(sampler=ZOMinimaxSampler(seed=seed))
+    study.optimize(objective_of(lambda x: (bowl(x)[0], bowl(x)[1] + 0.02 * rng.normal(size=3)), [(0, 1)] * 3), 55)
+    for trial in study.get_trials(deepcopy=False):
+        trial.system_attrs.pop("zo:standing", None)
+    raise_revisions(monkeypatch)
+    study.sampler = ZOMinimaxSampler()
+    result = study_result(study)
+    assert not result.feasible or bowl(result.x)[1].max() <= 0
+    assert study.sampler._attach(study).log.current().session.standing().report.noisy
+
+
+@pytest.mark.parametrize("name", ["smooth", "walls", "failures", "kinks", "rounding", "scales"])
+def test_the_archive_takes_no_edges_kinks_or_steps_for_noise(name):
+    solver = PHASES[name].solver()
+    drive(solver, 150, PHASES[name].evaluate)
+    state = of_another_revision(solver, 1)
+    state["state"]["report_is_stale"] = True
+    assert not Solver.from_state_dict(state)._session.standing().report.noisy
+
+
+@pytest.mark.parametrize("more", [0, 5, 500])
+def test_a_finished_run_keeps_its_success(more, tmp_path, monkeypatch):
+    """A search that starts at this optimum cannot prove it."""
+
+    def evaluate(x):
+        return np.sum((x - [2, 1, -1]) ** 2), [x @ x - 1, x[0] - 0.7]
+
+    settings = {"bounds": [(-3, 3)] * 3, "integrality": [0, 1, 0], "seed": 0, "checkpoint": tmp_path / "run"}
+    before = minimize(evaluate, [2.5, -2, 2], **settings)
+    raise_revisions(monkeypatch)
+    after = minimize(evaluate, [2.5, -2, 2], max_evals=before.nfev + more, **settings)
+    assert before.success
+    assert (after.success, after.names, after.fun) == (True, before.names, pytest.approx(before.fun))
+
+
+def test_a_success_falls_when_a_better_point_is_found():
+    solver = PHASES["smooth"].solver()
+    drive(solver, 70)
+    restored = Solver.from_state_dict(of_another_revision(solver, 1))
+    restored.tell([0.9] * 3, 0.1, [-1, -1, -1])
+    restored.ask()
+    assert solver.result().success
+    assert restored.result().fun < 0.17
+    assert not restored.result().success
 
 
 def test_of_two_workers_with_different_revisions_the_older_stops(monkeypatch):

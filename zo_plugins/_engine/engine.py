@@ -21,6 +21,7 @@ from .indexed import ConstraintScanner, QueriesSpent
 from .replay import Replayer
 from .saved_run import SavedRun, SavedSearch
 from .told import Told, TrialInfo
+from .warm_start import combined
 
 logger = logging.getLogger("zo_plugins")
 
@@ -101,7 +102,7 @@ class Engine:
 
     def _report_of(self, method: Method) -> MethodReport:
         report = method.report()
-        return report if self._search.inherited is None else report.after(self._search.inherited)
+        return report if self._search.inherited is None else combined(report, self._search.inherited)
 
     # Running the method
 

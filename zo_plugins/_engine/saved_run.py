@@ -18,6 +18,7 @@ from .._storage import LAZY, decode, disposable, durable
 from .archive import Archive, Outline
 from .dispatch import BatchProgress, Ticket
 from .replay import ReplayLog
+from .warm_start import checked_for_noise
 
 logger = logging.getLogger("zo_plugins")
 
@@ -83,6 +84,7 @@ class SavedRun:
     archive: Archive = field(default_factory=Archive)
     outline: Outline | None = None  # of entries that were left out of the archive
     report: MethodReport = field(default_factory=MethodReport)
+    report_is_stale: bool = False  # whether the method may have learned more since
     pending: dict[int, Ticket] = field(default_factory=dict)  # by key
     recent_keys: Indices = field(default_factory=no_rows)  # of the latest points, which are not handed out again
 
@@ -106,9 +108,12 @@ class SavedRun:
                 raise ValueError(f"it holds no state of the method {saved.method!r}")
             return state
         logger.info("Another release stored this search. It goes on from its evaluations, with a new model.")
-        method.inherit(self.report)
-        archive.best_unsolicited = archive.best_unsolicited or self.report.iterate or archive.leader
-        return SearchState(ReplayLog(method), inherited=self.report)
+        report = self.report
+        if self.report_is_stale:
+            report = checked_for_noise(report, archive, self.problem.first_scales, backend)
+        method.inherit(report)
+        archive.best_unsolicited = archive.best_unsolicited or report.iterate or archive.leader
+        return SearchState(ReplayLog(method), inherited=report)
 
     def difference(self, other: "SavedRun") -> str | None:
         """What keeps `other` from being a call of the same run, in words."""

@@ -1,7 +1,7 @@
 """What a method and the engine hand to each other."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import ClassVar, Protocol, TypeAlias, TypeVar
 
@@ -74,21 +74,6 @@ class MethodReport:
     @property
     def rough(self) -> bool:
         return self.noisy or Diagnosis.ROUGH in self.diagnoses
-
-    def after(self, inherited: "MethodReport") -> "MethodReport":
-        """This report, with what still holds of one whose method's state was dropped."""
-        if self.iterate is None:
-            return inherited if self.status == Status.RUNNING else replace(inherited, status=self.status)
-        if not inherited.rough:
-            return self
-        # Until the new search has found the noise too, what it takes for feasible may be luck.
-        points = [inherited.surely_feasible, self.surely_feasible if self.rough else None]
-        return replace(
-            self,
-            noisy=self.noisy or inherited.noisy,
-            surely_feasible=min(filter(None, points), key=lambda point: point.f, default=None),
-            diagnoses=sorted({*self.diagnoses, Diagnosis.ROUGH}),
-        )
 
 
 @dataclass(frozen=True)

@@ -57,10 +57,12 @@ class Session:
         file = None if checkpoint is None else Checkpoint(checkpoint)
         if file is None or not file.exists:
             return cls(Engine(fresh, backend, rows), file)
-        stored = _read_run(file.read(), str(file), backend)
+        data = file.read()
+        stored = _read_run(data, str(file), backend)
         with reading(str(file)):
             # Whoever held the pending points is gone.
             engine = Engine(replace(stored, pending={}, restarts=restarts), backend, rows)
+        file.verify(data)  # last, since any other error says more
         if subject := stored.difference(fresh):
             raise ValueError(f"{file} belongs to a run with other {subject}. Use another path, or delete the file.")
         return cls(engine, file)

@@ -28,8 +28,13 @@ class Standing:
 
     def applied_to(self, run: SavedRun) -> SavedRun:
         """`run` with this standing in place of its method's state."""
-        archive = replace(run.archive, counts=replace(run.archive.counts, nit=self.nit), best_unsolicited=None)
-        report, sure = self.report, self.report.surely_feasible
+        report, sure, archive = self.report, self.report.surely_feasible, run.archive
+        # The iterate is the place to go on from, unless the incumbent was found after this standing.
+        later = report.iterate is None or (
+            archive.best is not None and archive.best.source_id > report.iterate.source_id
+        )
+        counts = replace(archive.counts, nit=self.nit)
+        archive = replace(archive, counts=counts, best_unsolicited=archive.best if later else None)
         for entry in archive.entries + archive.arrivals:
             if sure is not None and entry.point.source_id == sure.source_id:
                 report = replace(report, surely_feasible=replace(sure, outputs=entry.point.outputs))

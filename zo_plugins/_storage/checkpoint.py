@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 import time
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -38,13 +39,21 @@ class Checkpoint:
         with reading(str(self)):
             return json.loads(self._path.read_bytes())
 
-    def write(self, content: Callable[[], Any]) -> None:
+    def verify(self, data: dict[str, Any]) -> None:
+        """Check what `read` gave against its checksum, which a file of format 1 lacks."""
+        content = {key: value for key, value in data.items() if key != "crc"}
+        with reading(str(self)):
+            if "crc" in data and data["crc"] != zlib.crc32(json.dumps(content).encode()):
+                raise ValueError("its checksum is wrong")
+
+    def write(self, content: Callable[[], dict[str, Any]]) -> None:
         """`content` is a function, since making the data is part of the cost."""
         began = time.monotonic()
+        text = json.dumps(content())
         handle, temporary = tempfile.mkstemp(dir=self._path.parent, prefix=self._path.name, suffix=".tmp")
         try:
             with os.fdopen(handle, "w", encoding="ascii") as file:
-                file.write(json.dumps(content()))
+                file.write(f'{{"crc": {zlib.crc32(text.encode())}, {text.removeprefix("{")}')  # one more key
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(temporary, self._path)

@@ -21,10 +21,10 @@ def reading(what: str, remedy: str = "") -> Iterator[None]:
         raise  # it already names a part that was read on the way
     except NewerData as error:
         raise UnreadableData(
-            f"{what} comes from a newer zo-plugins: {error}. Nothing was changed. Upgrade zo-plugins to open it."
+            f"{what} comes from a newer zo-plugins: {error}. It was left as it is. Upgrade zo-plugins to open it."
         ) from error
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UnreadableData(
-            f"{what} is damaged, or was not written by zo-plugins ({cause}). Nothing was changed. {remedy}".strip()
+            f"{what} is damaged, or was not written by zo-plugins ({cause}). It was left as it is. {remedy}".strip()
         ) from error

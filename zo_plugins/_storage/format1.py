@@ -81,6 +81,7 @@ def _run(old: Node) -> Node:
         archive=_archive(old),
         outline=None,
         report=_last_report(old["journal"]["method"]),
+        report_is_stale=True,
         recent_keys=old["old"],
     )
 

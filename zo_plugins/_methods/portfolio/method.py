@@ -60,7 +60,7 @@ class Portfolio:
 
     def inherit(self, report: MethodReport) -> None:
         # The dropped search counts as one, so that the next takes its scales from the user's start.
-        self.searches = int(report.iterate is not None)
+        self.searches = 1
 
     def iterate(self, context: Context) -> Requests[None]:
         if context.oracle is not None and self.working_set is None:

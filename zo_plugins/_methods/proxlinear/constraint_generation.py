@@ -19,6 +19,7 @@ class _Sizes(NamedTuple):
 
     first_batch: int  # a random sample of k d rows leaves about a k-th of all rows violated
     most_watched: int  # each costs one query a round
+    nearly_met: int  # with more watched rows violated, the point will move too far for an audit to be of use
     reported: int  # the tightest rows of an audit
     few: int  # violators that one exchange can take in, and the nearest rows that it keeps
     least_added: int  # near rows come along, since the next step would break them
@@ -29,6 +30,7 @@ class _Sizes(NamedTuple):
         return cls(
             first_batch=40 * (d + 10),
             most_watched=60 * (d + 10),
+            nearly_met=d // 2,
             reported=2 * d + 10,
             few=d + 5,
             least_added=2 * d + 5,
@@ -47,7 +49,7 @@ def update_working_set(work: Workspace, working_set: WorkingSet, oracle: Indexed
     values = np.where(np.isnan(values), np.inf, values)
     violated = np.count_nonzero(values > 0)
     # Until the cycle has been covered once, the point need not be final for an audit to be of use.
-    if (ended and not violated) or (working_set.position < oracle.m and violated <= d // 2):
+    if (ended and not violated) or (working_set.position < oracle.m and violated <= sizes.nearly_met):
         batch = working_set.batch or sizes.first_batch
         least = min(batch, oracle.m if ended else oracle.m - working_set.position)
         found = oracle.scan(work.point, working_set.position, least, oracle.m if ended else least, sizes.reported)

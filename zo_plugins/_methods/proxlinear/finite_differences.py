@@ -6,11 +6,11 @@ import numpy as np
 
 from ..._backend import Array, Floats, Mask, like, pick
 from ..._kernels.estimates import jacobian
+from ..._kernels.scatter import ROUNDING
 from ..._kernels.stencils import stencils
 from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..protocol import Requests
-from .merit import ROUNDING
 from .noise_model import NoiseEstimate
 from .workspace import Workspace
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._backend import Array, Backend, like, pick
+from ..._kernels.scatter import ROUNDING
 from ..._problem.evaluation import LARGEST_VALUE, Evaluation
 from ..._problem.space import Space
 from .linear_model import LinearModel
 from .state import LocalState
 
 INSIDE = 1e-10  # steps aim this far inside, in scaled distance, so that points are feasible at zero tolerance
-ROUNDING = 10 * float(np.finfo(float).eps)  # relative error of a value that took some arithmetic
 
 
 class Violation(NamedTuple):

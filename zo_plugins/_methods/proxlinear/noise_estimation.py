@@ -3,11 +3,10 @@
 Spacings are over the variables' scales.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from ..._backend import Array, Floats, finite_or_zero, like, namespace, pick
+from ..._backend import Array, Floats, finite_or_zero, pick
+from ..._kernels.scatter import ROUNDING, roughness, scatter
 from ..._problem.evaluation import (
     Evaluation,
     constraints_of,
@@ -17,7 +16,6 @@ from ..._problem.evaluation import (
     objectives_of,
 )
 from ..protocol import Requests
-from .merit import ROUNDING
 from .noise_model import NoiseEstimate
 from .workspace import Workspace
 
@@ -32,32 +30,13 @@ _SUBSTITUTE_GROWTH, _SUBSTITUTE_DAMPING = 0.031, 0.1  # substitutes stay within 
 _ROOM = 0.1  # within this distance of a bound, the line leads away from it
 _LEAST_COMPONENT = 0.5  # of the line's direction, so that every variable's steps are crossed
 
-_ROUGH = 1e-3  # a residual above this share of the variation along the line is not curvature
-_RESOLVED = 300  # and one below this many rounding errors is not noise
-_REAL_STEP = 1e-5  # likewise along a wide line, where a cubic term leaves less than this share
+_REAL_STEP = 1e-5  # share of the variation along a wide line: a cubic term leaves a smaller residual
 _FEW_FLAT_ROWS = 0.25  # a larger share of flat rows suggests rounding, not constants
 
 _KINK_SPOTS = 1e-6 * np.array([-2.3, -1.0, 1.2, 2.0])  # on both sides, beyond a forward probe
 _KINK_REACH = 3e-6  # a variable this near to a bound has no other side
 _NEGLIGIBLE_SCATTER = 1e-13  # of the gain so far: near a flat minimum, rounding and higher powers leave this much
 _NOISE_ALLOWANCE = 10  # standard deviations: five points estimate a scatter only roughly
-
-
-class Scatter(NamedTuple):
-    """For each output along a line."""
-
-    sigma: Array  # the standard deviation about a polynomial
-    variation: Array  # the largest change from the first point
-
-
-def scatter(spots: Floats, outputs: Array, degree: int) -> Scatter:
-    """`outputs` has a line for each spot."""
-    xp = namespace(outputs)
-    basis = np.vander(spots / (np.abs(spots).max() or 1.0), degree + 1)
-    rises = finite_or_zero(outputs - outputs[0, :])
-    residuals = like(np.eye(len(spots)) - basis @ np.linalg.pinv(basis), rises) @ rises
-    freedom = max(len(spots) - degree - 1, 1)
-    return Scatter(xp.sqrt(xp.sum(residuals**2, axis=0) / freedom), xp.max(xp.abs(rises), axis=0))
 
 
 def estimate_noise(work: Workspace, *, thorough: bool) -> Requests[NoiseEstimate | None]:
@@ -70,14 +49,14 @@ def estimate_noise(work: Workspace, *, thorough: bool) -> Requests[NoiseEstimate
     line = yield from _walk(work, direction, _TINY * spots[:_FIRST_SPOTS])
     if len(line) < _FIRST_SPOTS:
         return None
-    sigma, variation = _roughness(work, [centre, *line], direction, degree=1)
+    sigma, variation = roughness(*_along(work, [centre, *line], direction), degree=1)
     if backend.maximum(sigma) > 0:
         line += yield from _walk(work, direction, _TINY * spots[_FIRST_SPOTS:])
         if len(line) < _QUICK_SPOTS:
             return None
         # Without the centre, a kink there is a straight line; a parabola is a stationary point.
-        rough = _roughness(work, line, direction, degree=2).sigma > 0
-        sigma, variation = _roughness(work, [centre, *line], direction, degree=1)
+        rough = roughness(*_along(work, line, direction), degree=2).sigma > 0
+        sigma, variation = roughness(*_along(work, [centre, *line], direction), degree=1)
         sigma = xp.where(rough, sigma, xp.zeros_like(sigma))
     random, flat = backend.maximum(sigma) > 0, variation == 0
     if _may_hide_steps(work, flat):
@@ -98,7 +77,7 @@ def check_smoothness(work: Workspace) -> Requests[bool]:
     line = yield from _walk(work, direction, _KINK_SPOTS)
     if len(line) < len(_KINK_SPOTS) - 1:
         return False
-    sigma = _roughness(work, [work.point, *line], direction, degree=2).sigma
+    sigma = roughness(*_along(work, [work.point, *line], direction), degree=2).sigma
     found = work.backend.host(pick(sigma, objective_and_rows(duals.rows))) @ np.r_[1.0, duals.multipliers]
     return bool(found <= _NEGLIGIBLE_SCATTER * abs(work.state.gain) + _NOISE_ALLOWANCE * work.merit.lagrangian_noise())
 
@@ -124,18 +103,11 @@ def _walk(work: Workspace, direction: Floats, offsets: Floats) -> Requests[list[
     return [slot[0] for slot in found if slot]
 
 
-def _scatter_along(work: Workspace, line: list[Evaluation], direction: Floats, degree: int) -> Scatter:
+def _along(work: Workspace, line: list[Evaluation], direction: Floats) -> tuple[Floats, Array]:
+    """The points' positions along the line, and their outputs."""
     unit = direction / work.scales**2
     spots = np.array([(point.x - line[0].x) @ unit for point in line])
-    return scatter(spots, work.xp.stack([point.outputs for point in line]), degree)
-
-
-def _roughness(work: Workspace, line: list[Evaluation], direction: Floats, degree: int) -> Scatter:
-    """The scatter, with 0 for the outputs whose scatter is only curvature or rounding."""
-    xp = work.xp
-    sigma, variation = _scatter_along(work, line, direction, degree)
-    rough = (sigma > _ROUGH * variation) & (sigma > _RESOLVED * ROUNDING * xp.abs(finite_or_zero(line[0].outputs)))
-    return Scatter(xp.where(rough, sigma, xp.zeros_like(sigma)), variation)
+    return spots, work.xp.stack([point.outputs for point in line])
 
 
 def _may_hide_steps(work: Workspace, flat: Array) -> bool:
@@ -159,7 +131,7 @@ def _step_heights(work: Workspace, direction: Floats, flat: Array, spots: Floats
     line = [centre, *(yield from _walk(work, direction, spacing * spots))]
     if len(line) < _QUICK_SPOTS:
         return xp.zeros_like(centre.outputs)
-    sigma, variation = _scatter_along(work, line, direction, degree=2)
+    sigma, variation = scatter(*_along(work, line, direction), degree=2)
     real = sigma > xp.maximum(_REAL_STEP * variation, ROUNDING * xp.abs(finite_or_zero(centre.outputs)))
     # An edge is no staircase, and a margin of its height could never be met.
     values = xp.stack([point.constraints for point in line])

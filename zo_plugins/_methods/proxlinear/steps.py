@@ -107,12 +107,13 @@ class StepLoop:
         after = FAILED if trial is None else work.merit(trial.point)
         if trial is not None and after < before:
             self._accept(trial, length, before.value - after.value, predicted)
+            # Slopes cannot be carried across a kink, and with spare workers new ones take no longer than a step.
             return not (state.bundle.kinked or state.progress.spare_workers)
         lost = trial is None or (after.flat and not before.flat)
         if trial is not None and fresh:
             cuts = yield from self._kinks.cut(work, trial.point, lost=lost)
             if cuts:
-                return True
+                return True  # a null step: the same radius, with a better model
         if state.noise.rough and not self._probed_as_rough:
             return False  # the probes were too narrow for what has just been found
         if lost:
@@ -123,7 +124,7 @@ class StepLoop:
         if trial is not None and not self._moved:
             self._hessian = trial.hessian
         state.region.after_rejected_step(length)
-        return not state.region.radius < self._smallest_radius()
+        return state.region.radius >= self._smallest_radius()
 
     def _accept(self, trial: TrialStep, length: float, gain: float, predicted: float) -> None:
         allowance = self._work.merit.standard_error()  # so that noise alone cannot shrink the radius

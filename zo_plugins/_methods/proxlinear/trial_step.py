@@ -108,8 +108,10 @@ def _evaluate(work: Workspace, start: Evaluation, x: Floats) -> Requests[Evaluat
 def _carry_model(work: Workspace, start: TrialStep, point: Evaluation, *, fresh: bool) -> tuple[TrialStep, Array]:
     """The model at `point` by Broyden's update, and its error there before that.
 
-    Just after the probes that error is curvature, which changes the slope by twice the secant's correction.
-    Across the step, B says how the Lagrangian's gradient has turned.
+    With s the move and u = s / |s|^2 over the scales, each output's slopes gain `factor * trust * error * u`.
+    The factor is 1 for a secant. Just after the probes it is 2: the error is then curvature, and a parabola's slope
+    changes by twice its secant's. The objective's slopes also gain B s, less the part along the step that the error
+    has supplied, since that is how the Lagrangian's gradient turns.
     """
     move, scales, error = point.x - start.point.x, work.scales, start.model.error(start.point, point)
     squared = float(np.sum((move / scales) ** 2))

@@ -14,6 +14,7 @@ FIRST_RADIUS = 0.25  # of each variable's scale: from the middle of a box, halfw
 _FULL_RADIUS = 1.0  # the whole scale
 _POOR, _GOOD = 0.25, 0.7  # shares of the predicted gain below which the radius shrinks, and above which it grows
 _SHRINK, _GROW, _LEAP = 0.35, 2.5, 10.0  # next radius over the step: rejected, good, and exactly linear
+_CONTRACT = 0.5  # and after one that paid, but poorly
 _TO_BOUND = 0.5  # share of the way to a bound that one step may go: functions often blow up there, like 1 / x
 _NEAR_BOUND = 0.03  # from this close, it may go all the way
 
@@ -42,7 +43,7 @@ class TrustRegion:
         if ratio > _GOOD:
             self.widen_to(min(_FULL_RADIUS, (_LEAP if linear else _GROW) * length))
         elif ratio < _POOR:
-            self.radius = length / 2
+            self.radius = _CONTRACT * length
 
     def after_rejected_step(self, length: float) -> None:
         self.radius = _SHRINK * min(length, self.radius)
