@@ -203,7 +203,7 @@ class CommitLog:
 
     def _load(self, state: StudyState) -> StudySearch:
         indexed = self._indexed if self._indexed_count == state.indexed else None
-        return StudySearch(state, partial(self._trial, recent=True), self.vectors, self._sign, indexed)
+        return StudySearch(state, partial(self._trial, recent=True), self.vectors, self._sign, indexed, self._search)
 
     @staticmethod
     def _is_foreign(link: Link | None, search: StudySearch) -> bool:

@@ -60,6 +60,10 @@ class StudyState:
     trials_without_constraints: int = 0  # in a row
     since_snapshot: int = 0  # trials
 
+    def is_same_run(self, other: "StudyState") -> bool:
+        """Whether a trial makes the same evaluation in both."""
+        return (self.epoch, self.parameters, self.families) == (other.epoch, other.parameters, other.families)
+
 
 class StudySearch:
     """Tells trials to a session, and starts a new session when the parameters or the constraints change."""
@@ -71,11 +75,13 @@ class StudySearch:
         vectors: VectorCache,
         sign: float,
         indexed: IndexedConstraints | None,
+        earlier: "StudySearch | None",
     ) -> None:
-        """`sign` is -1 in a study that maximizes."""
+        """`sign` is -1 in a study that maximizes. `earlier` is the search that this one replaces."""
         self.state = replace(state, run=None)
         self._trial_at, self._vectors, self._sign, self._indexed = trial_at, vectors, sign, indexed
-        self.session = None if state.run is None else self._restore(state.run)
+        same_run = earlier.session if earlier is not None and earlier.state.is_same_run(state) else None
+        self.session: Session | None = None if state.run is None else self._restore(state.run, same_run)
 
     def saved(self, *, outlined: bool = False) -> StudyState:
         return replace(self.state, run=None if self.session is None else self.session.saved(outlined=outlined))
@@ -156,12 +162,12 @@ class StudySearch:
         problem, layout = Problem(state.parameters.space, start, state.indexed), ConstraintLayout(families)
         self.session = Session.begin(problem, state.settings, self._vectors.backend, rows=self._rows(), layout=layout)
 
-    def _restore(self, run: SavedRun) -> Session:
+    def _restore(self, run: SavedRun, earlier: Session | None = None) -> Session:
         def reread(number: int) -> Told | None:
             trial = self._trial_at(number)
             return self._result_of(trial, self._constraint_values(trial), run.problem.start)
 
-        return Session.restore(run, self._vectors.backend, self._rows(), reread)
+        return Session.restore(run, self._vectors.backend, self._rows(), reread, earlier)
 
     def _rows(self) -> RowFunction | None:
         if self._indexed is None:

@@ -116,3 +116,20 @@ def test_a_study_rebuilds_the_archive_from_its_trials(m):
     snapshots = [trial.system_attrs["zo:snapshot"] for trial in study.trials if "zo:snapshot" in trial.system_attrs]
     assert len(snapshots) > 3
     assert '\\"entry\\"' not in json.dumps(snapshots)
+
+
+def test_a_worker_that_meets_anothers_snapshot_rereads_only_what_it_lacks(monkeypatch):
+    storage, objective = optuna.storages.InMemoryStorage(), PHASES["restarts"].objective
+    writer, follower = (
+        optuna.create_study(study_name="s", storage=storage, sampler=ZOMinimaxSampler(seed=0), load_if_exists=True)
+        for _ in range(2)
+    )
+    writer.optimize(objective, n_trials=300)
+    archive_of(follower)
+    writer.optimize(objective, n_trials=80)
+    reads, get_trial = [], storage.get_trial
+    monkeypatch.setattr(storage, "get_trial", lambda trial_id: reads.append(trial_id) or get_trial(trial_id))
+    followed = archive_of(follower)
+    assert any("zo:snapshot" in trial.system_attrs for trial in writer.trials[300:])
+    assert len(set(reads)) < 100
+    assert followed == archive_of(writer)

@@ -144,13 +144,20 @@ class Archive:
         )
         return replace(self, entries=[], arrivals=[]), outline
 
-    def rebuild(self, outline: Outline, read: Callable[[int, Purpose], Entry | None]) -> None:
-        """Put the outlined entries before any that are here. `read` makes each from its source."""
+    def rebuild(self, outline: Outline, read: Callable[[int], Entry | None], earlier: "Archive | None") -> None:
+        """Put the outlined entries before any that are here.
+
+        `read` makes an entry from its source, unless an `earlier` archive of the same run has it at hand.
+        """
+        at_hand = {} if earlier is None else {e.point.source_id: e for e in earlier.entries + earlier.arrivals}
         first_arrival = len(outline.source_ids) - outline.arrivals
         entries: list[Entry] = []
         arrivals: list[Entry] = []
         for i, source_id in enumerate(outline.source_ids):
-            entry = read(source_id, outline.purposes[i])
+            entry = at_hand.get(source_id)
+            if entry is None or (outline.whole[i] and entry.point.outputs is None):
+                entry = read(source_id)
             if entry is not None:
-                (entries if i < first_arrival else arrivals).append(entry if outline.whole[i] else _summarized(entry))
+                point = entry.point if outline.whole[i] else entry.point.summary()
+                (entries if i < first_arrival else arrivals).append(Entry(point, outline.purposes[i], entry.key))
         self.entries, self.arrivals = entries + self.entries, arrivals + self.arrivals

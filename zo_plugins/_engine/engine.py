@@ -15,7 +15,7 @@ from .._methods.protocol import Batch, BatchResults, Context, Entry, Method, Met
 from .._problem.constraints import ConstraintFamily, ConstraintLayout, check_same_families, join
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, join_outputs
 from .._problem.functions import RowFunction
-from .archive import Capacity, Outline
+from .archive import Archive, Capacity, Outline
 from .dispatch import SPECULATIVE, PendingBatch, Ticket
 from .indexed import ConstraintScanner, QueriesSpent
 from .replay import Replayer
@@ -63,12 +63,12 @@ class Engine:
             recent_keys=np.array(list(self._recent), np.int64),
         )
 
-    def rebuild_archive(self, outline: Outline, reread: Callable[[int], Told | None]) -> None:
-        def read(source_id: int, purpose: Purpose) -> Entry | None:
+    def rebuild_archive(self, outline: Outline, reread: Callable[[int], Told | None], earlier: Archive | None) -> None:
+        def read(source_id: int) -> Entry | None:
             told = reread(source_id)
-            return None if told is None else Entry(self._evaluation_of(told), purpose, told.ticket.key)
+            return None if told is None else Entry(self._evaluation_of(told), Purpose.UNSOLICITED, told.ticket.key)
 
-        self.archive.rebuild(outline, read)
+        self.archive.rebuild(outline, read, earlier)
 
     # Where the method stands
 

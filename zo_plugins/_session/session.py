@@ -96,12 +96,20 @@ class Session:
 
     @classmethod
     def restore(
-        cls, run: SavedRun, backend: Backend, rows: RowFunction | None, reread: Callable[[int], Told | None]
+        cls,
+        run: SavedRun,
+        backend: Backend,
+        rows: RowFunction | None,
+        reread: Callable[[int], Told | None],
+        earlier: "Session | None" = None,
     ) -> "Session":
-        """Call it inside `reading`. `reread` gives the evaluation with a `source_id`, as it was once told."""
+        """Call it inside `reading`. `reread` gives the evaluation with a `source_id`, as it was once told.
+
+        An `earlier` session of the same run spares rereading the evaluations that it holds.
+        """
         engine = Engine(run, backend, rows)
         if run.outline is not None:
-            engine.rebuild_archive(run.outline, reread)
+            engine.rebuild_archive(run.outline, reread, None if earlier is None else earlier._engine.archive)
         return cls(engine)
 
     # Asking and telling
