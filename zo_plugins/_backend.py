@@ -14,6 +14,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 TINY = 1e-300  # keeps a denominator from 0, and changes no other
 
+_ON_HOST = (np.ndarray, np.generic)
 _BACKEND_MODULES = {"cupy": "zo_cupy"}
 
 
@@ -23,7 +24,7 @@ def no_rows() -> Indices:
 
 def namespace(array: Array) -> Any:
     """The array API namespace of `array`. NumPy 2 is its own, which spares compat's slower wrappers."""
-    return np if isinstance(array, np.ndarray | np.generic) else array_api_compat.array_namespace(array)
+    return np if isinstance(array, _ON_HOST) else array_api_compat.array_namespace(array)
 
 
 def like(values: Any, array: Array, dtype: Any = None) -> Array:

@@ -58,6 +58,7 @@ class CommitLog:
         self._deepest: Link | None = None  # in the storage
         self._head: Link | None = None  # of `_search`
         self._search: StudySearch | None = None
+        self._standing: Standing | None = None  # at `_head`, if this worker made that commit
         self._attached = False  # whether this worker has had its one chance to impose its settings and its revision
         self._shared = False  # whether other processes have been seen at work
 
@@ -119,7 +120,6 @@ class CommitLog:
         busy = search.session is not None and search.session.needs_points(self._taken(search, trial.number))
         if not taking_over and (busy or not finished):
             return None
-        before = None if search.session is None else search.session.standing()
         for number in finished:
             search.tell(self._trial(number))
         if restarting:
@@ -132,10 +132,12 @@ class CommitLog:
         whole = taking_over or head is None or _snapshot_is_due(search.state, session)
         depth, parent = (0, None) if head is None else (head.commit.depth + 1, head.number)
         commit = Commit(parent, depth, _runs(finished), whole, session.revision)
+        standing = session.standing()
         if whole:
             self._write_snapshot(trial, search)
-        elif before is None or session.standing().differs_from(before):
-            self._store.write(trial, "standing", encode(session.standing().compact(), self._backend))
+        elif self._standing is None or standing.differs_from(self._standing):
+            self._store.write(trial, "standing", encode(standing.compact(), self._backend))
+        self._standing = standing
         self._head = Link(trial.number, search.state.epoch, commit)
         self._note_link(self._head)
         self._forget(search)
@@ -178,6 +180,8 @@ class CommitLog:
                 search.session.catch_up()
         if links and self._is_foreign(links[-1], search):
             search.warm_start(self._last_standing(links, search))
+        if self._head != self._deepest:
+            self._standing = None
         self._search, self._head = search, self._deepest
         self._forget(search)
         return search

@@ -4,6 +4,7 @@ import json
 import sys
 import zlib
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import Any
 
 import optuna
@@ -66,9 +67,17 @@ def read(attributes: dict[str, Any], number: int, name: str, backend: Backend) -
             return None
         rest = (attributes[f"{PREFIX}{name}:{head['crc']}:{i}"] for i in range(1, head["parts"]))
         text = "".join([head["text"], *rest])
-        if zlib.crc32(text.encode()) != head["crc"]:
-            raise ValueError("its checksum is wrong")
-        return decode(migrate(json.loads(text), version), backend)
+        return (_parse_claim if name == "claim" else _parse)(text, head["crc"], version, backend)
+
+
+def _parse(text: str, crc: int, version: int, backend: Backend) -> Any:
+    if zlib.crc32(text.encode()) != crc:
+        raise ValueError("its checksum is wrong")
+    return decode(migrate(json.loads(text), version), backend)
+
+
+# A claim is small and never changes, and it is read again for as long as its trial runs or waits to be told.
+_parse_claim = lru_cache(_parse)
 
 
 def reading_record(name: str, number: int) -> AbstractContextManager[None]:

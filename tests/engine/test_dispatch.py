@@ -40,7 +40,8 @@ def test_spare_workers_get_stand_ins_and_then_the_next_probes():
         spares.append(batch.spare(busy.__contains__, never))
         busy.add(spares[-1].key)
     assert [ticket.x.tolist() for ticket in spares] == [[0, 1], [1, 1], [7, 7], [0, 2]]
-    assert [batch.purpose(ticket) for ticket in spares[:3]] == [Purpose.CANDIDATE, Purpose.PROBE, Purpose.UNSOLICITED]
+    purposes = [batch.record(ticket, evaluation(ticket.x, 0.0)) for ticket in spares[:3]]
+    assert purposes == [Purpose.CANDIDATE, Purpose.PROBE, Purpose.UNSOLICITED]
 
 
 def test_a_ticket_of_another_batch_fills_no_slot():

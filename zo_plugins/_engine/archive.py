@@ -44,11 +44,10 @@ class Capacity:
         summarized = len(entries) - self.whole
         if summarized <= 0:
             return entries
-        return [_summarized(entry) for entry in entries[:summarized]] + entries[summarized:]
-
-
-def _summarized(entry: Entry) -> Entry:
-    return entry if entry.point.outputs is None else Entry(entry.point.summary(), entry.purpose, entry.key)
+        return [
+            entry if entry.point.outputs is None else Entry(entry.point.summary(), entry.purpose, entry.key)
+            for entry in entries[:summarized]
+        ] + entries[summarized:]
 
 
 @durable("counts")

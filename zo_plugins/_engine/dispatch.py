@@ -144,7 +144,7 @@ class PendingBatch:
             met.add(ticket.key)
         return ticket
 
-    def role(self, ticket: Ticket) -> Role | None:
+    def _role(self, ticket: Ticket) -> Role | None:
         """None for a point that has nothing to do with this batch. A ticket from another process is verified first."""
         if ticket.key in self.slots_by_key:
             return Role(self.slots_by_key[ticket.key][0], 0)
@@ -152,32 +152,34 @@ class PendingBatch:
         exists = k < len(self._speculative) if slot == SPECULATIVE else slot < len(self.first)
         return Role(slot, k) if ticket.asked and exists and self._ticket(slot, k).key == ticket.key else None
 
-    def purpose(self, ticket: Ticket) -> Purpose:
-        role = self.role(ticket)
+    def _purpose(self, role: Role | None) -> Purpose:
         if role is None or role.slot in (SPECULATIVE, EXPLORING):
             return Purpose.UNSOLICITED
         return Purpose.CANDIDATE if role.slot == 0 and self.batch.candidate else Purpose.PROBE
 
     def is_candidate(self, ticket: Ticket) -> bool:
         """Whether the point could be the answer, unlike a probe."""
-        role = self.role(ticket)
-        return role is None or role.slot == EXPLORING or self.purpose(ticket) == Purpose.CANDIDATE
+        role = self._role(ticket)
+        return role is None or role.slot == EXPLORING or self._purpose(role) == Purpose.CANDIDATE
 
-    def record(self, ticket: Ticket, result: Evaluation) -> None:
-        role, progress = self.role(ticket), self.progress
-        if role is None:
-            return
-        progress.received += 1
-        progress.explored += role.slot == EXPLORING
-        if role.slot in (SPECULATIVE, EXPLORING):
-            return
-        for slot in self.slots_by_key.get(ticket.key, [role.slot]):
-            if result.failed:
-                progress.failures[slot] += 1
-            else:
-                progress.results[slot].setdefault(role.substitute, result)
-            if self._settled(slot):
-                self._open.pop(slot, None)
+    def record(self, ticket: Ticket, result: Evaluation) -> Purpose:
+        """Put a result into the slots that want it. Returns what it was for."""
+        role = self._role(ticket)
+        if role is not None:
+            self.progress.received += 1
+            self.progress.explored += role.slot == EXPLORING
+            if role.slot not in (SPECULATIVE, EXPLORING):
+                for slot in self.slots_by_key.get(ticket.key, [role.slot]):
+                    self._fill(slot, role.substitute, result)
+        return self._purpose(role)
+
+    def _fill(self, slot: int, substitute: int, result: Evaluation) -> None:
+        if result.failed:
+            self.progress.failures[slot] += 1
+        else:
+            self.progress.results[slot].setdefault(substitute, result)
+        if self._settled(slot):
+            self._open.pop(slot, None)
 
     def results(self) -> list[list[Evaluation]]:
         return [[found[k] for k in sorted(found)] for found in self.progress.results]

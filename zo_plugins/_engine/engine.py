@@ -3,9 +3,8 @@
 import contextlib
 import logging
 from collections.abc import Callable, Container, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
-from itertools import count, islice
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -173,7 +172,7 @@ class Engine:
             largest = self.backend.host(xp.max(values, axis=1)).tolist()
             outputs = xp.concat([xp.stack([result.outputs for result in flat]), values], axis=1)
             extended = {
-                result: replace(result, outputs=outputs[i, :], max_constraint=max(result.max_constraint, largest[i]))
+                result: result.with_outputs(outputs[i, :], max(result.max_constraint, largest[i]))
                 for i, result in enumerate(flat)
                 if largest[i] < LARGEST_VALUE
             }
@@ -275,8 +274,7 @@ class Engine:
     def _record(self, ticket: Ticket, result: Evaluation) -> None:
         ticket, purpose = self._retire(ticket), Purpose.UNSOLICITED
         if self._in_flight is not None:
-            purpose = self._in_flight.purpose(ticket)
-            self._in_flight.record(ticket, result)
+            purpose = self._in_flight.record(ticket, result)
         self.archive.add(Entry(result, purpose, ticket.key), self._capacity)
         if ticket.slot == SPECULATIVE and not result.failed:
             self._search.speculative[ticket.key] = result
@@ -289,5 +287,5 @@ class Engine:
 
 
 def _drop_oldest(entries: dict[int, Any], size: int) -> None:
-    for key in list(islice(entries, max(len(entries) - size, 0))):
-        del entries[key]
+    while len(entries) > size:
+        del entries[next(iter(entries))]

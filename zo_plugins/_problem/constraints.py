@@ -145,6 +145,6 @@ def join(parts: Mapping[str, Array], layout: ConstraintLayout, backend: Backend,
         for family in layout.families
         if not family.indexed
     ]
-    if len(pieces) == 1:
-        return pieces[0]
-    return backend.xp.concat([backend.asarray(np.zeros((*lead, 0))), *pieces], axis=-1)
+    if not pieces:
+        return backend.asarray(np.zeros((*lead, 0)))
+    return pieces[0] if len(pieces) == 1 else backend.xp.concat(pieces, axis=-1)

@@ -4,7 +4,7 @@ The *outputs* of an evaluation are one vector: the objective, then the rows. Slo
 same layout along their last axis. Only this module knows the layout; other code takes parts by name.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, TypeVar
 
 import numpy as np
@@ -115,4 +115,9 @@ class Evaluation:
         return (self.source_id, self.repeats, self.f) == (other.source_id, other.repeats, other.f)
 
     def summary(self) -> "Evaluation":
-        return self if self.outputs is None else replace(self, outputs=None)
+        return self if self.outputs is None else self.with_outputs(None, self.max_constraint)
+
+    def with_outputs(self, outputs: Array, max_constraint: float) -> "Evaluation":
+        """Spelled out, since it runs for each evaluation and `replace` takes three times as long."""
+        rest = self.fully_checked, self.source_id, self.repeats, self.inactive, self.sampled
+        return Evaluation(self.x, outputs, self.f, max_constraint, *rest)
