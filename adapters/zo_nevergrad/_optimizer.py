@@ -130,7 +130,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
     def _allowed(
         self, session: Session, cheap: CheapConstraints, ticket: Ticket, anchor: Floats | None
     ) -> Floats | None:
-        """The ticket's point or a repair of it. A probe is no use once moved, so it is left to its variants."""
+        """The ticket's point or a repair of it. A probe is no use once moved, so it is left to its substitutes."""
         if cheap.allows(ticket.x):
             return ticket.x
         if not session.is_candidate(ticket):

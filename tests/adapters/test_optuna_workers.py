@@ -46,7 +46,8 @@ def test_four_processes_with_sigkills_size_the_truss(postgres):
     try:
         while len(trials := study.get_trials(deepcopy=False)) < 1500:
             assert all(worker.poll() is None for worker in workers)
-            feasible = [t.value for t in trials if t.value and t.system_attrs["constraints"][0] <= 0]
+            # A database reads a trial's value and its attributes in separate queries.
+            feasible = [t.value for t in trials if t.value and t.system_attrs.get("constraints", [1])[0] <= 0]
             if min(feasible, default=np.inf) <= 1.001 * tower.LIGHTEST:
                 break
             if len(trials) > next_kill and kills < 4:
