@@ -87,6 +87,46 @@ def planted(d, m, seed=0):
     return made, objective
 
 
+def wavy(d, seed=0):
+    return planted(d, 40 * d, seed)[0]
+
+
+def plates(d, seed=0):
+    """Least mass, where each limit is a rippled mean of a few plates' stresses. Its optimum is not known."""
+    rng = np.random.default_rng([seed, d, 1])
+    m = 2 * d // 3
+    loads = rng.exponential(size=(m, d)) * (rng.random((m, d)) < 0.25) + np.eye(m, d)
+    loads /= loads.sum(axis=1, keepdims=True)
+    density, ripples = rng.uniform(1, 3, d), rng.normal(size=(6, m, d)) * 5 / d**0.5
+
+    def evaluate(x):
+        return density @ x, loads @ x**-1.5 - 1 + 0.015 * np.sin(ripples @ x).sum(axis=0)
+
+    return problem(f"plates {d}", "many", evaluate, np.ones(d), np.nan, 0.4, 1.6)
+
+
+def balls(d, seed=0):
+    """A linear objective in the intersection of 3 d balls, of which d // 3 touch the planted optimum."""
+    rng = np.random.default_rng([seed, d, 2])
+    optimum, normals = rng.uniform(-1, 1, d), rng.normal(size=(3 * d, d)) / d**0.5
+    gaps, radii = rng.uniform(0.05, 0.5, 3 * d) * (np.arange(3 * d) >= d // 3), rng.uniform(2, 6, 3 * d)
+    cost = -rng.uniform(0.5, 1.5, d // 3) @ normals[: d // 3]
+
+    def evaluate(x):
+        s = x - optimum
+        return 5 + cost @ s, normals @ s + (s @ s) / (2 * radii) - gaps
+
+    return problem(f"balls {d}", "many", evaluate, rng.uniform(-1.5, 1.5, d), 5.0, -3, 3, tol=1e-3)
+
+
+def cantilever(d, seed=0):
+    """The lightest beam of d square segments under one limit on its tip's deflection, which has a closed form."""
+    flexibility = np.diff(np.arange(d + 1.0) ** 3) / d**3
+    best = np.sum(flexibility ** (1 / 3)) ** 1.5
+    start = np.random.default_rng([seed, d, 3]).uniform(0.7, 1.5, d)
+    return problem(f"cantilever {d}", "many", lambda x: (x @ x, [flexibility @ x**-4 - 1]), start, best, 0.05, 2)
+
+
 def chebyshev(points=1000, degree=8):
     """The best uniform polynomial fit to a kink. The optimum comes from an LP, on at most 20,000 of the points."""
     t = np.linspace(-1, 1, points)

@@ -1,9 +1,9 @@
 """What has been evaluated: the counts, the incumbent, and a bounded number of evaluations for the searches to read."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 
 from .._backend import Floats
 from .._methods.protocol import Entry, News, Purpose
@@ -96,6 +96,10 @@ class Archive:
     def leader(self) -> Evaluation | None:
         """The point to beat."""
         return self.best or self.best_unchecked
+
+    def latest(self, count: int) -> Iterator[Evaluation]:
+        """The latest first."""
+        return (entry.point for entry in islice(chain(reversed(self.arrivals), reversed(self.entries)), count))
 
     def add(self, entry: Entry, capacity: Capacity) -> None:
         point, counts = entry.point, self.counts

@@ -120,7 +120,7 @@ class PendingBatch:
                 ticket = self._ticket(slot, k)
                 if busy(ticket.key):
                     break
-                if not old(ticket.key):
+                if not old(ticket.key) or (self.batch.fresh and k >= self.progress.failures[slot]):
                     yield ticket
                     break
             else:

@@ -17,6 +17,7 @@ from .._problem.functions import RowFunction
 from .archive import Archive, Capacity, Outline
 from .dispatch import SPECULATIVE, PendingBatch, Ticket
 from .indexed import ConstraintScanner, QueriesSpent
+from .penalties import is_penalty
 from .replay import Replayer
 from .saved_run import SavedRun, SavedSearch
 from .told import Told, TrialInfo
@@ -28,6 +29,7 @@ FREE_ROUNDS = 25  # rounds in a row on known lattice points, after which a rando
 
 _RECENT_KEYS = 1024  # a method seldom comes back to an older point by chance, and each key is stored
 _MOST_PENDING = 16_384  # far beyond any pool of workers: older tickets belong to the dead
+_NEIGHBOURS = 20  # latest evaluations, beside which a value is judged to be a penalty
 _DRAWS = 200  # random points that must all be old before a lattice counts as used up
 
 
@@ -155,7 +157,7 @@ class Engine:
         search = self._search
         explore = partial(self._anywhere, self.counts.nit, len(search.log.replies))
         opened = self._in_flight = PendingBatch(batch, explore, search.batch)
-        if opened.progress is not search.batch and batch.data is None:
+        if opened.progress is not search.batch and batch.data is None and not batch.fresh:
             # Only on a lattice: elsewhere a method that asks for a point again wants a new value.
             known = self.archive.look_up(opened.slots_by_key) if self.space.has_lattice else {}
             for ticket in opened.first:
@@ -273,6 +275,8 @@ class Engine:
 
     def _record(self, ticket: Ticket, result: Evaluation) -> None:
         ticket, purpose = self._retire(ticket), Purpose.UNSOLICITED
+        if is_penalty(result.f, self.archive.latest(_NEIGHBOURS)):
+            result = Evaluation.failure(result.x, result.source_id)
         if self._in_flight is not None:
             purpose = self._in_flight.record(ticket, result)
         self.archive.add(Entry(result, purpose, ticket.key), self._capacity)

@@ -17,7 +17,9 @@ _SCREENINGS = 40  # a handful is usual; this many means that rounding keeps find
 _ROWS_PER_VARIABLE, _SPARE_ROWS = 2, 10  # fetched at once: those that can bind at a vertex, and as many rivals
 _VIOLATED = 10 * TOLERANCE  # what the QP tolerates on its own rows must not count against the others
 _SLACK = 4 * TOLERANCE  # over the least violation, so that the QP which is held to it stays feasible
-_GIVE = 0.05  # share of the attainable fall in violation that is left to the objective
+# Shares of the attainable fall in violation that are left to the objective. The last of that fall costs the most, and
+# its price feeds into B, which would raise the next price without end.
+_GIVES = (0.05, 0.3, 0.6, 0.9)
 
 _RIDGE = 1e-5  # keeps the free minimizer within 1e5 boxes, so that its rounding error stays below the margin
 _RELATIVE_RIDGE, _LEAST_RIDGE = 1e-12, 1e-200  # keep B positive definite through rounding, and where it is zero
@@ -93,18 +95,23 @@ class StepProblem:
             self._violation = max(self._violation, float(values[0]))
             self._fetch(np.union1d(nearest, self._expected))
 
-    def solve(self, lower: Floats, upper: Floats) -> Solution:
+    def solve(self, lower: Floats, upper: Floats, dearest: float = np.inf) -> Solution:
         """Meet the linearized rows if the box allows; else come close to the least violation that it does allow.
 
-        Either way the multipliers sum to the smallest beta at which this step solves the game.
+        Either way the multipliers sum to the smallest beta at which this step solves the game. Where rows cannot
+        be met, the step settles for a smaller fall in violation while that sum is above `dearest`.
         """
         found, least, conflict = self._minimize_objective(lower, upper, 0.0), 0.0, None
         if found is None:
             s, weights = self._minimize_violation(lower, upper)
             least = _largest(self._table, s)
             conflict = self._numbers[weights > 0], weights[weights > 0]
-            level = least + _GIVE * max(self._violation - least, 0.0) + _SLACK
-            found = self._minimize_objective(lower, upper, level) or (s, np.zeros(len(self._numbers)))
+            for give in _GIVES:
+                level = least + give * max(self._violation - least, 0.0) + _SLACK
+                found = self._minimize_objective(lower, upper, level)
+                if found is not None and found[1].sum() <= dearest:
+                    break
+            found = found or (s, np.zeros(len(self._numbers)))
         s, multipliers = found
         change = float(self._gradient @ s + s @ self._hessian @ s / 2 + _largest(self._facets, s))
         held = multipliers > 0
@@ -143,7 +150,7 @@ class StepProblem:
         d = len(lower)
         s, weights = np.clip(0.0, lower, upper), np.zeros(0)
         # The last few percent take most of the time, which matters when d is large.
-        enough = _GIVE * self._violation if self._large and self._violation > _FAR_OUTSIDE else -INFINITY
+        enough = _GIVES[0] * self._violation if self._large and self._violation > _FAR_OUTSIDE else -INFINITY
         hessian, box = np.diag(np.r_[np.full(d, _LEAST_NORM), 1.0]), (np.r_[lower, enough], np.r_[upper, INFINITY])
         for _ in range(_SCREENINGS):
             matrix, warm = _below_last_variable(self._table), np.flatnonzero(weights) if self._large else None

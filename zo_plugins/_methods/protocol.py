@@ -39,6 +39,7 @@ class Diagnosis(StrEnum):
     FLAT_VIOLATION = "flat violation"  # a violated constraint gave no slope
     IMPLICIT_EQUALITY = "implicit equality"  # two constraints leave no room between them
     HIDDEN_CONSTRAINT = "hidden constraint"  # evaluations fail just beyond the iterate
+    OUTLIERS = "outliers"  # a second evaluation has shown a value to be far off
 
 
 @durable("duals")
@@ -91,6 +92,7 @@ class Batch:
     rows: Indices | None = None  # indexed constraints to query at each point
     data: Indices | None = None  # the terms of a finite sum to evaluate; None for all
     speculative: Callable[[], Floats] | None = None  # points that will probably be needed next, for spare workers
+    fresh: bool = False  # whether a point that has been evaluated before is to be evaluated again
 
 
 @disposable

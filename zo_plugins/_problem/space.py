@@ -13,6 +13,7 @@ from .._storage import durable
 _WIDEST_USEFUL_BOX = 100.0
 _LEAST_LATTICE_SCALE = 4  # places: an unbounded integer must be able to move by a quarter of its scale
 _ON_LATTICE = 1e-8  # of a step: a value this close to an allowed one differs by rounding alone
+_AS_GOOD_AS_ZERO = 1e-40  # no unit makes a quantity so small, and the square of such a scale could underflow
 _UNBOXED_SPREAD = 2  # scales: the standard deviation that stands in for a missing box
 
 
@@ -132,7 +133,7 @@ class Space:
         size = self.size(x)
         width = np.minimum(self.upper - self.lower, _WIDEST_USEFUL_BOX * np.maximum(size, 1 / self.factor))
         guess = np.maximum(np.where(self.boxed, width, size), _LEAST_LATTICE_SCALE * self.spacing(x) * ~self.boxed)
-        return np.where(guess > 0, guess, 1.0)
+        return np.where(guess > np.where(self.boxed, 0.0, _AS_GOOD_AS_ZERO), guess, 1.0)
 
     def scales_at(self, x: Floats, scales: Floats) -> Floats:
         """`scales`, grown where `x` has outgrown them."""

@@ -20,7 +20,8 @@ class Answer(NamedTuple):
 def choose_answer(engine: Engine, report: MethodReport) -> Answer:
     best, sure = engine.archive.best, report.surely_feasible
     # The best-looking point may be lucky, or rounded down to zero.
-    doubtful = report.noisy or (report.rough and best is not None and best.max_constraint == 0)
+    doubtful = report.noisy or Diagnosis.OUTLIERS in report.diagnoses
+    doubtful |= report.rough and best is not None and best.max_constraint == 0
     if doubtful and sure is not None and sure.fully_checked:
         return Answer(sure, True)
     if best is not None and best.feasible:

@@ -47,7 +47,7 @@ class Violations(NamedTuple):
 class DSZOG:
     """Methods "dszog" and, if `accelerated`, "adszog". One iteration is one step of w and one of p."""
 
-    revision: ClassVar[int] = 1
+    revision: ClassVar[int] = 2
 
     accelerated: bool
     options: dict[str, float]  # those given, then the defaults as they become known

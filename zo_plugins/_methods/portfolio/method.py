@@ -6,10 +6,10 @@ from typing import ClassVar
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable, snapshot
-from ..protocol import Batch, Context, MethodReport, Purpose, Requests, Status
+from ..protocol import Batch, Context, Diagnosis, MethodReport, Purpose, Requests, Status
 from ..proxlinear import JITTER, LocalSearch, LocalState, WorkingSet, report_of
 from .exploration import Exploration
-from .starts import Start, Starts
+from .starts import Start, Starts, second_evaluation
 from .streams import Stream
 
 _FAILED_STARTS = 6  # rounds of failed starts after which the evaluations count as failing
@@ -28,7 +28,7 @@ _LESS_VIOLATED = 1e-3  # relative difference below which two infeasible searches
 class Portfolio:
     """Method "proxlinear". One iteration is a round of the local search or of the surrogate search, or a new start."""
 
-    revision: ClassVar[int] = 1
+    revision: ClassVar[int] = 2
 
     local: LocalState | None = None  # the search under way
     best: MethodReport | None = None  # of the searches that have ended
@@ -37,21 +37,27 @@ class Portfolio:
     starts: Starts = field(default_factory=Starts)
     exploration: Exploration = field(default_factory=Exploration)
     noisy: bool = False
+    outliers: bool = False
     working_set: WorkingSet | None = None  # handed from search to search
-    next_start: Evaluation | None = None  # a point, met in passing, that is better than where the searches ended
+    review_due: bool = False  # a search has just ended, and a point met in passing may be better than its end
     followed: int = -1  # the `source_id` of the last such point
     largest_gain: float = 0.0  # fall of f in one search
 
     @property
     def finished(self) -> bool:
-        if self.local is not None or self.next_start is not None:
+        if self.local is not None or self.review_due:
             return False
         if self.best is None:
             return self.failed_starts >= _FAILED_STARTS
         return self.best.status != Status.INFEASIBLE or self.searches + self.failed_starts >= _INFEASIBLE_SEARCHES
 
     def report(self) -> MethodReport:
-        current = None if self.local is None else report_of(self.local, noisy=self.noisy)
+        report = self._leading_report()
+        seen = self.outliers or (self.local is not None and self.local.noise.outliers)
+        return replace(report, diagnoses=sorted({*report.diagnoses, Diagnosis.OUTLIERS})) if seen else report
+
+    def _leading_report(self) -> MethodReport:
+        current = None if self.local is None else report_of(self.local, noisy=self.noisy or self.local.noise.random)
         if current is not None and self._beats_best(current):
             return replace(current, status=Status.RUNNING)
         if self.best is None:
@@ -66,8 +72,9 @@ class Portfolio:
         if context.oracle is not None and self.working_set is None:
             self.working_set = WorkingSet()
         self._read_archive(context)
-        start = self._take_next_start() or self._use_unsolicited(context)
-        if start is None:
+        reviewing, self.review_due = self.review_due, False
+        start = (yield from self._review(context)) if reviewing else self._use_unsolicited(context)
+        if start is None and (context.restarts or not (reviewing and self.finished)):
             start = yield from self._go_on(context)
         if start is not None:
             yield from self._begin_search(context, start)
@@ -83,11 +90,16 @@ class Portfolio:
         for point in points[-_MOST_READ:]:
             self.exploration.remember(context, point)
 
-    def _take_next_start(self) -> Start | None:
-        point, self.next_start = self.next_start, None
-        if point is None:
-            return None
+    def _review(self, context: Context) -> Requests[Start | None]:
+        """Start from an incumbent that beats every search's end, if a second evaluation bears it out."""
+        point, best = context.news.best, self.best
+        if point is None or best is None or point.source_id == self.followed or not self._deserves_a_search(point, best):
+            return self._use_unsolicited(context)
         self.followed = point.source_id
+        again = yield from second_evaluation(context, point)
+        if again is not None and not self._deserves_a_search(again, best):
+            self.outliers = True
+            return None
         return Start.at(point)
 
     def _use_unsolicited(self, context: Context) -> Start | None:
@@ -158,6 +170,7 @@ class Portfolio:
         if search.following_boundary:
             return
         self.noisy |= search.noisy
+        self.outliers |= state.noise.outliers
         self.exploration.remember(context, search.point)
         self.starts.note_gradient(search.gradient)
         if self._is_hopeless(search):
@@ -181,14 +194,10 @@ class Portfolio:
         self.local, self.working_set = None, search.working_set
         self.searches += 1
         self.largest_gain = max(self.largest_gain, search.gain)
-        incumbent = context.news.best
-        if incumbent is None or self.best is None or incumbent.source_id == self.followed or search.rough:
-            return
-        if self._deserves_a_search(incumbent, self.best):
-            self.next_start = incumbent
+        self.review_due = not search.rough
 
     def _deserves_a_search(self, point: Evaluation, best: MethodReport) -> bool:
-        if not (point.feasible and point.fully_checked) or self.noisy or best.status == Status.UNBOUNDED:
+        if not (point.feasible and point.fully_checked) or self.noisy or self.outliers or best.status == Status.UNBOUNDED:
             return False
         holder = best.surely_feasible
         return holder is None or point.f < holder.f - _WORTH_A_SEARCH * self._resolution(holder)

@@ -11,7 +11,7 @@ from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
 from ..protocol import Batch, Context, MethodReport, Requests, Status
-from ..proxlinear import FIRST_RADIUS, other_categories
+from ..proxlinear import FIRST_RADIUS, JITTER, other_categories
 from .exploration import Exploration
 from .quadratic_trend import SeparableQuadratic
 from .streams import Stream
@@ -150,6 +150,16 @@ class Starts:
             return best
         self.box_trend = (self.box_trend or SeparableQuadratic.begin(best, scales)).including(samples)
         return self.box_trend.minimum(space, best)
+
+
+def second_evaluation(context: Context, point: Evaluation) -> Requests[Evaluation | None]:
+    space = context.space
+    spread = JITTER * context.problem.first_scales * space.continuous
+
+    def twin(_: int, k: int) -> Floats:
+        return space.around(point.x, spread, context.rng(Stream.REVIEW, k))
+
+    return (yield Batch(twin(0, 0)[None], twin, max_failures=2, fresh=True)).first()[0]
 
 
 def _partly_redrawn(space: Space, best: Floats, scales: Floats, rng: np.random.Generator) -> Floats:

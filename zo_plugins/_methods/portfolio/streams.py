@@ -11,3 +11,4 @@ class Stream(IntEnum):
     TREND = 2
     SURROGATE = 3
     SCAN = 4
+    REVIEW = 5

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._backend import Array, Floats, Mask, like, pick
+from ..._backend import TINY, Array, Floats, Mask, like, pick
 from ..._kernels.estimates import jacobian
 from ..._kernels.scatter import ROUNDING
 from ..._kernels.stencils import stencils
@@ -12,6 +12,7 @@ from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..protocol import Requests
 from .noise_model import NoiseEstimate
+from .outliers import screen_probes
 from .workspace import Workspace
 
 # Widths are over the variable's scale.
@@ -19,12 +20,13 @@ _NARROW = 1e-7  # widest probe of a smooth function: about the root of the round
 _NARROWEST = 1e-8  # of that, however stiff B is
 _RESOLVED = 1e-11  # of the variable's size, so that rounding x spoils at most the fifth digit of a slope
 _CENTRAL = 30.0  # central differences have no first-order bias, so they can be this much wider
-_ROUGH_CENTRAL = 2.0  # the same under noise, where probes are wide already
+_ROUGH_CENTRAL, _WIDEST_EFFORT = 2.0, 4.0  # the same under noise, where probes are wide already; and at full effort
 _FIRST_WIDE = 0.04  # probe of a rough function before anything is known of its slopes
-_WIDEST = 0.12  # beyond this, a difference is no longer a slope
+_WIDEST, _WIDEST_CENTRAL = 0.12, 0.3  # beyond these, a difference is no longer a slope
 _PROBES_IN_BOX = 3  # widths that must fit between the bounds, so that there is room for two on one side
 _MAX_FAILURES = 6  # three on each side, after which the variable is held for this round
 _SUBSTITUTE_GROWTH, _SUBSTITUTE_DAMPING = 0.13, 0.02  # each is a little wider than the last, up to 7.5 times
+_ONE_SIDED = 1.5  # widths: the place of a central probe that has had to join its partner
 _CANCELLED = 1e-12  # an entry of a projector that is this small is a rounding error
 
 
@@ -52,11 +54,7 @@ def widths(work: Workspace, x: Floats, *, central: bool) -> Floats:
     elif hessian is None:
         width = _FIRST_WIDE * scales
     else:
-        unit = work.merit.objective_scale()
-        level = max(work.merit.lagrangian_noise(), unit * _row_noise(work, noise))
-        curvature = np.maximum(np.diag(hessian), unit / scales**2)
-        balanced = 2 * np.sqrt(level / curvature) * (_ROUGH_CENTRAL if central else 1.0)
-        width = np.clip(balanced, _NARROW * scales, _WIDEST * scales)
+        width = scales * _rough_widths(work, noise, np.diag(hessian) * scales**2, central=central)
     return np.maximum(np.minimum(width, (space.upper - space.lower) / _PROBES_IN_BOX), space.spacing(x))
 
 
@@ -67,6 +65,15 @@ def _smooth_widths(work: Workspace, hessian: Floats | None, scales: Floats, size
         rounding = work.merit.lagrangian_noise() + ROUNDING * float(curvature @ sizes**2)
         width = np.clip(2 * np.sqrt(rounding / curvature), _NARROWEST * width, width)
     return np.maximum(width, _RESOLVED * sizes)
+
+
+def _rough_widths(work: Workspace, noise: NoiseEstimate, curvature: Floats, *, central: bool) -> Floats:
+    """The widths and the curvatures are over the scales."""
+    unit = work.merit.objective_scale()
+    level = max(work.merit.lagrangian_noise(), unit * _row_noise(work, noise))
+    factor = 1.0 if not central else _WIDEST_EFFORT if work.state.noise.at_full_effort else _ROUGH_CENTRAL
+    balanced = 2 * factor * np.sqrt(level / np.maximum(curvature, unit))
+    return np.clip(balanced, _NARROWEST, _WIDEST_CENTRAL if central else _WIDEST)
 
 
 def _row_noise(work: Workspace, noise: NoiseEstimate) -> float:
@@ -93,6 +100,30 @@ def axis_moves(work: Workspace, x: Floats, variables: Mask, *, central: bool = F
     return moves
 
 
+def central_moves(work: Workspace, variables: Mask) -> Floats:
+    """Under noise they follow B's axes, so that the floor of a valley gets wider probes than its walls."""
+    space, x, scales, state = work.space, work.point.x, work.scales, work.state
+    moves = axis_moves(work, x, variables, central=True)
+    room = np.minimum(x - space.lower, space.upper - x)
+    turned = variables & space.continuous & (room > np.abs(moves).sum(axis=0))
+    if state.noise.estimate is None or state.iterate.model is None or state.quasi_newton.hessian is None:
+        return moves
+    curvature, axes = np.linalg.eigh((state.quasi_newton.matrix * np.outer(scales, scales))[np.ix_(turned, turned)])
+    moves[turned[variables]] = moves_along(work, axes.T @ np.eye(len(x))[turned], curvature)
+    return moves
+
+
+def moves_along(work: Workspace, axes: Floats, curvature: Floats) -> Floats:
+    """A central probe of a rough function along each of the `axes`, which are over the scales. It fits both ways."""
+    x, noise = work.point.x, work.state.noise.estimate
+    if noise is None:
+        raise RuntimeError("The function is not rough.")
+    moves = _rough_widths(work, noise, curvature, central=True)[:, None] * axes * work.scales
+    room = np.minimum(x - work.space.lower, work.space.upper - x)
+    shortened: Floats = moves / np.maximum(np.abs(moves) / (room + TINY), 1.0).max(axis=1, keepdims=True)
+    return shortened
+
+
 def place(space: Space, x: Floats, moves: Floats) -> Floats:
     """`x + move` for each move, or `x - move` where that would leave the box."""
     outside = ((x + moves < space.lower) | (x + moves > space.upper)).any(axis=-1, keepdims=True)
@@ -112,11 +143,14 @@ def probe(
         points = np.concatenate([points, _opposite(space, at.x, points)])
 
     def substitute(slot: int, k: int) -> Floats:
-        # The other side first: a failure may mark the edge of a region.
-        factor = (-1) ** k * (1 + _SUBSTITUTE_GROWTH * k / (1 + _SUBSTITUTE_DAMPING * k))
+        # A failure may mark the edge of a region, so the sides take turns. A central pair needs its two points apart.
+        side = (-1) ** k if not central else 1 if k % 2 else -_ONE_SIDED
+        factor = side * (1 + _SUBSTITUTE_GROWTH * k / (1 + _SUBSTITUTE_DAMPING * k))
         return place(space, at.x, factor * (points[slot] - at.x))
 
     results = yield from work.requests.probes(points, substitute, max_failures=_MAX_FAILURES)
+    at, *screened = yield from screen_probes(work, at, [slot[0] for slot in results if slot])
+    results = [slot and [screened.pop(0), *slot[1:]] for slot in results]
     scales = work.state.scales_at(at.x, space)
     units = moves / scales
     units /= np.linalg.norm(units, axis=1, keepdims=True)

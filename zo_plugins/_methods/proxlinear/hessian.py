@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._backend import Floats, Indices, Mask
+from ..._backend import Floats, Indices
 from ..._storage import disposable
 
 STRETCH = (0.2, 10.0)  # limits on the factor by which one step may rescale B, so that one bad step cannot ruin it
@@ -12,7 +12,6 @@ STRETCH = (0.2, 10.0)  # limits on the factor by which one step may rescale B, s
 _DAMPING = 0.2  # Powell's: one pair may lower the curvature along its step to this share, no further
 _CONDITION = 1e-10  # smallest eigenvalue of B at a unit diagonal: below it the step problem loses its digits
 _SIGNIFICANT = 3  # standard deviations by which a secant pair must stand out from the noise
-_DIAGONAL_BAND = 3  # a measured diagonal overrules B only beyond this factor, since B also holds the cross terms
 _LEAST_DIAGONAL = 1e-3  # share of its entry that B keeps where the measured curvature is zero
 
 
@@ -57,15 +56,24 @@ class QuasiNewton:
             hessian = hessian * np.sqrt(np.clip(seen / expected, *STRETCH))
         self.hessian = damped_bfgs(hessian, step, change, scales)
 
-    def adopt_diagonal(self, variables: Mask, measured: Floats, doubt: Floats) -> None:
-        """Rescale B so that its diagonal comes near the `measured` one of those variables."""
-        before = np.diag(self.matrix)
-        diagonal = before.copy()
-        low = (measured - doubt) / _DIAGONAL_BAND
-        high = _DIAGONAL_BAND * (measured + doubt) + _LEAST_DIAGONAL * before[variables]
-        diagonal[variables] = np.clip(before[variables], low, high)
-        ratio = np.sqrt(diagonal / before)
-        self.hessian = self.matrix * np.outer(ratio, ratio)
+    def adopt_diagonal(self, axes: Floats, measured: Floats, doubt: Floats, scales: Floats, band: float) -> None:
+        """Stretch B until its curvature along each axis is within a factor `band` of the `measured` one.
+
+        The axes are orthonormal over the scales, and so are the curvatures.
+        """
+        scaled = self.matrix * np.outer(scales, scales)
+        before = np.sum(axes @ scaled * axes, axis=1)
+        after = np.clip(before, (measured - doubt) / band, band * (measured + doubt) + _LEAST_DIAGONAL * before)
+        stretch = np.eye(len(scales)) + axes.T @ ((np.sqrt(after / before) - 1)[:, None] * axes)
+        scaled = stretch @ scaled @ stretch
+        if _is_well_conditioned(scaled):
+            self.hessian = (scaled + scaled.T) / 2 / np.outer(scales, scales)
+
+    def adopt_curvature(self, axes: Floats, measured: Floats, scales: Floats) -> None:
+        """Give B the `measured` Hessian within the span of `axes`, which are orthonormal over the scales."""
+        rest = np.eye(len(scales)) - axes.T @ axes
+        scaled = rest @ (self.matrix * np.outer(scales, scales)) @ rest + axes.T @ measured @ axes
+        self.hessian = (scaled + scaled.T) / 2 / np.outer(scales, scales)
 
     def halve(self) -> None:
         self.hessian = self.matrix / 2

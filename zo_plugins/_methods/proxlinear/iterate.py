@@ -64,9 +64,5 @@ class Iterate:
         if self.model is not None:
             self.model = replace(self.model, jacobian=None)
 
-    def forget_row_scaling(self) -> None:
-        if self.model is not None:
-            self.model = replace(self.model, row_scaling=self.model.row_scaling * 0.0)
-
     def forget_model(self) -> None:
         self.model = None

@@ -5,8 +5,8 @@ import numpy as np
 from ..._backend import Floats, Mask
 from ..._problem.evaluation import OBJECTIVE, lagrangian, outputs_of_rows
 from ..protocol import Requests, Status
-from . import hidden_constraints, scaling
-from .finite_differences import Derivatives, axis_moves, probe, probed_variables, widths
+from . import hidden_constraints, outliers, restoration, scaling
+from .finite_differences import Derivatives, axis_moves, central_moves, probe, probed_variables, widths
 from .hessian import SecantPoint
 from .noise_estimation import estimate_noise
 from .state import Event
@@ -18,7 +18,12 @@ _BLOCKS_FROM = 100  # with this many variables, the first round takes steps betw
 _FIRST_BLOCK = 10  # variables, so that the first gain comes as soon as in a small problem
 _BLOCKS_SHARE = 5  # the blocks cover one variable in this many, which adds that share to the first round's cost
 _BLOCK_STEPS = 2  # a model of so few variables has no more to give
-_DIAGONAL_NOISE = 5  # standard deviations of one value: twice the root of 6, that of a second difference
+_DIAGONAL_NOISE = 2.5  # standard deviations of one value: the root of 6, that of a second difference
+# A measured curvature overrules B only beyond this factor. Under noise, secant pairs seldom correct B, so it is less.
+_SMOOTH_BAND, _ROUGH_BAND = 3.0, 1.3
+_SHORTEST_SECANT = 0.5  # probes: over a shorter step, the change in noisy slopes is all noise
+_WIDENED = 1.5  # factor by which the next probes must be wider, for these not to count
+_HEAVY_NOISE = 0.02  # of the value: forward differences would show nothing
 
 
 def run_round(work: Workspace) -> Requests[Event | Status]:
@@ -28,18 +33,19 @@ def run_round(work: Workspace) -> Requests[Event | Status]:
         yield from _prepare(work)
     else:
         if hidden_constraints.is_trapped(work):
-            outcome = yield from hidden_constraints.sample_for_feasibility(work)
+            outcome = (yield from scaling.revise(work)) or (yield from hidden_constraints.sample_for_feasibility(work))
             if isinstance(outcome, Status):
                 return outcome
             state.reopen(outcome)
-        if state.noise.random:
-            state.iterate.move_to((yield from work.requests.replicate(work.point, afresh=True)))
+        state.iterate.move_to((yield from outliers.measure_again(work, work.point)))
     state.noise.keep_if_surely_feasible(work.point, work.backend)
     lost_before = state.obstacles.lost_steps
     movable = yield from _linearize(work)
     result = yield from _take_steps(work, movable)
     if state.obstacles.lost_steps == lost_before:
         state.obstacles.forget_lost_steps()
+    yield from outliers.check_answer(work)
+    yield from restoration.keep_an_answer(work)
     state.progress.count_round()
     return (yield from check_termination(work, result))
 
@@ -52,6 +58,10 @@ def _prepare(work: Workspace) -> Requests[None]:
         yield from scaling.calibrate(work)
     if not work.state.noise.rough:
         work.state.noise.adopt((yield from estimate_noise(work, thorough=False)))
+    if work.state.noise.rough and not many:
+        yield from scaling.revise(work)  # the noise may have passed for a response
+    if work.state.noise.random and work.merit.lagrangian_noise() > _HEAVY_NOISE * abs(work.point.f):
+        work.state.noise.raise_effort()
     if many:
         yield from _probe_in_blocks(work, variables)
         work.state.reopen(Event.BLOCKS_PROBED)
@@ -72,7 +82,7 @@ def _linearize(work: Workspace) -> Requests[Mask]:
     """Probe, and update B. Gives the variables whose slopes are known."""
     state = work.state
     variables, central = probed_variables(work.space, work.point), state.noise.central_differences
-    moves = axis_moves(work, work.point.x, variables, central=central)
+    moves = central_moves(work, variables) if central else axis_moves(work, work.point.x, variables)
     derivatives = yield from _measure(work, moves, central=central)
     answered = variables.copy()
     answered[variables] = derivatives.answered
@@ -83,8 +93,15 @@ def _linearize(work: Workspace) -> Requests[Mask]:
     elif state.quasi_newton.secant_point is not None:
         _update_hessian(work, state.quasi_newton.secant_point)
     if derivatives.second is not None and not state.bundle.kinked:
-        _adopt_diagonal(work, derivatives, answered, moves)
+        _adopt_diagonal(work, derivatives, moves)
+        if state.noise.rough and _breadth(work, central_moves(work, variables)) > _WIDENED * _breadth(work, moves):
+            state.progress.forget_idle_rounds()  # these probes were too narrow to show a gain
     return answered
+
+
+def _breadth(work: Workspace, moves: Floats) -> float:
+    """The geometric mean of the moves' lengths."""
+    return float(np.exp(np.mean(np.log(np.linalg.norm(moves / work.scales, axis=1)))))
 
 
 def _measure(work: Workspace, moves: Floats, *, central: bool) -> Requests[Derivatives]:
@@ -100,18 +117,23 @@ def _update_hessian(work: Workspace, before: SecantPoint) -> None:
     state, step = work.state, work.point.x - before.x
     change = work.model.lagrangian_gradient(before.rows, before.multipliers, work.backend) - before.gradient
     width = widths(work, work.point.x, central=state.noise.central_differences)
-    doubt = work.merit.lagrangian_noise() * float(np.linalg.norm(step[width > 0] / width[width > 0]))
+    probes = float(np.linalg.norm(step[width > 0] / width[width > 0]))
+    if state.noise.rough and probes < _SHORTEST_SECANT:
+        return
+    doubt = work.merit.lagrangian_noise() * probes
     # The first pair spans the longest steps, and may have missed the curvature that lies between its ends.
     state.quasi_newton.update(step, change, doubt, work.scales, may_shrink=state.progress.rounds > 1)
 
 
-def _adopt_diagonal(work: Workspace, derivatives: Derivatives, answered: Mask, moves: Floats) -> None:
-    """Central differences measure the diagonal of B. Where B is far from it, they win."""
-    duals = work.state.iterate.duals
+def _adopt_diagonal(work: Workspace, derivatives: Derivatives, moves: Floats) -> None:
+    """Central differences measure the curvature along their moves. Where B is far from it, they win."""
+    duals, rough = work.state.iterate.duals, work.state.noise.rough
     second = work.backend.host(lagrangian(derivatives.second, duals.rows, duals.multipliers))[derivatives.answered]
-    width = np.abs(moves[derivatives.answered]).max(axis=1, initial=0)
-    doubt = _DIAGONAL_NOISE * work.merit.lagrangian_noise() / width**2
-    work.state.quasi_newton.adopt_diagonal(answered, np.abs(second) / work.scales[answered] ** 2, doubt)
+    moves = moves[derivatives.answered] / work.scales
+    lengths = np.linalg.norm(moves, axis=1)
+    doubt = _DIAGONAL_NOISE * work.merit.lagrangian_noise() / lengths**2
+    band = _ROUGH_BAND if rough else _SMOOTH_BAND
+    work.state.quasi_newton.adopt_diagonal(moves / lengths[:, None], np.abs(second), doubt, work.scales, band)
 
 
 def _take_steps(work: Workspace, movable: Mask) -> Requests[StepResult]:

@@ -13,6 +13,8 @@ from .state import LocalState
 
 INSIDE = 1e-10  # steps aim this far inside, in scaled distance, so that points are feasible at zero tolerance
 
+_LAST_BITS = 2 * float(np.finfo(float).eps)
+
 
 class Violation(NamedTuple):
     """How far a point is outside, margins included."""
@@ -52,8 +54,14 @@ class MeritFunction:
     def tightened_values(self, at: Evaluation, model: LinearModel) -> Array:
         """The rows' values plus the margins by which steps aim inside."""
         noise = self._state.noise
-        values = self._backend.xp.maximum(at.constraints, like(-LARGEST_VALUE, at.outputs)) + INSIDE * model.row_norms
+        values = self._backend.xp.maximum(at.constraints, like(-LARGEST_VALUE, at.outputs)) 
+        values = values + self.inside() * model.row_norms
         return values if noise.estimate is None else values + noise.estimate.aimed_margins(noise.replicates)
+
+    def inside(self) -> float:
+        """The scaled distance by which steps aim inside: more than rounding x can undo."""
+        x, space = self._state.iterate.point.x, self._space
+        return INSIDE + _LAST_BITS * float(np.max(space.size(x) / self._state.scales_at(x, space)))
 
     def objective_scale(self) -> float:
         """The objective's rise across the variables' scales, leaving out those held by a bound: the unit of f."""
@@ -70,8 +78,10 @@ class MeritFunction:
             terms = 0.0 if model is None else float(np.abs(model.gradient) @ self._space.size(point.x))
             return ROUNDING * (abs(point.f) + terms)
         rows = self._backend.host(pick(noise.row_sigma, iterate.duals.rows)) * iterate.duals.multipliers
-        return float(np.hypot(noise.objective_sigma, np.linalg.norm(rows))) + ROUNDING * abs(point.f)
+        return float(np.hypot(noise.objective_sigma, np.linalg.norm(rows))) + noise.drift + ROUNDING * abs(point.f)
 
     def standard_error(self) -> float:
         """That of the Lagrangian's mean over the repeats of one candidate."""
-        return float(self.lagrangian_noise() / self._state.noise.replicates**0.5)
+        noise = self._state.noise
+        drift = 0.0 if noise.estimate is None else noise.estimate.drift
+        return float((self.lagrangian_noise() - drift) / noise.replicates**0.5) + drift

@@ -3,9 +3,12 @@
 Spacings are over the variables' scales.
 """
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
-from ..._backend import Array, Floats, finite_or_zero, pick
+from ..._backend import Array, Floats, finite_or_zero, like, pick
 from ..._kernels.scatter import ROUNDING, roughness, scatter
 from ..._problem.evaluation import (
     Evaluation,
@@ -17,12 +20,13 @@ from ..._problem.evaluation import (
 )
 from ..protocol import Requests
 from .noise_model import NoiseEstimate
+from .outliers import screen_line
 from .workspace import Workspace
 
 _TINY = 1e-7  # spacing at which a smooth output is a straight line
 _WIDER = (1e-5, 1e-3)  # spacings at which to look for the steps of a flat output
 _WIDEST = 0.005  # and the last resort: over more, a parabola no longer fits a smooth output
-_SPOTS = np.array([1.0, 2.0, 2.7, 4.1, 5.0, 0.45])  # irregular, so as not to beat with a staircase
+_SPOTS = np.array([1.0, 2.7, 2.0, 4.1, 5.0, 0.45])  # irregular, so as not to beat with a staircase or a drift
 _FIRST_SPOTS = 2  # with the centre, the fewest that show a departure from a line
 _QUICK_SPOTS = 4  # without it, the fewest that show a departure from a parabola
 _MAX_FAILURES = 5  # a spot that is lost leaves too few
@@ -30,56 +34,126 @@ _SUBSTITUTE_GROWTH, _SUBSTITUTE_DAMPING = 0.031, 0.1  # substitutes stay within 
 _ROOM = 0.1  # within this distance of a bound, the line leads away from it
 _LEAST_COMPONENT = 0.5  # of the line's direction, so that every variable's steps are crossed
 
+_REPEATS = 4  # on a lattice, once two values have differed
+_RANDOM = 0.02  # sigmas by which a repeat must differ; rounding gives the same value again
+_DRIFT_RESIDUAL = 0.05  # share of the scatter that time may leave unexplained; chance does so once in 400
+_FEW_DIGITS = 1e9  # a change of fewer units in the last place, across the scales, is too coarse for narrow probes
+_UNRESOLVED = 30  # rounding errors: a smaller change shows nothing
 _REAL_STEP = 1e-5  # share of the variation along a wide line: a cubic term leaves a smaller residual
 _FEW_FLAT_ROWS = 0.25  # a larger share of flat rows suggests rounding, not constants
 
 _KINK_SPOTS = 1e-6 * np.array([-2.3, -1.0, 1.2, 2.0])  # on both sides, beyond a forward probe
 _KINK_REACH = 3e-6  # a variable this near to a bound has no other side
-_NEGLIGIBLE_SCATTER = 1e-13  # of the gain so far: near a flat minimum, rounding and higher powers leave this much
+_VANISHED, _NEGLIGIBLE_SCATTER = 1e-10, 1e-13  # of the objective's range: a value that is as good as 0, and its scatter
 _NOISE_ALLOWANCE = 10  # standard deviations: five points estimate a scatter only roughly
+
+
+class Smoothness(NamedTuple):
+    """What a short line through the iterate has shown."""
+
+    smooth: bool  # whether the objective and the active rows follow a parabola, on both sides
+    resolved: bool  # whether the objective changed by more than its rounding
 
 
 def estimate_noise(work: Workspace, *, thorough: bool) -> Requests[NoiseEstimate | None]:
     """The noise at the iterate, or None if every output is smooth there. A smooth problem costs two evaluations."""
-    xp, backend, centre = work.xp, work.backend, work.point
-    if not work.space.continuous.any():
-        return None
+    xp, backend, before = work.xp, work.backend, work.state.noise.estimate
+    if work.state.noise.random or not work.space.continuous.any():
+        return (yield from _from_repeats(work))
     direction = _inward_direction(work)
     spots = _SPOTS if thorough else _SPOTS[:_QUICK_SPOTS]
     line = yield from _walk(work, direction, _TINY * spots[:_FIRST_SPOTS])
     if len(line) < _FIRST_SPOTS:
-        return None
-    sigma, variation = roughness(*_along(work, [centre, *line], direction), degree=1)
+        return before
+    sigma, variation = roughness(*_along(work, [work.point, *line], direction), degree=1)
     if backend.maximum(sigma) > 0:
         line += yield from _walk(work, direction, _TINY * spots[_FIRST_SPOTS:])
         if len(line) < _QUICK_SPOTS:
-            return None
+            return before
         # Without the centre, a kink there is a straight line; a parabola is a stationary point.
         rough = roughness(*_along(work, line, direction), degree=2).sigma > 0
-        sigma, variation = roughness(*_along(work, [centre, *line], direction), degree=1)
+        sigma, variation = roughness(*_along(work, [work.point, *line], direction), degree=1)
         sigma = xp.where(rough, sigma, xp.zeros_like(sigma))
-    random, flat = backend.maximum(sigma) > 0, variation == 0
-    if _may_hide_steps(work, flat):
-        heights = yield from _step_heights(work, direction, flat, spots)
-        sigma = xp.where(flat, heights, sigma)
-    if not backend.maximum(sigma) > 0:
+    random = backend.maximum(sigma) > 0 and before is None and (yield from _is_random(work, sigma))
+    flat = _unresolved(work, variation)
+    coarse = flat if random else flat | (sigma > 0)  # so short a line crosses too few steps to measure them
+    if _may_hide_steps(work, coarse):
+        heights = yield from _step_heights(work, direction, coarse, spots)
+        sigma = xp.where(coarse, xp.maximum(heights, sigma), sigma)
+    if before is not None:  # one line can miss an output's steps
+        sigma = xp.where(flat & (sigma == 0), before.sigma, sigma)
+    found = _estimate(work, sigma, len(line) - 1.0, random=random)
+    return replace(found, drift=_drift(work, [work.point, *line], direction)) if found and random else found
+
+
+def _drift(work: Workspace, line: list[Evaluation], direction: Floats) -> float:
+    """The objective's change in a round, if the order of the evaluations explains its scatter along the line."""
+    times = np.array([point.source_id - line[0].source_id for point in line], float)
+    spots, rises = _along(work, line, direction)[0] / _TINY, np.array([point.f - line[0].f for point in line])
+    basis = np.c_[np.ones(len(line)), spots, times]
+    fit, scatter_in_space = np.linalg.lstsq(basis, rises)[0], np.linalg.lstsq(basis[:, :2], rises)[1].sum()
+    explained = np.sum((basis @ fit - rises) ** 2) < _DRIFT_RESIDUAL**2 * scatter_in_space
+    return float(abs(fit[2]) * 2 * (work.space.dimension + _REPEATS) * explained)
+
+
+def _estimate(work: Workspace, sigma: Array, freedom: float, *, random: bool) -> NoiseEstimate | None:
+    if not work.backend.maximum(sigma) > 0:
         return None
-    return NoiseEstimate(sigma, float(backend.host(objective_of(sigma))), random, len(line) - 1.0)
+    return NoiseEstimate(sigma, float(work.backend.host(objective_of(sigma))), random, freedom, work.point.f)
 
 
-def check_smoothness(work: Workspace) -> Requests[bool]:
-    """Whether the objective and the active rows follow a parabola through the iterate, on both sides of it."""
+def _is_random(work: Workspace, sigma: Array) -> Requests[bool]:
+    """Limited precision gives the same values again. It needs wide probes, but no repeats."""
+    again = yield from work.requests.repeat(work.point)
+    if again is None:
+        return True
+    change = work.xp.abs(finite_or_zero(again.outputs - work.point.outputs))
+    return work.backend.maximum(work.xp.where(sigma > 0, change - _RANDOM * sigma, sigma)) > 0
+
+
+def _from_repeats(work: Workspace) -> Requests[NoiseEstimate | None]:
+    """Where there is no short line to walk, or the noise is known to be random."""
+    xp, centre, before = work.xp, work.point, work.state.noise.estimate
+    samples = [] if before else [centre, *(yield from work.requests.repeats(centre, 1))]
+    if samples and not work.backend.maximum(xp.abs(finite_or_zero(samples[-1].outputs - centre.outputs))) > 0:
+        return None
+    samples += yield from work.requests.repeats(centre, _REPEATS)
+    samples = yield from screen_line(work, samples)
+    if len(samples) < _REPEATS - 1:
+        return before
+    sigma = scatter(np.zeros(len(samples)), xp.stack([sample.outputs for sample in samples]), degree=0).sigma
+    if before is not None:  # the jitter alone moves a smooth output
+        sigma = xp.where((before.sigma > 0) & (sigma > 0), sigma, before.sigma)
+    found = _estimate(work, sigma, len(samples) - 1.0, random=True)
+    return replace(found, drift=before.drift) if found and before else found
+
+
+def _unresolved(work: Workspace, change: Array) -> Array:
+    """The outputs for which that is no change at all; for the objective, none beyond its last digits."""
+    least = like([_UNRESOLVED * ROUNDING * abs(work.point.f)], change)
+    return join_outputs(objectives_of(change) <= least, constraints_of(change) == 0)
+
+
+def check_smoothness(work: Workspace) -> Requests[Smoothness]:
     space, duals = work.space, work.state.iterate.duals
     x, reach = work.point.x, _KINK_REACH * work.scales
     direction = _inward_direction(work) * ((x - reach > space.lower) & (x + reach < space.upper))
     if not direction.any():
-        return True
+        return Smoothness(True, True)
     line = yield from _walk(work, direction, _KINK_SPOTS)
     if len(line) < len(_KINK_SPOTS) - 1:
-        return False
+        return Smoothness(False, True)
     sigma = roughness(*_along(work, [work.point, *line], direction), degree=2).sigma
     found = work.backend.host(pick(sigma, objective_and_rows(duals.rows))) @ np.r_[1.0, duals.multipliers]
-    return bool(found <= _NEGLIGIBLE_SCATTER * abs(work.state.gain) + _NOISE_ALLOWANCE * work.merit.lagrangian_noise())
+    smooth = found <= _NOISE_ALLOWANCE * work.merit.lagrangian_noise() + negligible_scatter(work)
+    change = max(abs(point.f - work.point.f) for point in line)
+    return Smoothness(bool(smooth), change > _UNRESOLVED * ROUNDING * abs(work.point.f))
+
+
+def negligible_scatter(work: Workspace) -> float:
+    """At a minimum of 0, terms that cancel and higher powers leave a scatter that is large only beside f itself."""
+    size = min(abs(work.state.gain), float(np.diag(work.state.quasi_newton.matrix) @ work.scales**2))
+    return _NEGLIGIBLE_SCATTER * size if abs(work.point.f) < _VANISHED * size else 0.0
 
 
 def _inward_direction(work: Workspace) -> Floats:
@@ -100,7 +174,7 @@ def _walk(work: Workspace, direction: Floats, offsets: Floats) -> Requests[list[
 
     points = np.array([spot(slot, 0) for slot in range(len(offsets))])
     found = yield from work.requests.probes(points, spot, max_failures=_MAX_FAILURES)
-    return [slot[0] for slot in found if slot]
+    return (yield from screen_line(work, [slot[0] for slot in found if slot]))
 
 
 def _along(work: Workspace, line: list[Evaluation], direction: Floats) -> tuple[Floats, Array]:
@@ -122,13 +196,15 @@ def _may_hide_steps(work: Workspace, flat: Array) -> bool:
 
 def _step_heights(work: Workspace, direction: Floats, flat: Array, spots: Floats) -> Requests[Array]:
     """Scatter about a parabola, at a spacing wide enough to cross several steps."""
-    xp, centre, spacing = work.xp, work.point, _WIDEST
+    xp, spacing = work.xp, _WIDEST
     for trial in _WIDER:
         seen = yield from _walk(work, direction, np.array([trial]))
-        if seen and not _may_hide_steps(work, flat & (seen[0].outputs == centre.outputs)):
+        if seen and not _may_hide_steps(work, flat & _unresolved(work, xp.abs(seen[0].outputs - work.point.outputs))):
             spacing = 2 * trial
             break
-    line = [centre, *(yield from _walk(work, direction, spacing * spots))]
+    line = yield from _walk(work, direction, spacing * spots)
+    centre = work.point
+    line = [centre, *line]
     if len(line) < _QUICK_SPOTS:
         return xp.zeros_like(centre.outputs)
     sigma, variation = scatter(*_along(work, line, direction), degree=2)
@@ -139,4 +215,8 @@ def _step_heights(work: Workspace, direction: Floats, flat: Array, spots: Floats
     pass_fail = xp.all((values == low) | (values == high), axis=0) & (low <= 0) & (high > 0)
     clipped = (low == 0) & (centre.constraints == 0)
     stepped = join_outputs(objectives_of(real), constraints_of(real) & ~pass_fail & ~clipped)
-    return xp.where(stepped, sigma, xp.zeros_like(sigma))
+    heights = xp.where(stepped, sigma, xp.zeros_like(sigma))
+    # A large constant in f leaves few digits to the part that varies.
+    last_place, change = np.spacing(abs(centre.f)), float(work.backend.host(objective_of(variation)))
+    coarse = 0 < change / (spacing * spots.max()) < _FEW_DIGITS * last_place
+    return join_outputs(xp.maximum(objectives_of(heights), like(coarse * last_place, heights)), constraints_of(heights))

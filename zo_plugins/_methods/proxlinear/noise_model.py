@@ -11,6 +11,7 @@ _REPLICATES = (1, 4, 16)  # evaluations of each candidate under random noise, by
 _MEMORY = 30.0  # degrees of freedom that an estimate keeps, since noise may vary from place to place
 _SURE = 2.0  # standard errors by which a noisy point must be inside to count as feasible
 _STILL_SURE = 0.8  # share of that margin at which it goes on counting, so that it is not lost to sigma's own noise
+_RUNNERS_UP = 2
 _AIM_BEYOND = 2.0  # standard errors more, so that most candidates pass that test on all their active rows
 _STAIR_AIM = 2.5  # sigmas: most of one unit of rounding, which is 3.5
 _STAIR_SURE = 0.1  # any margin keeps a rounded value a whole unit inside, and nothing here is luck
@@ -25,6 +26,8 @@ class NoiseEstimate:
     objective_sigma: float  # on the host
     random: bool  # whether a second evaluation of a point gives another value, unlike rounding or steps
     freedom: float  # degrees of freedom behind sigma
+    f: float  # where it was measured: noise and rounding are often relative to the value
+    drift: float = 0.0  # how far the objective wanders in the time of one round, which no averaging removes
 
     @property
     def row_sigma(self) -> Array:
@@ -57,6 +60,7 @@ class NoiseModel:
     estimate: NoiseEstimate | None = None  # None while every output looks smooth
     effort: int = 0
     sure_points: list[Evaluation] = field(default_factory=list)  # feasible beyond the noise, the best last
+    outliers: bool = False  # whether a value has proved to be far off
 
     @property
     def rough(self) -> bool:
@@ -67,25 +71,56 @@ class NoiseModel:
         return self.estimate is not None and self.estimate.random
 
     @property
+    def _averages(self) -> bool:
+        return self.estimate is not None and self.estimate.random and not self.estimate.drift
+
+    @property
     def central_differences(self) -> bool:
         return self.effort > 0
 
     @property
     def replicates(self) -> int:
-        return _REPLICATES[min(self.effort, len(_REPLICATES) - 1)] if self.random else 1
+        return _REPLICATES[min(self.effort, len(_REPLICATES) - 1)] if self._averages else 1
 
     @property
     def at_full_effort(self) -> bool:
-        return self.effort >= (len(_REPLICATES) - 1 if self.random else 1)
+        return self.effort >= (len(_REPLICATES) - 1 if self._averages else 1)
 
     def surely_feasible(self, iterate: Evaluation) -> Evaluation | None:
-        """The best point that is known to be feasible. Without noise, only the iterate comes into question."""
+        """The best point that is known to be feasible."""
+        held = self.sure_points[-1] if self.sure_points else None
+        if self.estimate is None and iterate.feasible and (held is None or iterate.f <= held.f):
+            return iterate
+        return held
+
+    def is_sure(self, point: Evaluation, backend: Backend, strictness: float = 1.0) -> bool:
+        """Whether the point is feasible beyond the noise."""
         if self.estimate is None:
-            return iterate if iterate.feasible else None
-        return self.sure_points[-1] if self.sure_points else None
+            return point.feasible
+        if point.outputs.shape != self.estimate.sigma.shape:
+            return False
+        return backend.maximum(point.constraints + strictness * self.estimate.sure_margins(point.repeats)) <= 0
 
     def adopt(self, estimate: NoiseEstimate | None) -> None:
+        if self.estimate is None and estimate is not None:
+            self.forget_sure_points()
         self.estimate = estimate
+
+    def note_outlier(self, point: Evaluation) -> None:
+        self.outliers = True
+        self._drop(point)
+
+    def renew_sure_point(self, old: Evaluation, new: Evaluation, backend: Backend) -> None:
+        """New values of a point replace the old. They are no lucky pick, so a smaller margin will do."""
+        strictness = _STILL_SURE if self.holds(old) else 1.0
+        self._drop(old)
+        self.keep_if_surely_feasible(new, backend, strictness)
+
+    def holds(self, point: Evaluation) -> bool:
+        return any(held.is_same(point) for held in self.sure_points)
+
+    def _drop(self, point: Evaluation) -> None:
+        self.sure_points = [held for held in self.sure_points if not held.is_same(point)]
 
     def pool(self, squares: Array, freedom: int, backend: Backend) -> None:
         """Refine sigma with each output's sum of squared deviations over the repeats of one point."""
@@ -95,24 +130,23 @@ class NoiseModel:
         kept = min(before.freedom, _MEMORY)
         sigma = xp.sqrt((kept * before.sigma**2 + squares) / (kept + freedom))
         sigma = xp.where(before.sigma > 0, sigma, before.sigma)
-        self.estimate = NoiseEstimate(sigma, float(backend.host(objective_of(sigma))), before.random, kept + freedom)
+        self.estimate = replace(
+            before, sigma=sigma, objective_sigma=float(backend.host(objective_of(sigma))), freedom=kept + freedom
+        )
 
-    def keep_if_surely_feasible(self, at: Evaluation, backend: Backend) -> None:
-        """Under noise, keep `at` if it is the best point that is feasible beyond doubt."""
+    def keep_if_surely_feasible(self, at: Evaluation, backend: Backend, strictness: float = 1.0) -> None:
+        """Keep `at` if it is the best point that is feasible beyond doubt."""
         noise = self.estimate
         if noise is None:
+            if at.feasible and (not self.sure_points or at.f < self.sure_points[-1].f):
+                self.sure_points = [*self.sure_points[-1:], at]  # the one before stays, in case this is an outlier
             return
 
-        def is_sure(point: Evaluation, strictness: float) -> bool:
-            if point.outputs.shape != noise.sigma.shape:
-                return False
-            return backend.maximum(point.constraints + strictness * noise.sure_margins(point.repeats)) <= 0
-
-        held = [point for point in self.sure_points if not point.is_same(at) and is_sure(point, _STILL_SURE)]
-        if (not held or noise.pessimistic_f(at) < noise.pessimistic_f(held[-1])) and is_sure(at, 1.0):
-            # The best one is also the nearest to failing the test, so the first and the runner-up stay in reserve.
-            held = [held[0], held[-1], at] if len(held) > 1 else [*held, at]
-        self.sure_points = held
+        held = [point for point in self.sure_points if not point.is_same(at) and self.is_sure(point, backend, _STILL_SURE)]
+        if self.is_sure(at, backend, strictness):
+            held = sorted([*held, at], key=noise.pessimistic_f, reverse=True)
+        # The best one is also the nearest to failing the test, so the worst and the runners-up stay in reserve.
+        self.sure_points = held[:1] + held[1:][-_RUNNERS_UP - 1 :]
 
     def change_rows(self, kept: Indices, whole: int, added: int, backend: Backend) -> None:
         """Follow a change of the working set. A new row is taken to be as noisy as the mean indexed one."""

@@ -3,7 +3,10 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..._backend import Floats
+from ..._problem.space import Space
 from ..._storage import disposable
 from ..protocol import Status
 
@@ -58,6 +61,9 @@ class Progress:
     def forget_idle_rounds(self) -> None:
         self.idle_rounds = 0
 
+    def forget_reopenings(self) -> None:
+        self.reopenings = 0
+
     def forget_best_round(self) -> None:
         self.best_round = BestRound()
 
@@ -95,10 +101,12 @@ class Scaling:
     """The unit in which each variable's moves are measured."""
 
     variable_scales: Floats  # how far each may have to move
-    checked_at: float = math.inf  # f when they were last checked
+    centre: Floats  # where they were last measured
+    checked: bool = False  # whether a second measurement there has borne them out
 
-    def rescale(self, variable_scales: Floats) -> None:
-        self.variable_scales = variable_scales
+    def at(self, x: Floats, space: Space) -> Floats:
+        """The scales, grown where a variable has already moved farther."""
+        return np.maximum(self.variable_scales, np.minimum(np.abs(x - self.centre), space.upper - space.lower))
 
-    def note_check(self, f: float) -> None:
-        self.checked_at = f
+    def rescale(self, variable_scales: Floats, centre: Floats, *, checked: bool = False) -> None:
+        self.variable_scales, self.centre, self.checked = variable_scales, centre, checked

@@ -10,10 +10,11 @@ from ..._problem.evaluation import Evaluation, constraints_of, objective_of
 from ..protocol import Batch, Context, Requests
 from .state import LocalState
 
-JITTER = 1e-11  # over the scales: tells repeats of a point apart, for caches and for the user
+JITTER = 1e-13  # over the scales: tells repeats of a point apart, for caches and for the user
 
 _RETRIES = 4  # failures after which a point is taken to fail for good: at one failure in five, that errs once in 600
-_OUTLIER = 12.0  # sigmas from the median at which a repeat is clipped, so that one wild value cannot sway the mean
+_CANDIDATE_RETRIES = 2  # for a point that may well lie in a failing region
+_OUTLIER = 4.0  # sigmas from the median at which a repeat is clipped, so that one wild value cannot sway the mean
 
 Substitute = Callable[[int, int], Floats]
 
@@ -34,7 +35,7 @@ class PointRequests:
 
     def probes(self, points: Floats, substitute: Substitute, *, max_failures: int) -> Requests[list[list[Evaluation]]]:
         """The results for each point, which may be none."""
-        results = yield Batch(points, substitute, max_failures, rows=self._state.working_rows)
+        results = yield self._batch(points, substitute, max_failures)
         self.spent += len(points)
         return results.by_slot
 
@@ -42,8 +43,7 @@ class PointRequests:
         self, x: Floats, substitute: Substitute, *, max_failures: int, speculative: Callable[[], Floats] | None = None
     ) -> Requests[list[Evaluation]]:
         """The results for a point that could be the answer, and for any of its substitutes."""
-        rows = self._state.working_rows
-        results = yield Batch(x[None], substitute, max_failures, candidate=True, rows=rows, speculative=speculative)
+        results = yield replace(self._batch(x[None], substitute, max_failures), candidate=True, speculative=speculative)
         self.spent += 1
         # With half a round of probes to spare, another round costs no more time than another step.
         self._state.progress.note_workers(spare=results.spare >= max(2, len(x) // 2))
@@ -51,13 +51,31 @@ class PointRequests:
 
     def exactly(self, points: Floats, *, max_failures: int = _RETRIES) -> Requests[list[Evaluation | None]]:
         """Evaluate these very points; a substitute is the same point but for a jitter."""
-        stream, spread = self.stream(), self._jitter()
-
-        def substitute(slot: int, k: int) -> Floats:
-            return self._context.space.around(points[slot], spread, stream(slot, k))
-
-        results = yield from self.probes(points, substitute, max_failures=max_failures)
+        results = yield from self.probes(points, self._twins(points), max_failures=max_failures)
         return [slot[0] if slot else None for slot in results]
+
+    def candidate_at(self, x: Floats) -> Requests[Evaluation | None]:
+        """Likewise for one point that could be the answer."""
+        results = yield replace(self._batch(x[None], self._twins(x[None]), _CANDIDATE_RETRIES), candidate=True)
+        self.spent += 1
+        return results.first()[0]
+
+    def repeat(self, at: Evaluation) -> Requests[Evaluation | None]:
+        """One more evaluation of a point, even where no jitter can tell it from the first."""
+        twins = self._twins(at.x[None])
+        results = yield replace(self._batch(twins(0, 0)[None], twins, _RETRIES), fresh=True)
+        self.spent += 1
+        return results.first()[0]
+
+    def repeats(self, at: Evaluation, count: int) -> Requests[list[Evaluation]]:
+        """The successes among `count` more evaluations. A batch merges equal points, so those go one at a time."""
+        twins, found = self._twins(at.x[None]), []
+        points = np.array([twins(0, k) for k in range(count)])
+        if len(np.unique(np.r_[points, at.x[None]], axis=0)) > count:
+            return list(filter(None, (yield from self.exactly(points))))
+        for _ in range(count):
+            found.append((yield from self.repeat(at)))
+        return list(filter(None, found))
 
     def replicate(self, at: Evaluation, *, afresh: bool = False) -> Requests[Evaluation]:
         """The mean of as many evaluations as the noise calls for. `afresh` leaves out `at`, a lucky pick."""
@@ -66,25 +84,31 @@ class PointRequests:
         count = noise.replicates - len(known)
         if noise.estimate is None or count == 0:
             return at
-        rng, spread = self.stream()(), self._jitter()
-        found = yield from self.exactly(np.array([self._context.space.around(at.x, spread, rng) for _ in range(count)]))
-        samples = [*filter(None, found), *known]
+        samples = (yield from self.repeats(at, count)) + known
         if not samples:
             return at
         stack, reach = xp.stack([sample.outputs for sample in samples]), _OUTLIER * noise.estimate.sigma
         median = xp.sort(stack, axis=0)[len(samples) // 2, :]
         stack = xp.minimum(xp.maximum(stack, median - reach), median + reach)
+        shown = min(samples, key=lambda sample: sample.max_constraint)  # the trial that a study will show for the mean
         mean = xp.mean(stack, axis=0)
         if len(samples) > 1:
             noise.pool(xp.sum(finite_or_zero(stack - mean) ** 2, axis=0), len(samples) - 1, backend)
+        mean = xp.where(reach > 0, mean, shown.outputs)  # even the jitter can break a tight equality
         return replace(
-            min(samples, key=lambda sample: sample.max_constraint),  # the trial that a study will show for the mean
+            shown,
             outputs=mean,
             f=float(backend.host(objective_of(mean))),
             max_constraint=backend.maximum(constraints_of(mean)),
             repeats=len(samples),
         )
 
-    def _jitter(self) -> Floats:
-        space = self._context.space
-        return JITTER * self._state.scales_at(self._state.iterate.point.x, space) * space.continuous
+    def _batch(self, points: Floats, substitute: Substitute, max_failures: int) -> Batch:
+        """Under noise, the value that a lattice point had before is no reason not to evaluate it."""
+        fresh = self._state.noise.random and not self._context.space.continuous.any()
+        return Batch(points, substitute, max_failures, rows=self._state.working_rows, fresh=fresh)
+
+    def _twins(self, points: Floats) -> Substitute:
+        space, stream = self._context.space, self.stream()
+        spread = JITTER * self._state.scales_at(self._state.iterate.point.x, space) * space.continuous
+        return lambda slot, k: space.around(points[slot], spread, stream(slot, k))

@@ -1,89 +1,148 @@
 """The scale of each variable that has no useful box, from how far it must move to change the outputs."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
-from ..._backend import TINY, Floats, Mask, finite_or_zero
-from ..._problem.evaluation import Evaluation, constraints_of
+from ..._backend import TINY, Floats, Mask, finite_or_zero, pick
+from ..._problem.evaluation import Evaluation, constraints_of, objective_and_rows, objective_of
 from ..protocol import Requests
 from .finite_differences import place, probed_variables
+from .outliers import screen_start
 from .state import Event
 from .workspace import Workspace
 
 _MOVE = 0.1  # of a guessed scale: the move whose effect is measured
-_LEAST_RESPONSE, _MOST_RESPONSE = 1e-5, 1e2  # it should change some output by a share in this range
-_LEAP = 100.0  # well inside that range's width, so that a leap cannot jump over it
-_LEAPS = 5  # ten orders of magnitude
-_BETWEEN_LEAPS = 10.0  # the scale to settle on if one does
+_WEAKEST, _STRONGEST = 1e-3, 1e2  # the response to it should lie in this range; 1 is the outputs' own size
+_FAIR = (0.03, 1.0)  # and a scale is then moved towards this one
+_BLIND_LEAP = 1e3  # after a move that changed nothing, or failed
+_LONGEST_LEAP = 1e4  # so that one odd response cannot send a variable to an absurd value
+_LEAPS = 6
+_FARTHEST = 1e10  # times the guess, or 1: a variable that has done nothing by then does nothing
+_LIKE_AN_OUTLIER = 0.9  # a response that a wild first value would explain as well
+_NO_SIZE = 1e-9  # a guess below this that changes nothing came from a start that stands for 0
 _MAX_FAILURES = 2  # of one move, which then counts as too long
-_MISJUDGED = 90  # a scale that was off by about a leap may have hidden a gain
-_SAME_VALUE = 1e-9  # relative fall of f since the last check, below which the scales still hold
-_SIZES_PER_SCALE = 10  # the guess at the end of a search, so that the measured move is the variable's own size
-_LEAST_REVISION = 1e-8  # of the old scale, for a variable that has ended at 0
-_VANISHED = 1e-12  # of the gain so far: near a minimum of 0, every change is large beside the value itself
+_MISJUDGED = 30  # a scale that was off by this factor may have hidden a gain
+_SAME_PLACE = 1e-2  # over the scales: this near to where they were measured, they still hold
+_VISIBLE_NOISE = 10  # standard deviations that a move must change the value by
+_VISIBLE_ROUNDING = 1e9  # rounding errors likewise: a probe is a millionth of the move, and needs three digits
+_VANISHED = 1e-14  # of the gain so far: at a minimum of 0 in 0, nothing else has a size
+
+Response = Callable[[Evaluation], float]
 
 
 def calibrate(work: Workspace) -> Requests[None]:
-    """Test the first guess at the scales."""
-    scaling = work.state.scaling
-    scaling.rescale((yield from _find_scales(work, scaling.variable_scales, 0.0, may_shrink=True)))
+    """Test the first guess at the scales, against the sizes of the outputs."""
+    moved = yield from _move(work, work.scales, _unboxed(work))
+    if any(point and _relative_response(work, abs(work.point.f), point) > _LIKE_AN_OUTLIER for point in moved.values()):
+        yield from screen_start(work)
+    f = work.point.f
+    # If f is 0, the other variables show what a usual change is.
+    size = abs(f) or float(np.median([abs(point.f) for point in moved.values() if point and point.f] or [0.0]))
+    found = yield from _find_scales(work, moved, partial(_relative_response, work, size))
+    work.state.scaling.rescale(found, work.point.x)
 
 
 def revise(work: Workspace) -> Requests[Event | None]:
-    """Where a search is about to end, find the scales again, from the sizes reached."""
-    state, f, before, unboxed = work.state, work.point.f, work.scales, _unboxed(work)
-    if not unboxed.any() or state.scaling.checked_at - f <= _SAME_VALUE * abs(f) + work.merit.lagrangian_noise():
+    """Measure the scales again: each variable should move the Lagrangian about as much as the others, and visibly."""
+    scaling, before, unboxed = work.state.scaling, work.scales, _unboxed(work)
+    if not unboxed.any() or (scaling.checked and work.length(work.point.x - scaling.centre) < _SAME_PLACE):
         return None
-    state.scaling.note_check(f)
-    sizes = work.space.size(work.point.x)
-    guess = np.where(unboxed, np.clip(_SIZES_PER_SCALE * sizes, _LEAST_REVISION * before, before), before)
-    found = yield from _find_scales(work, guess, _VANISHED * abs(state.gain), may_shrink=False)
-    # A value near 0 makes any scale look too large, so it shrinks only if the function also bends well within it.
-    unit = max(work.merit.objective_scale(), state.penalty.beta)
-    bent = np.diag(state.quasi_newton.matrix) * before**2 > _MISJUDGED * unit
-    too_small = found > _MISJUDGED * before
-    too_large = bent & (found == guess) & (found < before / _MISJUDGED)
-    if not (too_small | too_large).any():
-        return None
-    state.scaling.rescale(np.where(too_small | too_large, found, state.scaling.variable_scales))
-    return Event.SCALES_CHANGED
+    moved = yield from _move(work, before, unboxed)
+    found = yield from _find_scales(work, moved, partial(_weighted_response, work, _usual_effect(work, moved)))
+    misjudged = (found > _MISJUDGED * before) | (found < before / _MISJUDGED)
+    scaling.rescale(found if misjudged.any() else before, work.point.x, checked=not misjudged.any())
+    return Event.SCALES_CHANGED if misjudged.any() else None
 
 
 def _unboxed(work: Workspace) -> Mask:
+    """Bounds that are far wider than the start suggests say nothing of the scale."""
     space = work.space
-    narrower_than_the_box = work.state.scaling.variable_scales < space.upper - space.lower
+    narrower_than_the_box = work.context.problem.first_scales < space.upper - space.lower
     return probed_variables(space, work.point) & space.continuous & narrower_than_the_box
 
 
-def _find_scales(work: Workspace, guess: Floats, least_size: float, *, may_shrink: bool) -> Requests[Floats]:
-    """Leap up or down from `guess` until the response is in range. A variable that never responds keeps its scale."""
-    space, x = work.space, work.point.x
-    found, guess, undecided, last_leap = work.scales, guess.copy(), _unboxed(work), np.zeros(len(x))
-    for attempt in range(_LEAPS):
-        if not undecided.any():
-            break
-        moved = place(space, x, np.diag(_MOVE * guess)[undecided])
-        points = yield from work.requests.exactly(moved, max_failures=_MAX_FAILURES)
-        if attempt == 0 and work.point.f == 0:  # the other variables show what a usual change is
-            least_size = float(np.median([abs(point.f) for point in points if point and point.f] or [0.0]))
-        for i, point in zip(np.flatnonzero(undecided), points, strict=True):
-            response = np.inf if point is None else _response(work, point, least_size)
-            leap = -1 if response > _MOST_RESPONSE and may_shrink else 1 if response < _LEAST_RESPONSE else 0
-            if leap == 0 or leap == -last_leap[i]:
-                found[i], undecided[i] = guess[i] * _BETWEEN_LEAPS**leap, False
-            else:
-                guess[i], last_leap[i] = min(guess[i] * _LEAP**leap, space.upper[i] - space.lower[i]), leap
+def _move(work: Workspace, scales: Floats, variables: Mask) -> Requests[dict[int, Evaluation | None]]:
+    """The result of moving each of the variables alone."""
+    if not variables.any():
+        return {}
+    points = place(work.space, work.point.x, np.diag(_MOVE * scales)[variables])
+    found = yield from work.requests.exactly(points, max_failures=_MAX_FAILURES)
+    return dict(zip(np.flatnonzero(variables).tolist(), found, strict=True))
+
+
+def _find_scales(work: Workspace, moved: dict[int, Evaluation | None], response: Response) -> Requests[Floats]:
+    """Leap up or down until the response is in range. A variable that never responds keeps its scale."""
+    found, guess, d = work.scales.copy(), work.scales.copy(), work.space.dimension
+    longest = np.minimum(work.space.upper - work.space.lower, _FARTHEST * np.maximum(guess, 1.0))
+    too_short, too_long = np.zeros(d), np.full(d, np.inf)
+    for leaps_left in reversed(range(_LEAPS)):
+        undecided = np.zeros(d, bool)
+        for i, point in moved.items():
+            seen = np.inf if point is None else response(point)
+            if 0 < seen < np.inf:
+                found[i] = min(guess[i] * _fine_correction(seen), longest[i])
+            if not _WEAKEST <= seen <= _STRONGEST:
+                (too_short if seen < _WEAKEST else too_long)[i] = guess[i]
+                after = min(_leap(guess[i], seen, too_short[i], too_long[i]), longest[i])
+                undecided[i], guess[i] = after != guess[i], after
+        moved = yield from _move(work, guess, undecided & (leaps_left > 0))
     return found
 
 
-def _response(work: Workspace, point: Evaluation, least_size: float) -> float:
+def _fine_correction(response: float) -> float:
+    """The root is right for a parabola, and cautious for a line."""
+    return float(np.clip(np.clip(response, *_FAIR) / response, 1e-2, 1e2) ** 0.7)
+
+
+def _leap(guess: float, response: float, too_short: float, too_long: float) -> float:
+    if too_short > 0 and too_long < np.inf:
+        return float(np.sqrt(too_short) * np.sqrt(too_long))
+    if response == 0:
+        return 1.0 if guess < _NO_SIZE else guess * _BLIND_LEAP
+    if response == np.inf:
+        return guess / _BLIND_LEAP
+    # Between the powers that are right for a line and for a parabola, so that both come into range.
+    return guess * float(np.clip(response**-0.7, 1 / _LONGEST_LEAP, _LONGEST_LEAP))
+
+
+def _relative_response(work: Workspace, size: float, point: Evaluation) -> float:
     """The relative change of the objective, or the typical one among the rows that moved, whichever is larger."""
-    xp, before, model = work.xp, work.point, work.state.iterate.model
+    xp, before = work.xp, work.point
     sizes = xp.abs(finite_or_zero(before.constraints))
-    if model is not None:  # an active row is near 0, so its size is how much it varies
-        sizes = xp.maximum(sizes, model.row_norms)
     rises = constraints_of(xp.abs(finite_or_zero(point.outputs - before.outputs)))
     shares = xp.where(sizes > 0, rises / sizes, xp.zeros_like(sizes))
     moved = xp.astype(shares > 0, xp.float64)
     mean_log = xp.sum(xp.log(shares + (1 - moved))) / (xp.sum(moved) + TINY)
     typical, count = work.backend.host(xp.stack([xp.exp(mean_log), xp.sum(moved)]))
-    return max(abs(point.f - before.f) / (abs(before.f) + least_size + TINY), float(typical) if count else 0.0)
+    return max(abs(point.f - before.f) / (size + TINY), float(typical) if count else 0.0)
+
+
+def _effect(work: Workspace, point: Evaluation) -> float:
+    """How much the objective and the priced rows have changed, in the units of f."""
+    duals, change = work.state.iterate.duals, finite_or_zero(point.outputs - work.point.outputs)
+    return float(np.abs(work.backend.host(pick(change, objective_and_rows(duals.rows)))) @ np.r_[1.0, duals.multipliers])
+
+
+def _least_effect(work: Workspace) -> float:
+    return work.merit.lagrangian_noise() * (_VISIBLE_NOISE if work.state.noise.rough else _VISIBLE_ROUNDING)
+
+
+def _usual_effect(work: Workspace, moved: dict[int, Evaluation | None]) -> float:
+    """The largest effect of a move. A move beyond the variable's own size counts only up to there."""
+    sizes, model, effects = work.space.size(work.point.x), work.state.iterate.model, [0.0]
+    for i, point in moved.items():
+        if point is not None:
+            move = abs(point.x[i] - work.point.x[i])
+            share, effect = min(sizes[i] / (move + TINY), 1.0), _effect(work, point)
+            linear = 0.0 if model is None else min(abs(model.gradient[i]) * move, effect)
+            effects.append(linear * share + (effect - linear) * share**2)
+    return max(float(np.median(effects[1:] or effects)), _VANISHED * abs(work.state.gain))
+
+
+def _weighted_response(work: Workspace, usual: float, point: Evaluation) -> float:
+    """An effect that noise or rounding could hide counts as too weak."""
+    effect, least = _effect(work, point), _least_effect(work)
+    response = effect / (max(usual, least / _FAIR[0]) + TINY)
+    return response if effect >= least else min(response, _WEAKEST / 2)

@@ -153,6 +153,7 @@ def report_of(state: LocalState, *, noisy: bool) -> MethodReport:
         Diagnosis.HIDDEN_CONSTRAINT: obstacles.at_wall and not obstacles.flat_violation,
         Diagnosis.IMPLICIT_EQUALITY: obstacles.implicit_equality,
         Diagnosis.ROUGH: state.noise.rough,
+        Diagnosis.OUTLIERS: state.noise.outliers,
     }
     diagnoses = [diagnosis for diagnosis, holds in findings.items() if holds]
     sure = state.noise.surely_feasible(iterate.point)

@@ -29,7 +29,9 @@ class Event(Enum):
     ESCAPED = auto()  # a random point meets the rows that gave no slope
     DISCRETE_MOVE = auto()  # another integer or category has paid
     SCALES_CHANGED = auto()
-    NOISE_FOUND = auto()  # where the search had taken the values to be smooth
+    NOISE_CHANGED = auto()  # the search had taken the values to be smooth, or far noisier
+    REFUTED = auto()  # a real evaluation has beaten the point at which the search was about to end
+    CURVATURE_MEASURED = auto()  # and it promises a gain that B had hidden
     CUTS_IN_DOUBT = auto()  # they may show a minimum that is none
     ROWS_CHANGED = auto()  # the working set has new rows
     ROW_FAILED = auto()  # likewise, but one is NaN here: the next search will know it from its start
@@ -39,7 +41,7 @@ class Forget(Flag):
     """What a reopened search can lose."""
 
     MODEL = auto()
-    ROW_SCALING = auto()  # unless there are cuts, which are measured in it
+    MODEL_WITHOUT_CUTS = auto()  # cuts are measured in its row scaling
     HESSIAN = auto()
     SECANT_POINT = auto()
     CUTS = auto()
@@ -62,7 +64,7 @@ class Reset:
     status: Status = Status.RUNNING
 
 
-_SECOND_LOOK = Forget.ROW_SCALING | Forget.HESSIAN | Forget.SECANT_POINT | Forget.EFFORT | Forget.BEST_ROUND
+_SECOND_LOOK = Forget.MODEL_WITHOUT_CUTS | Forget.HESSIAN | Forget.SECANT_POINT | Forget.EFFORT | Forget.BEST_ROUND
 _OLD_ROWS = (
     Forget.MODEL
     | Forget.CUTS
@@ -80,7 +82,9 @@ _RESETS = {
     Event.ESCAPED: Reset(Forget.MODEL | Forget.HESSIAN | Forget.SECANT_POINT, FIRST_RADIUS),
     Event.DISCRETE_MOVE: Reset(Forget.SECANT_POINT | Forget.EFFORT | Forget.IDLE_ROUNDS, _SECOND_RADIUS),
     Event.SCALES_CHANGED: Reset(_SECOND_LOOK, _SECOND_RADIUS, limited=True),
-    Event.NOISE_FOUND: Reset(_SECOND_LOOK | Forget.CUTS, _SECOND_RADIUS, limited=True),
+    Event.NOISE_CHANGED: Reset(_SECOND_LOOK | Forget.CUTS, _SECOND_RADIUS, limited=True),
+    Event.REFUTED: Reset(_SECOND_LOOK | Forget.CUTS, 0.0, keeps_a_wider_radius=True),
+    Event.CURVATURE_MEASURED: Reset(Forget.SECANT_POINT, _SECOND_RADIUS, limited=True),
     Event.CUTS_IN_DOUBT: Reset(_SECOND_LOOK, NEAR_CUT / 2, limited=True),
     Event.ROWS_CHANGED: Reset(_OLD_ROWS, _RADIUS_FOR_NEW_ROWS, keeps_a_wider_radius=True),
     Event.ROW_FAILED: Reset(_OLD_ROWS, _RADIUS_FOR_NEW_ROWS, keeps_a_wider_radius=True, status=Status.INFEASIBLE),
@@ -106,10 +110,10 @@ class LocalState:
 
     @classmethod
     def begin(cls, point: Evaluation, scales: Floats, radius: float, working_set: WorkingSet | None) -> "LocalState":
-        return cls(Iterate(point), Scaling(scales), Progress(point.x, point.f), TrustRegion(radius), working_set)
+        return cls(Iterate(point), Scaling(scales, point.x), Progress(point.x, point.f), TrustRegion(radius), working_set)
 
     def scales_at(self, x: Floats, space: Space) -> Floats:
-        return space.scales_at(x, self.scaling.variable_scales)
+        return self.scaling.at(x, space)
 
     @property
     def gain(self) -> float:
@@ -134,10 +138,8 @@ class LocalState:
         forgets = reset.forgets
         if Forget.CUTS in forgets:
             self.bundle.clear()
-        if Forget.MODEL in forgets:
+        if Forget.MODEL in forgets or (Forget.MODEL_WITHOUT_CUTS in forgets and not self.bundle.kinked):
             self.iterate.forget_model()
-        if Forget.ROW_SCALING in forgets and not self.bundle.kinked:
-            self.iterate.forget_row_scaling()
         if Forget.HESSIAN in forgets:
             self.quasi_newton.forget_hessian()
         if Forget.SECANT_POINT in forgets:

@@ -1,6 +1,5 @@
 """The steps between two rounds of probes. Each evaluation corrects the model, so one round serves several steps."""
 
-import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -12,13 +11,12 @@ from . import finite_differences
 from .kinks import KinkDetector
 from .merit import FAILED
 from .subproblem import Step, solve_step
+from .tolerance import negligible_gain, negligible_repair, unwanted_gain
 from .trial_step import TrialStep, try_step
 from .workspace import Workspace
 
-_TOLERANCE = 1e-9  # default `tol`: the predicted gain, over the objective's scale, at which a search has converged
-_GAIN_POWER = 2.5  # tol to this power of the gain so far ends a search whose slope vanishes with its value
-_HOPELESS = 1e-5  # share of a violation that cannot be removed, below which lessening it is no gain
 _BELOW_NOISE = 0.3  # standard errors: a smaller predicted gain could not be seen
+_OVERRULING = 1.5  # standard errors: one of a difference
 _SMALLEST_RADIUS = 1e-11  # near the rounding of x
 _FORWARD_RADIUS_FACTOR = 1e3  # on that: below it, the bias of forward differences decides the step
 _RADII_IN_A_PROBE = 4  # under noise, a step much shorter than a probe shows nothing
@@ -92,11 +90,9 @@ class StepLoop:
     def _least_gain(self, step: Step) -> float:
         work, beta = self._work, self._state.penalty.beta
         if self._state.noise.rough:
-            return _BELOW_NOISE * work.merit.standard_error()
-        tolerance = work.context.tol or _TOLERANCE
-        unit = max(work.merit.objective_scale(), 0.0 if work.point.feasible else beta)
-        relative = tolerance * unit + math.pow(tolerance, _GAIN_POWER) * abs(self._state.gain)
-        return relative + _HOPELESS * beta * step.min_violation + work.merit.lagrangian_noise()
+            return _BELOW_NOISE * work.merit.standard_error() + unwanted_gain(work)
+        gain = negligible_gain(work, work.length(step.x - work.point.x))
+        return gain + beta * negligible_repair(work, step.min_violation) + work.merit.lagrangian_noise()
 
     def _take(self, step: Step, predicted: float, *, fresh: bool) -> Requests[bool]:
         """Try a step and act on the outcome. Gives whether the loop should go on."""
@@ -105,10 +101,12 @@ class StepLoop:
         trial = yield from try_step(work, step, predicted, self._hessian, self._movable, fresh=fresh)
         length = work.length(step.x - work.point.x)
         after = FAILED if trial is None else work.merit(trial.point)
-        if trial is not None and after < before:
+        # Wide central probes know more than two noisy values do, so those must be clear to overrule them.
+        doubt = _OVERRULING * work.merit.standard_error() * (state.noise.replicates > 1 and not self._moved)
+        if trial is not None and after < (before.flat, before.value + doubt):
             self._accept(trial, length, before.value - after.value, predicted)
             # Slopes cannot be carried across a kink, and with spare workers new ones take no longer than a step.
-            return not (state.bundle.kinked or state.progress.spare_workers)
+            return after < before and not (state.bundle.kinked or state.progress.spare_workers)
         lost = trial is None or (after.flat and not before.flat)
         if trial is not None and fresh:
             cuts = yield from self._kinks.cut(work, trial.point, lost=lost)
@@ -128,7 +126,7 @@ class StepLoop:
 
     def _accept(self, trial: TrialStep, length: float, gain: float, predicted: float) -> None:
         allowance = self._work.merit.standard_error()  # so that noise alone cannot shrink the radius
-        ratio = (gain + allowance) / (max(predicted, 0.0) + allowance + TINY)
+        ratio = (max(gain, 0.0) + allowance) / (max(predicted, 0.0) + allowance + TINY)
         self._state.region.after_accepted_step(length, ratio, linear=trial.linear)
         self._state.iterate.move_to(trial.point, trial.model)
         self._hessian, self._moved = trial.hessian, True

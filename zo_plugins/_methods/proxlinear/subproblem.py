@@ -10,11 +10,11 @@ from ..._kernels.step import Rows, Solution, StepProblem
 from ..._problem.evaluation import OBJECTIVE, Evaluation, join_outputs, rows_of_outputs
 from ..protocol import Duals
 from .linear_model import LinearModel
-from .merit import INSIDE
 from .workspace import Workspace
 
 Box = tuple[Floats, Floats]  # the lower and the upper corner
 
+_DEAR = 100.0  # a price of violation, over the objective's scale, up to which it is always paid
 _ON_EDGE = 1e-15  # a step that ends this near to an edge of its box differs from it by rounding alone
 _BRANCHED = 6  # integers that are rounded both ways in one step, at two solves each; others go to the nearest value
 _ON_LATTICE = 1e-12  # over the scale: a relaxed value this near to an allowed one needs no branching
@@ -73,7 +73,7 @@ def solve_step(
         expected=state.iterate.duals.rows,
     )
     lower, upper = (np.where(movable, corner - at.x, 0.0) / scales for corner in box)
-    solution = problem.solve(lower, upper)
+    solution = problem.solve(lower, upper, max(_DEAR, state.penalty.beta / unit))
     if (work.space.discrete & movable).any():
         solution = _rounded(work, problem, solution, at.x, (lower, upper), state.penalty.beta / unit)
     # A step that ends on a bound must land on it exactly.
@@ -116,7 +116,7 @@ def _tabulate_cuts(work: Workspace, model: LinearModel, at: Evaluation, unit: fl
                 table[i] = factor[i] * np.r_[-gap, (cut.slopes - model.gradient) * scales]
             else:
                 table[i] = factor[i] * np.r_[actual[i] - gap, cut.slopes * scales]
-                table[i, 0] += INSIDE
+                table[i, 0] += work.merit.inside()
     of_rows, rows = table[outputs != OBJECTIVE], rows_of_outputs(outputs[outputs != OBJECTIVE])
     if cushion is not None and len(rows):
         of_rows[:, 0] += work.backend.host(pick(cushion * model.row_scaling, rows))

@@ -8,20 +8,26 @@ from scipy.spatial.distance import cdist
 from ..._backend import like, pick
 from ..._kernels.step import Rows
 from ..protocol import RUNAWAY, Duals, Requests, Status
-from . import scaling
+from . import outliers, scaling, verification
 from .finite_differences import widths
 from .merit import INSIDE
-from .noise_estimation import check_smoothness, estimate_noise
-from .noise_model import NoiseEstimate
+from .noise_estimation import check_smoothness, estimate_noise, negligible_scatter
+from .restoration import noise_cost, restore
 from .state import Event
 from .steps import Ending, StepResult
 from .subproblem import Step
+from .tolerance import negligible_gain, unwanted_gain
 from .workspace import Workspace
 
 _MOST_LOST_STEPS = 12  # by then the steps have found the wall, and only the boundary search can follow it
-_MOST_REOPENINGS = 4  # for a doubt about the scales or the cuts, which could otherwise take turns for ever
+_MOST_REOPENINGS = 8  # for a doubt about the scales or the cuts, which could otherwise take turns for ever
 
-_REAL_GAIN = 1e-9  # over the objective's scale: the default `tol`
+_FALLEN = 3  # factor by which the noise must have fallen to give the search a new lease
+_OTHER_SIZE = 10  # factor by which f must have changed for its noise to be measured again
+_ROUNDS_PER_ESTIMATE = 10  # repeats keep random noise up to date; rounding has to be measured again
+_COLLAPSED = 1e4  # if it has fallen by this factor at once, B is of another function
+_RESTORATIONS = 8  # tries at the end, when nothing else is left to spend on
+_CONFIRMATIONS = 4
 # Idle rounds in a row before a closer look. Under noise one may be bad luck, and tiny steps may yet grow.
 _IDLE_ROUGH, _IDLE_MOVING, _IDLE_STILL = 2, 3, 1
 _REPAIRED = 0.7  # under noise, a violation must fall to this share of the least so far to count as progress
@@ -32,7 +38,6 @@ _CENTRAL_RADIUS = 1e-3  # room for the step that unbiased slopes may show
 _SETTLED_SLOPE = 1e-6  # over the objective's scale: ten times the error of a forward difference
 _SETTLED_GAIN = 1e-18  # of the gain so far, for a minimum at which the slope vanishes too
 _SETTLED_NOISE = 10  # standard deviations
-_REAL_NOISE = 1e-12  # of the gain so far: less is the rounding of terms that have cancelled
 
 _NO_ROOM = 100 * INSIDE  # rows that conflict by less do so only through the margins
 _LANDINGS = 20  # tries at hitting an equality exactly, each of which has a fair chance
@@ -43,7 +48,7 @@ _TWINS_PER_ROW, _SPARE_TWINS = 8, 20  # rows that are searched for them: a squar
 def check_termination(work: Workspace, result: StepResult) -> Requests[Event | Status]:
     """Gives RUNNING if the search should simply go on."""
     state, progress, noise = work.state, work.state.progress, work.state.noise
-    distance = np.abs((work.point.x - progress.origin) / state.scaling.variable_scales).max()
+    distance = np.abs((work.point.x - state.scaling.centre) / state.scaling.variable_scales).max()
     if distance > RUNAWAY and not work.space.boxed.all():
         return Status.UNBOUNDED if work.point.feasible else Status.INFEASIBLE
     if state.obstacles.lost_steps >= _MOST_LOST_STEPS:
@@ -52,18 +57,15 @@ def check_termination(work: Workspace, result: StepResult) -> Requests[Event | S
         if noise.rough:
             progress.set_best_round(work.merit.violation(work.point).scaled, work.point.f)
         progress.forget_idle_rounds()
-        return Status.RUNNING
+        return (yield from _follow_the_noise(work))
     progress.count_idle_round()
     patience = _IDLE_ROUGH if noise.rough else _IDLE_MOVING if result.ending is Ending.MOVED else _IDLE_STILL
     if progress.idle_rounds < patience:
         state.region.widen_to(_probe_length(work))
         return Status.RUNNING
     progress.forget_idle_rounds()
-    if noise.estimate is not None:
-        if noise.at_full_effort:
-            return _conclude(work, result.last_step, Status.NOISE)
-        yield from _raise_effort_against(work, noise.estimate)
-        return Status.RUNNING
+    if noise.rough:
+        return (yield from _confirm_rough_minimum(work, result))
     if not noise.central_differences and work.space.continuous.any() and not state.bundle.kinked:
         noise.raise_effort()
         state.region.widen_to(_CENTRAL_RADIUS)
@@ -71,44 +73,94 @@ def check_termination(work: Workspace, result: StepResult) -> Requests[Event | S
     return (yield from _confirm_smooth_minimum(work, result))
 
 
+def _follow_the_noise(work: Workspace) -> Requests[Event | Status]:
+    """Noise and rounding are often relative, so they fall with the values."""
+    noise, before = work.state.noise, work.state.noise.estimate
+    if before is None:
+        return Status.RUNNING
+    overdue = not before.random and work.state.progress.rounds % _ROUNDS_PER_ESTIMATE == 0
+    if overdue or _OTHER_SIZE * abs(work.point.f) < abs(before.f):
+        noise.adopt((yield from estimate_noise(work, thorough=False)))
+    collapsed = _COLLAPSED * work.merit.lagrangian_noise() < before.objective_sigma
+    return Event.NOISE_CHANGED if collapsed else Status.RUNNING
+
+
 def _has_gained(work: Workspace, result: StepResult) -> bool:
     """Under noise every round seems to gain something, so there progress is judged against the best round so far."""
     if not work.state.noise.rough:
-        return result.ending is Ending.MOVED and result.gain > _REAL_GAIN * work.merit.objective_scale()
+        return result.ending is Ending.MOVED and result.gain > negligible_gain(work, 1.0)
     best, violation = work.state.progress.best_round, work.merit.violation(work.point).scaled
     repaired = violation < _REPAIRED * best.violation and best.violation > _VISIBLE_VIOLATION * _probe_length(work)
-    return repaired or not work.point.f >= best.f - work.merit.standard_error()
+    return repaired or not work.point.f >= best.f - work.merit.standard_error() - unwanted_gain(work)
 
 
 def _probe_length(work: Workspace) -> float:
     return work.length(widths(work, work.point.x, central=False) * work.space.continuous)
 
 
-def _raise_effort_against(work: Workspace, before: NoiseEstimate) -> Requests[None]:
-    state = work.state
-    state.noise.raise_effort()
+def _confirm_rough_minimum(work: Workspace, result: StepResult) -> Requests[Event | Status]:
+    """Rule out a wrong scale and an outdated noise level, then look harder, and at last try other lengths."""
+    state, noise, level = work.state, work.state.noise, work.merit.lagrangian_noise()
+    found = yield from estimate_noise(work, thorough=True)
+    before = noise.estimate
+    noise.adopt(found)
+    fallen = _FALLEN * work.merit.lagrangian_noise() < level
+    if noise.random and not (fallen or work.merit.lagrangian_noise() > _FALLEN * level):
+        noise.adopt(before)  # it rests on more repeats
+    if event := (yield from _revise_scales(work)):
+        return event
     state.progress.forget_best_round()
-    # Repeats keep random noise up to date; steps have to be measured again.
-    found = None if before.random else (yield from estimate_noise(work, thorough=True))
-    if found is not None:
-        sigma = work.xp.where(found.sigma > 0, found.sigma, before.sigma)  # one line can miss a row's steps
-        state.noise.adopt(replace(found, sigma=sigma, objective_sigma=found.objective_sigma or before.objective_sigma))
     state.region.widen_to(2 * _probe_length(work))
+    if fallen or not noise.rough:
+        state.progress.forget_reopenings()
+        return Status.RUNNING
+    precise_enough = work.merit.lagrangian_noise() < unwanted_gain(work)
+    if not (noise.at_full_effort or (precise_enough and noise.central_differences)):
+        noise.raise_effort()
+        return Status.RUNNING
+    return (yield from _end_rough_search(work, result, Status.CONVERGED if precise_enough else Status.NOISE))
+
+
+def _end_rough_search(work: Workspace, result: StepResult, status: Status) -> Requests[Event | Status]:
+    noise = work.state.noise
+    yield from restore(work, work.point, _RESTORATIONS)
+    if event := (yield from verification.seek_descent(work)):
+        return event
+    may_reopen = work.state.progress.reopenings < _MOST_REOPENINGS
+    if may_reopen and status == Status.NOISE and (event := (yield from verification.measure_curvature(work))):
+        return event
+    for _ in range(_CONFIRMATIONS):
+        # The answer is the best of many, so it must pass once more, on new values alone.
+        answer = noise.surely_feasible(work.point)
+        if answer is not None and answer.f < work.point.f + 2 * (noise_cost(work) + unwanted_gain(work)):
+            answer = yield from outliers.measure_again(work, answer)
+            if noise.holds(answer):
+                return _conclude(work, result.last_step, status)
+        else:
+            answer = yield from outliers.measure_again(work, work.point)
+        yield from restore(work, answer, _RESTORATIONS)
+    return _conclude(work, result.last_step, Status.STALLED)
+
+
+def _revise_scales(work: Workspace) -> Requests[Event | None]:
+    return (yield from scaling.revise(work)) if work.state.progress.reopenings < _MOST_REOPENINGS else None
 
 
 def _confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Event | Status]:
-    """Rule out a wrong scale, noise and stale cuts, each of which can pass for a minimum."""
-    state, bundle, gain = work.state, work.state.bundle, abs(work.state.gain)
+    """Rule out a wrong scale, noise, stale cuts and a stale B, each of which can pass for a minimum."""
+    state, bundle = work.state, work.state.bundle
     may_reopen = state.progress.reopenings < _MOST_REOPENINGS
-    if may_reopen and (event := (yield from scaling.revise(work))):
+    if not work.space.continuous.any():  # the proof is the search of the neighbourhood, which follows
+        return _conclude(work, result.last_step, Status.CONVERGED)
+    if event := (yield from _revise_scales(work)):
         return event
-    smooth = yield from check_smoothness(work)
+    smooth, resolved = yield from check_smoothness(work)
     settled = _has_settled(work, result)
-    if not (smooth and settled) or not work.model.gradient.any():
+    if not (smooth and settled and resolved) or not work.model.gradient.any():
         found = yield from estimate_noise(work, thorough=True)
-        if found is not None and (found.objective_sigma > _REAL_NOISE * gain or len(state.iterate.duals.rows)):
+        if found is not None and (found.objective_sigma > negligible_scatter(work) or len(state.iterate.duals.rows)):
             state.noise.adopt(found)
-            return Event.NOISE_FOUND
+            return Event.NOISE_CHANGED
     cuts_are_near = len(bundle.near_cuts(work.point.x, work.scales)) == len(bundle.cuts)
     if bundle.kinked and may_reopen and (smooth or not settled or not cuts_are_near):
         if smooth:
@@ -116,11 +168,22 @@ def _confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Eve
         bundle.drop_far_cuts(work.point.x, work.scales)
         return Event.CUTS_IN_DOUBT
     step = result.last_step
-    state.obstacles.note_implicit_equality(found=step.conflict is not None and step.min_violation < _NO_ROOM)
+    if not work.point.feasible:
+        point = yield from restore(work, work.point, _RESTORATIONS)
+        state.iterate.move_to(point if point.feasible else work.point)
+    no_room = step.conflict is not None and step.min_violation < _NO_ROOM
+    state.obstacles.note_implicit_equality(found=no_room and not work.point.max_constraint < 0)
     if state.obstacles.implicit_equality and not work.point.feasible:
         yield from _project_onto_equality(work)
-    explained = cuts_are_near if bundle.kinked else smooth
-    proven = explained and settled and not state.obstacles.at_wall
+    if event := (yield from verification.seek_descent(work)):
+        return event
+    doubt = None
+    if smooth and not bundle.kinked and work.point.feasible:
+        doubt = yield from verification.measure_curvature(work)
+        if doubt and may_reopen:
+            return doubt
+    explained = cuts_are_near and settled if bundle.kinked else smooth
+    proven = explained and not doubt and work.point.feasible and not state.obstacles.at_wall
     return _conclude(work, step, Status.CONVERGED if proven else Status.STALLED)
 
 

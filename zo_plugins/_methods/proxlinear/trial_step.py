@@ -10,7 +10,7 @@ from ..protocol import Requests
 from . import finite_differences
 from .hessian import STRETCH, stretched
 from .linear_model import LinearModel
-from .merit import INSIDE
+from .outliers import screen_gain
 from .subproblem import Box, Step, solve_step
 from .workspace import Workspace
 
@@ -65,7 +65,7 @@ def _needs_correction(work: Workspace, step: Step, predicted: float, point: Eval
     state, violation = work.state, work.merit.violation(point)
     gain = work.merit(work.point).value - work.merit(point).value
     paid = gain > _PAID * predicted
-    if violation.flat or violation.scaled <= step.violation * _AS_PREDICTED + INSIDE:
+    if violation.flat or violation.scaled <= step.violation * _AS_PREDICTED + work.merit.inside():
         return False  # slopes cannot help, or have nothing to mend
     if point.feasible and (paid or not state.noise.rough):
         return False  # only a margin is missed
@@ -100,7 +100,8 @@ def _evaluate(work: Workspace, start: Evaluation, x: Floats) -> Requests[Evaluat
     found = yield from work.requests.candidate(x, substitute, max_failures=_MAX_FAILURES, speculative=speculative)
     if not found:
         return None
-    point = yield from work.requests.replicate(min(found, key=work.merit) if len(found) > 1 else found[0])
+    point = yield from screen_gain(work, min(found, key=work.merit) if len(found) > 1 else found[0])
+    point = yield from work.requests.replicate(point)
     noise.keep_if_surely_feasible(point, work.backend)
     return point
 

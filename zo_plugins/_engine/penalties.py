@@ -1,0 +1,29 @@
+"""Values such as 1e10 that a function returns to mark a failure."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from .._problem.evaluation import Evaluation
+
+_SMALLEST = 9999.0  # a smaller round number may well be a true value
+_FAR_ABOVE = 100  # times the size of the other values
+_APART = 0.01  # relative distance from them: nearer, it may be a large constant in f plus 0
+_COMPUTED_DIGITS = 7  # values with so many digits are not round by chance
+_TYPED = re.compile(r"(\d|9\.9+)e[+-]\d+")  # one digit, or all nines
+
+
+def is_penalty(f: float, latest: Iterable[Evaluation]) -> bool:
+    """Whether `f` is a number that someone typed, and the `latest` values are far smaller or plainly computed."""
+    if not _looks_typed(f):
+        return False
+    others = np.array([point.f for point in latest if not (point.failed or _looks_typed(point.f))])
+    if not len(others):
+        return False
+    computed = all(float(f"{value:.{_COMPUTED_DIGITS - 1}g}") != value for value in others[: len(others) // 2 + 1])
+    return bool(f > _FAR_ABOVE * np.median(np.abs(others)) or (computed and np.abs(others - f).min() > _APART * f))
+
+
+def _looks_typed(f: float) -> bool:
+    return f >= _SMALLEST and _TYPED.fullmatch(np.format_float_scientific(f, trim="-")) is not None

@@ -1,0 +1,203 @@
+"""Tests of a claim that the search is over, with real evaluations at several lengths. None of them believes B."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy.linalg import null_space
+
+from ..._backend import TINY, Floats, Mask, pick
+from ..._problem.evaluation import Evaluation, lagrangian
+from ..protocol import Requests
+from .finite_differences import moves_along, probed_variables
+from .restoration import restore
+from .state import Event
+from .subproblem import solve_step
+from .tolerance import negligible_gain, negligible_repair
+from .workspace import Workspace
+
+# Over the scales. A gain that lies between two lengths shows at the shorter one, to at least a fifteenth.
+_LENGTHS = 0.3 / 30.0 ** np.arange(5)
+_BEYOND = 0.3 * 30.0 ** np.arange(1, 6)  # without bounds, for as long as each is better than the last
+_BLIND_LENGTHS = (0.02, -0.02, 0.3, -0.3)  # along a variable that has shown no slope
+_STANDS_OUT = 3  # times a negligible gain, so that a search is not reopened for one that it would not take
+_NOISE_ALLOWANCE = 3  # standard errors of one value: about two of a difference
+_RESTORATIONS = 3
+
+_CURVATURE_MOVE = 3e-3  # over the scales: far above rounding, and short enough for a parabola
+_FIRST_ORDER = 1e-6  # of the objective's size: if the residual slope allows less over a whole scale, B cannot matter
+_MOST_CROSSED = 12  # free directions, up to which their cross terms are measured too: 66 more evaluations
+_BEND_NOISE = 2  # standard deviations of one value: that of a second difference
+_SOFTER = 5  # factor by which B must have been too stiff for wider probes to be worth their cost
+_WIDE_ENOUGH = 0.1  # over the scales: such moves cannot grow much
+_SOFTEST = 1e-12  # of the stiffest direction: a smaller curvature is rounding
+
+
+def seek_descent(work: Workspace) -> Requests[Event | None]:
+    """Go down the measured slopes by lengths over six orders of magnitude, and try the variables without a slope."""
+    best = yield from _down_the_slopes(work)
+    best = best or (yield from _along_flat_variables(work))
+    if best is None:
+        return None
+    length = work.length(best.x - work.point.x)
+    work.state.iterate.move_to(best)
+    work.state.region.reset(min(length, _LENGTHS[0]))
+    return Event.REFUTED
+
+
+def _down_the_slopes(work: Workspace) -> Requests[Evaluation | None]:
+    found = []
+    for length in _LENGTHS:
+        found.append((yield from _try_length(work, length)))
+    for length in _BEYOND if not work.space.boxed.all() else ():
+        if found[0] is not None or not _could_gain(work, length / 30):
+            farther = yield from _try_length(work, length)
+            if found[0] is not None and (farther is None or _score(work, farther) >= _score(work, found[0])):
+                break
+            found[0] = farther
+    return min(filter(None, found), key=lambda point: _score(work, point), default=None)
+
+
+def _could_gain(work: Workspace, length: float) -> bool:
+    return _steepest_step(work, length) is not None
+
+
+def _steepest_step(work: Workspace, length: float) -> Floats | None:
+    """The linear model's best point at that distance, along the rows that bind. None if it promises nothing."""
+    space, point, scales = work.space, work.point, work.scales
+    box = space.clip(point.x - length * scales), space.clip(point.x + length * scales)
+    slope = float(np.abs(_residual(work) * scales).max()) or work.merit.objective_scale()
+    step = solve_step(work, work.model, np.diag(slope / length / scales**2), point, box, _movable(work))
+    if _is_outside(work):
+        promising = work.merit.violation(point).scaled - step.violation > _STANDS_OUT * negligible_repair(work)
+    else:
+        promising = -2 * step.objective > _least_gain(work, length)
+    return step.x if promising and not np.array_equal(step.x, point.x) else None
+
+
+def _try_length(work: Workspace, length: float) -> Requests[Evaluation | None]:
+    x = _steepest_step(work, length)
+    point = None if x is None else (yield from work.requests.candidate_at(x))
+    if point is None:
+        return None
+    if not _is_outside(work) and not point.feasible and not work.merit.violation(point).flat:
+        # A step along a curved limit leaves it. The Lagrangian says whether coming back would leave a gain.
+        if _lagrangian_rise(work, point) < -_least_gain(work, length) and not _is_better(work, point):
+            point = yield from restore(work, point, _RESTORATIONS)
+    return (yield from _if_better(work, point))
+
+
+def _along_flat_variables(work: Workspace) -> Requests[Evaluation | None]:
+    """A narrow probe sees nothing of a variable that acts in steps, or only beyond some threshold."""
+    space, x, jacobian = work.space, work.point.x, work.model.jacobian
+    flat = _movable(work) & (work.backend.host(work.xp.max(work.xp.abs(jacobian), axis=1)) == 0)
+    for length in _BLIND_LENGTHS:
+        points = space.clip(x + np.diag(length * work.scales)[flat])
+        points = points[(points != x).any(axis=1)]
+        found = (yield from work.requests.exactly(points, max_failures=1)) if len(points) else []
+        best = min(filter(None, found), key=lambda point: _score(work, point), default=None)
+        if best is not None and (best := (yield from _if_better(work, best))):
+            return best
+    return None
+
+
+def _if_better(work: Workspace, point: Evaluation) -> Requests[Evaluation | None]:
+    """Under noise, the judgement rests on new repeats, not on the value that drew attention."""
+    if work.state.noise.random and _score(work, point) < _score(work, work.point):
+        point = yield from work.requests.replicate(point, afresh=True)
+    work.state.noise.keep_if_surely_feasible(point, work.backend)
+    return point if _is_better(work, point) else None
+
+
+def _is_better(work: Workspace, point: Evaluation) -> bool:
+    (flat, new), (was_flat, old) = _score(work, point), _score(work, work.point)
+    margin = _STANDS_OUT * negligible_repair(work)
+    if not _is_outside(work):
+        margin = _least_gain(work, work.length(point.x - work.point.x))
+    return (flat, new + margin) < (was_flat, old)
+
+
+def _score(work: Workspace, point: Evaluation) -> tuple[bool, float]:
+    """The merit; or where the claim is that nothing is feasible, the violation alone."""
+    return work.merit.violation(point) if _is_outside(work) else work.merit(point)
+
+
+def _is_outside(work: Workspace) -> bool:
+    return not work.point.feasible and work.state.noise.surely_feasible(work.point) is None
+
+
+def _least_gain(work: Workspace, length: float) -> float:
+    return _STANDS_OUT * negligible_gain(work, length) + _NOISE_ALLOWANCE * work.merit.standard_error()
+
+
+def _movable(work: Workspace) -> Mask:
+    return probed_variables(work.space, work.point) & work.space.continuous
+
+
+def _residual(work: Workspace) -> Floats:
+    """The Lagrangian's gradient in the variables that are free to follow it."""
+    duals = work.state.iterate.duals
+    gradient = work.model.lagrangian_gradient(duals.rows, duals.multipliers, work.backend)
+    return np.where(_movable(work) & ~work.space.held(work.point.x, gradient), gradient, 0.0)
+
+
+def _lagrangian_rise(work: Workspace, point: Evaluation) -> float:
+    duals = work.state.iterate.duals
+    return float(work.backend.host(lagrangian(point.outputs - work.point.outputs, duals.rows, duals.multipliers)))
+
+
+def measure_curvature(work: Workspace) -> Requests[Event | None]:
+    """Measure the Lagrangian's curvature along the limits. If a Newton step on it would gain, it replaces B there.
+
+    In a narrow valley no line down the slope gains, and a B that is too stiff along the floor predicts nothing.
+    """
+    scales, quasi_newton, rough = work.scales, work.state.quasi_newton, work.state.noise.rough
+    believed, axes = _principal_axes(work)
+    slopes = axes @ (_residual(work) * scales)
+    if not len(axes) or (not rough and np.linalg.norm(slopes) <= _FIRST_ORDER * max(work.merit.objective_scale(), abs(work.point.f))):
+        return None
+    moves = moves_along(work, axes, believed) / scales / (1 + (len(axes) > 1)) if rough else _CURVATURE_MOVE * axes
+    measured = yield from _second_differences(work, moves)
+    if measured is None:
+        return None
+    # In units of the moves, every entry has the same error.
+    bends, turn = np.linalg.eigh(measured)
+    floor = _SOFTEST * np.abs(bends).max() + _BEND_NOISE * work.merit.lagrangian_noise() + TINY
+    lengths = np.linalg.norm(moves, axis=1)
+    curvature = (turn * np.maximum(np.abs(bends), floor)) @ turn.T / np.outer(lengths, lengths)
+    step = -np.linalg.solve(curvature, slopes)
+    gain = -slopes @ step / 2
+    # Under noise the slopes are no better than their probes, which a softer B will widen.
+    softer = rough and _SOFTER * np.linalg.eigvalsh(curvature / np.sqrt(np.outer(believed, believed)))[0] < 1
+    if gain <= _least_gain(work, float(np.abs(step @ axes).max())) and not (softer and lengths.min() < _WIDE_ENOUGH):
+        return None
+    quasi_newton.adopt_curvature(axes, curvature, scales)
+    return Event.CURVATURE_MEASURED
+
+
+def _second_differences(work: Workspace, moves: Floats) -> Requests[Floats | None]:
+    """`moves @ H @ moves.T` for the Lagrangian's Hessian H over the scales; with many moves, only its diagonal."""
+    count, gradient = len(moves), _residual(work)
+    crossed = count <= _MOST_CROSSED
+    pairs = [(i, j) for i, j in combinations_with_replacement(range(count), 2) if crossed or i == j]
+    points = work.point.x + np.array([moves[i] + moves[j] * (i != j) for i, j in pairs]) * work.scales
+    rises = np.zeros((count, count))
+    for (i, j), point in zip(pairs, (yield from work.requests.exactly(work.space.clip(points))), strict=True):
+        if point is None:
+            return None
+        rises[i, j] = rises[j, i] = _lagrangian_rise(work, point) - gradient @ (point.x - work.point.x)
+    own = np.diag(rises)
+    found: Floats = (rises - np.add.outer(own, own)) * crossed * (1 - np.eye(count)) + np.diag(2 * own)
+    return found
+
+
+def _principal_axes(work: Workspace) -> tuple[Floats, Floats]:
+    """B's curvatures and axes, over the scales, within the directions that keep to the priced rows and have room within the bounds."""
+    space, x, scales, rows = work.space, work.point.x, work.scales, work.state.iterate.duals.rows
+    reach = 2 * _CURVATURE_MOVE * scales
+    free = _movable(work) & (x - reach >= space.lower) & (x + reach <= space.upper)
+    normals = work.backend.host(pick(work.model.row_jacobian, rows) * pick(work.model.row_scaling, rows)).T * scales
+    basis = np.eye(len(x))[:, free]
+    if len(rows) and free.any():
+        basis = basis @ null_space(normals[:, free])
+    curvature, turn = np.linalg.eigh(basis.T @ (work.state.quasi_newton.matrix * np.outer(scales, scales)) @ basis)
+    return np.maximum(curvature, TINY), (basis @ turn).T
