@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._backend import TINY, Array, Backend, Floats, Indices, like, namespace, no_rows, pick
-from .qp import INFINITY, TOLERANCE, solve_qp
+from .qp import INFINITY, TOLERANCE, Program, solve_qp
 
 _SCREENINGS = 40  # a handful is usual; this many means that rounding keeps finding new violators
 _ROWS_PER_VARIABLE, _SPARE_ROWS = 2, 10  # fetched at once: those that can bind at a vertex, and as many rivals
@@ -134,7 +134,7 @@ class StepProblem:
                 matrix = np.r_[np.pad(matrix, ((0, 0), (0, 1))), _below_last_variable(self._facets)]
                 limits = np.r_[limits, -_values(self._facets)]
             warm = np.flatnonzero(np.isin(self._numbers, self._expected)) if self._large else None
-            found = solve_qp(hessian, gradient, matrix, limits, (lower, upper), warm)
+            found = solve_qp(Program(hessian, gradient, matrix, limits, (lower, upper)), warm)
             if found is None:
                 return None
             s, multipliers = found[0][:d], found[1][: len(self._numbers)]
@@ -150,11 +150,11 @@ class StepProblem:
         d = len(lower)
         s, weights = np.clip(0.0, lower, upper), np.zeros(0)
         # The last few percent take most of the time, which matters when d is large.
-        enough = _GIVES[0] * self._violation if self._large and self._violation > _FAR_OUTSIDE else -INFINITY
+        enough = _GIVES[0] * self._violation if self._large and self._violation > _FAR_OUTSIDE else 0.0
         hessian, box = np.diag(np.r_[np.full(d, _LEAST_NORM), 1.0]), (np.r_[lower, enough], np.r_[upper, INFINITY])
         for _ in range(_SCREENINGS):
             matrix, warm = _below_last_variable(self._table), np.flatnonzero(weights) if self._large else None
-            found = solve_qp(hessian, np.zeros(d + 1), matrix, -_values(self._table), box, warm)
+            found = solve_qp(Program(hessian, np.zeros(d + 1), matrix, -_values(self._table), box), warm, np.eye(d + 1)[d])
             if found is None:
                 break
             s, level, weights = found[0][:d], float(found[0][d]), found[1]

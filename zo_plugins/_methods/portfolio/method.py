@@ -18,7 +18,7 @@ _START_SPREAD = 0.025  # over the scales, doubled with each try, so that the las
 _INFEASIBLE_SEARCHES = 3  # searches that must end infeasible before a run without restarts gives up
 _MOST_READ = 64  # outside points that one iteration takes in, since each costs a pass over the surrogate's
 _SAME = 1e-7  # relative difference in f below which two searches have found the same optimum
-_GAIN_SHARE = 1e-3  # of the largest gain: it stands in for the size of f at an optimum of 0
+_RANGE_SHARE = 1e-3  # of the objective's range: it stands in for the size of f at an optimum of 0
 _WORTH_A_SEARCH = 100  # such differences by which a point must beat the best search to get one of its own
 _LESS_VIOLATED = 1e-3  # relative difference below which two infeasible searches have ended alike
 
@@ -41,7 +41,7 @@ class Portfolio:
     working_set: WorkingSet | None = None  # handed from search to search
     review_due: bool = False  # a search has just ended, and a point met in passing may be better than its end
     followed: int = -1  # the `source_id` of the last such point
-    largest_gain: float = 0.0  # fall of f in one search
+    objective_range: float = 0.0  # the largest that a search has seen
 
     @property
     def finished(self) -> bool:
@@ -193,7 +193,7 @@ class Portfolio:
             self.best = found
         self.local, self.working_set = None, search.working_set
         self.searches += 1
-        self.largest_gain = max(self.largest_gain, search.gain)
+        self.objective_range = max(self.objective_range, search.objective_range)
         self.review_due = not search.rough
 
     def _deserves_a_search(self, point: Evaluation, best: MethodReport) -> bool:
@@ -217,4 +217,4 @@ class Portfolio:
         return new.f < old.f + (1 if proven else -1) * self._resolution(old)
 
     def _resolution(self, at: Evaluation) -> float:
-        return _SAME * (abs(at.f) + _GAIN_SHARE * self.largest_gain)
+        return _SAME * (abs(at.f) + _RANGE_SHARE * self.objective_range)

@@ -1,5 +1,6 @@
 """Rounds of probes: along which variables, how wide, and the derivatives that follow from them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -128,6 +129,12 @@ def place(space: Space, x: Floats, moves: Floats) -> Floats:
     """`x + move` for each move, or `x - move` where that would leave the box."""
     outside = ((x + moves < space.lower) | (x + moves > space.upper)).any(axis=-1, keepdims=True)
     return space.snap(x + np.where(outside, -moves, moves))
+
+
+def coming_probes(work: Workspace, x: Floats) -> Callable[[], Floats] | None:
+    """For spare workers: the probes of a round at `x`. Under noise, their widths change with each result."""
+    variables = probed_variables(work.space, work.point)
+    return None if work.state.noise.rough else lambda: place(work.space, x, axis_moves(work, x, variables))
 
 
 def probe(

@@ -41,11 +41,12 @@ def run_round(work: Workspace) -> Requests[Event | Status]:
     state.noise.keep_if_surely_feasible(work.point, work.backend)
     lost_before = state.obstacles.lost_steps
     movable = yield from _linearize(work)
+    yield from restoration.keep_an_answer(work, before_steps=True)
     result = yield from _take_steps(work, movable)
     if state.obstacles.lost_steps == lost_before:
         state.obstacles.forget_lost_steps()
     yield from outliers.check_answer(work)
-    yield from restoration.keep_an_answer(work)
+    yield from restoration.keep_an_answer(work, before_steps=False)
     state.progress.count_round()
     return (yield from check_termination(work, result))
 

@@ -70,6 +70,12 @@ class MeritFunction:
         held = self._space.held(iterate.point.x, rises)
         return float(np.linalg.norm(rises[~held]) or np.linalg.norm(rises) or 1.0)
 
+    def objective_range(self) -> float:
+        """A size for f where its slope vanishes: its bend across the scales, or the gain so far if that is less."""
+        state, hessian = self._state, self._state.quasi_newton.hessian
+        scales = state.scales_at(state.iterate.point.x, self._space)
+        return min(abs(state.gain), np.inf if hessian is None else float(np.diag(hessian) @ scales**2))
+
     def lagrangian_noise(self) -> float:
         """The standard deviation of the Lagrangian's value in one evaluation. Without noise, its rounding error."""
         iterate, noise = self._state.iterate, self._state.noise.estimate

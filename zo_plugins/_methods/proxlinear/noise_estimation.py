@@ -21,6 +21,7 @@ from ..._problem.evaluation import (
 from ..protocol import Requests
 from .noise_model import NoiseEstimate
 from .outliers import screen_line
+from .sampling import JITTER
 from .workspace import Workspace
 
 _TINY = 1e-7  # spacing at which a smooth output is a straight line
@@ -37,9 +38,11 @@ _LEAST_COMPONENT = 0.5  # of the line's direction, so that every variable's step
 _REPEATS = 4  # on a lattice, once two values have differed
 _RANDOM = 0.02  # sigmas by which a repeat must differ; rounding gives the same value again
 _DRIFT_RESIDUAL = 0.05  # share of the scatter that time may leave unexplained; chance does so once in 400
+_JITTERS = 100  # times what the jitter of repeats can explain
 _FEW_DIGITS = 1e9  # a change of fewer units in the last place, across the scales, is too coarse for narrow probes
 _UNRESOLVED = 30  # rounding errors: a smaller change shows nothing
 _REAL_STEP = 1e-5  # share of the variation along a wide line: a cubic term leaves a smaller residual
+_REAL_ROW_STEP = 1e-8  # the same for a row, which is seldom flat because it is stationary
 _FEW_FLAT_ROWS = 0.25  # a larger share of flat rows suggests rounding, not constants
 
 _KINK_SPOTS = 1e-6 * np.array([-2.3, -1.0, 1.2, 2.0])  # on both sides, beyond a forward probe
@@ -83,17 +86,18 @@ def estimate_noise(work: Workspace, *, thorough: bool) -> Requests[NoiseEstimate
     if before is not None:  # one line can miss an output's steps
         sigma = xp.where(flat & (sigma == 0), before.sigma, sigma)
     found = _estimate(work, sigma, len(line) - 1.0, random=random)
-    return replace(found, drift=_drift(work, [work.point, *line], direction)) if found and random else found
+    spots = _along(work, [work.point, *line], direction)[0] / _TINY
+    return replace(found, drift=_drift(work, [work.point, *line], spots)) if found and random else found
 
 
-def _drift(work: Workspace, line: list[Evaluation], direction: Floats) -> float:
-    """The objective's change in a round, if the order of the evaluations explains its scatter along the line."""
-    times = np.array([point.source_id - line[0].source_id for point in line], float)
-    spots, rises = _along(work, line, direction)[0] / _TINY, np.array([point.f - line[0].f for point in line])
-    basis = np.c_[np.ones(len(line)), spots, times]
-    fit, scatter_in_space = np.linalg.lstsq(basis, rises)[0], np.linalg.lstsq(basis[:, :2], rises)[1].sum()
-    explained = np.sum((basis @ fit - rises) ** 2) < _DRIFT_RESIDUAL**2 * scatter_in_space
-    return float(abs(fit[2]) * 2 * (work.space.dimension + _REPEATS) * explained)
+def _drift(work: Workspace, points: list[Evaluation], spots: Floats) -> float:
+    """The objective's change in a round, if the order of the evaluations explains its scatter along their line."""
+    times, rises = np.array([[point.source_id - points[0].source_id, point.f - points[0].f] for point in points]).T
+    basis = np.c_[np.ones(len(points)), spots, times]
+    with_time, without = (part @ np.linalg.lstsq(part, rises)[0] - rises for part in (basis, basis[:, :2]))
+    if np.linalg.norm(with_time) >= _DRIFT_RESIDUAL * np.linalg.norm(without):
+        return 0.0
+    return float(abs(np.linalg.lstsq(basis, rises)[0][2]) * 2 * (work.space.dimension + _REPEATS))
 
 
 def _estimate(work: Workspace, sigma: Array, freedom: float, *, random: bool) -> NoiseEstimate | None:
@@ -122,10 +126,15 @@ def _from_repeats(work: Workspace) -> Requests[NoiseEstimate | None]:
     if len(samples) < _REPEATS - 1:
         return before
     sigma = scatter(np.zeros(len(samples)), xp.stack([sample.outputs for sample in samples]), degree=0).sigma
-    if before is not None:  # the jitter alone moves a smooth output
-        sigma = xp.where((before.sigma > 0) & (sigma > 0), sigma, before.sigma)
+    if before is not None:  # the jitter alone moves a smooth output, and a noisy one may repeat itself by chance
+        model = work.state.iterate.model
+        slopes = 0.0 if model is None else join_outputs(like([work.merit.objective_scale()], sigma), model.row_norms)
+        real = sigma > _JITTERS * (JITTER * slopes + ROUNDING * xp.abs(finite_or_zero(centre.outputs)))
+        if not work.backend.maximum(xp.astype(real, xp.float64)):
+            return None  # it was a burst of outliers
+        sigma = xp.where(real, sigma, before.sigma)
     found = _estimate(work, sigma, len(samples) - 1.0, random=True)
-    return replace(found, drift=before.drift) if found and before else found
+    return found and replace(found, drift=_drift(work, samples, np.zeros(len(samples))))
 
 
 def _unresolved(work: Workspace, change: Array) -> Array:
@@ -152,7 +161,7 @@ def check_smoothness(work: Workspace) -> Requests[Smoothness]:
 
 def negligible_scatter(work: Workspace) -> float:
     """At a minimum of 0, terms that cancel and higher powers leave a scatter that is large only beside f itself."""
-    size = min(abs(work.state.gain), float(np.diag(work.state.quasi_newton.matrix) @ work.scales**2))
+    size = work.merit.objective_range()
     return _NEGLIGIBLE_SCATTER * size if abs(work.point.f) < _VANISHED * size else 0.0
 
 
@@ -208,7 +217,8 @@ def _step_heights(work: Workspace, direction: Floats, flat: Array, spots: Floats
     if len(line) < _QUICK_SPOTS:
         return xp.zeros_like(centre.outputs)
     sigma, variation = scatter(*_along(work, line, direction), degree=2)
-    real = sigma > xp.maximum(_REAL_STEP * variation, ROUNDING * xp.abs(finite_or_zero(centre.outputs)))
+    least = join_outputs(_REAL_STEP * objectives_of(variation), _REAL_ROW_STEP * constraints_of(variation))
+    real = sigma > xp.maximum(least, ROUNDING * xp.abs(finite_or_zero(centre.outputs)))
     # An edge is no staircase, and a margin of its height could never be met.
     values = xp.stack([point.constraints for point in line])
     low, high = xp.min(values, axis=0), xp.max(values, axis=0)

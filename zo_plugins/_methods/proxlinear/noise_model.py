@@ -106,6 +106,12 @@ class NoiseModel:
             self.forget_sure_points()
         self.estimate = estimate
 
+    def add_outputs(self, found: NoiseEstimate, backend: Backend) -> None:
+        """Keep the estimate, but for the outputs that it takes to be smooth."""
+        if self.estimate is not None:
+            sigma = backend.xp.where(self.estimate.sigma > 0, self.estimate.sigma, found.sigma)
+            self.estimate = replace(self.estimate, sigma=sigma, objective_sigma=float(backend.host(objective_of(sigma))))
+
     def note_outlier(self, point: Evaluation) -> None:
         self.outliers = True
         self._drop(point)

@@ -14,6 +14,7 @@ _BEYOND_LINE, _FEW = 30, 3  # the same on a line of more than so few points
 _LUCK = 2  # standard errors by which a point may beat the iterate by chance
 _LEAST_LEAD = 1e-7  # over the objective's scale: a smaller lead comes from the margins
 _OBJECTIVE_ALONE = np.array([True, False])  # of the two entries of `_summary`
+_LAST_DIGITS = 1e-12  # relative change that is never an outlier
 _FIRST_SLOPE = 10  # before any model: the value may change by so many times its size across the scales
 _BULK = 0.6  # share of the points that is taken to be sound
 _WINDFALL = 10  # a step that gains so many times more than its slope allows
@@ -30,7 +31,7 @@ def screen_probes(work: Workspace, at: Evaluation, points: list[Evaluation]) -> 
 def screen_line(work: Workspace, points: list[Evaluation]) -> Requests[list[Evaluation]]:
     """Likewise for points on a short line from the iterate, which show each other what is usual."""
     group = [work.point, *points]
-    rounding = _allowed_changes(work, work.point, np.zeros((1, len(work.point.x))))
+    rounding = _LAST_DIGITS * np.abs(_summary(work.point))
     factor = _BEYOND_LINE if len(group) > _FEW else _BEYOND_SMOOTH
     return (yield from _screen(work, group, rounding, factor))[1:] if len(points) > 1 else points
 
@@ -73,10 +74,7 @@ def measure_again(work: Workspace, point: Evaluation) -> Requests[Evaluation]:
 
 
 def screen_start(work: Workspace) -> Requests[None]:
-    """The median of three evaluations stands for the iterate."""
-    group = sorted([work.point, *(yield from work.requests.repeats(work.point, 2))], key=lambda point: point.f)
-    yield from screen_line(work, [point for point in group if point is not work.point])
-    work.state.iterate.move_to(group[len(group) // 2])
+    yield from screen_line(work, (yield from work.requests.repeats(work.point, 2)))
 
 
 def screen_gain(work: Workspace, point: Evaluation) -> Requests[Evaluation]:

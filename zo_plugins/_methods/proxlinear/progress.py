@@ -105,8 +105,8 @@ class Scaling:
     checked: bool = False  # whether a second measurement there has borne them out
 
     def at(self, x: Floats, space: Space) -> Floats:
-        """The scales, grown where a variable has already moved farther."""
-        return np.maximum(self.variable_scales, np.minimum(np.abs(x - self.centre), space.upper - space.lower))
+        """The scales, grown where a variable has already moved half as far."""
+        return np.maximum(self.variable_scales, np.minimum(2 * np.abs(x - self.centre), space.upper - space.lower))
 
     def rescale(self, variable_scales: Floats, centre: Floats, *, checked: bool = False) -> None:
         self.variable_scales, self.centre, self.checked = variable_scales, centre, checked

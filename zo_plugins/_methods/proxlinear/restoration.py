@@ -5,23 +5,25 @@ SQP iterates approach curved limits from outside, and may stay there until the v
 
 import numpy as np
 
-from ..._backend import Array, Floats, like
+from ..._backend import TINY, Array, Floats, like
 from ..._kernels.step import Rows, StepProblem
 from ..._problem.evaluation import Evaluation
 from ..protocol import Requests
-from .finite_differences import probed_variables
+from .finite_differences import coming_probes, probed_variables
 from .linear_model import LinearModel
 from .workspace import Workspace
 
 _NEAR = 0.05  # scaled violation beyond which the next round's step is the better way in
-_OVERSHOOT = 0.3  # of the violation: carried slopes err by about so much
+_OVERSHOOT, _MOST_OVERSHOOT = 0.3, 2.0  # of the violation: carried slopes err by about so much; each miss doubles it
 _REACH = 300  # violations: rows that need a longer move are nearly parallel, and the model would not hold
 _WORTH = 1e-3  # relative gain over the answer in hand, below which a new one is not worth an evaluation
 _NOISE_COST = 5  # standard deviations
-_TRIES, _TRIES_WITHOUT_ANSWER = 2, 4
+_FAR_AHEAD = 1e-2  # and above which it is worth several
+_TRIES, _TRIES_FAR_AHEAD = 2, 5
+_ROOM_THAT_COUNTS = (0.02, 0.2)  # least and most, over the scales
 _ROOM = 0.7  # share of a thin gap's half-width by which a step aims into it
 _NO_WAY_IN = 0.1  # share of the violation that no step removes; less may be the solver's own error
-_CONTRACTS = 0.9  # a try that leaves a larger share of the violation has learned nothing
+_SHORTEST_SECANT = 1e-7  # a move as short as a probe says no more of the slopes than that did
 
 
 def is_due(work: Workspace) -> bool:
@@ -29,8 +31,15 @@ def is_due(work: Workspace) -> bool:
     point, violation = work.point, work.merit.violation(work.point)
     if work.state.noise.is_sure(point, work.backend) or violation.flat or violation.scaled > _NEAR:
         return False
-    held = _answer_in_hand(work)
-    return held is None or point.f < held.f - _WORTH * min(abs(held.f), work.merit.objective_scale()) - noise_cost(work)
+    return _lead(work) > _WORTH
+
+
+def _lead(work: Workspace) -> float:
+    """The iterate's over the answer in hand, as a share of f."""
+    noise = work.state.noise
+    known = [noise.surely_feasible(work.point), None if noise.rough or noise.outliers else work.context.news.best]
+    held = min((point.f for point in known if point and point.feasible), default=np.inf)
+    return (held - work.point.f - noise_cost(work)) / (min(abs(work.point.f), work.merit.objective_scale()) + TINY)
 
 
 def noise_cost(work: Workspace) -> float:
@@ -38,29 +47,35 @@ def noise_cost(work: Workspace) -> float:
     return _NOISE_COST * work.merit.lagrangian_noise() * max(len(work.state.iterate.duals.rows), 1) ** 0.5
 
 
-def keep_an_answer(work: Workspace) -> Requests[None]:
-    """After a round. The search goes on from the restored point only if its merit is better."""
-    if is_due(work):
-        tries = _TRIES_WITHOUT_ANSWER if _answer_in_hand(work) is None else _TRIES
-        point = yield from restore(work, work.point, tries)
-        if work.merit(point) < work.merit(work.point):
-            work.state.iterate.move_to(point)
+def keep_an_answer(work: Workspace, *, before_steps: bool) -> Requests[None]:
+    """After the steps of a round; and if that has failed, with the exact slopes of the next, before its steps.
+
+    The search goes on from the restored point only if that has the better merit, and no slopes are wasted.
+    """
+    if not is_due(work) or (before_steps and work.state.progress.rounds == 0):
+        return
+    point = yield from restore(work, work.point, _TRIES if _lead(work) < _FAR_AHEAD else _TRIES_FAR_AHEAD)
+    if work.merit(point) < work.merit(work.point) and not (before_steps or work.state.progress.spare_workers):
+        work.state.iterate.move_to(point)
 
 
 def restore(work: Workspace, point: Evaluation, tries: int) -> Requests[Evaluation]:
-    """Newton steps on the violated rows. Gives a feasible point, or else the last that came nearer."""
+    """Secant steps on the violated rows. Gives a point that is surely feasible, or else the nearest to that."""
     model, noise, overshoot = work.model, work.state.noise, _OVERSHOOT
     for _ in range(tries):
         x = None if noise.is_sure(point, work.backend) else nearest_inside(work, model, point, overshoot)
-        found = None if x is None else (yield from work.requests.candidate_at(x))
+        found = None if x is None else (yield from work.requests.candidate_at(x, coming_probes(work, work.point.x)))
         if found is None:
             break
         found = yield from work.requests.replicate(found)
         noise.keep_if_surely_feasible(found, work.backend)
-        if not noise.is_sure(found, work.backend) and _distance(work, model, found) > _CONTRACTS * _distance(work, model, point):
-            overshoot *= 3
-            continue
-        point = found
+        if not noise.rough and not work.state.bundle.kinked:
+            move = (found.x - point.x) / work.scales
+            direction = move / work.scales / (move @ move + _SHORTEST_SECANT**2)
+            model = model.broyden_update(direction, model.error(point, found), 0 * move, work.backend)
+        if noise.is_sure(found, work.backend) or _distance(work, model, found) < _distance(work, model, point):
+            point = found
+        overshoot = min(2 * overshoot, _MOST_OVERSHOOT)
     return point
 
 
@@ -76,12 +91,15 @@ def nearest_inside(work: Workspace, model: LinearModel, at: Evaluation, overshoo
     scales, free = work.scales * distance, probed_variables(space, at) & space.continuous
     lower = np.where(free, np.maximum((space.lower - at.x) / scales, -_REACH), 0.0)
     upper = np.where(free, np.minimum((space.upper - at.x) / scales, _REACH), 0.0)
+    # Functions often blow up at a bound, like 1 / x, so a variable near one is dearer to move.
+    room = np.minimum(at.x - space.lower, space.upper - at.x) / work.scales
+    metric = np.diag(np.clip(room, *_ROOM_THAT_COUNTS) ** -2.0)
     sloped, norms = model.row_norms > 0, _norms(work, model)
 
     def solved(margin: float) -> tuple[Floats, float]:
         values = xp.where(sloped, _values(work, at) + margin * distance * norms, like(-np.inf, norms))
         rows = Rows(values, model.row_jacobian, 1 / (distance * norms), scales)
-        found = StepProblem(np.zeros(len(scales)), np.eye(len(scales)), rows, work.backend).solve(lower, upper)
+        found = StepProblem(np.zeros(len(scales)), metric, rows, work.backend).solve(lower, upper)
         return found.s, found.min_violation
 
     margin = overshoot + work.merit.inside() / distance
@@ -105,9 +123,3 @@ def _distance(work: Workspace, model: LinearModel, at: Evaluation) -> float:
     """To the farthest violated row that has a slope, over the scales."""
     distances = _values(work, at) / _norms(work, model)
     return work.backend.maximum(work.xp.where(model.row_norms > 0, distances, like(0.0, distances)))
-
-
-def _answer_in_hand(work: Workspace) -> Evaluation | None:
-    noise = work.state.noise
-    known = [noise.surely_feasible(work.point), None if noise.rough or noise.outliers else work.context.news.best]
-    return min((point for point in known if point and point.feasible), key=lambda point: point.f, default=None)

@@ -54,9 +54,10 @@ class PointRequests:
         results = yield from self.probes(points, self._twins(points), max_failures=max_failures)
         return [slot[0] if slot else None for slot in results]
 
-    def candidate_at(self, x: Floats) -> Requests[Evaluation | None]:
+    def candidate_at(self, x: Floats, speculative: Callable[[], Floats] | None = None) -> Requests[Evaluation | None]:
         """Likewise for one point that could be the answer."""
-        results = yield replace(self._batch(x[None], self._twins(x[None]), _CANDIDATE_RETRIES), candidate=True)
+        batch = self._batch(x[None], self._twins(x[None]), _CANDIDATE_RETRIES)
+        results = yield replace(batch, candidate=True, speculative=speculative)
         self.spent += 1
         return results.first()[0]
 

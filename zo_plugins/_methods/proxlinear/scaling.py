@@ -26,8 +26,8 @@ _MAX_FAILURES = 2  # of one move, which then counts as too long
 _MISJUDGED = 30  # a scale that was off by this factor may have hidden a gain
 _SAME_PLACE = 1e-2  # over the scales: this near to where they were measured, they still hold
 _VISIBLE_NOISE = 10  # standard deviations that a move must change the value by
-_VISIBLE_ROUNDING = 1e9  # rounding errors likewise: a probe is a millionth of the move, and needs three digits
-_VANISHED = 1e-14  # of the gain so far: at a minimum of 0 in 0, nothing else has a size
+_VISIBLE_ROUNDING = 1e5  # rounding errors likewise; if probes then resolve too little, the function counts as rough
+_AS_GOOD_AS_ZERO = 1e-7  # of a move: the precision with which a search finds a minimum at 0
 
 Response = Callable[[Evaluation], float]
 
@@ -108,15 +108,20 @@ def _leap(guess: float, response: float, too_short: float, too_long: float) -> f
 
 
 def _relative_response(work: Workspace, size: float, point: Evaluation) -> float:
-    """The relative change of the objective, or the typical one among the rows that moved, whichever is larger."""
+    """The relative change of the objective, or the typical one among the rows that moved.
+
+    An output near 0 makes any move look large, so the response is above 1 only where both are.
+    """
     xp, before = work.xp, work.point
     sizes = xp.abs(finite_or_zero(before.constraints))
     rises = constraints_of(xp.abs(finite_or_zero(point.outputs - before.outputs)))
     shares = xp.where(sizes > 0, rises / sizes, xp.zeros_like(sizes))
     moved = xp.astype(shares > 0, xp.float64)
-    mean_log = xp.sum(xp.log(shares + (1 - moved))) / (xp.sum(moved) + TINY)
-    typical, count = work.backend.host(xp.stack([xp.exp(mean_log), xp.sum(moved)]))
-    return max(abs(point.f - before.f) / (size + TINY), float(typical) if count else 0.0)
+    sums = [xp.sum(moved), xp.sum(xp.log(shares + (1 - moved))), xp.sum(xp.minimum(shares, moved))]
+    count, logs, capped = work.backend.host(xp.stack(sums)).tolist()
+    responses = [abs(point.f - before.f) / (size + TINY)] * (point.f != before.f)
+    responses += [max(float(np.exp(logs / count)), capped / count)] if count else []
+    return min(max(responses), max(min(responses), 1.0)) if responses else 0.0
 
 
 def _effect(work: Workspace, point: Evaluation) -> float:
@@ -130,15 +135,21 @@ def _least_effect(work: Workspace) -> float:
 
 
 def _usual_effect(work: Workspace, moved: dict[int, Evaluation | None]) -> float:
-    """The largest effect of a move. A move beyond the variable's own size counts only up to there."""
-    sizes, model, effects = work.space.size(work.point.x), work.state.iterate.model, [0.0]
-    for i, point in moved.items():
-        if point is not None:
-            move = abs(point.x[i] - work.point.x[i])
-            share, effect = min(sizes[i] / (move + TINY), 1.0), _effect(work, point)
-            linear = 0.0 if model is None else min(abs(model.gradient[i]) * move, effect)
-            effects.append(linear * share + (effect - linear) * share**2)
-    return max(float(np.median(effects[1:] or effects)), _VANISHED * abs(work.state.gain))
+    """The median effect of a move.
+
+    After a long way, the scales of the start may be far too large. So a move counts only as far as the variable's own
+    size, unless all sizes are as good as 0.
+    """
+    x, model, found = work.point.x, work.state.iterate.model, {i: point for i, point in moved.items() if point}
+    if not found:
+        return 0.0
+    variables, effects = list(found), np.array([_effect(work, point) for point in found.values()])
+    moves = np.array([abs(point.x[i] - x[i]) for i, point in found.items()]) + TINY
+    shares = np.minimum(work.space.size(x)[variables] / moves, 1.0)
+    if model is not None and shares.max() > _AS_GOOD_AS_ZERO:
+        linear = np.minimum(np.abs(model.gradient[variables]) * moves, effects)
+        return min(float(np.max(linear * shares + (effects - linear) * shares**2)), float(np.median(effects)))
+    return float(np.median(effects))
 
 
 def _weighted_response(work: Workspace, usual: float, point: Evaluation) -> float:

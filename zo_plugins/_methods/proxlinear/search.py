@@ -87,8 +87,8 @@ class LocalSearch:
         return self._state.working_set
 
     @property
-    def gain(self) -> float:
-        return self._state.gain
+    def objective_range(self) -> float:
+        return self._work.merit.objective_range()
 
     @property
     def rough(self) -> bool:

@@ -25,6 +25,9 @@ _MOST_REOPENINGS = 8  # for a doubt about the scales or the cuts, which could ot
 _FALLEN = 3  # factor by which the noise must have fallen to give the search a new lease
 _OTHER_SIZE = 10  # factor by which f must have changed for its noise to be measured again
 _ROUNDS_PER_ESTIMATE = 10  # repeats keep random noise up to date; rounding has to be measured again
+_CRAWL = 25  # rounds: most smooth searches are over by then
+_PRECISE = 1e-6  # of f's range: rounding this fine leaves slopes that need no second look
+_UNMOVED = 10  # standard deviations: after a smaller change in f, rounding is as it was
 _COLLAPSED = 1e4  # if it has fallen by this factor at once, B is of another function
 _RESTORATIONS = 8  # tries at the end, when nothing else is left to spend on
 _CONFIRMATIONS = 4
@@ -53,14 +56,14 @@ def check_termination(work: Workspace, result: StepResult) -> Requests[Event | S
         return Status.UNBOUNDED if work.point.feasible else Status.INFEASIBLE
     if state.obstacles.lost_steps >= _MOST_LOST_STEPS:
         return Status.STALLED
-    if _has_gained(work, result):
+    crawling = noise.rough and not noise.central_differences and progress.rounds % _CRAWL == 0
+    if _has_gained(work, result) and not crawling:
         if noise.rough:
             progress.set_best_round(work.merit.violation(work.point).scaled, work.point.f)
         progress.forget_idle_rounds()
-        return (yield from _follow_the_noise(work))
+        return (yield from (_follow_the_noise if noise.rough else _question_a_crawl)(work))
     progress.count_idle_round()
-    patience = _IDLE_ROUGH if noise.rough else _IDLE_MOVING if result.ending is Ending.MOVED else _IDLE_STILL
-    if progress.idle_rounds < patience:
+    if progress.idle_rounds < _patience(work, result) and not crawling:
         state.region.widen_to(_probe_length(work))
         return Status.RUNNING
     progress.forget_idle_rounds()
@@ -71,6 +74,26 @@ def check_termination(work: Workspace, result: StepResult) -> Requests[Event | S
         state.region.widen_to(_CENTRAL_RADIUS)
         return Status.RUNNING
     return (yield from _confirm_smooth_minimum(work, result))
+
+
+def _question_a_crawl(work: Workspace) -> Requests[Event | Status]:
+    """Small gains can go on for ever, on noise that large values had hidden or on a B that no step corrects."""
+    state = work.state
+    if state.progress.rounds % _CRAWL or state.bundle.kinked:
+        return Status.RUNNING
+    if event := (yield from _look_for_noise(work, thorough=False)):
+        return event
+    if state.noise.central_differences and work.point.feasible:
+        return (yield from verification.measure_curvature(work)) or Status.RUNNING
+    return Status.RUNNING
+
+
+def _look_for_noise(work: Workspace, *, thorough: bool) -> Requests[Event | None]:
+    found = yield from estimate_noise(work, thorough=thorough)
+    if found is None or not (found.objective_sigma > negligible_scatter(work) or len(work.state.iterate.duals.rows)):
+        return None
+    work.state.noise.adopt(found)
+    return Event.NOISE_CHANGED
 
 
 def _follow_the_noise(work: Workspace) -> Requests[Event | Status]:
@@ -94,24 +117,32 @@ def _has_gained(work: Workspace, result: StepResult) -> bool:
     return repaired or not work.point.f >= best.f - work.merit.standard_error() - unwanted_gain(work)
 
 
+def _patience(work: Workspace, result: StepResult) -> int:
+    noise = work.state.noise
+    if not noise.rough:
+        return _IDLE_MOVING if result.ending is Ending.MOVED else _IDLE_STILL
+    return _IDLE_STILL if not noise.random and _is_precise(work) and result.ending is not Ending.MOVED else _IDLE_ROUGH
+
+
+def _is_precise(work: Workspace) -> bool:
+    return work.merit.lagrangian_noise() < _PRECISE * work.merit.objective_range()
+
+
 def _probe_length(work: Workspace) -> float:
     return work.length(widths(work, work.point.x, central=False) * work.space.continuous)
 
 
 def _confirm_rough_minimum(work: Workspace, result: StepResult) -> Requests[Event | Status]:
     """Rule out a wrong scale and an outdated noise level, then look harder, and at last try other lengths."""
-    state, noise, level = work.state, work.state.noise, work.merit.lagrangian_noise()
-    found = yield from estimate_noise(work, thorough=True)
-    before = noise.estimate
-    noise.adopt(found)
-    fallen = _FALLEN * work.merit.lagrangian_noise() < level
-    if noise.random and not (fallen or work.merit.lagrangian_noise() > _FALLEN * level):
-        noise.adopt(before)  # it rests on more repeats
+    state, noise = work.state, work.state.noise
+    fallen = yield from _update_noise(work)
     if event := (yield from _revise_scales(work)):
         return event
     state.progress.forget_best_round()
     state.region.widen_to(2 * _probe_length(work))
-    if fallen or not noise.rough:
+    if not noise.rough:
+        return Event.NOISE_CHANGED
+    if fallen and (noise.central_differences or not _is_precise(work)):
         state.progress.forget_reopenings()
         return Status.RUNNING
     precise_enough = work.merit.lagrangian_noise() < unwanted_gain(work)
@@ -119,6 +150,20 @@ def _confirm_rough_minimum(work: Workspace, result: StepResult) -> Requests[Even
         noise.raise_effort()
         return Status.RUNNING
     return (yield from _end_rough_search(work, result, Status.CONVERGED if precise_enough else Status.NOISE))
+
+
+def _update_noise(work: Workspace) -> Requests[bool]:
+    """Gives whether it has fallen."""
+    noise, before, level = work.state.noise, work.state.noise.estimate, work.merit.lagrangian_noise()
+    if before and not before.random and abs(work.point.f - before.f) < _UNMOVED * level and _is_precise(work):
+        return False
+    found = yield from estimate_noise(work, thorough=True)
+    noise.adopt(found)
+    change = work.merit.lagrangian_noise() / level
+    if found is not None and before is not None and found.random and 1 / _FALLEN < change < _FALLEN:
+        noise.adopt(before)  # it rests on more repeats
+        noise.add_outputs(found, work.backend)
+    return change < 1 / _FALLEN
 
 
 def _end_rough_search(work: Workspace, result: StepResult, status: Status) -> Requests[Event | Status]:
@@ -156,11 +201,9 @@ def _confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Eve
         return event
     smooth, resolved = yield from check_smoothness(work)
     settled = _has_settled(work, result)
-    if not (smooth and settled and resolved) or not work.model.gradient.any():
-        found = yield from estimate_noise(work, thorough=True)
-        if found is not None and (found.objective_sigma > negligible_scatter(work) or len(state.iterate.duals.rows)):
-            state.noise.adopt(found)
-            return Event.NOISE_CHANGED
+    plain = smooth and settled and resolved and work.model.gradient.any()
+    if not plain and (event := (yield from _look_for_noise(work, thorough=True))):
+        return event
     cuts_are_near = len(bundle.near_cuts(work.point.x, work.scales)) == len(bundle.cuts)
     if bundle.kinked and may_reopen and (smooth or not settled or not cuts_are_near):
         if smooth:

@@ -6,7 +6,7 @@ from .workspace import Workspace
 
 _TOLERANCE = 1e-9  # over the objective's scale: the gain at which a search ends if the user has given no `tol`
 _STEPS_LEFT = 10  # a search whose steps gain this many times less than `tol` has less than `tol` to go
-_GAIN_POWER = 2.5  # the tolerance to this power, of the gain so far, ends a search whose slope vanishes with its value
+_GAIN_POWER = 2.5  # the tolerance to this power, of f's range, ends a search whose slope vanishes with its value
 _SHORT = 1e-6  # over the scales. A longer step is no last digit, however little it gains beside a steep start.
 _HOPELESS = 1e-5  # share of a violation that cannot be removed, below which lessening it is no gain
 
@@ -19,7 +19,7 @@ def unwanted_gain(work: Workspace) -> float:
 def negligible_gain(work: Workspace, length: float) -> float:
     """For a step of that length, whatever the noise."""
     tolerance = min(work.context.tol or _TOLERANCE, _TOLERANCE)
-    vanished = math.pow(tolerance, _GAIN_POWER) * abs(work.state.gain) if length < _SHORT else 0.0
+    vanished = math.pow(tolerance, _GAIN_POWER) * work.merit.objective_range() if length < _SHORT else 0.0
     return tolerance * work.merit.objective_scale() + vanished + unwanted_gain(work)
 
 

@@ -92,11 +92,7 @@ def _evaluate(work: Workspace, start: Evaluation, x: Floats) -> Requests[Evaluat
         share = _LENGTHS[k % len(_LENGTHS)] * _NEXT_LENGTHS ** (k // len(_LENGTHS))
         return space.snap(start.x + share * (x - start.x))
 
-    def next_probes() -> Floats:
-        moves = finite_differences.axis_moves(work, x, finite_differences.probed_variables(space, start))
-        return finite_differences.place(space, x, moves)
-
-    speculative = None if noise.rough else next_probes  # under noise, their widths change with each result
+    speculative = finite_differences.coming_probes(work, x)
     found = yield from work.requests.candidate(x, substitute, max_failures=_MAX_FAILURES, speculative=speculative)
     if not found:
         return None
