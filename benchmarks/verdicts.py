@@ -91,7 +91,7 @@ def cost_of_change(problem, seed, change):
         plain = run("plain")
         if change == "bound":  # the first run has a bound that cuts its optimum off
             i = np.argmax(np.abs(plain.x - problem.start) / (problem.high - problem.low))
-            bounds[i, int(plain.x[i] > problem.start[i])] = plain.x[i] + 0.1 * (problem.start[i] - plain.x[i])
+            bounds[i, int(plain.x[i] > problem.start[i])] = plain.x[i] + 0.05 * (problem.start[i] - plain.x[i])
         else:
             shift = (np.arange(len(problem.evaluate(plain.x)[1])) == plain.active[0]) * change
         run("first", bounds=bounds, checkpoint=path)

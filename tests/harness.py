@@ -7,6 +7,7 @@ from zo_plugins._backend import Backend
 from zo_plugins._methods.protocol import BatchResults, Context, News
 from zo_plugins._methods.proxlinear.finite_differences import axis_moves, probe
 from zo_plugins._methods.proxlinear.hessian import QuasiNewton
+from zo_plugins._methods.proxlinear.shape import Shape
 from zo_plugins._methods.proxlinear.state import LocalState
 from zo_plugins._methods.proxlinear.workspace import Workspace
 from zo_plugins._problem.problem import Problem
@@ -21,7 +22,7 @@ class Harness:
         x = np.array(x, float)
         problem = Problem(Space.build(np.full(len(x), low), np.full(len(x), high), step=step), x)
         context = Context(problem, Backend(), [0], [], News(None, None, 0), None, None, False)
-        self.state = LocalState.begin(self.evaluate(x), np.ones(len(x)), 0.25, None)
+        self.state = LocalState.begin(self.evaluate(x), Shape(np.ones(len(x))), 0.25, None)
         self.work = Workspace(self.state, context)
 
     def evaluate(self, x):
@@ -43,6 +44,6 @@ class Harness:
         return self.run(probe(self.work, self.work.point, moves, None, central=central))
 
     def linearize(self, hessian=None):
-        self.state.iterate.linearize(self.probe().jacobian, self.work.scales, self.work.backend)
+        self.state.iterate.linearize(self.probe().jacobian, self.work.scales, self.work.space, self.work.backend)
         self.state.quasi_newton = QuasiNewton(np.eye(len(self.work.point.x)) if hessian is None else hessian)
         return self.work

@@ -58,7 +58,7 @@ def minimize(
         options: Settings of "dszog" and "adszog".
         max_evals: Limit on evaluations of the objective. By default 500 (d + 1), or 2,000 steps of a paper method.
         max_constraint_evals: Limit on scalar constraint values.
-        tol: Relative tolerance for convergence; it never loosens feasibility.
+        tol: A gain, relative to the value, that no longer matters. It never loosens feasibility.
         restarts: Spend the rest of `max_evals` on other basins.
         seed: Makes the run repeatable.
         backend: "numpy", or "cupy" for a GPU.
@@ -66,7 +66,7 @@ def minimize(
         executor: Evaluates probes, and shards of a pass over indexed constraints, in parallel.
         catch: Exception types that count as a failed evaluation. Any other exception, Ctrl-C included, is raised
             with the result so far as its attribute `result`.
-        checkpoint: A file in which the run is saved, and from which it resumes.
+        checkpoint: A file in which the run is saved, and from which it resumes, also after a change to the problem.
         callback: Called after each iteration, by SciPy's convention. Raise `StopIteration` to stop.
         progress: Show a progress bar.
 
@@ -82,21 +82,24 @@ def minimize(
     session = Session.begin(problem, settings, arrays, rows=rows, restarts=bool(restarts), checkpoint=checkpoint)
     budget = int(max_evals or session.default_budget)
     bar = tqdm(total=budget, unit="eval") if progress else None
+    result = None
     try:
-        result = session.run(
-            evaluator,
-            executor,
-            max_evals=budget,
-            max_queries=max_constraint_evals or np.inf,
-            after_evaluation=partial(_show_progress, bar, session),
-            after_iteration=partial(_call_back, callback, session),
-        )
+        try:
+            result = session.run(
+                evaluator,
+                executor,
+                max_evals=budget,
+                max_queries=max_constraint_evals or np.inf,
+                after_evaluation=partial(_show_progress, bar, session),
+                after_iteration=partial(_call_back, callback, session),
+            )
+        finally:
+            session.write_checkpoint()
     except BaseException as error:
-        error.result = session.result(stopped=True)  # type: ignore[attr-defined]
+        error.result = result or session.result(stopped=True)  # type: ignore[attr-defined]
         error.add_note(f"The result of the {session.counts.nfev} evaluations so far is this exception's `result`.")
         raise
     finally:
-        session.write_checkpoint()
         if bar is not None:
             _show_progress(bar, session)
             bar.close()
@@ -109,7 +112,7 @@ def _show_progress(bar: "tqdm[Any] | None", session: Session) -> None:
         counts, leader = session.counts, session.leader
         violation, f = (np.nan, np.nan) if leader is None else leader.rank
         bar.set_postfix_str(f"best={f:.6g}, violation={violation:.2g}, queries={counts.ncev:,}", refresh=False)
-        bar.update(counts.nfev - bar.n)
+        bar.update(counts.nfev - counts.renewed_at - bar.n)
 
 
 def _call_back(callback: Callable[..., Any] | None, session: Session) -> None:

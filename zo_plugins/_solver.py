@@ -48,13 +48,16 @@ class Solver:
         session, space, point = self._session, self._session.problem.space, np.array(x, float)
         if point.shape != (space.dimension,):
             raise ValueError(f"x has shape {point.shape}, but the problem has {space.dimension} variables.")
-        if not np.array_equal(space.snap(point), point):
+        if asked := session.pending_at(point):
+            point = asked.x
+        elif not np.array_equal(space.snap(point), point):
             raise ValueError("x must be finite, within the bounds, and whole in its integer variables.")
         value, rows = np.nan if f is None else objective_value(f), None
         if abs(value) < LARGEST_VALUE:
             parts = named_arrays(constraints, session.backend)
             rows = session.align(parts, families_of(parts))
-        session.tell(Told(Ticket.unasked(point), value, rows))
+        cause = "no value was told" if f is None else None
+        session.tell(Told(Ticket.unasked(point), value, rows, cause=cause))
         session.write_checkpoint()
 
     def result(self) -> Result:

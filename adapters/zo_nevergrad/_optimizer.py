@@ -9,7 +9,7 @@ import numpy as np
 from nevergrad.optimization import base
 
 from zo_plugins._backend import Array, Backend, Floats, load_backend
-from zo_plugins._problem.constraints import UNNAMED, ConstraintFamily, families_of, named_arrays
+from zo_plugins._problem.constraints import by_distinct_names, families_of, named_arrays, with_indexed
 from zo_plugins._problem.evaluation import LARGEST_VALUE
 from zo_plugins._problem.functions import IndexedConstraints, RowFunction, objective_value, read_indexed, row_function
 from zo_plugins._problem.problem import Problem
@@ -169,13 +169,9 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
             told = told[0]  # `minimize` wraps what each function returns in a list
         parts = named_arrays(told, self._backend)
         if cheap.count:
-            parts["cheap"] = self._backend.asarray(cheap.rows(self._variables.candidate(x)))
-        indexed = (
-            [ConstraintFamily("indexed" if parts else UNNAMED, [self._indexed.m], indexed=True)]
-            if self._indexed
-            else []
-        )
-        return session.align(parts, families_of(parts) + indexed)
+            rows = self._backend.asarray(cheap.rows(self._variables.candidate(x)))
+            parts = by_distinct_names([*parts.items(), ("cheap", rows)])
+        return session.align(parts, with_indexed(families_of(parts), self._indexed.m if self._indexed else 0))
 
     def _internal_tell_candidate(self, candidate: Any, loss: float) -> None:
         """`tell` has done the work; this loss has a penalty in it."""

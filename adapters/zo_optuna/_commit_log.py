@@ -8,6 +8,8 @@ Commits by another revision of the method cannot be replayed. Their trials go in
 warm-starts from the last `Standing` that was recorded among them.
 """
 
+import zlib
+from collections.abc import Iterable
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -21,7 +23,7 @@ from zo_plugins._storage import LONGEST_WHOLE, encode, snapshot
 
 from ._constraints import VectorCache
 from ._parameters import Parameters
-from ._storage import StudyStore, read, reading_record
+from ._storage import StudyStore, is_renumbered, read, reading_record
 from ._study_search import Claim, Commit, StudySearch, StudyState
 
 _SNAPSHOT_EVERY = 64  # trials, or as soon after as an iteration ends: resuming replays no more
@@ -61,10 +63,16 @@ class CommitLog:
         self._standing: Standing | None = None  # at `_head`, if this worker made that commit
         self._attached = False  # whether this worker has had its one chance to impose its settings and its revision
         self._shared = False  # whether other processes have been seen at work
+        self._merged = False  # whether the study holds renumbered trials of another
+        self._strays: set[int] = set()  # those of them that have kept their number, and so their commit
 
     @property
     def search(self) -> StudySearch | None:
         return self._search
+
+    @property
+    def has_commits(self) -> bool:
+        return self._deepest is not None
 
     def has_ended(self, number: int) -> bool:
         return number < self._cursor and number not in self._running
@@ -117,9 +125,12 @@ class CommitLog:
         restarting = not self._attached and not self._has_my_settings(search.state)
         taking_over = restarting or self._is_foreign(self._head, search)
         self._attached, finished = True, self._finished(search)
-        busy = search.session is not None and search.session.needs_points(self._taken(search, trial.number))
+        busy = search.session is not None and search.session.can_wait_for(
+            len(finished), self._taken(search, trial.number)
+        )
         if not taking_over and (busy or not finished):
             return None
+        changes = search.session.counts.changes if search.session else 0
         for number in finished:
             search.tell(self._trial(number))
         if restarting:
@@ -129,9 +140,12 @@ class CommitLog:
             self._search = None
             return None
         session.advance()
-        whole = taking_over or head is None or _snapshot_is_due(search.state, session)
+        changed = session.counts.changes != changes  # no other revision could find that out again by a replay
+        whole = taking_over or changed or head is None or _snapshot_is_due(search.state, session)
         depth, parent = (0, None) if head is None else (head.commit.depth + 1, head.number)
-        commit = Commit(parent, depth, _runs(finished), whole, session.revision)
+        commit = Commit(
+            parent, depth, _runs(finished), whole, session.revision, _fingerprint(map(self._trial, finished))
+        )
         standing = session.standing()
         if whole:
             self._write_snapshot(trial, search)
@@ -173,9 +187,8 @@ class CommitLog:
         """Bring the search to the deepest commit."""
         search, links = self._rewind()
         for link in links:
-            for first, stop in link.commit.told:
-                for number in range(first, stop):
-                    search.tell(self._trial(number, recent=True))
+            for number in link.commit.numbers:
+                search.tell(self._trial(number, recent=True))
             if search.session is not None and not self._is_foreign(link, search):
                 search.session.catch_up()
         if links and self._is_foreign(links[-1], search):
@@ -223,7 +236,9 @@ class CommitLog:
     def _refresh(self, own: FrozenTrial | None) -> None:
         """Read the trials that are new or were still running."""
         if self._cursor == 0:
-            for trial in self._store.all_trials():
+            trials = self._store.all_trials()
+            self._merged = any(map(_came_from_elsewhere, trials))
+            for trial in trials:
                 self._see(trial)
             self._shared = False
             return
@@ -238,11 +253,23 @@ class CommitLog:
         claim: Claim | None = read(trial.system_attrs, number, "claim", self._backend)
         self._trials[number], self._cursor = trial, max(self._cursor, number + 1)
         (self._running.discard if trial.state.is_finished() else self._running.add)(number)
+        self._merged |= _came_from_elsewhere(trial)
         if claim is not None:
             self._shared |= number not in self._claims
             self._claims[number] = claim
-            if claim.commit is not None:
+            if claim.commit is not None and self._merged and self._is_stray(claim.commit):
+                self._strays.add(number)
+            elif claim.commit is not None:
                 self._note_link(Link(number, claim.epoch, claim.commit))
+
+    def _is_stray(self, commit: Commit) -> bool:
+        """A trial from another study can land on its old number, but the trials that its commit cites are others."""
+        if commit.parent is not None:
+            parent = self._store.trial(commit.parent)
+            if parent is None or _came_from_elsewhere(parent) or commit.parent in self._strays:
+                return True
+        told = filter(None, map(self._store.trial, commit.numbers))
+        return commit.fingerprint is not None and commit.fingerprint != _fingerprint(told)
 
     def _note_link(self, link: Link) -> None:
         if self._deepest is None or link.rank > self._deepest.rank:
@@ -275,6 +302,20 @@ class CommitLog:
         for cache in (self._trials, self._claims, self.vectors.by_trial):
             for number in [n for n in list(cache) if n not in wanted and n < self._cursor]:
                 del cache[number]
+
+
+def _fingerprint(trials: Iterable[FrozenTrial]) -> int:
+    """Of their parameters, to digits that every storage keeps."""
+    lines = (
+        f"{name}{trial.distributions[name].to_internal_repr(value):.5g}"
+        for trial in trials
+        for name, value in sorted(trial.params.items())
+    )
+    return zlib.crc32("".join(lines).encode(errors="replace"))
+
+
+def _came_from_elsewhere(trial: FrozenTrial) -> bool:
+    return any(is_renumbered(trial.system_attrs, trial.number, name) for name in ("claim", "values"))
 
 
 def _resumed(search: StudySearch) -> StudySearch:

@@ -8,13 +8,19 @@ import numpy as np
 import optuna
 from optuna.trial import FrozenTrial
 
-from zo_plugins._backend import Array, Backend
-from zo_plugins._problem.constraints import UNNAMED, ConstraintLayout, families_of, join, named_arrays
+from zo_plugins._backend import Array, Backend, like
+from zo_plugins._problem.constraints import (
+    UNNAMED,
+    ConstraintLayout,
+    by_distinct_names,
+    families_of,
+    join,
+    named_arrays,
+)
+from zo_plugins._problem.evaluation import LARGEST_VALUE
 from zo_plugins._storage import LONGEST_WHOLE, Truncation, encode, truncate
 
-from ._storage import PREFIX, SUMMARY_KEY, StudyStore, read
-
-_NAMED = "constraints:"  # the keys of Optuna 5's `Trial.set_constraint`
+from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, PREFIX, SUMMARY_KEY, StudyStore, read
 
 
 @dataclass
@@ -52,7 +58,8 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
     if trial in _already_set:
         parts = stored_values(store.reread(trial).system_attrs, trial.number, vectors) | parts
     _already_set.add(trial)
-    store.write_summary(trial, write_values(store, trial, parts, vectors))
+    # Only our own sampler gets another look at the trial, once all of its constraints are set.
+    store.write_summary(trial, write_values(store, trial, parts, vectors), named=address(store) not in vector_caches)
 
 
 def write_values(store: StudyStore, trial: Any, parts: dict[str, Array], vectors: VectorCache) -> float:
@@ -61,7 +68,7 @@ def write_values(store: StudyStore, trial: Any, parts: dict[str, Array], vectors
     rows = join(parts, layout, backend)
     largest = backend.maximum(rows)
     if np.isnan(largest):  # truncation could lose the NaN that marks the evaluation as failed
-        rows = rows * np.nan
+        rows = backend.xp.where(backend.xp.isnan(rows), like(np.inf, rows), rows)
     shapes = [[family.name, family.shape] for family in layout.families]
     store.write(trial, "values", [shapes, encode(truncate(rows, Truncation.REST_MET, backend), backend)])
     if layout.whole_rows > LONGEST_WHOLE and vectors.capacity:
@@ -86,12 +93,28 @@ def stored_values(attributes: dict[str, Any], number: int, vectors: VectorCache)
 def trial_values(trial: FrozenTrial, vectors: VectorCache) -> dict[str, Array]:
     """Every constraint of a trial, by whichever way it was given."""
     attributes, backend = trial.system_attrs, vectors.backend
-    parts = stored_values(attributes, trial.number, vectors)
-    if SUMMARY_KEY in attributes and not has_records(trial):  # another sampler's `constraints_func`
+    named = sorted(key for key in attributes if key.startswith(NAMED_KEY) and key != NAMED_SUMMARY_KEY)  # in one order
+    parts = [
+        *stored_values(attributes, trial.number, vectors).items(),
+        *((key.removeprefix(NAMED_KEY), backend.asarray(attributes[key])) for key in named),
+    ]
+    if SUMMARY_KEY in attributes and not _is_our_summary(trial, [rows for _, rows in parts], backend):
         listed = attributes[SUMMARY_KEY]
-        parts = {UNNAMED: backend.asarray(np.nan if listed is None else listed)}
-    named = sorted(key for key in attributes if key.startswith(_NAMED))  # storages differ in their order
-    return parts | {key[len(_NAMED) :]: backend.asarray(attributes[key]) for key in named}
+        parts.append((UNNAMED, backend.asarray(np.nan if listed is None else listed)))
+    return by_distinct_names(parts)
+
+
+def _is_our_summary(trial: FrozenTrial, parts: list[Array], backend: Backend) -> bool:
+    """If not, the list is from another sampler's `constraints_func`, or all that is left of a trial's records."""
+    attributes, listed = trial.system_attrs, trial.system_attrs[SUMMARY_KEY]
+    if listed is None or len(listed) != 1 or not has_records(trial):
+        return False
+    if PREFIX + "check" in attributes or listed[0] >= LARGEST_VALUE:
+        return True
+    if not parts:  # a retry inherits the summary of the trial that died
+        return PREFIX + "values" in attributes
+    largest = backend.maximum(backend.xp.concat([backend.xp.reshape(rows, (-1,)) for rows in parts]))
+    return not listed[0] > max(largest, -LARGEST_VALUE)
 
 
 def has_records(trial: FrozenTrial) -> bool:

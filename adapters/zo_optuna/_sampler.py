@@ -17,19 +17,20 @@ from zo_plugins._backend import Array, Backend, load_backend
 from zo_plugins._problem.constraints import (
     ConstraintFamily,
     ConstraintLayout,
+    by_distinct_names,
     check_same_families,
     families_of,
     join,
     named_arrays,
 )
 from zo_plugins._problem.functions import IndexedConstraints, read_indexed
-from zo_plugins._session import FeasibilityChecker, Result, Settings, Ticket, TrialInfo, label
+from zo_plugins._session import STATUS_TEXTS, FeasibilityChecker, Result, Settings, Status, Ticket, TrialInfo, label
 from zo_plugins._storage import encode, pack, unpack
 
 from ._commit_log import CommitLog
 from ._constraints import address, has_records, stored_values, trial_values, vector_caches, write_values
 from ._parameters import alone
-from ._storage import SUMMARY_KEY, StudyStore
+from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, SUMMARY_KEY, StudyStore
 
 _REMEMBERED_STUDIES = 8  # any other is reloaded from its storage
 
@@ -147,19 +148,21 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         try:
             largest = self._largest_constraint(attachment, trial, _sign(study) * values[0])
         finally:
-            if largest is not None and trial.system_attrs.get(SUMMARY_KEY) != [largest]:
+            hidden = f"{NAMED_KEY}0" in trial.system_attrs
+            if largest is not None and (hidden or trial.system_attrs.get(SUMMARY_KEY) != [largest]):
                 if not has_records(trial) and not self._indexed:  # tells this summary from another sampler's list
                     attachment.store.write(trial, "check", encode(TrialInfo(), self._backend))
-                attachment.store.write_summary(trial, largest)
+                attachment.store.write_summary(trial, largest, named=hidden or NAMED_SUMMARY_KEY in trial.system_attrs)
 
     def _largest_constraint(self, attachment: _Attachment, trial: FrozenTrial, f: float) -> float | None:
         """The trial's largest constraint value; None in a study without constraints."""
         store, vectors, backend = attachment.store, attachment.log.vectors, self._backend
         parts = trial_values(trial, vectors)
         if self._constraints_func is not None:
-            returned = named_arrays(self._constraints_func(trial), backend)
-            write_values(store, trial, stored_values(trial.system_attrs, trial.number, vectors) | returned, vectors)
-            parts = parts | returned
+            returned = list(named_arrays(self._constraints_func(trial), backend).items())
+            stored = stored_values(trial.system_attrs, trial.number, vectors)
+            write_values(store, trial, by_distinct_names([*stored.items(), *returned]), vectors)
+            parts = by_distinct_names([*parts.items(), *returned])
         with self._lock:
             search, layout = attachment.log.search, self._checked_layout(attachment, parts)
             if not parts and search is not None and search.state.families:
@@ -207,6 +210,7 @@ def study_result(study: optuna.Study) -> Result:
     """
     _check_one_objective(study)
     sampler = getattr(study.sampler, "_base_sampler", study.sampler)  # PartialFixedSampler hides the real one
+    ours = isinstance(sampler, ZOMinimaxSampler)
     if not isinstance(sampler, ZOMinimaxSampler):
         sampler = ZOMinimaxSampler(seed=0)
     with sampler._lock:
@@ -222,6 +226,13 @@ def study_result(study: optuna.Study) -> Result:
         trial=None if trial is None else trial.number,
         nfev=search.state.frontier - len(search.state.unfinished),
     )
+    if not (ours or attachment.log.has_commits):
+        advice = (
+            "Another sampler chose these trials, so this is only the best of them. ZOMinimaxSampler can go on from it."
+        )
+        result.update(method="none", message=result.message.replace(STATUS_TEXTS[Status.BUDGET], advice))
+    if search.session.counts.changes:
+        result.update(message=f"{result.message} Optuna's own `best_trial` still counts those trials.")
     return result
 
 

@@ -16,6 +16,11 @@ from zo_plugins._storage import FORMAT_VERSION, decode, format_of, migrate, read
 PREFIX = "zo:"
 SUMMARY_KEY = "constraints"  # a list under this key is the one form that Optuna 4.9, 5 and the dashboard all read
 
+# Optuna 5 reads that list as constraints named "0", "1" and so on, and lets a user's constraint of such a name win.
+NAMED_KEY = "constraints:"
+NAMED_SUMMARY_KEY = f"{NAMED_KEY}{PREFIX}largest"
+
+_OF_THE_POINT = ("values", "check")  # records that hold in any study; the others are part of one study's search
 _PART = 62_000  # characters, with JSON's escapes: under the 64 kB of MySQL's TEXT
 
 
@@ -49,25 +54,36 @@ class StudyStore:
         head: Any = {"format": FORMAT_VERSION, "trial": trial.number, "crc": crc, "parts": len(parts), "text": parts[0]}
         self.storage.set_trial_system_attr(trial._trial_id, PREFIX + name, head)
 
-    def write_summary(self, trial: FrozenTrial | optuna.Trial, largest: float) -> None:
-        """The largest constraint value, by which Optuna judges the trial. It would take NaN for feasible."""
+    def write_summary(self, trial: FrozenTrial | optuna.Trial, largest: float, *, named: bool) -> None:
+        """The largest constraint value, by which Optuna judges the trial. It would take NaN for feasible.
+
+        `named` repeats it under a name that no constraint of the user's can hide.
+        """
         limit = sys.float_info.max
         value = max(float(largest), -limit) if largest <= limit else limit
         self.storage.set_trial_system_attr(trial._trial_id, SUMMARY_KEY, [value])
+        if named and hasattr(optuna.Trial, "set_constraint"):
+            self.storage.set_trial_system_attr(trial._trial_id, NAMED_SUMMARY_KEY, value)
 
 
 def read(attributes: dict[str, Any], number: int, name: str, backend: Backend) -> Any:
-    """A record of trial `number`, or None. A retried trial inherits records, which are not its own."""
+    """A record of trial `number`, or None."""
     head = attributes.get(PREFIX + name)
     if head is None:
         return None
     with reading_record(name, number):
         version = format_of(head)
-        if head["trial"] != number:
+        if head["trial"] != number and not (name in _OF_THE_POINT and is_renumbered(attributes, number, name)):
             return None
         rest = (attributes[f"{PREFIX}{name}:{head['crc']}:{i}"] for i in range(1, head["parts"]))
         text = "".join([head["text"], *rest])
         return (_parse_claim if name == "claim" else _parse)(text, head["crc"], version, backend)
+
+
+def is_renumbered(attributes: dict[str, Any], number: int, name: str) -> bool:
+    """Whether the record came with its trial from another study. Those that a retry inherits are not its own."""
+    head = attributes.get(PREFIX + name)
+    return isinstance(head, dict) and head.get("trial") not in [number, *attributes.get("retry_history", ())]
 
 
 def _parse(text: str, crc: int, version: int, backend: Backend) -> Any:

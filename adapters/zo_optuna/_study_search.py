@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from optuna.trial import FrozenTrial, TrialState
 
 from zo_plugins._backend import Array, Floats
-from zo_plugins._problem.constraints import UNNAMED, ConstraintFamily, ConstraintLayout, families_of, join
+from zo_plugins._problem.constraints import ConstraintFamily, ConstraintLayout, families_of, join, with_indexed
 from zo_plugins._problem.functions import IndexedConstraints, RowFunction, row_function
 from zo_plugins._problem.problem import Problem
-from zo_plugins._session import SavedRun, Session, Settings, Standing, Ticket, Told, TrialInfo
+from zo_plugins._session import PRUNED, SavedRun, Session, Settings, Standing, Ticket, Told, TrialInfo
 from zo_plugins._storage import durable
 
 from ._constraints import VectorCache, trial_values
@@ -31,6 +31,11 @@ class Commit:
     told: list[list[int]]  # [first, last + 1] of each run of trial numbers
     snapshot: bool  # whether the same trial holds the state after this commit
     revision: int  # of the worker's method: no other can replay this commit
+    fingerprint: int | None  # of the trials that were told; format 1 has none
+
+    @property
+    def numbers(self) -> list[int]:
+        return [number for first, stop in self.told for number in range(first, stop)]
 
 
 @durable("claim")
@@ -102,7 +107,10 @@ class StudySearch:
         same_constraints, leader = families == state.families, None
         if not same_constraints or parameters is not state.parameters:
             leader = self._renew(parameters, families, same_constraints=same_constraints)
+        changes = self._changes
         self._tell_session(trial, parts)
+        if self._changes != changes:
+            state.recent = []
         state.recent = [*state.recent[1 - _RETOLD :], trial.number]
         if not same_constraints and leader is not None and self.session is not None:
             # Look at the old best point first, under the new constraints.
@@ -125,6 +133,10 @@ class StudySearch:
         claim: Claim | None = read(trial.system_attrs, trial.number, "claim", self._vectors.backend)
         return claim.ticket if claim is not None and claim.epoch == self.state.epoch else None
 
+    @property
+    def _changes(self) -> int:
+        return 0 if self.session is None else self.session.counts.changes
+
     def _constraint_values(self, trial: FrozenTrial) -> dict[str, Array] | None:
         return trial_values(trial, self._vectors) if trial.state == TrialState.COMPLETE else None
 
@@ -141,7 +153,8 @@ class StudySearch:
         self, parameters: Parameters, families: list[ConstraintFamily], *, same_constraints: bool
     ) -> FrozenTrial | None:
         """Start a new session at the best trial, and return that. Old results need the same constraints."""
-        state, start, leader = self.state, parameters.space.middle(), None
+        state, start, leader, earlier = self.state, parameters.space.middle(), None, self.session
+        same_names = parameters.described.keys() == state.parameters.described.keys()
         if self.session is not None:
             best = self.session.leader
             leader = None if best is None else self._trial_at(best.source_id)
@@ -150,15 +163,15 @@ class StudySearch:
         retold = sorted({*state.recent, *([leader.number] if leader else [])}) if same_constraints else []
         state.parameters, state.families, state.epoch, state.recent = parameters, families, state.epoch + 1, retold
         self._begin(start)
+        if earlier is not None and self.session is not None:
+            self.session.take_over_from(earlier, same_variables=same_names, same_function=same_constraints)
         for trial in map(self._trial_at, retold):
             if trial.state == TrialState.COMPLETE:
                 self._tell_session(trial, self._constraint_values(trial))
         return leader
 
     def _begin(self, start: Floats) -> None:
-        state, families = self.state, self.state.families
-        if state.indexed:
-            families = [*families, ConstraintFamily("indexed" if families else UNNAMED, [state.indexed], indexed=True)]
+        state, families = self.state, with_indexed(self.state.families, self.state.indexed)
         problem, layout = Problem(state.parameters.space, start, state.indexed), ConstraintLayout(families)
         self.session = Session.begin(problem, state.settings, self._vectors.backend, rows=self._rows(), layout=layout)
 
@@ -190,8 +203,17 @@ class StudySearch:
         state, backend, ticket = self.state, self._vectors.backend, self.ticket(trial)
         x, inactive, inside = state.parameters.locate(trial.params, start if ticket is None else ticket.x)
         if parts is None or (state.families and not parts) or trial.value is None or not inside:
-            return None if ticket is None else Told(ticket, info=TrialInfo(trial.number))
+            return None if ticket is None else Told(ticket, info=TrialInfo(trial.number), cause=_cause(trial, inside))
         check: TrialInfo = read(trial.system_attrs, trial.number, "check", backend) or TrialInfo()
         info = replace(check, source_id=trial.number, actual=x, inactive=inactive)
         rows = join(parts, ConstraintLayout(state.families), backend)
         return Told(ticket or Ticket.unasked(x), self._sign * trial.value, rows, info)
+
+
+def _cause(trial: FrozenTrial, inside: bool) -> str:
+    """Why a trial is no evaluation. Optuna keeps no record of an exception."""
+    if trial.state == TrialState.PRUNED:
+        return PRUNED
+    if trial.state != TrialState.COMPLETE:
+        return "the trial raised an exception, returned NaN or died, as Optuna's log says"
+    return "the trial set no constraints" if inside else "a parameter was out of its range"

@@ -25,7 +25,7 @@ from zo_plugins import Solver, ZOMinimaxSampler, study_result
 from zo_plugins._methods import new_method
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-REVISIONS = {"format1": 1, "format2": 1}  # of the methods that wrote each archive
+REVISIONS = {"format1": 1, "format2": 2}  # of the methods that wrote each archive
 
 
 def expectations(release):

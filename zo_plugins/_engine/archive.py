@@ -16,6 +16,7 @@ _NUMBERS = 2**17  # 1 MB for the points' coordinates, and as much for their cons
 # On a lattice the same points come up again, and each one that is still known saves an evaluation.
 _LATEST_ON_LATTICE = 1024
 _COORDINATES_ON_LATTICE = 2**20  # 8 MB: a round of probes at the default method's 1,000 variables
+_CAUSES = 8  # kinds of failure that are counted, since an exception's text may differ each time
 _LATEST_PER_ELITE = 6  # a few good points outlive the rest, so that the archive is more than the last rounds of probes
 
 
@@ -60,6 +61,8 @@ class Counts:
     nfail: int = 0
     ncev: int = 0  # scalar constraint values
     failures_in_a_row: int = 0
+    changes: int = 0  # of the function, each of which has made the evaluations before it void
+    renewed_at: int = 0  # `nfev` at the last change of the function or the arguments: a budget counts from there
 
 
 @durable("outline")
@@ -91,6 +94,8 @@ class Archive:
     sample: Floats | None = None  # lines of (indexed row, value), from the full pass at `best`
     entries: list[Entry] = field(default_factory=list)
     arrivals: list[Entry] = field(default_factory=list)
+    causes: dict[str, int] = field(default_factory=dict)  # of the failures, in words, and how often each was seen
+    struck: list[int] = field(default_factory=list)  # the `source_id`s of values that a check has refuted
 
     @property
     def leader(self) -> Evaluation | None:
@@ -101,6 +106,31 @@ class Archive:
         """The latest first."""
         return (entry.point for entry in islice(chain(reversed(self.arrivals), reversed(self.entries)), count))
 
+    def points(self) -> list[Evaluation]:
+        """The successful ones, oldest first."""
+        return [entry.point for entry in chain(self.entries, self.arrivals) if not entry.point.failed]
+
+    def runner_up(self, answer: Evaluation) -> Evaluation | None:
+        """The best other point that is no later. Checks are left out: they are today's."""
+        entries = (entry for entry in chain(self.entries, self.arrivals) if entry.purpose != Purpose.CHECK)
+        others = [entry.point for entry in entries if not (entry.point.failed or entry.point.sampled)]
+        earlier = [point for point in others if point.source_id < answer.source_id]
+        return min(earlier, key=lambda point: point.rank, default=None)
+
+    def note_cause(self, cause: str) -> None:
+        if cause in self.causes or len(self.causes) < _CAUSES:
+            self.causes[cause] = self.causes.get(cause, 0) + 1
+
+    def strike(self, point: Evaluation) -> None:
+        """Forget an evaluation that has proved wrong. It stays in the entries, which a replay may be reading."""
+        self.struck = [*self.struck[1 - _LATEST :], point.source_id]
+        if self.best is not None and self.best.source_id == point.source_id:
+            self.choose_incumbent()
+
+    def choose_incumbent(self) -> None:
+        checked = [point for point in self.points() if point.fully_checked and point.source_id not in self.struck]
+        self.best, self.sample = min(checked, key=lambda point: point.rank, default=None), None
+
     def add(self, entry: Entry, capacity: Capacity) -> None:
         point, counts = entry.point, self.counts
         self.arrivals = capacity.fit([*self.arrivals, entry])
@@ -110,7 +140,8 @@ class Archive:
         if point.failed:
             return
         self.first = self.first or point.summary()
-        self.keep_if_best(point)
+        if entry.purpose != Purpose.CHECK or self.leader is None:  # a twin of the incumbent is no find
+            self.keep_if_best(point)
         if self.leader is point and entry.purpose == Purpose.UNSOLICITED:
             self.best_unsolicited = point
 

@@ -15,6 +15,7 @@ from .._problem.evaluation import Evaluation
 from .._storage import disposable, durable
 
 SPECULATIVE, EXPLORING = -1, -2  # in place of a slot, for points that only keep a spare worker busy
+CHECK = -3  # and for an old point that is evaluated again
 
 _SUBSTITUTES = 200  # handed out for one batch, over all its slots, before random points teach more
 _LEAST_SUBSTITUTES = 4  # for each slot, however many slots there are
@@ -149,7 +150,7 @@ class PendingBatch:
         if ticket.key in self.slots_by_key:
             return Role(self.slots_by_key[ticket.key][0], 0)
         slot, k = ticket.slot, ticket.substitute
-        exists = k < len(self._speculative) if slot == SPECULATIVE else slot < len(self.first)
+        exists = k < len(self._speculative) if slot == SPECULATIVE else CHECK < slot < len(self.first)
         return Role(slot, k) if ticket.asked and exists and self._ticket(slot, k).key == ticket.key else None
 
     def _purpose(self, role: Role | None) -> Purpose:

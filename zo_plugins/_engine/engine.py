@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import warnings
 from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
 from itertools import count
@@ -9,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, Floats
-from .._methods.protocol import Batch, BatchResults, Context, Entry, Method, MethodReport, Purpose
+from .._backend import TINY, Array, Backend, Floats
+from .._methods.protocol import Batch, BatchResults, Context, Diagnosis, Entry, Method, MethodReport, Purpose
 from .._problem.constraints import ConstraintFamily, ConstraintLayout, check_same_families, join
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, join_outputs
 from .._problem.functions import RowFunction
 from .archive import Archive, Capacity, Outline
-from .dispatch import SPECULATIVE, PendingBatch, Ticket
+from .dispatch import SPECULATIVE, PendingBatch, Ticket, key_of
+from .failures import cause_of, is_penalty
 from .indexed import ConstraintScanner, QueriesSpent
-from .penalties import is_penalty
+from .recheck import Recheck, Verdict
 from .replay import Replayer
 from .saved_run import SavedRun, SavedSearch
 from .told import Told, TrialInfo
@@ -30,6 +32,8 @@ FREE_ROUNDS = 25  # rounds in a row on known lattice points, after which a rando
 _RECENT_KEYS = 1024  # a method seldom comes back to an older point by chance, and each key is stored
 _MOST_PENDING = 16_384  # far beyond any pool of workers: older tickets belong to the dead
 _NEIGHBOURS = 20  # latest evaluations, beside which a value is judged to be a penalty
+_PRINTED = 1e-11  # relative error of a number that was printed with 12 digits or more
+_COARSELY_PRINTED = 1e-4  # and with 5 or more
 _DRAWS = 200  # random points that must all be old before a lattice counts as used up
 
 
@@ -41,7 +45,7 @@ class Engine:
         self.problem, self.settings, self.backend = run.problem, run.settings, backend
         self.method_name, self.layout, self.archive = run.search.method, run.layout, run.archive
         self.space, self.counts = run.problem.space, run.archive.counts
-        self.scanner = None
+        self.rows, self.scanner = rows, None
         if self.problem.indexed:
             self.scanner = ConstraintScanner(rows, self.problem.indexed, self.space.dimension, backend, self.archive)
         self._restarts, self._pending, self._stored_report = run.restarts, run.pending, run.report
@@ -64,10 +68,13 @@ class Engine:
             recent_keys=np.array(list(self._recent), np.int64),
         )
 
+    def successor(self, run: SavedRun) -> "Engine":
+        return Engine(run, self.backend, self.rows)
+
     def rebuild_archive(self, outline: Outline, reread: Callable[[int], Told | None], earlier: Archive | None) -> None:
         def read(source_id: int) -> Entry | None:
             told = reread(source_id)
-            return None if told is None else Entry(self._evaluation_of(told), Purpose.UNSOLICITED, told.ticket.key)
+            return None if told is None else Entry(self.evaluation_of(told), Purpose.UNSOLICITED, told.ticket.key)
 
         self.archive.rebuild(outline, read, earlier)
 
@@ -105,6 +112,19 @@ class Engine:
         report = method.report()
         return report if self._search.inherited is None else combined(report, self._search.inherited)
 
+    def witness(self) -> Evaluation | None:
+        """The evaluation on which the answer rests."""
+        report = self._report_to_save()
+        erratic = report.noisy or Diagnosis.OUTLIERS in report.diagnoses
+        point = (report.surely_feasible if erratic else None) or self.archive.leader
+        return None if point is None or point.sampled else point
+
+    @property
+    def foothold(self) -> Floats:
+        """Where to go on from after a change."""
+        point = self.witness() or self.report().iterate
+        return self.problem.start if point is None else point.x
+
     # Running the method
 
     def advance(self, *, pause: bool = False) -> None:
@@ -138,7 +158,7 @@ class Engine:
                     self._open(batch)
 
     def _begin_iteration(self) -> Batch | None:
-        news = self._search.log.news or self.archive.begin_iteration(self._capacity)
+        news = self._search.log.news or self.archive.begin_iteration(self.capacity)
         seed, oracle = [self.settings.seed, self.counts.nit], self._replayer.oracle
         return self._replayer.begin(
             Context(
@@ -183,24 +203,35 @@ class Engine:
 
     # Handing out points
 
-    def ask(self) -> Ticket:
-        self.advance()
-        ticket = self.next_ticket()
+    def hand_out(self, ticket: Ticket) -> None:
         self._pending[ticket.key] = ticket
         _drop_oldest(self._pending, _MOST_PENDING)
-        return ticket
+
+    def pending_at(self, x: Floats) -> Ticket | None:
+        """The point that was handed out as `x`, which may have lost its last digits as text."""
+        if (exact := self._pending.get(key_of(x))) or not self._pending:
+            return exact
+        tickets = list(self._pending.values())
+        errors = (np.abs(np.array([ticket.x for ticket in tickets]) - x) / (np.abs(x) + TINY)).max(axis=1)
+        if _PRINTED < errors.min() < _COARSELY_PRINTED:
+            warnings.warn(
+                "x is nearly, but not quite, a point that was asked for, so it counts as an outside find. "
+                "If x passes through text, give it at least 12 digits.",
+                stacklevel=4,
+            )
+        return tickets[int(errors.argmin())] if errors.min() <= _PRINTED else None
 
     def needed(self, taken: Container[int] = ()) -> Iterator[Ticket]:
         """The points that the method is waiting for, other than those that are pending or `taken`."""
         if self._in_flight is not None:
-            yield from self._in_flight.needed(partial(self._busy, taken), self._recent.__contains__)
+            yield from self._in_flight.needed(partial(self.is_busy, taken), self._recent.__contains__)
 
     def next_ticket(self, taken: Container[int] = ()) -> Ticket:
         """A needed point, or else a spare one. Changes nothing: call `advance` first."""
         if self._in_flight is None:
             raise RuntimeError("The solver has no batch.")
         ticket = next(self.needed(taken), None)
-        return ticket or self._in_flight.spare(partial(self._busy, taken), self._recent.__contains__)
+        return ticket or self._in_flight.spare(partial(self.is_busy, taken), self._recent.__contains__)
 
     def unseen(self) -> Ticket | None:
         """A random point that has not been evaluated; None once a small lattice has been used up."""
@@ -211,7 +242,7 @@ class Engine:
         """Whether the point could be the answer, unlike a probe."""
         return self._in_flight is None or self._in_flight.is_candidate(ticket)
 
-    def _busy(self, taken: Container[int], key: int) -> bool:
+    def is_busy(self, taken: Container[int], key: int) -> bool:
         return key in self._pending or key in taken
 
     def _anywhere(self, *key: int) -> Floats:
@@ -227,10 +258,15 @@ class Engine:
             check_same_families(families, self.layout.families)
         return join(parts, self.layout, self.backend, lead)
 
-    def tell(self, told: Told) -> None:
+    def tell(self, told: Told, *, check: bool = False) -> Evaluation:
+        """The method is not told of a `check`."""
         if told.rows is not None:
             self._count_rows(1, told.info.queries)
-        self._record(told.ticket, self._evaluation_of(told))
+        result = self.evaluation_of(told)
+        if result.failed:
+            self.archive.note_cause(told.cause or cause_of(told.f, told.rows, self.layout, self.backend))
+        self._record(told.ticket, result, check=check)
+        return result
 
     def tell_many(self, tickets: list[Ticket], f: Array, rows: Array) -> None:
         """One entry of `f` and one line of `rows` for each ticket, with one wait for the device."""
@@ -238,7 +274,10 @@ class Engine:
         largest = xp.max(rows, axis=1) if rows.shape[1] else xp.full_like(f, -np.inf)
         self._count_rows(len(tickets), 0)
         for i, (value, max_constraint) in enumerate(self.backend.host(xp.stack([f, largest], axis=1)).tolist()):
-            self._record(tickets[i], self._evaluation(tickets[i], outputs[i, :], value, max_constraint, no_info))
+            result = self._evaluation(tickets[i], outputs[i, :], value, max_constraint, no_info)
+            if result.failed:
+                self.archive.note_cause(cause_of(value, rows[i, :], self.layout, self.backend))
+            self._record(tickets[i], result)
 
     def refuse(self, ticket: Ticket) -> None:
         """The front end can tell without an evaluation that this point is not allowed."""
@@ -249,8 +288,8 @@ class Engine:
     def _count_rows(self, points: int, queries: int) -> None:
         self.counts.ncev += points * (self.layout.whole_size if self.layout else 0) + queries
 
-    def _evaluation_of(self, told: Told) -> Evaluation:
-        ticket, f, rows, info = told
+    def evaluation_of(self, told: Told) -> Evaluation:
+        ticket, f, rows, info, _ = told
         if rows is None:
             return self._evaluation(ticket, None, np.nan, np.nan, info)
         outputs = join_outputs(self.backend.asarray([f]), rows)
@@ -260,7 +299,8 @@ class Engine:
         x = (ticket.x if info.actual is None else info.actual).copy()
         source_id = self.counts.nfev if info.source_id is None else info.source_id
         max_constraint = info.max_constraint(largest)
-        if not (abs(f) < LARGEST_VALUE and max_constraint < LARGEST_VALUE):
+        in_range = abs(f) < LARGEST_VALUE and max_constraint < LARGEST_VALUE
+        if not in_range or is_penalty(f, self.archive.latest(_NEIGHBOURS)):
             return Evaluation.failure(x, source_id)
         sampled = self.batch is not None and self.batch.data is not None and ticket.asked
         checked = (not self.problem.indexed or info.indexed_checked) and not sampled
@@ -273,19 +313,25 @@ class Engine:
         _drop_oldest(self._recent, _RECENT_KEYS)
         return self._pending.pop(ticket.key, ticket)
 
-    def _record(self, ticket: Ticket, result: Evaluation) -> None:
-        ticket, purpose = self._retire(ticket), Purpose.UNSOLICITED
-        if is_penalty(result.f, self.archive.latest(_NEIGHBOURS)):
-            result = Evaluation.failure(result.x, result.source_id)
-        if self._in_flight is not None:
+    def _record(self, ticket: Ticket, result: Evaluation, *, check: bool = False) -> None:
+        ticket, purpose = self._retire(ticket), Purpose.CHECK if check else Purpose.UNSOLICITED
+        if self._in_flight is not None and not check:
             purpose = self._in_flight.record(ticket, result)
-        self.archive.add(Entry(result, purpose, ticket.key), self._capacity)
+        self.archive.add(Entry(result, purpose, ticket.key), self.capacity)
         if ticket.slot == SPECULATIVE and not result.failed:
             self._search.speculative[ticket.key] = result
             _drop_oldest(self._search.speculative, self.space.dimension + 2)  # one round of probes
 
     @property
-    def _capacity(self) -> Capacity:
+    def recheck(self) -> Recheck:
+        return self._search.recheck
+
+    def judge(self, recheck: Recheck, result: Evaluation) -> Verdict:
+        rows = self.layout.whole_rows if self.layout else 0
+        return recheck.judge(result, self.archive, rows, self.problem.first_scales, self.backend)
+
+    @property
+    def capacity(self) -> Capacity:
         rows = self.layout.whole_rows if self.layout else 0
         return Capacity.of(self.space.dimension, rows, lattice=self.space.has_lattice)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backend import Indices
 from .._problem.evaluation import Evaluation
-from .._problem.evaluator import SHARDS, Evaluator, Values
+from .._problem.evaluator import SHARDS, Evaluator, Failure, Values
 from .dispatch import Ticket
 from .engine import FREE_ROUNDS, Engine
 from .indexed import QueriesSpent
@@ -81,7 +81,7 @@ class Runner:
         if best is not None and (best.rank <= point.rank or np.array_equal(best.x, point.x)):
             return
         if point.sampled:
-            if archive.counts.nfev >= self.max_evals:
+            if archive.counts.nfev - archive.counts.renewed_at >= self.max_evals:
                 return
             archive.best_unchecked = None  # a value on all the data replaces any on a sample
             self._evaluate([Ticket.unasked(point.x)], None)
@@ -93,7 +93,7 @@ class Runner:
         """How many evaluations the budgets still allow."""
         engine, batch = self.engine, self.engine.batch
         reserve = int(batch is not None and batch.data is not None)  # for the last iterate, on all the data
-        left = self.max_evals - engine.counts.nfev - reserve
+        left = self.max_evals - (engine.counts.nfev - engine.counts.renewed_at) - reserve
         if self.max_queries < np.inf:
             if engine.layout is None:
                 return max(min(left, 1), 0)  # the cost of an evaluation is not known yet
@@ -121,11 +121,11 @@ class Runner:
                 for future in futures:
                     future.cancel()
 
-    def _tell(self, tickets: list[Ticket], values: Values | None) -> None:
+    def _tell(self, tickets: list[Ticket], values: Values | Failure) -> None:
         engine = self.engine
-        if values is None:
+        if isinstance(values, Failure):
             for ticket in tickets:
-                engine.tell(Told(ticket))
+                engine.tell(Told(ticket, cause=values.cause))
         elif self.evaluator.vectorized:
             engine.tell_many(tickets, values.f, engine.align(values.parts, values.families, (len(tickets),)))
         else:

@@ -17,6 +17,7 @@ from .._problem.problem import Problem
 from .._storage import LAZY, decode, disposable, durable
 from .archive import Archive, Outline
 from .dispatch import BatchProgress, Ticket
+from .recheck import Recheck
 from .replay import ReplayLog
 from .warm_start import checked_for_noise
 
@@ -55,6 +56,7 @@ class SearchState:
     batch: BatchProgress | None = None
     speculative: dict[int, Evaluation] = field(default_factory=dict)  # results for a batch to come, by key
     inherited: MethodReport | None = None  # the last word of a state that was dropped
+    recheck: Recheck = field(default_factory=Recheck)
 
 
 @durable("saved search")
@@ -118,10 +120,8 @@ class SavedRun:
     def difference(self, other: "SavedRun") -> str | None:
         """What keeps `other` from being a call of the same run, in words."""
         mine, theirs = self.problem, other.problem
-        if not all(np.array_equal(getattr(mine.space, n), getattr(theirs.space, n)) for n in ("low", "high", "step")):
-            return "variables or bounds"
+        if not np.array_equal(mine.space.step, theirs.space.step):
+            return "variables"
         if (self.search.method, self.settings.options) != (other.search.method, other.settings.options):
             return "method or options"
-        if (mine.indexed, mine.data_size) != (theirs.indexed, theirs.data_size):
-            return "numbers of indexed constraints or terms"
         return None

@@ -9,6 +9,8 @@ from .._backend import Array, Floats, Mask
 from .._storage import durable
 from .dispatch import Ticket
 
+PRUNED = "the trial was pruned"  # a cause that is no fault
+
 
 @durable("trial info")
 @dataclass(frozen=True)
@@ -33,3 +35,4 @@ class Told(NamedTuple):
     f: float = np.nan
     rows: Array | None = None  # None for a failed evaluation
     info: TrialInfo = TrialInfo()
+    cause: str | None = None  # of a failure, in words

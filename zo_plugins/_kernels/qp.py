@@ -40,7 +40,9 @@ class Program(NamedTuple):
         return float((self.matrix @ s - self.limits).max(initial=0.0))
 
 
-def solve_qp(program: Program, warm: Indices | None = None, linear: Floats | None = None) -> tuple[Floats, Floats] | None:
+def solve_qp(
+    program: Program, warm: Indices | None = None, linear: Floats | None = None
+) -> tuple[Floats, Floats] | None:
     """The minimizer and the rows' multipliers, or None if no point meets the rows. `warm` guesses the active rows.
 
     Where DAQP cannot decide, a linear program does, with the objective `linear`; by default that is the gradient.

@@ -154,7 +154,9 @@ class StepProblem:
         hessian, box = np.diag(np.r_[np.full(d, _LEAST_NORM), 1.0]), (np.r_[lower, enough], np.r_[upper, INFINITY])
         for _ in range(_SCREENINGS):
             matrix, warm = _below_last_variable(self._table), np.flatnonzero(weights) if self._large else None
-            found = solve_qp(Program(hessian, np.zeros(d + 1), matrix, -_values(self._table), box), warm, np.eye(d + 1)[d])
+            found = solve_qp(
+                Program(hessian, np.zeros(d + 1), matrix, -_values(self._table), box), warm, np.eye(d + 1)[d]
+            )
             if found is None:
                 break
             s, level, weights = found[0][:d], float(found[0][d]), found[1]

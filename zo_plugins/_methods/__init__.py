@@ -43,7 +43,7 @@ def new_method(name: str, options: dict[str, float]) -> Method:
     if name == "proxlinear":
         return Portfolio()
     if name in _PAPER_METHODS:
-        return DSZOG(accelerated=name == "adszog", options=dict(options))
+        return DSZOG(accelerated=name == "adszog", options=dict(options), given=list(options))
     raise NewerData(f"it was run by the method {name!r}, which this release lacks")
 
 

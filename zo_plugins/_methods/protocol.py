@@ -40,6 +40,19 @@ class Diagnosis(StrEnum):
     IMPLICIT_EQUALITY = "implicit equality"  # two constraints leave no room between them
     HIDDEN_CONSTRAINT = "hidden constraint"  # evaluations fail just beyond the iterate
     OUTLIERS = "outliers"  # a second evaluation has shown a value to be far off
+    NO_BETTER_NEIGHBOUR = "no better neighbour"  # on the lattice
+    BLOCKED_STEP = "blocked step"  # but a constraint forbids a neighbour that would be
+
+
+@durable("culprit")
+@dataclass(frozen=True)
+class Culprit:
+    """The output that a diagnosis is about."""
+
+    diagnosis: Diagnosis
+    output: int
+    gain: float = 0.0  # of a blocked step
+    excess: float = 0.0  # the constraint's value after it
 
 
 @durable("duals")
@@ -71,6 +84,7 @@ class MethodReport:
     surely_feasible: Evaluation | None = None
     diagnoses: list[Diagnosis] = field(default_factory=list)
     options: dict[str, float] = field(default_factory=dict)  # those in use, defaults included
+    culprits: list[Culprit] = field(default_factory=list)
 
     @property
     def rough(self) -> bool:
@@ -143,6 +157,7 @@ class Purpose(StrEnum):
     CANDIDATE = "candidate"  # the method hoped that it would be the answer
     PROBE = "probe"  # the method wanted to learn from it
     UNSOLICITED = "unsolicited"  # the user's own point, a late result, or one that kept a spare worker busy
+    CHECK = "check"  # an old point again, to see whether the function has changed
 
 
 @durable("entry")
@@ -203,3 +218,9 @@ class Method(Protocol):
 
     def inherit(self, report: MethodReport) -> None:
         """Take over from another revision. The point to start from comes as `News.best_unsolicited`."""
+
+    def successor(self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation]) -> "Method":
+        """A new state for a problem that has changed a little, in which lengths are `ratio` times what they were.
+
+        The `evaluations` are the old problem's, so they are only hints.
+        """

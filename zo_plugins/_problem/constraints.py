@@ -1,7 +1,9 @@
 """Constraint values: from the user's scalars, arrays and mappings to one vector of rows, and back to names."""
 
 import math
-from collections.abc import Iterator, Mapping
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +16,7 @@ from .._storage import durable
 UNNAMED = "c"
 EQUALITY_TOLERANCE = 1e-6  # as in SciPy's SLSQP, whose constraints we accept
 
+_BOOLEANS_SOUGHT = 100  # entries of a list: looking at more would cost as much as converting it
 _NAMES_SHOWN = 8  # in an error, which should fit on a few lines
 
 
@@ -94,30 +97,83 @@ class ConstraintLayout:
 
 def named_arrays(value: Any, backend: Backend, name: str = UNNAMED) -> dict[str, Array]:
     """A constraint value as arrays by name. An unnamed one gets `name`."""
-    if value is None:
-        return {}
-    if isinstance(value, Mapping):
-        parts: dict[str, Array] = {}
+    return {} if value is None else by_distinct_names(_named(value, backend, name))
+
+
+def _named(value: Any, backend: Backend, name: str) -> Iterator[tuple[str, Array]]:
+    if _is_labelled(value):
         for key, item in value.items():
             label = str(key)
             if item is None:
                 raise TypeError(f"Constraint {label!r} is None, not a number or an array of numbers.")
-            nested = named_arrays(item, backend, label)
-            parts |= {f"{label}.{k}": v for k, v in nested.items()} if isinstance(item, Mapping) else nested
-        return parts
+            prefix = f"{label}." if _is_labelled(item) else ""
+            yield from ((prefix + inner, array) for inner, array in _named(item, backend, label))
+        return
     if getattr(getattr(value, "dtype", None), "kind", "") == "c":
         raise TypeError(f"Constraint {name!r} is complex; constraints must be real.")
     try:
         # Adding zero copies: a simulator may reuse its output buffer.
-        return {name: backend.asarray(value) + 0.0}
+        array = backend.asarray(value) + 0.0
     except (TypeError, ValueError) as error:
         if not isinstance(value, list | tuple):
             raise TypeError(f"Constraint {name!r} must be a number, an array or a mapping of them: {error}") from error
-    return {k: v for i, item in enumerate(value) for k, v in named_arrays(item, backend, f"{name}{i}").items()}
+        for i, item in enumerate(value):
+            yield from () if item is None else _named(item, backend, f"{name}{i}")
+    else:
+        warn_if_boolean(value, name)
+        yield name, array
+
+
+def _is_labelled(value: Any) -> bool:
+    """A mapping, or a pandas Series whose index holds more than positions."""
+    return isinstance(value, Mapping) or (hasattr(value, "iloc") and value.ndim == 1 and value.index.dtype.kind not in "iu")
+
+
+def warn_if_boolean(value: Any, name: str, true_means: str = "violated, and False as met") -> None:
+    """Python shows a warning once for each text and place."""
+    items = value if isinstance(value, list | tuple) else [value]
+    if any(
+        isinstance(item, bool) or getattr(getattr(item, "dtype", None), "kind", "") == "b"
+        for item in items[:_BOOLEANS_SOUGHT]
+    ):
+        warnings.warn(
+            f"Constraint {name!r} is boolean: True counts as {true_means}. Return how far it is from its limit.",
+            stacklevel=1,
+        )
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """The second of two equal names gets " (2)", and so on, so that no constraint takes another's place."""
+    taken: dict[str, None] = {}
+    copies: Counter[str] = Counter()
+    for name in names:
+        label = name
+        while label in taken:
+            copies[name] += 1
+            label = f"{name} ({copies[name] + 1})"
+        taken[label] = None
+    return list(taken)
+
+
+def by_distinct_names(pairs: Iterable[tuple[str, Array]]) -> dict[str, Array]:
+    listed = list(pairs)
+    return dict(zip(distinct_names(name for name, _ in listed), (array for _, array in listed), strict=True))
 
 
 def families_of(parts: Mapping[str, Array]) -> list[ConstraintFamily]:
     return [ConstraintFamily(name, list(array.shape)) for name, array in parts.items()]
+
+
+def with_indexed(families: list[ConstraintFamily], m: int) -> list[ConstraintFamily]:
+    """And the adapters' `m` indexed constraints, if there are any."""
+    name = distinct_names([*(family.name for family in families), "indexed" if families else UNNAMED])[-1]
+    return [*families, ConstraintFamily(name, [m], indexed=True)] if m else families
+
+
+def have_same_names(found: list[ConstraintFamily], expected: list[ConstraintFamily]) -> bool:
+    """And the same lengths and sides, in any order."""
+    now, before = ({(f.name, f.size, f.sides, f.indexed) for f in families} for families in (found, expected))
+    return now == before
 
 
 def check_same_families(found: list[ConstraintFamily], expected: list[ConstraintFamily]) -> None:

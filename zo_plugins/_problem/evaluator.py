@@ -1,13 +1,14 @@
 """Calls the functions of one `minimize` call, and checks what they return."""
 
 from concurrent.futures import Executor
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backend import Array, Backend, Floats, Indices
-from .constraints import UNNAMED, ConstraintFamily
+from .constraints import UNNAMED, ConstraintFamily, distinct_names
 from .evaluation import LARGEST_VALUE
 from .functions import (
     Catch,
@@ -17,6 +18,7 @@ from .functions import (
     check_count,
     guarded,
     indexed_values,
+    objective_fault,
     objective_value,
 )
 from .scipy_forms import read_constraint
@@ -34,6 +36,12 @@ class Values(NamedTuple):
     f: Any
     families: list[ConstraintFamily]  # in the user's order
     parts: dict[str, Array]  # the rows of each family that is not indexed
+
+
+class Failure(NamedTuple):
+    """An evaluation that gave no values."""
+
+    cause: str
 
 
 class Evaluator:
@@ -61,8 +69,8 @@ class Evaluator:
         check_count(self.indexed, "The total number of indexed constraints", 0)
         self.data_size = int(fun.n) if isinstance(fun, FiniteSum) else None
 
-    def evaluate(self, points: Floats, data: Indices | None) -> Values | None:
-        """None for a failure. `points` is one point, or with `vectorized` a matrix of them."""
+    def evaluate(self, points: Floats, data: Indices | None) -> Values | Failure:
+        """`points` is one point, or with `vectorized` a matrix of them."""
         backend, lead = self._backend, len(points) if self.vectorized else 0
 
         def x() -> Array:  # each function gets its own copy, which it may overwrite
@@ -77,17 +85,19 @@ class Evaluator:
             f, joint = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
             f = self._objectives(f, lead) if lead else objective_value(f)
             if not lead and not abs(f) < LARGEST_VALUE:
-                return None
+                return Failure(objective_fault(f))
             families = flat_families(joint, "fun" if self._parts else UNNAMED, lead, backend)
             for part in self._parts:
                 families += (
                     [(part[0], None)] if isinstance(part, tuple) else part.evaluate(x(), lead, backend, self._catch)
                 )
-        except Failed:
-            return None
-        names = [family.name for family, _ in families]
-        if len(set(names)) < len(names):
-            raise ValueError(f"Two constraints have the same name, among {names}.")
+        except Failed as error:
+            return Failure(str(error))
+        names = distinct_names(family.name for family, _ in families)
+        families = [
+            (f if f.name == name else replace(f, name=name), rows)
+            for name, (f, rows) in zip(names, families, strict=True)
+        ]
         parts = {family.name: rows for family, rows in families if rows is not None}
         return Values(f, [family for family, _ in families], parts)
 

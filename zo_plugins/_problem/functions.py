@@ -2,6 +2,7 @@
 
 import logging
 import math
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
@@ -14,6 +15,7 @@ from .._kernels.shuffle import MAX_ROWS
 
 logger = logging.getLogger("zo_plugins")
 
+_LONGEST_CAUSE = 200  # characters of an exception's text that a result keeps
 
 Catch = tuple[type[BaseException], ...]
 RowFunction = Callable[[Floats, Array], Array]  # (points on the host, rows on the backend) -> (points, rows)
@@ -67,10 +69,16 @@ def guarded(function: Callable[..., Any], catch: Catch, *arguments: Any) -> Any:
         return function(*arguments)
     except catch as error:
         logger.info("An evaluation failed: %r", error)
-        raise Failed from error
+        raise Failed(textwrap.shorten(f"{type(error).__name__}: {error}".removesuffix(": "), _LONGEST_CAUSE)) from error
+
+
+def objective_fault(f: float) -> str:
+    return f"the objective was {f:.3g}".replace("nan", "NaN")
 
 
 def objective_value(value: Any) -> float:
+    if hasattr(value, "to_numpy"):  # pandas indexes by label
+        value = value.to_numpy()
     if isinstance(value, list | tuple):
         value = np.array(value, object)
     shape = tuple(getattr(value, "shape", ()))

@@ -10,7 +10,7 @@ import scipy.sparse
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 
 from .._backend import Array, Floats, like
-from .constraints import EQUALITY_TOLERANCE
+from .constraints import EQUALITY_TOLERANCE, warn_if_boolean
 from .space import Space
 from .whole_vector import WholeConstraints
 
@@ -76,7 +76,7 @@ def read_constraint(item: Any, name: str, dimension: int) -> WholeConstraints:
         function = partial(with_arguments, item["fun"], item.get("args", ()))
         if kind == "eq":
             return WholeConstraints(name, function, _limits(0, 0, name))
-        return WholeConstraints(name, partial(_negated, function))
+        return WholeConstraints(name, partial(_negated, function, name))
     if not callable(item):
         raise TypeError(
             "A constraint must be a function, IndexedConstraints, a SciPy constraint or dict, or a list of these, "
@@ -99,9 +99,10 @@ def _linear(matrix: Any, x: Array) -> Array:
     return x @ like((matrix.toarray() if scipy.sparse.issparse(matrix) else np.asarray(matrix)).T, x)
 
 
-def _negated(function: Callable[..., Any], x: Array) -> Array:
+def _negated(function: Callable[..., Any], name: str, x: Array) -> Array:
     values = function(x)
-    return -(values if hasattr(values, "shape") else np.asarray(values, float))
+    warn_if_boolean(values, name, "met, but so does False, since 0 >= 0")
+    return -1.0 * (values if hasattr(values, "shape") else np.asarray(values, float))
 
 
 def with_arguments(function: Callable[..., Any], arguments: Any, x: Array) -> Any:

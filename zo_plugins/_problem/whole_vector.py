@@ -23,6 +23,8 @@ class WholeConstraints:
         value = guarded(self.function, catch, x)
         if value is None:
             raise TypeError(f"The constraint function {self.name!r} returned None.")
+        if self.limits is not None and self.limits[0].size > 1 and hasattr(value, "to_numpy"):
+            value = value.to_numpy()  # the limits go by position, not by label
         found = flat_families(value, self.name, lead, backend)
         return found if self.limits is None else [self._sided(family, values, *self.limits) for family, values in found]
 

@@ -8,14 +8,15 @@ from scipy.optimize import OptimizeResult
 from .._backend import Floats
 from .._engine.engine import Engine
 from .._engine.history import History
+from .._engine.told import PRUNED
 from .._methods import has_soft_constraints
-from .._methods.protocol import Duals, Status
+from .._methods.protocol import Status
 from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import Evaluation
-from .report import message, plain_text
+from .explanation import explain, residuals
+from .message import message
+from .report import plain_text
 from .selection import choose_answer, choose_status
-
-_LIGHTEST = 1e-7  # share of the largest weight in p below which a row is rounding error
 
 
 class Result(OptimizeResult):  # type: ignore[misc]
@@ -46,16 +47,17 @@ def build_result(engine: Engine, *, stopped: bool = False, maximize: bool = Fals
     point = answer.point
     status = Status.STOPPED if stopped else choose_status(engine, report, answer)
     layout, sign = engine.layout or ConstraintLayout([]), -1.0 if maximize else 1.0
-    duals = _heaviest_first(report.duals)
+    duals = explain(engine, report, point, status)
+    kkt = residuals(engine, report, point, duals)
     active, sides = layout.locate(duals.rows)
     x = engine.problem.start if point is None else point.x
-    rows_sampled = has_soft_constraints(engine.method_name) and engine.scanner is not None
+    rows_sampled = engine.scanner is not None and (has_soft_constraints(engine.method_name) or not answer.feasible)
     result = Result(
         x=space.values(x),
         fun=np.nan if point is None else sign * point.f,
         success=answer.feasible and status in (Status.CONVERGED, Status.NOISE),
         status=status,
-        message=message(status, answer, report.diagnoses, counts),
+        message=message(status, answer, report, engine.archive, layout),
         feasible=answer.feasible,
         maxcv=np.nan if point is None else point.violation,
         x_last=space.values(x if report.iterate is None else report.iterate.x),
@@ -64,10 +66,10 @@ def build_result(engine: Engine, *, stopped: bool = False, maximize: bool = Fals
         active_values=duals.values.copy(),
         p=duals.p.copy(),
         multipliers=duals.multipliers * sides,
-        kkt=None if report.kkt is None else _kkt(report.kkt, sampled=rows_sampled),
+        kkt=None if kkt is None else _kkt(kkt, sampled=rows_sampled),
         nit=counts.nit,
         nfev=counts.nfev,
-        nfail=counts.nfail,
+        nfail=counts.nfail - engine.archive.causes.get(PRUNED, 0),
         ncev=counts.ncev,
         method=engine.method_name,
         options=dict(report.options),
@@ -78,12 +80,6 @@ def build_result(engine: Engine, *, stopped: bool = False, maximize: bool = Fals
             constraints=_family_values(engine, layout, point), history=_history(engine.archive.history, layout, sign)
         )
     return result
-
-
-def _heaviest_first(duals: Duals) -> Duals:
-    count = np.count_nonzero(duals.p > _LIGHTEST * duals.p.max(initial=0))
-    order = np.argsort(-duals.p, kind="stable")[:count]
-    return Duals(duals.rows[order], duals.p[order], duals.multipliers[order], duals.values[order])
 
 
 def _kkt(residuals: list[float], *, sampled: bool) -> dict[str, Any]:

@@ -1,16 +1,20 @@
 """The one interface to the engine. `minimize`, `Solver` and the adapters import nothing that lies behind it."""
 
-from .._engine.dispatch import Ticket
+from .._engine.dispatch import CHECK, Ticket
 from .._engine.runner import Stopped
 from .._engine.saved_run import SavedRun, Settings
-from .._engine.told import Told, TrialInfo
+from .._engine.told import PRUNED, Told, TrialInfo
 from .._methods.protocol import Status
+from .._results.message import STATUS_TEXTS
 from .._results.result import Result
 from .feasibility import FeasibilityChecker, label
 from .session import Session
 from .standing import Standing
 
 __all__ = [
+    "CHECK",
+    "PRUNED",
+    "STATUS_TEXTS",
     "FeasibilityChecker",
     "Result",
     "SavedRun",

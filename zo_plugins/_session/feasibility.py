@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backend import Backend, Indices, no_rows
 from .._engine.archive import Archive
-from .._engine.dispatch import Ticket
+from .._engine.dispatch import CHECK, Ticket
 from .._engine.indexed import ConstraintScanner
 from .._engine.told import TrialInfo
 from .._problem.evaluation import LARGEST_VALUE, Evaluation
@@ -24,6 +24,7 @@ class FeasibilityChecker:
 
     def __init__(self, constraints: IndexedConstraints, backend: Backend, suspects: Indices | None = None) -> None:
         self._constraints, self._backend = constraints, backend
+        self._has_passed = False
         # Rows that were worst in earlier passes: they fail most points cheaply.
         self.suspects = no_rows() if suspects is None else suspects
 
@@ -33,7 +34,8 @@ class FeasibilityChecker:
             return TrialInfo()
         rows = self.suspects
         if session is not None:
-            if not _may_win(session, ticket, f):
+            # A stored answer may have passed another function than this checker's.
+            if not (_may_win(session, ticket, f) or (ticket.slot == CHECK and not self._has_passed)):
                 return TrialInfo()
             if session.working_rows is not None:
                 rows = np.union1d(rows, session.working_rows)
@@ -44,7 +46,7 @@ class FeasibilityChecker:
         if largest <= 0:
             found = scanner.scan(Evaluation(ticket.x, None, f, max_constraint), 0, _FIRST_CHUNK, m, scanner.tightest)
             self.suspects = np.r_[self.suspects, found.rows][-_REMEMBERED_PASSES * scanner.tightest :]
-            largest = float(found.values[0])
+            largest, self._has_passed = float(found.values[0]), self._has_passed or scratch.best is not None
         return TrialInfo(
             indexed_max=np.inf if np.isnan(largest) else largest,
             indexed_checked=scratch.best is not None,
@@ -55,7 +57,7 @@ class FeasibilityChecker:
 def _may_win(session: Session, ticket: Ticket, f: float) -> bool:
     best = session.best
     beaten = best is not None and best.feasible and f >= best.f - _WORTH_A_PASS * abs(best.f)
-    return not beaten and session.is_candidate(ticket)
+    return not beaten and ticket.slot != CHECK and session.is_candidate(ticket)
 
 
 def label(max_constraint: float, info: TrialInfo) -> float:

@@ -7,16 +7,17 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-from .._backend import Array, Backend, Indices, load_backend
+from .._backend import Array, Backend, Floats, Indices, load_backend
 from .._engine.archive import Counts
 from .._engine.dispatch import Ticket
 from .._engine.engine import Engine
 from .._engine.indexed import QueriesSpent
+from .._engine.renewal import renewed, reopened
 from .._engine.runner import Runner, Stopped
 from .._engine.saved_run import SavedRun, Settings
 from .._engine.told import Told
 from .._methods import default_budget
-from .._problem.constraints import ConstraintFamily, ConstraintLayout
+from .._problem.constraints import ConstraintFamily, ConstraintLayout, have_same_names
 from .._problem.evaluation import Evaluation
 from .._problem.evaluator import Evaluator
 from .._problem.functions import RowFunction
@@ -24,6 +25,8 @@ from .._problem.problem import Problem
 from .._results.result import Result, build_result
 from .._results.selection import choose_answer
 from .._storage import Checkpoint, backend_of, pack, reading, unpack
+from . import watch
+from .resuming import FunctionCheck, adapted
 from .standing import Standing
 
 
@@ -35,8 +38,8 @@ class Session:
     """
 
     def __init__(self, engine: Engine, checkpoint: Checkpoint | None = None) -> None:
-        self._engine, self._checkpoint = engine, checkpoint
-        self.problem, self.backend = engine.problem, engine.backend
+        self._engine, self._checkpoint, self.backend = engine, checkpoint, engine.backend
+        self._unverified = engine.counts.nfev > 0  # whether it was loaded, and has not met today's function yet
 
     # Beginning, saving and restoring
 
@@ -65,7 +68,7 @@ class Session:
         file.verify(data)  # last, since any other error says more
         if subject := stored.difference(fresh):
             raise ValueError(f"{file} belongs to a run with other {subject}. Use another path, or delete the file.")
-        return cls(engine, file)
+        return cls(adapted(engine, fresh), file)
 
     def write_checkpoint(self) -> None:
         if self._checkpoint is not None:
@@ -116,14 +119,26 @@ class Session:
 
     def ask(self) -> Ticket:
         """The next point. It is pending until it is told or refused."""
-        return self._engine.ask()
+        self.advance()
+        ticket = self.peek(())
+        self._engine.hand_out(ticket)
+        return ticket
+
+    def pending_at(self, x: Floats) -> Ticket | None:
+        """The point that was handed out as `x`, which may have lost its last digits."""
+        return self._engine.pending_at(x)
 
     def align(self, parts: Mapping[str, Array], families: list[ConstraintFamily]) -> Array:
-        """Named values as rows. The names and lengths of the first call are final."""
+        """Named values as rows. Their names and lengths may change only when a stored run is taken up again."""
+        engine = self._engine
+        if self._unverified and engine.layout is not None and not have_same_names(families, engine.layout.families):
+            run = renewed(engine.saved(), engine.problem, engine.foothold, [], engine.capacity)
+            self._engine = engine.successor(replace(run, layout=None))
+        self._unverified = False
         return self._engine.align(parts, families)
 
     def tell(self, told: Told) -> None:
-        self._engine.tell(told)
+        self._engine = watch.tell(self._engine, told)
 
     def refuse(self, ticket: Ticket) -> None:
         """Report that a point is not allowed. That counts as no evaluation."""
@@ -132,6 +147,16 @@ class Session:
     def is_candidate(self, ticket: Ticket) -> bool:
         """Whether the point could be the answer, unlike a probe."""
         return self._engine.is_candidate(ticket)
+
+    def take_over_from(self, earlier: "Session", *, same_variables: bool, same_function: bool) -> None:
+        """Before any result: inherit the function's shape from a run whose space or constraints were others."""
+        run, old = self._engine.saved(), earlier._engine.saved()
+        same_method = (run.search.method, run.settings.options) == (old.search.method, old.settings.options)
+        if same_variables and same_method and old.report.kkt is not None:
+            self._engine = self._engine.successor(
+                replace(run, search=reopened(old, run.problem, run.problem.start).search)
+            )
+        self.counts.changes = earlier.counts.changes + (not same_function and earlier.leader is not None)
 
     def keep_to_start_unless(self, f: float) -> None:
         """Do not leave the start for a point that has been told, unless that is feasible and as low as `f`."""
@@ -157,6 +182,8 @@ class Session:
                 self.write_checkpoint()
             after_evaluation()
 
+        if self._unverified:
+            self._engine, self._unverified = FunctionCheck(self._engine, evaluator).run(), False
         runner = Runner(self._engine, evaluator, executor, max_evals, max_queries, save_and_notify, after_iteration)
         stopped = True
         with contextlib.suppress(Stopped):
@@ -170,22 +197,24 @@ class Session:
     def advance(self) -> None:
         """Let the method use what has been told."""
         self._engine.advance()
+        watch.schedule_check(self._engine)
 
     def catch_up(self) -> None:
         """Repeat an `advance` that another process made, as far as is possible without the indexed constraints."""
         with contextlib.suppress(QueriesSpent):
-            self._engine.advance()
+            self.advance()
 
     def resume(self) -> None:
         """Rebuild the iteration that was under way when the run was saved."""
         self._engine.resume()
 
-    def needs_points(self, taken: Container[int]) -> bool:
-        return next(self._engine.needed(taken), None) is not None
+    def can_wait_for(self, untold: int, taken: Container[int]) -> bool:
+        """Whether it has points to hand out that do not depend on so many results."""
+        return not watch.awaits_check(self._engine, untold) and next(self._engine.needed(taken), None) is not None
 
     def peek(self, taken: Container[int]) -> Ticket:
         """The next point that is not taken. It changes nothing."""
-        return self._engine.next_ticket(taken)
+        return watch.check_ticket(self._engine, taken) or self._engine.next_ticket(taken)
 
     # Where the run stands
 
@@ -198,6 +227,10 @@ class Session:
 
     def standing(self) -> Standing:
         return Standing(self.counts.nit, self._engine.report())
+
+    @property
+    def problem(self) -> Problem:
+        return self._engine.problem
 
     @property
     def best(self) -> Evaluation | None:

@@ -18,7 +18,7 @@ class Checkpoint:
     """The file in which a run is saved. A crash at any moment leaves either the old content or the new."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path)
+        self._path = Path(path).absolute()  # the user's function may change the working folder
         self._due = 0.0
         if not self._path.parent.is_dir():
             raise FileNotFoundError(f"The checkpoint's folder {self._path.parent} does not exist.")

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from .format1_search import new_status, search_state
 from .rewriting import Builders, Node, Renamings, record, rewrite
 
-_REVISION = 1  # format 1's methods are revision 1 of format 2's
+_REVISION = 1  # of format 1's methods. No method has it any more, so their state is dropped.
+_BUDGET, _RUNNING = 1, -1  # format 1 said BUDGET of a search that was still running
 _LONGEST_WHOLE = 12_000  # rows: a study stored no longer vector in full
 
 _RENAMINGS: Renamings = {
@@ -44,18 +44,19 @@ _DIAGNOSES = {
     "opposed": "implicit equality",
     "rough": "rough",
 }
-_NO_OPTIONS = record("dict", items=[])
+_EMPTY_DICT = record("dict", items=[])
 _NO_VALUES = record("array", kind="f", shape=[0], data="")
 _NO_REPORT = record(
     "report",
-    status=new_status(1),
+    status=_RUNNING,
     iterate=None,
     duals=record("duals", rows=_NO_VALUES | {"kind": "i"}, p=_NO_VALUES, multipliers=_NO_VALUES, values=_NO_VALUES),
     kkt=None,
     noisy=False,
     surely_feasible=None,
     diagnoses=[],
-    options=_NO_OPTIONS,
+    options=_EMPTY_DICT,
+    culprits=[],
 )
 
 
@@ -65,7 +66,8 @@ def to_format2(data: Any) -> Any:
 
 def _report(node: Node) -> Node:
     diagnoses = [_DIAGNOSES[note] for note in node["diagnoses"]]
-    return node | {"status": new_status(node["status"]), "diagnoses": diagnoses, "options": _NO_OPTIONS}
+    status = _RUNNING if node["status"] == _BUDGET else node["status"]
+    return node | {"status": status, "diagnoses": diagnoses, "options": _EMPTY_DICT, "culprits": []}
 
 
 def _run(old: Node) -> Node:
@@ -77,7 +79,7 @@ def _run(old: Node) -> Node:
         "pending",
         restarts=bool(old["restarts"]),  # it was stored as the user gave it
         problem=record("problem", old, "space", "start", "indexed", "data_size"),
-        search=record("saved search", method=old["method_name"], revision=_REVISION, state=search_state(old)),
+        search=record("saved search", method=old["method_name"], revision=_REVISION, state=None),
         archive=_archive(old),
         outline=None,
         report=_last_report(old["journal"]["method"]),
@@ -96,12 +98,16 @@ def _archive(old: Node) -> Node:
         "best",
         "first",
         "sample",
-        counts=record("counts", ledger, "nfev", "nfail", "ncev", nit=nit, failures_in_a_row=failures),
+        counts=record(
+            "counts", ledger, "nfev", "nfail", "ncev", nit=nit, failures_in_a_row=failures, changes=0, renewed_at=0
+        ),
         history=record("history", ledger, "weights", best=trace, iterates=path, interval=interval),
         best_unchecked=ledger["guess"],
         best_unsolicited=old["record"],
         entries=entries,
         arrivals=arrivals,
+        causes=_EMPTY_DICT,
+        struck=[],
     )
 
 
@@ -155,6 +161,6 @@ def _study_state(node: Node) -> Node:
 _BUILDERS: Builders = {
     "Outcome": _report,
     "EngineState": _run,
-    "Commit": lambda node: node | {"revision": _REVISION},
+    "Commit": lambda node: node | {"revision": _REVISION, "fingerprint": None},
     "SearchState": _study_state,
 }

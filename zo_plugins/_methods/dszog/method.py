@@ -1,5 +1,6 @@
 """Drives the paper's iteration through ask and tell: draw the samples, evaluate, then step p and w."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ..._backend import Array, Floats, Indices, finite_or_zero, like, no_rows, pick
 from ..._kernels import estimates, simplex
-from ..._problem.evaluation import Evaluation, constraints_of, objective_of
+from ..._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, objective_of
 from ..._storage import disposable
 from ..protocol import RUNAWAY, Batch, Context, Duals, IndexedOracle, MethodReport, Requests, Status
 from . import update
@@ -21,6 +22,7 @@ _MAX_FAILURES = 2  # of one probe, which G can do without
 _FAILED_ROUNDS = 10  # in a row, by when the step has been halved to a thousandth
 _CENTRE_JITTER = 1e-6  # of a probe: a substitute for w must be a new point, with the same values
 _CHECKS_PER_E_FOLD = 8  # iterates offered for a full check while the steps grow by e: each costs m queries
+_WIDENING, _WIDEST_PROBE = 10, 1e-2  # the default mu grows by this factor, up to this share of the scale
 _REPORTED = 1000  # rows of p in the result
 _DRAWS_PER_HEAVY_ROW = 4  # the heaviest rows are queried too, for their multipliers, at this share of M3's cost
 
@@ -51,6 +53,7 @@ class DSZOG:
 
     accelerated: bool
     options: dict[str, float]  # those given, then the defaults as they become known
+    given: list[str] = field(default_factory=list)  # the names of the former
     w: Floats | None = None
     z_w: Floats | None = None  # for DSZOG just the last G
     weights: DenseWeights | BulkWeights | None = None
@@ -72,6 +75,9 @@ class DSZOG:
         # These two define the penalized problem, and their defaults would come out differently here.
         self.options = {name: report.options[name] for name in ("beta", "lam") if name in report.options} | self.options
 
+    def successor(self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation]) -> "DSZOG":
+        return DSZOG(self.accelerated, {name: self.options[name] for name in self.given}, self.given, start)
+
     def iterate(self, context: Context) -> Requests[None]:
         rng, start, told = context.rng(), context.problem.start, context.news.best_unsolicited
         if self.w is None:
@@ -84,6 +90,10 @@ class DSZOG:
         if centre is None or not probed:
             self._retreat(context, w, rng)
             return
+        widest = _WIDEST_PROBE * _scale(context, w)
+        if "mu" not in self.given and self.options["mu"] < widest and _is_unresolved(centre, probed):
+            self.options = self.options | {"mu": min(_WIDENING * self.options["mu"], widest)}
+            return
         outputs = context.backend.xp.stack([point.outputs for point in [centre, *probed]])
         whole = centre.row_count - len(samples.shares)
         weights = self.weights or self._begin(context, centre, outputs, whole)
@@ -94,6 +104,9 @@ class DSZOG:
         directions = (np.array([probe.x for probe in probed]) - centre.x) / widths
         gradient = estimates.gradient(rises, directions, 1.0) / widths
         violations = self._ascend(context, weights, centre, whole, rng)
+        if violations is None:
+            self._retreat(context, w, rng)
+            return
         self.step_size.anneal(penalized, self.steps)
         self._descend(context, w, gradient)
         self._judge(context, centre, gradient, violations)
@@ -168,9 +181,10 @@ class DSZOG:
         centre: Evaluation,
         whole: int,
         rng: np.random.Generator,
-    ) -> Violations:
-        """Step p."""
+    ) -> Violations | None:
+        """Step p. None if a sampled row has failed."""
         options = self.options
+        found: Violations | None
         mixing = (options["a"], options["b"]) if self.accelerated else ()
         ascent = Ascent(options["beta"], options["lam"], options["eta_p"], *mixing)
         if isinstance(weights, BulkWeights) and context.oracle is not None:
@@ -234,19 +248,28 @@ def _sampled_ascent(
     centre: Evaluation,
     whole: int,
     drawn: Indices,
-) -> tuple[BulkWeights, Violations]:
+) -> tuple[BulkWeights, Violations | None]:
     """H from the indexed rows `drawn`, and exact on the `whole` rows that come before them."""
     backend, count = context.backend, len(drawn)
     heavy = weights.heaviest(min(count // _DRAWS_PER_HEAVY_ROW + 1, _REPORTED))
     heavy = heavy[heavy >= whole]
     queried = oracle.query(centre.x[None], np.r_[drawn, heavy - whole])[0, :]
-    values = np.nan_to_num(backend.host(backend.xp.concat([centre.constraints[:whole], queried])), posinf=0.0)
+    values = backend.host(backend.xp.concat([centre.constraints[:whole], queried]))
+    if not (values < LARGEST_VALUE).all():
+        return weights, None
+    values = np.nan_to_num(values)
     sampled = np.r_[np.arange(whole), whole + drawn]
     factors = np.r_[np.ones(whole), np.full(count, oracle.m / count)]  # m / |M3| makes H unbiased
     phi = estimates.squared_violation(values[: len(sampled)])
     rows = np.r_[np.arange(whole), heavy]
     found = Violations(float(factors @ phi), rows, weights.at(rows), np.r_[values[:whole], values[len(sampled) :]])
     return weights.ascended(sampled, phi, factors, ascent), found
+
+
+def _is_unresolved(centre: Evaluation, probes: list[Evaluation]) -> bool:
+    """Whether the objective has too few digits for these probes: distinct points have given the very same value."""
+    distinct = {point.x.tobytes(): point.f for point in [centre, *probes]}
+    return len(set(distinct.values())) < len(distinct)
 
 
 def _checks_by(steps: int) -> int:

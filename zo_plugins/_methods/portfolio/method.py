@@ -1,13 +1,16 @@
 """The default method from the top: explore, search locally, restart, and keep the best that any search has found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
+
+import numpy as np
 
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable, snapshot
 from ..protocol import Batch, Context, Diagnosis, MethodReport, Purpose, Requests, Status
-from ..proxlinear import JITTER, LocalSearch, LocalState, WorkingSet, report_of
+from ..proxlinear import JITTER, LocalSearch, LocalState, Shape, WorkingSet, report_of
 from .exploration import Exploration
 from .starts import Start, Starts, second_evaluation
 from .streams import Stream
@@ -20,6 +23,7 @@ _MOST_READ = 64  # outside points that one iteration takes in, since each costs 
 _SAME = 1e-7  # relative difference in f below which two searches have found the same optimum
 _RANGE_SHARE = 1e-3  # of the objective's range: it stands in for the size of f at an optimum of 0
 _WORTH_A_SEARCH = 100  # such differences by which a point must beat the best search to get one of its own
+_TWIN = 100 * JITTER  # over the scales: points this close are repeats
 _LESS_VIOLATED = 1e-3  # relative difference below which two infeasible searches have ended alike
 
 
@@ -42,6 +46,8 @@ class Portfolio:
     review_due: bool = False  # a search has just ended, and a point met in passing may be better than its end
     followed: int = -1  # the `source_id` of the last such point
     objective_range: float = 0.0  # the largest that a search has seen
+    shape: Shape | None = None  # that of the best search, for a successor
+    warm_start: Floats | None = None  # in a successor: where the first search begins, with that shape
 
     @property
     def finished(self) -> bool:
@@ -68,12 +74,21 @@ class Portfolio:
         # The dropped search counts as one, so that the next takes its scales from the user's start.
         self.searches = 1
 
+    def successor(self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation]) -> "Portfolio":
+        leading = self.local is not None and self._beats_best(report_of(self.local, noisy=self.noisy))
+        shape = self.local.shape if self.local is not None and leading else self.shape
+        return Portfolio(
+            shape=shape and shape.carried(ratio, evaluations), warm_start=start, noisy=self.noisy, outliers=self.outliers
+        )
+
     def iterate(self, context: Context) -> Requests[None]:
         if context.oracle is not None and self.working_set is None:
             self.working_set = WorkingSet()
         self._read_archive(context)
         reviewing, self.review_due = self.review_due, False
-        start = (yield from self._review(context)) if reviewing else self._use_unsolicited(context)
+        start = (
+            (yield from self._review(context)) if reviewing else self._warm(context) or self._use_unsolicited(context)
+        )
         if start is None and (context.restarts or not (reviewing and self.finished)):
             start = yield from self._go_on(context)
         if start is not None:
@@ -90,17 +105,35 @@ class Portfolio:
         for point in points[-_MOST_READ:]:
             self.exploration.remember(context, point)
 
+    def _warm(self, context: Context) -> Start | None:
+        x, self.warm_start = self.warm_start, None
+        if x is None:
+            return None
+        scales = context.problem.first_scales
+        there = (entry.point for entry in reversed(context.archive) if not entry.point.failed)
+        known = next((point for point in there if np.abs((point.x - x) / scales).max() < _TWIN), None)
+        shape, self.shape = self.shape, None
+        return Start(x, known=known, shape=shape)
+
     def _review(self, context: Context) -> Requests[Start | None]:
         """Start from an incumbent that beats every search's end, if a second evaluation bears it out."""
         point, best = context.news.best, self.best
-        if point is None or best is None or point.source_id == self.followed or not self._deserves_a_search(point, best):
+        if point is None or best is None or point.source_id == self.followed:
+            return self._use_unsolicited(context)
+        ahead, holder = self._deserves_a_search(point, best), best.surely_feasible
+        # On a lattice, no narrow probe has borne out the search's own end.
+        unconfirmed = holder is not None and holder.is_same(point) and not context.space.continuous.any()
+        if not (ahead or unconfirmed):
             return self._use_unsolicited(context)
         self.followed = point.source_id
         again = yield from second_evaluation(context, point)
-        if again is not None and not self._deserves_a_search(again, best):
-            self.outliers = True
+        if again is None or (self._deserves_a_search(again, best) if ahead else again.rank == point.rank):
+            return Start.at(point) if ahead else None
+        self.outliers = True
+        if ahead:
             return None
-        return Start.at(point)
+        self.best = None
+        return Start.at(again)
 
     def _use_unsolicited(self, context: Context) -> Start | None:
         """An outside point has become the incumbent: pass it to the search under way, or start from it."""
@@ -142,8 +175,9 @@ class Portfolio:
             self.failed_starts += 1
             return
         self.exploration.remember(context, point)
-        opening = self.local is None and self.best is None
-        self.local = LocalState.begin(point, scales, start.radius, snapshot(self.working_set))
+        opening = self.local is None and self.best is None and start.shape is None
+        shape, repeatable = start.shape or Shape(scales), self.best is not None and not self.noisy
+        self.local = LocalState.begin(point, shape, start.radius, snapshot(self.working_set), repeatable=repeatable)
         self.failed_starts = 0
         LocalSearch(self.local, context).update_working_set()
         if opening:
@@ -188,16 +222,21 @@ class Portfolio:
 
     def _end_search(self, context: Context, search: LocalSearch, found: MethodReport | None) -> None:
         """`found` is None for a search that was given up."""
-        self.starts.note_minimum(context, search.point, search.variable_scales, first=self.best is None)
+        self.starts.note_minimum(context, search.point, search.shape.scales, first=self.best is None)
         if found is not None and self._beats_best(found):
-            self.best = found
+            self.best, self.shape = found, search.shape
         self.local, self.working_set = None, search.working_set
         self.searches += 1
         self.objective_range = max(self.objective_range, search.objective_range)
         self.review_due = not search.rough
 
     def _deserves_a_search(self, point: Evaluation, best: MethodReport) -> bool:
-        if not (point.feasible and point.fully_checked) or self.noisy or self.outliers or best.status == Status.UNBOUNDED:
+        if (
+            not (point.feasible and point.fully_checked)
+            or self.noisy
+            or self.outliers
+            or best.status == Status.UNBOUNDED
+        ):
             return False
         holder = best.surely_feasible
         return holder is None or point.f < holder.f - _WORTH_A_SEARCH * self._resolution(holder)

@@ -11,7 +11,7 @@ from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
 from ..protocol import Batch, Context, MethodReport, Requests, Status
-from ..proxlinear import FIRST_RADIUS, JITTER, other_categories
+from ..proxlinear import FIRST_RADIUS, JITTER, Shape, other_categories
 from .exploration import Exploration
 from .quadratic_trend import SeparableQuadratic
 from .streams import Stream
@@ -70,6 +70,7 @@ class Start:
     x: Floats
     radius: float = FIRST_RADIUS
     known: Evaluation | None = None  # the evaluation there, if there has been one
+    shape: Shape | None = None  # what is known of the function there
 
     @classmethod
     def at(cls, point: Evaluation) -> "Start":

@@ -4,10 +4,21 @@
 """
 
 from .integers import other_categories
+from .reporting import report_of
 from .sampling import JITTER
-from .search import LocalSearch, report_of
+from .search import LocalSearch
+from .shape import Shape
 from .state import LocalState
 from .trust_region import FIRST_RADIUS
 from .working_set import WorkingSet
 
-__all__ = ["FIRST_RADIUS", "JITTER", "LocalSearch", "LocalState", "WorkingSet", "other_categories", "report_of"]
+__all__ = [
+    "FIRST_RADIUS",
+    "JITTER",
+    "LocalSearch",
+    "LocalState",
+    "Shape",
+    "WorkingSet",
+    "other_categories",
+    "report_of",
+]

@@ -40,10 +40,9 @@ def sample_for_feasibility(work: Workspace) -> Requests[Event | Status]:
             if not work.merit.violation(point).flat:
                 state.iterate.move_to(point)
                 return Event.ESCAPED
-    rows, values = work.backend.top(work.model.flat_rows(work.point), space.dimension + 1)
-    rows, values = rows[values > 0], values[values > 0]
+    rows, values = work.merit.flat_violations(work.point)
     state.iterate.set_duals(Duals(rows, np.full(len(rows), 1 / len(rows)), np.zeros(len(rows)), values))
-    state.obstacles.note_flat_violation()
+    state.obstacles.note_flat_violation(rows)
     return Status.INFEASIBLE
 
 

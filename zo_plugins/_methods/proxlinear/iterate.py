@@ -23,6 +23,7 @@ class Iterate:
     model: Annotated[LinearModel | None, Truncation.DROPPED] = None  # None until the first probes
     duals: Duals = field(default_factory=Duals)  # its rows are positions in `point.constraints`
     stationarity: float = 0.0  # the norm of the Lagrangian's gradient; NaN at a kink
+    borrowed_slopes: Annotated[Array | None, Truncation.DROPPED] = None  # an earlier problem's, until the first round
 
     @property
     def linear_model(self) -> LinearModel:
@@ -35,8 +36,13 @@ class Iterate:
         """The model stays as it is, unless one that was carried to `point` is given."""
         self.point, self.model = point, model or self.model
 
-    def linearize(self, jacobian: Array, scales: Floats, backend: Backend) -> None:
-        self.model = LinearModel.fit(jacobian, self.point, scales, self.model, backend)
+    def linearize(self, jacobian: Array, scales: Floats, space: Space, backend: Backend) -> None:
+        self.model = LinearModel.fit(jacobian, self.point, scales, space, self.model, backend)
+
+    def take_borrowed_slopes(self) -> Array | None:
+        """They are given once, and only if they are of the same outputs."""
+        slopes, self.borrowed_slopes = self.borrowed_slopes, None
+        return slopes if slopes is not None and slopes.shape[1] == self.point.outputs.shape[0] else None
 
     def set_duals(self, duals: Duals) -> None:
         self.duals = duals

@@ -12,6 +12,7 @@ from .noise_estimation import estimate_noise
 from .state import Event
 from .steps import Ending, StepLoop, StepResult
 from .termination import check_termination
+from .trust_region import FIRST_RADIUS
 from .workspace import Workspace
 
 _BLOCKS_FROM = 100  # with this many variables, the first round takes steps between blocks of probes
@@ -54,11 +55,12 @@ def run_round(work: Workspace) -> Requests[Event | Status]:
 def _prepare(work: Workspace) -> Requests[None]:
     """Before the first round: the scales and the noise, and with many variables a few early steps."""
     variables = probed_variables(work.space, work.point)
-    many = variables.sum() >= _BLOCKS_FROM
-    if not many:
+    cold = work.state.quasi_newton.hessian is None
+    many = cold and variables.sum() >= _BLOCKS_FROM
+    if cold and not many:
         yield from scaling.calibrate(work)
-    if not work.state.noise.rough:
-        work.state.noise.adopt((yield from estimate_noise(work, thorough=False)))
+    work.state.noise.adopt((yield from estimate_noise(work, thorough=False)))
+    work.state.noise.note_repeatable()
     if work.state.noise.rough and not many:
         yield from scaling.revise(work)  # the noise may have passed for a response
     if work.state.noise.random and work.merit.lagrangian_noise() > _HEAVY_NOISE * abs(work.point.f):
@@ -66,6 +68,11 @@ def _prepare(work: Workspace) -> Requests[None]:
     if many:
         yield from _probe_in_blocks(work, variables)
         work.state.reopen(Event.BLOCKS_PROBED)
+    if (slopes := work.state.iterate.take_borrowed_slopes()) is not None and not cold:
+        # A limit that has moved has kept its slopes, so the first steps need no probes.
+        work.state.iterate.linearize(slopes, work.scales, work.space, work.backend)
+        yield from StepLoop(work, variables).run(fresh=False, limit=_BLOCK_STEPS)
+        work.state.region.widen_to(FIRST_RADIUS)
 
 
 def _probe_in_blocks(work: Workspace, variables: Mask) -> Requests[None]:
@@ -109,7 +116,7 @@ def _measure(work: Workspace, moves: Floats, *, central: bool) -> Requests[Deriv
     state = work.state
     known = None if state.iterate.model is None else state.iterate.model.jacobian
     derivatives = yield from probe(work, work.point, moves, known, central=central)
-    state.iterate.linearize(derivatives.jacobian, work.scales, work.backend)
+    state.iterate.linearize(derivatives.jacobian, work.scales, work.space, work.backend)
     state.quasi_newton.initialize(work.merit.objective_scale(), state.region.radius, work.scales)
     return derivatives
 

@@ -98,7 +98,7 @@ def _linearize_at(work: Workspace, point: Evaluation) -> Requests[LinearModel]:
     state, space = work.state, work.space
     moves = axis_moves(work, point.x, probed_variables(space, point) & space.continuous)
     derivatives = yield from probe(work, point, moves, None, central=False)
-    model = LinearModel.fit(derivatives.jacobian, point, work.scales, None, work.backend)
+    model = LinearModel.fit(derivatives.jacobian, point, work.scales, space, None, work.backend)
     state.iterate.borrow_row_scaling(model, work.backend)
     still_flat = work.merit.violation(point).flat and not work.merit.violation(work.point).flat
     if still_flat and not state.obstacles.flat_violation:
@@ -107,7 +107,7 @@ def _linearize_at(work: Workspace, point: Evaluation) -> Requests[LinearModel]:
         there.state.iterate.move_to(point)
         state.noise.adopt((yield from estimate_noise(there, thorough=True)))
         if not state.noise.rough:
-            state.obstacles.note_flat_violation()
+            state.obstacles.note_flat_violation(work.merit.flat_violations(point)[0])
     return model
 
 

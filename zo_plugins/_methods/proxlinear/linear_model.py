@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._backend import TINY, Array, Backend, Floats, Indices, finite_or_zero, like, namespace
 from ..._problem.evaluation import LARGEST_VALUE, OBJECTIVE, Evaluation, constraints_of, lagrangian, objective_of
+from ..._problem.space import Space
 from ..._storage import disposable
 
 _SCALE_MEMORY = 0.3  # a row's scale falls by at most this factor in a round, lest a passing flat spot inflate it
@@ -20,10 +21,17 @@ class LinearModel:
     gradient: Floats  # the objective's column, on the host
     row_norms: Array  # length of each row's slopes over the variables' scales; 0 for a flat row
     row_scaling: Array  # 1 / each row's scale; 0 if it has never had a slope
+    mixed_norms: Array | None  # on a lattice: `row_norms` over the continuous variables alone
 
     @classmethod
     def fit(
-        cls, jacobian: Array, at: Evaluation, scales: Floats, before: "LinearModel | None", backend: Backend
+        cls,
+        jacobian: Array,
+        at: Evaluation,
+        scales: Floats,
+        space: Space,
+        before: "LinearModel | None",
+        backend: Backend,
     ) -> "LinearModel":
         xp = backend.xp
         norms = constraints_of(xp.sqrt(like(scales**2, jacobian) @ jacobian**2))
@@ -38,7 +46,17 @@ class LinearModel:
         # A row at -inf has no value here, but may have one at the next point: it borrows the mean scaling.
         mean = xp.sum(scaling) / (xp.sum(xp.astype(scaling > 0, xp.float64)) + TINY)
         scaling = xp.where((scaling == 0) & (at.constraints == -np.inf), mean, scaling)
-        return cls(jacobian, backend.host(objective_of(jacobian)).copy(), xp.where(sloped, norms, zero), scaling)
+        mixed = (
+            constraints_of(xp.sqrt(like(scales**2 * space.continuous, jacobian) @ jacobian**2))
+            if space.has_lattice
+            else None
+        )
+        return cls(jacobian, backend.host(objective_of(jacobian)).copy(), xp.where(sloped, norms, zero), scaling, mixed)
+
+    @property
+    def continuous_norms(self) -> Array:
+        """0 for a row of discrete variables alone, which needs no margin and could not keep one."""
+        return self.row_norms if self.mixed_norms is None else self.mixed_norms
 
     @property
     def row_jacobian(self) -> Array:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backend import Array, Backend, like, pick
+from ..._backend import Array, Backend, Floats, Indices, like, pick
 from ..._kernels.scatter import ROUNDING
 from ..._problem.evaluation import LARGEST_VALUE, Evaluation
 from ..._problem.space import Space
@@ -54,9 +54,14 @@ class MeritFunction:
     def tightened_values(self, at: Evaluation, model: LinearModel) -> Array:
         """The rows' values plus the margins by which steps aim inside."""
         noise = self._state.noise
-        values = self._backend.xp.maximum(at.constraints, like(-LARGEST_VALUE, at.outputs)) 
-        values = values + self.inside() * model.row_norms
+        values = self._backend.xp.maximum(at.constraints, like(-LARGEST_VALUE, at.outputs))
+        values = values + self.inside() * model.continuous_norms
         return values if noise.estimate is None else values + noise.estimate.aimed_margins(noise.replicates)
+
+    def flat_violations(self, at: Evaluation) -> tuple[Indices, Floats]:
+        """The worst rows that are violated and have no slope, and their values."""
+        rows, values = self._backend.top(self._state.iterate.linear_model.flat_rows(at), len(at.x) + 1)
+        return rows[values > 0], values[values > 0]
 
     def inside(self) -> float:
         """The scaled distance by which steps aim inside: more than rounding x can undo."""

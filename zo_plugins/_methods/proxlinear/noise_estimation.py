@@ -61,6 +61,8 @@ class Smoothness(NamedTuple):
 def estimate_noise(work: Workspace, *, thorough: bool) -> Requests[NoiseEstimate | None]:
     """The noise at the iterate, or None if every output is smooth there. A smooth problem costs two evaluations."""
     xp, backend, before = work.xp, work.backend, work.state.noise.estimate
+    if work.state.noise.repeatable and not work.space.continuous.any():
+        return None
     if work.state.noise.random or not work.space.continuous.any():
         return (yield from _from_repeats(work))
     direction = _inward_direction(work)

@@ -61,6 +61,7 @@ class NoiseModel:
     effort: int = 0
     sure_points: list[Evaluation] = field(default_factory=list)  # feasible beyond the noise, the best last
     outliers: bool = False  # whether a value has proved to be far off
+    repeatable: bool = False  # whether a repeat has been tried, and has given the same values
 
     @property
     def rough(self) -> bool:
@@ -110,7 +111,12 @@ class NoiseModel:
         """Keep the estimate, but for the outputs that it takes to be smooth."""
         if self.estimate is not None:
             sigma = backend.xp.where(self.estimate.sigma > 0, self.estimate.sigma, found.sigma)
-            self.estimate = replace(self.estimate, sigma=sigma, objective_sigma=float(backend.host(objective_of(sigma))))
+            self.estimate = replace(
+                self.estimate, sigma=sigma, objective_sigma=float(backend.host(objective_of(sigma)))
+            )
+
+    def note_repeatable(self) -> None:
+        self.repeatable = not self.random
 
     def note_outlier(self, point: Evaluation) -> None:
         self.outliers = True
@@ -148,7 +154,9 @@ class NoiseModel:
                 self.sure_points = [*self.sure_points[-1:], at]  # the one before stays, in case this is an outlier
             return
 
-        held = [point for point in self.sure_points if not point.is_same(at) and self.is_sure(point, backend, _STILL_SURE)]
+        held = [
+            point for point in self.sure_points if not point.is_same(at) and self.is_sure(point, backend, _STILL_SURE)
+        ]
         if self.is_sure(at, backend, strictness):
             held = sorted([*held, at], key=noise.pessimistic_f, reverse=True)
         # The best one is also the nearest to failing the test, so the worst and the runners-up stay in reserve.

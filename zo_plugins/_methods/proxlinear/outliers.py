@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._backend import Floats
+from ..._backend import Floats, Mask
 from ..._kernels.scatter import ROUNDING
 from ..._problem.evaluation import Evaluation
 from ..protocol import Requests
@@ -25,7 +25,9 @@ def screen_probes(work: Workspace, at: Evaluation, points: list[Evaluation]) -> 
     """`at` and then its probes, with each outlier replaced."""
     allowed = _allowed_changes(work, at, np.array([point.x - at.x for point in [at, *points]]))
     allowed = np.maximum(allowed, np.median(allowed[1:], axis=0) if points else 0.0)
-    return (yield from _screen(work, [at, *points], allowed, _BEYOND_ROUGH if work.state.noise.rough else _BEYOND_SMOOTH))
+    return (
+        yield from _screen(work, [at, *points], allowed, _BEYOND_ROUGH if work.state.noise.rough else _BEYOND_SMOOTH)
+    )
 
 
 def screen_line(work: Workspace, points: list[Evaluation]) -> Requests[list[Evaluation]]:
@@ -100,11 +102,13 @@ def _allowed_changes(work: Workspace, at: Evaluation, moves: Floats) -> Floats:
         slope = float(np.abs(model.gradient * work.scales).max())
         objective = slope * lengths + moves**2 @ np.diag(hessian)
         steepest_row = work.backend.maximum(model.row_norms) if at.row_count else 0.0
-    rows = (steepest_row or np.inf) * (lengths + ROUNDING) + (0.0 if noise is None else work.backend.maximum(noise.sigma))
-    return np.c_[objective + work.merit.lagrangian_noise(), rows]
+    rows = (steepest_row or np.inf) * (lengths + ROUNDING) + (
+        0.0 if noise is None else work.backend.maximum(noise.sigma)
+    )
+    return np.column_stack([objective + work.merit.lagrangian_noise(), rows])
 
 
-def _second_opinion(work: Workspace, point: Evaluation, usual: Floats, odd: Floats) -> Requests[Evaluation]:
+def _second_opinion(work: Workspace, point: Evaluation, usual: Floats, odd: Mask) -> Requests[Evaluation]:
     again = yield from work.requests.repeat(point)
     if again is None:
         return point

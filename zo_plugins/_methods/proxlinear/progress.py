@@ -1,14 +1,15 @@
 """How a search is getting on, and what has got in its way."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..._backend import Floats
+from ..._backend import Floats, Indices
+from ..._problem.evaluation import outputs_of_rows
 from ..._problem.space import Space
 from ..._storage import disposable
-from ..protocol import Status
+from ..protocol import Culprit, Diagnosis, Status
 
 _WALL = 3  # lost steps in a row of rounds: more than chance failures would explain
 
@@ -27,8 +28,7 @@ class BestRound:
 class Progress:
     """The status of a search, and the counts on which it is decided."""
 
-    origin: Floats  # where the search began
-    first_value: float  # f there
+    first_value: float  # f where the search began
     status: Status = Status.RUNNING
     rounds: int = 0
     idle_rounds: int = 0  # in a row, without a gain
@@ -74,6 +74,8 @@ class Obstacles:
     """What slopes cannot deal with."""
 
     flat_violation: bool = False  # a violated constraint gave no slope
+    flat_rows: list[Culprit] = field(default_factory=list)  # which, as far as is known
+    blockers: list[Culprit] | None = None  # None until the lattice neighbours have been shown to be no better
     implicit_equality: bool = False  # two constraints leave no room between them
     lost_steps: int = 0  # to failures or to flat violations, since the last round that lost none
 
@@ -88,8 +90,15 @@ class Obstacles:
     def forget_lost_steps(self) -> None:
         self.lost_steps = 0
 
-    def note_flat_violation(self) -> None:
+    def note_flat_violation(self, rows: Indices) -> None:
         self.flat_violation = True
+        self.flat_rows = [Culprit(Diagnosis.FLAT_VIOLATION, output) for output in outputs_of_rows(rows).tolist()]
+
+    def note_neighbourhood(self, blockers: list[Culprit]) -> None:
+        self.blockers = blockers
+
+    def forget_rows(self) -> None:
+        self.flat_rows, self.blockers = [], None
 
     def note_implicit_equality(self, *, found: bool) -> None:
         self.implicit_equality = found
@@ -106,7 +115,8 @@ class Scaling:
 
     def at(self, x: Floats, space: Space) -> Floats:
         """The scales, grown where a variable has already moved half as far."""
-        return np.maximum(self.variable_scales, np.minimum(2 * np.abs(x - self.centre), space.upper - space.lower))
+        travelled: Floats = np.minimum(2 * np.abs(x - self.centre), space.upper - space.lower)
+        return np.maximum(self.variable_scales, travelled)
 
     def rescale(self, variable_scales: Floats, centre: Floats, *, checked: bool = False) -> None:
         self.variable_scales, self.centre, self.checked = variable_scales, centre, checked

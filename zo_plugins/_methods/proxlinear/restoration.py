@@ -3,6 +3,8 @@
 SQP iterates approach curved limits from outside, and may stay there until the very end.
 """
 
+import math
+
 import numpy as np
 
 from ..._backend import TINY, Array, Floats, like
@@ -44,7 +46,7 @@ def _lead(work: Workspace) -> float:
 
 def noise_cost(work: Workspace) -> float:
     """By how much the noise may make a sure point look worse than the iterate, or its margins make it so."""
-    return _NOISE_COST * work.merit.lagrangian_noise() * max(len(work.state.iterate.duals.rows), 1) ** 0.5
+    return _NOISE_COST * work.merit.lagrangian_noise() * math.sqrt(len(work.state.iterate.duals.rows) or 1)
 
 
 def keep_an_answer(work: Workspace, *, before_steps: bool) -> Requests[None]:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ..._backend import TINY, Floats, Mask, finite_or_zero, pick
-from ..._problem.evaluation import Evaluation, constraints_of, objective_and_rows, objective_of
+from ..._problem.evaluation import Evaluation, constraints_of, objective_and_rows
 from ..protocol import Requests
 from .finite_differences import place, probed_variables
 from .outliers import screen_start
@@ -127,7 +127,9 @@ def _relative_response(work: Workspace, size: float, point: Evaluation) -> float
 def _effect(work: Workspace, point: Evaluation) -> float:
     """How much the objective and the priced rows have changed, in the units of f."""
     duals, change = work.state.iterate.duals, finite_or_zero(point.outputs - work.point.outputs)
-    return float(np.abs(work.backend.host(pick(change, objective_and_rows(duals.rows)))) @ np.r_[1.0, duals.multipliers])
+    return float(
+        np.abs(work.backend.host(pick(change, objective_and_rows(duals.rows)))) @ np.r_[1.0, duals.multipliers]
+    )
 
 
 def _least_effect(work: Workspace) -> float:

@@ -1,16 +1,13 @@
 """A local search from the outside: all that the portfolio may know of it."""
 
-from dataclasses import replace
-
-import numpy as np
-
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
-from ..protocol import Context, Diagnosis, MethodReport, Requests, Status
+from ..protocol import Context, Requests, Status
 from .constraint_generation import update_working_set
 from .hidden_constraints import follow_boundary
 from .integers import search_neighbourhood
 from .iteration import run_round
+from .shape import Shape
 from .state import Event, LocalState
 from .trust_region import FIRST_RADIUS
 from .working_set import WorkingSet
@@ -79,8 +76,8 @@ class LocalSearch:
         return None if model is None else model.gradient
 
     @property
-    def variable_scales(self) -> Floats:
-        return self._state.scaling.variable_scales
+    def shape(self) -> Shape:
+        return self._state.shape
 
     @property
     def working_set(self) -> WorkingSet | None:
@@ -137,24 +134,3 @@ class LocalSearch:
     def _can_judge(self, point: Evaluation) -> bool:
         has_rows = point.outputs is not None and point.row_count == self.point.row_count
         return self._state.iterate.model is not None and has_rows
-
-
-def report_of(state: LocalState, *, noisy: bool) -> MethodReport:
-    """`noisy` is whether any search of this run has found random noise."""
-    iterate, duals, obstacles = state.iterate, state.iterate.duals, state.obstacles
-    if state.working_set is not None:  # from positions in the iterate's rows to the problem's rows
-        whole = state.whole_rows
-        duals = replace(duals, rows=np.r_[np.arange(whole), whole + state.working_set.rows][duals.rows])
-    violations = np.maximum(duals.values, 0)
-    kkt = [iterate.stationarity, float(violations @ violations), duals.complementarity]
-    findings = {
-        Diagnosis.FLAT_VIOLATION: obstacles.flat_violation,
-        Diagnosis.KINK: bool(state.bundle.kinked),
-        Diagnosis.HIDDEN_CONSTRAINT: obstacles.at_wall and not obstacles.flat_violation,
-        Diagnosis.IMPLICIT_EQUALITY: obstacles.implicit_equality,
-        Diagnosis.ROUGH: state.noise.rough,
-        Diagnosis.OUTLIERS: state.noise.outliers,
-    }
-    diagnoses = [diagnosis for diagnosis, holds in findings.items() if holds]
-    sure = state.noise.surely_feasible(iterate.point)
-    return MethodReport(state.progress.status, iterate.point, duals, kkt, noisy, sure, diagnoses)

@@ -18,6 +18,7 @@ from .iterate import Iterate
 from .noise_model import NoiseModel
 from .penalty import Penalty
 from .progress import Obstacles, Progress, Scaling
+from .shape import Shape
 from .trust_region import FIRST_RADIUS, TrustRegion
 from .working_set import WorkingSet
 
@@ -47,7 +48,7 @@ class Forget(Flag):
     CUTS = auto()
     EFFORT = auto()
     EFFORT_IF_SMOOTH = auto()  # what noise has made necessary stays necessary
-    SURE_POINTS = auto()
+    VERDICTS_ON_ROWS = auto()  # which points meet them, and which are in the way
     IDLE_ROUNDS = auto()
     BEST_ROUND = auto()
     BOUNDARY_SEARCH = auto()
@@ -69,7 +70,7 @@ _OLD_ROWS = (
     Forget.MODEL
     | Forget.CUTS
     | Forget.EFFORT_IF_SMOOTH
-    | Forget.SURE_POINTS
+    | Forget.VERDICTS_ON_ROWS
     | Forget.IDLE_ROUNDS
     | Forget.BEST_ROUND
     | Forget.BOUNDARY_SEARCH
@@ -109,8 +110,23 @@ class LocalState:
     boundary_search: BoundaryES | None = None  # while it has taken over from the steps
 
     @classmethod
-    def begin(cls, point: Evaluation, scales: Floats, radius: float, working_set: WorkingSet | None) -> "LocalState":
-        return cls(Iterate(point), Scaling(scales, point.x), Progress(point.x, point.f), TrustRegion(radius), working_set)
+    def begin(
+        cls, point: Evaluation, shape: Shape, radius: float, working_set: WorkingSet | None, *, repeatable: bool = False
+    ) -> "LocalState":
+        """`repeatable` says that an earlier search has found no random noise."""
+        return cls(
+            Iterate(point, borrowed_slopes=shape.jacobian),
+            Scaling(shape.scales, point.x),
+            Progress(point.f),
+            TrustRegion(radius),
+            working_set,
+            quasi_newton=QuasiNewton(shape.hessian),
+            noise=NoiseModel(repeatable=repeatable),
+        )
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.scaling.variable_scales, self.quasi_newton.hessian, self.iterate.point.x)
 
     def scales_at(self, x: Floats, space: Space) -> Floats:
         return self.scaling.at(x, space)
@@ -146,8 +162,9 @@ class LocalState:
             self.quasi_newton.forget_secant_point()
         if Forget.EFFORT in forgets or (Forget.EFFORT_IF_SMOOTH in forgets and not self.noise.rough):
             self.noise.reset_effort()
-        if Forget.SURE_POINTS in forgets:
+        if Forget.VERDICTS_ON_ROWS in forgets:
             self.noise.forget_sure_points()
+            self.obstacles.forget_rows()
         if Forget.IDLE_ROUNDS in forgets:
             self.progress.forget_idle_rounds()
         if Forget.BEST_ROUND in forgets:

@@ -69,7 +69,8 @@ def check_termination(work: Workspace, result: StepResult) -> Requests[Event | S
     progress.forget_idle_rounds()
     if noise.rough:
         return (yield from _confirm_rough_minimum(work, result))
-    if not noise.central_differences and work.space.continuous.any() and not state.bundle.kinked:
+    in_doubt = work.space.continuous.any() and not state.bundle.kinked and not verification.is_balanced(work)
+    if in_doubt and not noise.central_differences:
         noise.raise_effort()
         state.region.widen_to(_CENTRAL_RADIUS)
         return Status.RUNNING
@@ -262,7 +263,7 @@ def _conclude(work: Workspace, last_step: Step, status: Status) -> Status:
     """`status` if a feasible point is known, else INFEASIBLE. The duals become those that explain it."""
     state, iterate = work.state, work.state.iterate
     if work.merit.violation(work.point).flat:
-        state.obstacles.note_flat_violation()
+        state.obstacles.note_flat_violation(work.merit.flat_violations(work.point)[0])
     if state.noise.surely_feasible(work.point) is None:
         if last_step.conflict is not None:
             iterate.set_duals(replace(last_step.conflict, multipliers=np.zeros(len(last_step.conflict.rows))))

@@ -1,14 +1,12 @@
 """Tests of a claim that the search is over, with real evaluations at several lengths. None of them believes B."""
 
-from itertools import combinations_with_replacement
-
 import numpy as np
 from scipy.linalg import null_space
 
 from ..._backend import TINY, Floats, Mask, pick
 from ..._problem.evaluation import Evaluation, lagrangian
 from ..protocol import Requests
-from .finite_differences import moves_along, probed_variables
+from .finite_differences import moves_along, probed_variables, widths
 from .restoration import restore
 from .state import Event
 from .subproblem import solve_step
@@ -24,7 +22,9 @@ _NOISE_ALLOWANCE = 3  # standard errors of one value: about two of a difference
 _RESTORATIONS = 3
 
 _CURVATURE_MOVE = 3e-3  # over the scales: far above rounding, and short enough for a parabola
-_FIRST_ORDER = 1e-6  # of the objective's size: if the residual slope allows less over a whole scale, B cannot matter
+_BALANCED = 2e-4  # of the objective's slope: the most that a balanced point can gain across a whole scale
+_FLAT = 1e-6  # the same share of f itself, where no limit binds
+_AS_BELIEVED, _WELL_CONDITIONED = 3.0, 1e3  # a B that is so near to the truth, and so round, hides no valley
 _MOST_CROSSED = 12  # free directions, up to which their cross terms are measured too: 66 more evaluations
 _BEND_NOISE = 2  # standard deviations of one value: that of a second difference
 _SOFTER = 5  # factor by which B must have been too stiff for wider probes to be worth their cost
@@ -79,10 +79,10 @@ def _try_length(work: Workspace, length: float) -> Requests[Evaluation | None]:
     point = None if x is None else (yield from work.requests.candidate_at(x))
     if point is None:
         return None
-    if not _is_outside(work) and not point.feasible and not work.merit.violation(point).flat:
-        # A step along a curved limit leaves it. The Lagrangian says whether coming back would leave a gain.
-        if _lagrangian_rise(work, point) < -_least_gain(work, length) and not _is_better(work, point):
-            point = yield from restore(work, point, _RESTORATIONS)
+    # A step along a curved limit leaves it. The Lagrangian says whether coming back would leave a gain.
+    left = not (_is_outside(work) or point.feasible or work.merit.violation(point).flat)
+    if left and _lagrangian_rise(work, point) < -_least_gain(work, length) and not _is_better(work, point):
+        point = yield from restore(work, point, _RESTORATIONS)
     return (yield from _if_better(work, point))
 
 
@@ -145,6 +145,15 @@ def _lagrangian_rise(work: Workspace, point: Evaluation) -> float:
     return float(work.backend.host(lagrangian(point.outputs - work.point.outputs, duals.rows, duals.multipliers)))
 
 
+def is_balanced(work: Workspace) -> bool:
+    """Whether the limits cancel the objective's slope so well that little could be gained even without curvature."""
+    scales, central = work.scales, work.state.noise.central_differences
+    bias = 0.0 if central else np.diag(work.state.quasi_newton.matrix) * widths(work, work.point.x, central=False)
+    rounding = work.merit.lagrangian_noise() / (widths(work, work.point.x, central=central) + TINY)
+    doubt = (np.abs(_residual(work)) + bias + rounding) * scales * _movable(work)
+    return work.point.feasible and bool(np.linalg.norm(doubt) < _BALANCED * work.merit.objective_scale())
+
+
 def measure_curvature(work: Workspace) -> Requests[Event | None]:
     """Measure the Lagrangian's curvature along the limits. If a Newton step on it would gain, it replaces B there.
 
@@ -153,10 +162,10 @@ def measure_curvature(work: Workspace) -> Requests[Event | None]:
     scales, quasi_newton, rough = work.scales, work.state.quasi_newton, work.state.noise.rough
     believed, axes = _principal_axes(work)
     slopes = axes @ (_residual(work) * scales)
-    if not len(axes) or (not rough and np.linalg.norm(slopes) <= _FIRST_ORDER * max(work.merit.objective_scale(), abs(work.point.f))):
+    if not len(axes) or (not rough and (is_balanced(work) or np.linalg.norm(slopes) <= _FLAT * abs(work.point.f))):
         return None
     moves = moves_along(work, axes, believed) / scales / (1 + (len(axes) > 1)) if rough else _CURVATURE_MOVE * axes
-    measured = yield from _second_differences(work, moves)
+    measured = yield from _second_differences(work, moves, believed)
     if measured is None:
         return None
     # In units of the moves, every entry has the same error.
@@ -174,24 +183,35 @@ def measure_curvature(work: Workspace) -> Requests[Event | None]:
     return Event.CURVATURE_MEASURED
 
 
-def _second_differences(work: Workspace, moves: Floats) -> Requests[Floats | None]:
-    """`moves @ H @ moves.T` for the Lagrangian's Hessian H over the scales; with many moves, only its diagonal."""
-    count, gradient = len(moves), _residual(work)
-    crossed = count <= _MOST_CROSSED
-    pairs = [(i, j) for i, j in combinations_with_replacement(range(count), 2) if crossed or i == j]
-    points = work.point.x + np.array([moves[i] + moves[j] * (i != j) for i, j in pairs]) * work.scales
-    rises = np.zeros((count, count))
-    for (i, j), point in zip(pairs, (yield from work.requests.exactly(work.space.clip(points))), strict=True):
-        if point is None:
+def _second_differences(work: Workspace, moves: Floats, believed: Floats) -> Requests[Floats | None]:
+    """`moves @ H @ moves.T` for the Lagrangian's Hessian H over the scales.
+
+    The terms off the diagonal are left at 0 where they would cost too much, or where the diagonal bears B out.
+    """
+    own = yield from _bends(work, moves)
+    if own is None:
+        return None
+    ratios = np.abs(2 * own / np.sum(moves**2, axis=1) / believed) + TINY
+    plausible = np.abs(np.log(ratios)).max() < np.log(_AS_BELIEVED) and believed[-1] < _WELL_CONDITIONED * believed[0]
+    found, (i, j) = np.diag(2 * own), np.triu_indices(len(moves), 1)
+    if len(i) and len(moves) <= _MOST_CROSSED and (work.state.noise.random or not plausible):
+        both = yield from _bends(work, moves[i] + moves[j])
+        if both is None:
             return None
-        rises[i, j] = rises[j, i] = _lagrangian_rise(work, point) - gradient @ (point.x - work.point.x)
-    own = np.diag(rises)
-    found: Floats = (rises - np.add.outer(own, own)) * crossed * (1 - np.eye(count)) + np.diag(2 * own)
+        found[i, j] = found[j, i] = both - own[i] - own[j]
     return found
 
 
+def _bends(work: Workspace, moves: Floats) -> Requests[Floats | None]:
+    """How far the Lagrangian lies above its tangent after each move."""
+    gradient, x = _residual(work), work.point.x
+    points = list(filter(None, (yield from work.requests.exactly(work.space.clip(x + moves * work.scales)))))
+    bends = np.array([_lagrangian_rise(work, point) - gradient @ (point.x - x) for point in points])
+    return bends if len(points) == len(moves) else None
+
+
 def _principal_axes(work: Workspace) -> tuple[Floats, Floats]:
-    """B's curvatures and axes, over the scales, within the directions that keep to the priced rows and have room within the bounds."""
+    """B's curvatures and axes over the scales, among the directions along the priced rows and away from bounds."""
     space, x, scales, rows = work.space, work.point.x, work.scales, work.state.iterate.duals.rows
     reach = 2 * _CURVATURE_MOVE * scales
     free = _movable(work) & (x - reach >= space.lower) & (x + reach <= space.upper)

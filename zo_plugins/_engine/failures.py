@@ -1,17 +1,34 @@
-"""Values such as 1e10 that a function returns to mark a failure."""
+"""Failures: values such as 1e10 that a function returns to mark one, and the cause of each in words."""
 
 import re
 from collections.abc import Iterable
 
 import numpy as np
 
-from .._problem.evaluation import Evaluation
+from .._backend import Array, Backend, like
+from .._problem.constraints import ConstraintLayout
+from .._problem.evaluation import LARGEST_VALUE, Evaluation
+from .._problem.functions import objective_fault
 
 _SMALLEST = 9999.0  # a smaller round number may well be a true value
 _FAR_ABOVE = 100  # times the size of the other values
 _APART = 0.01  # relative distance from them: nearer, it may be a large constant in f plus 0
 _COMPUTED_DIGITS = 7  # values with so many digits are not round by chance
 _TYPED = re.compile(r"(\d|9\.9+)e[+-]\d+")  # one digit, or all nines
+
+
+def cause_of(f: float, rows: Array | None, layout: ConstraintLayout | None, backend: Backend) -> str:
+    if rows is None or layout is None or not abs(f) < LARGEST_VALUE:
+        return objective_fault(f)
+    xp = backend.xp
+    if backend.maximum(rows) < LARGEST_VALUE:
+        return (
+            f"{objective_fault(f)}, which looks like a penalty"
+            if _looks_typed(f)
+            else "an indexed constraint had no value"
+        )
+    where, _ = backend.top(xp.where(xp.isnan(rows), like(np.inf, rows), rows), 1)
+    return f"constraint {layout.name(int(layout.locate(where)[0][0]))!r} was NaN or infinite"
 
 
 def is_penalty(f: float, latest: Iterable[Evaluation]) -> bool:

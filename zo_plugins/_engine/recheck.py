@@ -1,0 +1,146 @@
+"""Is the function still the one that gave the stored values? Old points are evaluated again to find out."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Annotated
+
+import numpy as np
+from scipy.special import stdtrit
+
+from .._backend import Array, Backend, Floats, finite_or_zero, like, namespace
+from .._problem.evaluation import Evaluation, join_outputs
+from .._storage import Truncation, disposable
+from .archive import Archive
+
+_WAIT = 12  # evaluations beyond d for which an answer may stand unchecked; a change then shows within 4 more
+_SAME = 1e-9  # of an output's size and slope: less is the jitter, or another order of summation
+_SLOPE_SAMPLES = 8  # entries from which the slopes are guessed
+_MOST_REPEATS = 6  # of a noisy point
+_MOST_FAILURES = 4  # in a row, after which a point that once had a value has none
+_FALSE_ALARM = 1e-3  # chance that noise alone refutes one point. It takes two to show a change.
+_USUAL_NOISE = 6  # standard deviations within which one repeat confirms a point
+_DRIFT = 0.02  # of the gain so far: a noisy objective may wander by so much, and be the same
+
+
+class Verdict(Enum):
+    """What the new values at one old point say."""
+
+    OPEN = auto()
+    CONFIRMED = auto()
+    REFUTED = auto()
+
+
+@disposable
+@dataclass
+class Comparison:
+    """An old evaluation, and today's at the same point."""
+
+    old: Evaluation
+    new: list[Evaluation] = field(default_factory=list)
+    failures: int = 0
+
+    @property
+    def attempts(self) -> int:
+        return len(self.new) + self.failures
+
+    def add(self, result: Evaluation) -> None:
+        if result.failed:
+            self.failures += 1
+        else:
+            self.new.append(result)
+
+    def verdict(self, tolerance: Array, noise: Array | None, backend: Backend) -> Verdict:
+        """Both arrays have an entry for each of `comparable`'s. `noise` is what earlier repeats have shown."""
+        if not self.new:
+            return Verdict.REFUTED if self.failures >= _MOST_FAILURES else Verdict.OPEN
+        xp, changes = backend.xp, self.changes(tolerance.shape[0])
+        allowed = tolerance if noise is None else tolerance + _USUAL_NOISE * noise
+        if backend.maximum(xp.abs(changes[-1, :]) - allowed) <= 0:
+            return Verdict.CONFIRMED
+        count = len(self.new)
+        if count < 2:
+            return Verdict.OPEN
+        scatter = xp.std(changes, axis=0, correction=1)
+        steady = backend.maximum(scatter - tolerance) <= 0
+        if count < _MOST_REPEATS and not steady:
+            return Verdict.OPEN
+        # Student's t for one more value, the old one, shared among all the outputs.
+        spread = 0.0 if steady else -stdtrit(count - 1, _FALSE_ALARM / 2 / scatter.shape[0]) * (1 + 1 / count) ** 0.5
+        beyond = backend.maximum(xp.abs(xp.mean(changes, axis=0)) - allowed - spread * scatter) > 0
+        return Verdict.REFUTED if beyond else Verdict.CONFIRMED
+
+    def changes(self, size: int) -> Array:
+        """A line for each new evaluation. A value that either lacks has not changed."""
+        old = comparable(self.old, size, self.new[0])
+        return namespace(old).stack([finite_or_zero(comparable(point, size, point) - old) for point in self.new])
+
+
+def comparable(point: Evaluation, size: int, example: Evaluation) -> Array:
+    """The objective, the whole-vector rows, and the largest row if all were checked; NaN for what is not known."""
+    largest = like([point.max_constraint if point.fully_checked or not point.feasible else np.nan], example.outputs)
+    if point.outputs is None:
+        return join_outputs(like(np.r_[point.f, np.full(size - 2, np.nan)], largest), largest)
+    return join_outputs(point.outputs[: size - 1], largest)
+
+
+def tolerance_for(comparison: Comparison, archive: Archive, rows: int, scales: Floats) -> Array:
+    """How far today's values may be from the old ones without any noise."""
+    example, old, size = comparison.new[0], comparison.old, rows + 2
+    xp, values = namespace(example.outputs), comparable(old, size, example)
+    sizes = xp.abs(finite_or_zero(values))
+    others = [point for point in archive.points() if point.outputs is not None]
+    for other in others[:: len(others) // _SLOPE_SAMPLES + 1]:
+        if distance := float(np.abs((other.x - old.x) / scales).max()):
+            rises = xp.abs(finite_or_zero(comparable(other, size, example) - values))
+            sizes = xp.maximum(sizes, rises / max(distance, _SAME**0.5))
+    tolerance = _SAME * sizes
+    if len({point.f for point in comparison.new}) > 1 and archive.first is not None:
+        wandering = max(point.f for point in comparison.new) - min(point.f for point in comparison.new)
+        if wandering > _SAME * abs(archive.first.f - old.f):
+            tolerance = tolerance + like(np.eye(1, size)[0] * _DRIFT * abs(archive.first.f - old.f), tolerance)
+    return tolerance
+
+
+@disposable
+@dataclass
+class Recheck:
+    """The check that is under way, and when the next is due.
+
+    One refuted point may have been an outlier. So the runner-up is tried too, and only two show a change.
+    """
+
+    answer_id: int = -1  # the `source_id` of the answer
+    since: int = 0  # the number of evaluations when it last had a value, or a check began
+    comparison: Comparison | None = None
+    refuted: Comparison | None = None  # the answer's, while `comparison` is the runner-up's
+    noise: Annotated[Array | None, Truncation.DROPPED] = None
+
+    def is_due(self, nfev: int, dimension: int) -> bool:
+        return nfev >= self.since + dimension + _WAIT
+
+    def follow(self, answer: Evaluation, nfev: int) -> None:
+        if answer.source_id != self.answer_id and self.comparison is None:
+            self.answer_id, self.since = answer.source_id, nfev
+
+    def begin(self, old: Evaluation, nfev: int) -> None:
+        """Also in place of a check whose worker has not come back."""
+        self.comparison, self.refuted, self.since = Comparison(old), None, nfev
+
+    def turn_to(self, runner_up: Evaluation) -> None:
+        self.comparison, self.refuted = Comparison(runner_up), self.comparison
+
+    def judge(self, result: Evaluation, archive: Archive, rows: int, scales: Floats, backend: Backend) -> Verdict:
+        comparison = self.comparison
+        if comparison is None:
+            raise RuntimeError("No check is under way.")
+        comparison.add(result)
+        with np.errstate(all="ignore"):  # a row may be -inf
+            tolerance = tolerance_for(comparison, archive, rows, scales) if comparison.new else None
+            verdict = comparison.verdict(tolerance, self.noise, backend)
+            if verdict is Verdict.CONFIRMED and len(comparison.new) == _MOST_REPEATS:
+                scatter = backend.xp.std(comparison.changes(rows + 2), axis=0, correction=1)
+                self.noise = scatter if self.noise is None else backend.xp.maximum(scatter, self.noise)
+        return verdict
+
+    def end(self) -> None:
+        self.comparison = self.refuted = None

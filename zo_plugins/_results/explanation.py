@@ -1,0 +1,80 @@
+"""The constraints that explain the answer, all of them as they are at that one point."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._backend import finite_or_zero, pick, positive_part
+from .._engine.engine import Engine
+from .._methods import has_soft_constraints
+from .._methods.protocol import Diagnosis, Duals, MethodReport, Status
+from .._problem.evaluation import Evaluation, rows_of_outputs
+
+_LIGHTEST = 1e-7  # share of the largest weight in p below which a row is rounding error
+_NEAR = 0.02  # over the scales: the iterate's prices say something of a point this close to it
+_MOST_VIOLATED = 100  # rows that are listed
+
+
+def explain(engine: Engine, report: MethodReport, point: Evaluation | None, status: Status) -> Duals:
+    """The binding, conflicting or violated rows, heaviest first. A paper method's are those of its iterate."""
+    duals, iterate = report.duals, report.iterate
+    if point is None or has_soft_constraints(engine.method_name):
+        return _heaviest_first(duals)
+    whole = engine.layout.whole_rows if engine.layout else 0
+    if not point.feasible and not (status == Status.INFEASIBLE and len(duals.rows)):
+        return _violated(engine, point, whole)
+    scales = engine.space.scales_at(point.x, engine.problem.first_scales)
+    near = iterate is not None and np.abs((iterate.x - point.x) / scales).max() <= _NEAR
+    if point.feasible and not (near or status in (Status.CONVERGED, Status.NOISE)):
+        return Duals()
+    duals = _with_blocked_steps(duals, report)
+    known = (duals.rows < whole) & (point.outputs is not None)
+    values = duals.values.copy()
+    if known.any():
+        values[known] = engine.backend.host(pick(point.constraints, duals.rows[known]))
+    # An indexed row was measured at the iterate, and can be no larger here than the largest.
+    return _heaviest_first(replace(duals, values=np.minimum(values, point.max_constraint)))
+
+
+def residuals(engine: Engine, report: MethodReport, point: Evaluation | None, duals: Duals) -> list[float] | None:
+    """The three of Proposition 1. Only the first needs slopes, and so stays that of the last probes."""
+    if report.kkt is None or point is None or has_soft_constraints(engine.method_name):
+        return report.kkt
+    total = point.violation**2
+    if point.outputs is not None and not point.feasible:
+        violations = positive_part(finite_or_zero(point.constraints))
+        total = max(total, float(engine.backend.host(violations @ violations)))
+    return [report.kkt[0], total, duals.complementarity]
+
+
+def _violated(engine: Engine, point: Evaluation, whole: int) -> Duals:
+    """Largest first. Their units differ, so they get equal weights, and no prices."""
+    if point.outputs is None or not whole:
+        return Duals()
+    rows, values = engine.backend.top(point.constraints[:whole], _MOST_VIOLATED)
+    rows, values = rows[values > 0], values[values > 0]
+    return Duals(rows, np.full(len(rows), 1 / max(len(rows), 1)), np.zeros(len(rows)), values)
+
+
+def _with_blocked_steps(duals: Duals, report: MethodReport) -> Duals:
+    """A row that forbids a better step binds too. Its price is the gain over the relaxation that the step needs."""
+    blocked = {
+        rows_of_outputs(each.output): each for each in report.culprits if each.diagnosis == Diagnosis.BLOCKED_STEP
+    }
+    if not blocked:
+        return duals
+    others = ~np.isin(duals.rows, list(blocked))
+    share = 1 / (others.sum() + len(blocked))
+    p = duals.p[others] / (duals.p[others].sum() or 1.0) * share * others.sum()
+    return Duals(
+        np.r_[duals.rows[others], list(blocked)],
+        np.r_[p, np.full(len(blocked), share)],
+        np.r_[duals.multipliers[others], [each.gain / each.excess for each in blocked.values()]],
+        np.r_[duals.values[others], np.zeros(len(blocked))],
+    )
+
+
+def _heaviest_first(duals: Duals) -> Duals:
+    count = np.count_nonzero(duals.p > _LIGHTEST * duals.p.max(initial=0))
+    order = np.argsort(-duals.p, kind="stable")[:count]
+    return Duals(duals.rows[order], duals.p[order], duals.multipliers[order], duals.values[order])

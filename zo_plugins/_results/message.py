@@ -1,0 +1,89 @@
+"""A result's message: what happened, what is at fault by name, and what to do."""
+
+import numpy as np
+
+from .._engine.archive import Archive
+from .._engine.told import PRUNED
+from .._methods.protocol import Culprit, Diagnosis, MethodReport, Status
+from .._problem.constraints import ConstraintLayout
+from .._problem.evaluation import OBJECTIVE, Evaluation, rows_of_outputs
+from .selection import Answer
+
+_NAMED = 3  # culprits or causes in one sentence
+
+STATUS_TEXTS = {
+    Status.CONVERGED: "Converged to a local optimum.",
+    Status.BUDGET: "The budget was spent before the search converged. Give it more evaluations.",
+    Status.NOISE: (
+        "Stalled at the noise level: the values are too noisy, rounded or stepped to show any further gain. "
+        "More precise evaluations would allow a smaller margin."
+    ),
+    Status.INFEASIBLE: (
+        "Locally infeasible: no nearby point meets all the constraints. "
+        "Relax one of the conflicting constraints, widen the bounds, or start elsewhere."
+    ),
+    Status.UNBOUNDED: "Unbounded: the objective improves without limit. Add bounds or a constraint.",
+    Status.FAILING: "Evaluations are failing to give a value.",
+    Status.STALLED: "Stalled: no step helps, but optimality could not be shown. Other starts may do better.",
+    Status.SOFT: (
+        "Settled at the minimum of the penalized objective, which lies outside the feasible set; it is `x_last`. "
+        "Raise the option `beta`, or use the default method, if the constraints are hard."
+    ),
+    Status.STOPPED: "Stopped by the callback or by an exception.",
+}
+_DIAGNOSES = {
+    Diagnosis.NO_BETTER_NEIGHBOUR: (
+        "No neighbour is better: each integer was moved by one place, each category to up to 16 other choices, "
+        "and each pair of moves was tried that promised a gain."
+    ),
+    Diagnosis.IMPLICIT_EQUALITY: (
+        "The constraints leave no room between them, like an equality written as two inequalities: "
+        "declare it with `equality(h, tol)`."
+    ),
+    Diagnosis.FLAT_VIOLATION: "A violated constraint gave no slope{}; if it is pass/fail, return how far off it is.",
+    Diagnosis.KINK: "A function has a kink here{}; if it is a maximum of several limits, return them separately.",
+    Diagnosis.HIDDEN_CONSTRAINT: "Evaluations fail just beyond x; a constraint that marks that edge would help.",
+    Diagnosis.OUTLIERS: "Some values were outliers, which a second evaluation did not bear out; they were set aside.",
+}
+
+
+def message(status: Status, answer: Answer, report: MethodReport, archive: Archive, layout: ConstraintLayout) -> str:
+    parts = [STATUS_TEXTS[status]]
+    if answer.point is not None and not answer.feasible:
+        parts.append(_why_not_feasible(answer.point))
+    for diagnosis, text in _DIAGNOSES.items():
+        if diagnosis in report.diagnoses:
+            names = [_name(each, layout) for each in report.culprits if each.diagnosis == diagnosis]
+            parts.append(text.format(f" ({', '.join(names[:_NAMED])})" if names else ""))
+    blocked = [each for each in report.culprits if each.diagnosis == Diagnosis.BLOCKED_STEP]
+    for each in sorted(blocked, key=lambda each: -each.gain)[:_NAMED] if answer.feasible else ():
+        parts.append(
+            f"One more step would gain {each.gain:.6g}, but breaks {_name(each, layout)} by {each.excess:.6g}."
+        )
+    if archive.counts.changes:
+        parts.append("The function has changed: earlier evaluations no longer hold, and are left out.")
+    return " ".join(parts + _failures(archive))
+
+
+def _why_not_feasible(point: Evaluation) -> str:
+    if not point.feasible:
+        return "No feasible point was found; x is the least violating one."
+    if not point.fully_checked:
+        return "Feasibility is unchecked: there was no full pass over the constraints and the data at x."
+    return "x looked feasible, but only by less than the noise, so it does not count as feasible."
+
+
+def _name(culprit: Culprit, layout: ConstraintLayout) -> str:
+    if culprit.output == OBJECTIVE:
+        return "the objective"
+    return repr(layout.name(int(layout.locate(np.array([rows_of_outputs(culprit.output)]))[0][0])))
+
+
+def _failures(archive: Archive) -> list[str]:
+    counts, causes = archive.counts, dict(archive.causes)
+    pruned, parts = causes.pop(PRUNED, 0), []
+    if failed := counts.nfail - pruned:
+        commonest = sorted(causes.items(), key=lambda item: -item[1])[:_NAMED]
+        reasons = "; ".join(f"{cause} ({count})" for cause, count in commonest)
+        parts.append(f"{failed} of {counts.nfev} evaluations failed" + (f": {reasons}." if reasons else "."))
+    return parts + [f"{pruned} of {counts.nfev} trials were pruned."] * (pruned > 0)

@@ -1,0 +1,68 @@
+"""A front end that asks and tells cannot see a new function, so an answer that has stood long is asked for again."""
+
+from collections.abc import Container
+
+import numpy as np
+
+from .._engine.dispatch import CHECK, Ticket
+from .._engine.engine import Engine
+from .._engine.recheck import Comparison, Verdict
+from .._engine.renewal import renewed
+from .._engine.told import Told
+
+_JITTER = 1e-13  # over the scales: it keeps a check from being a duplicate, and changes no value that matters
+_THERE = 1e-10  # a result from farther away is no check: the user has overridden the point
+
+
+def schedule_check(engine: Engine) -> None:
+    recheck, nfev = engine.recheck, engine.counts.nfev
+    if (answer := engine.witness()) is not None:
+        recheck.follow(answer, nfev)
+        if recheck.is_due(nfev, engine.space.dimension):
+            recheck.begin(answer, nfev)
+
+
+def awaits_check(engine: Engine, untold: int) -> bool:
+    """Whether so many more results would end a check, or make one due."""
+    recheck = engine.recheck
+    due = recheck.answer_id >= 0 and recheck.is_due(engine.counts.nfev + untold, engine.space.dimension)
+    return due or recheck.comparison is not None
+
+
+def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket | None:
+    """The point that the check under way needs. With `taken`, only if nobody is working on it."""
+    recheck, space = engine.recheck, engine.space
+    if recheck.comparison is None:
+        return None
+    rng = np.random.default_rng([engine.settings.seed, recheck.since, recheck.comparison.attempts, 3])
+    x = space.around(recheck.comparison.old.x, _JITTER * engine.problem.first_scales * space.continuous, rng)
+    ticket = Ticket(x, CHECK, 0)
+    return None if taken is not None and engine.is_busy(taken, ticket.key) else ticket
+
+
+def tell(engine: Engine, told: Told) -> Engine:
+    """The engine to go on with: a new one if this result shows that the function has changed."""
+    recheck, wanted = engine.recheck, check_ticket(engine)
+    if wanted is None or recheck.comparison is None or wanted.key != told.ticket.key:
+        engine.tell(told)
+        return engine
+    moved = (
+        0.0 if told.info.actual is None else np.abs((told.info.actual - wanted.x) / engine.problem.first_scales).max()
+    )
+    result, comparison = engine.tell(told, check=moved < _THERE), recheck.comparison
+    verdict = engine.judge(recheck, result) if moved < _THERE else Verdict.CONFIRMED
+    if verdict is Verdict.CONFIRMED:
+        if recheck.refuted is not None and recheck.refuted.new:
+            engine.archive.strike(recheck.refuted.old)
+        recheck.end()
+    elif verdict is Verdict.REFUTED:
+        runner_up = engine.archive.runner_up(comparison.old)
+        if recheck.refuted is not None or runner_up is None:
+            return _renewed(engine, recheck.refuted, comparison)
+        recheck.turn_to(runner_up)
+    return engine
+
+
+def _renewed(engine: Engine, first: Comparison | None, last: Comparison) -> Engine:
+    today = ([] if first is None else first.new) + last.new
+    return engine.successor(renewed(engine.saved(), engine.problem, (first or last).old.x, today, engine.capacity))
