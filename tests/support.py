@@ -55,6 +55,11 @@ class Recorded:
         return self.function(x, *more)
 
     @property
+    def in_order_of_first_visit(self):
+        """Without the calls by which a resumed run checks its function."""
+        return list(dict.fromkeys(tuple(point) for point in self.points))
+
+    @property
     def distinct(self):
         return len({point.tobytes() for point in self.points})
 

@@ -65,7 +65,7 @@ def test_one_variable_without_constraints():
 
 def test_fixed_variables_stay_fixed():
     assert minimize(distance, [0, 5], bounds=[(None, 1), (5, 5)], seed=0).x == pytest.approx([1, 5])
-    assert minimize(distance, [1, 1], bounds=Bounds(1, 1), seed=0).nfev == 1
+    assert minimize(distance, [1, 1], bounds=Bounds(1, 1), seed=0).nfev == 3  # two repeats rule out noise
 
 
 def test_prices_match_the_duals_of_an_lp():

@@ -88,7 +88,7 @@ def test_a_checkpoint_with_indexed_constraints(name, mark, tmp_path):
             phase.minimize(interrupted, max_evals=60, restarts=True, checkpoint=path)
     assert records(json.loads(path.read_text()), mark)
     found = phase.minimize(resumed, max_evals=60, restarts=True, checkpoint=path)
-    assert np.array_equal(resumed.points, unbroken.points)
+    assert resumed.in_order_of_first_visit == unbroken.in_order_of_first_visit
     assert str(found) == str(expected)
 
 

@@ -123,7 +123,8 @@ def test_minimize_resumes_from_its_checkpoint(tmp_path, indexed):
         minimize(interrupted, checkpoint=tmp_path / "run", **arguments)
     for _ in range(2):  # the second call finds the run finished
         assert minimize(resumed, checkpoint=tmp_path / "run", **arguments).x.tolist() == expected.x.tolist()
-    assert np.array_equal(resumed.points, unbroken.points)
+    assert resumed.in_order_of_first_visit == unbroken.in_order_of_first_visit
+    assert len(resumed.points) == len(unbroken.points) + 3  # the answer twice, and the start of the finished run
     assert os.listdir(tmp_path) == ["run"]
 
 

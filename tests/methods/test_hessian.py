@@ -64,7 +64,7 @@ def test_a_pair_within_the_noise_is_ignored():
 
 def test_a_measured_diagonal_overrules_only_what_is_far_from_it_and_keeps_the_correlations():
     model = QuasiNewton(np.full((3, 3), 0.5) + 0.5 * np.eye(3))
-    model.adopt_diagonal(np.array([True, True, False]), np.array([300.0, 2.0]), np.zeros(2))
+    model.adopt_diagonal(np.eye(3)[:2], np.array([300.0, 2.0]), np.zeros(2), np.ones(3), 3.0)
     assert np.diag(model.matrix) == pytest.approx([100, 1, 1])
     assert model.matrix[0, 1] == pytest.approx(0.5 * 10)
 

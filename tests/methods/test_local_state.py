@@ -32,13 +32,15 @@ def ended_search():
 def test_a_reopened_search_runs_again_with_room_to_move(event):
     state = ended_search()
     point = state.iterate.point
+    if event is Event.REFUTED:
+        state.region.reset(0.01)  # the length of the step that has refuted it
     state.reopen(event)
     assert state.progress.status == (Status.INFEASIBLE if event is Event.ROW_FAILED else Status.RUNNING)
     assert state.region.radius > 1e-4
     assert state.iterate.point is point
 
 
-@pytest.mark.parametrize("event", [Event.SCALES_CHANGED, Event.NOISE_FOUND, Event.CUTS_IN_DOUBT, Event.ESCAPED])
+@pytest.mark.parametrize("event", [Event.SCALES_CHANGED, Event.NOISE_CHANGED, Event.CUTS_IN_DOUBT, Event.ESCAPED])
 def test_curvature_that_is_in_doubt_is_forgotten(event):
     state = ended_search()
     state.reopen(event)

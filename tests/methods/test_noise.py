@@ -60,11 +60,11 @@ def test_these_are_not_noise(function):
 @pytest.mark.parametrize(("power", "smooth"), [(1, False), (2, True)])
 def test_a_kink_is_told_from_a_smooth_minimum(power, smooth):
     harness = Harness(lambda x: (np.sum(np.abs(x - X) ** power), []), X)
-    assert harness.run(check_smoothness(harness.linearize())) is smooth
+    assert harness.run(check_smoothness(harness.linearize())).smooth is smooth
 
 
 def model(sigma=1.0, freedom=1e9, **fields):
-    return NoiseModel(NoiseEstimate(np.array([0.0, sigma]), 0.0, True, freedom), **fields)
+    return NoiseModel(NoiseEstimate(np.array([0.0, sigma]), 0.0, True, freedom, 1.0), **fields)
 
 
 @pytest.mark.parametrize(

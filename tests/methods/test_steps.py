@@ -41,7 +41,7 @@ def test_probes_give_the_jacobian(high, central, error):
 def test_under_noise_a_probe_balances_the_two_errors_of_a_difference():
     harness = Harness(lambda x: (x.sum(), []), [0, 0])
     harness.linearize(np.diag([4.0, 400.0]))
-    harness.state.noise = NoiseModel(NoiseEstimate(np.array([1e-4]), 1e-4, True, 9.0))
+    harness.state.noise = NoiseModel(NoiseEstimate(np.array([1e-4]), 1e-4, True, 9.0, 0.0))
     harness.probe()
     # The error 2 sigma / h + curvature h / 2 is least at h = 2 sqrt(sigma / curvature).
     assert np.abs(harness.points[-2:]) == pytest.approx(np.diag([1e-2, 1e-3]))

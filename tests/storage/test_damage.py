@@ -98,7 +98,8 @@ def fields_of(data, path=()):
 @settings(max_examples=60)
 @given(data=st.data())
 def test_any_lost_field_is_noticed_at_once(state, data):
-    path = data.draw(st.sampled_from(list(fields_of(state))))
+    # The state of format 1's methods is dropped unread.
+    path = data.draw(st.sampled_from([path for path in fields_of(state) if "journal" not in path[:-1]]))
     with pytest.raises(ValueError, match="damaged"):
         Solver.from_state_dict(changed(state, path, ...))
 

@@ -52,7 +52,7 @@ def open_checkpoint(path, phase):
     def go_on(count):
         return phase.minimize(checkpoint=path, max_evals=nfev + count, restarts=True)
 
-    nfev = (opened := phase.minimize(pytest.fail, checkpoint=path, max_evals=1)).nfev
+    nfev = (opened := phase.minimize(checkpoint=path, max_evals=1)).nfev
     yield opened
     for count in (10, 60, 200, phase.budget + 200):
         yield go_on(count)

@@ -46,7 +46,9 @@ def renewed(run: SavedRun, problem: Problem, start: Floats, today: list[Evaluati
     run = reopened(run, problem, start)
     counts = run.archive.counts
     before = counts.nfev - len(today)
-    archive = Archive(replace(counts, nfev=before, changes=counts.changes + 1, renewed_at=before), causes=run.archive.causes)
+    archive = Archive(
+        replace(counts, nfev=before, changes=counts.changes + 1, renewed_at=before), causes=run.archive.causes
+    )
     for point in today:
         archive.add(Entry(point, Purpose.CANDIDATE, None), capacity)
     return replace(run, archive=archive, recent_keys=no_rows())

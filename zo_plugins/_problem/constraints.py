@@ -126,7 +126,9 @@ def _named(value: Any, backend: Backend, name: str) -> Iterator[tuple[str, Array
 
 def _is_labelled(value: Any) -> bool:
     """A mapping, or a pandas Series whose index holds more than positions."""
-    return isinstance(value, Mapping) or (hasattr(value, "iloc") and value.ndim == 1 and value.index.dtype.kind not in "iu")
+    return isinstance(value, Mapping) or (
+        hasattr(value, "iloc") and value.ndim == 1 and value.index.dtype.kind not in "iu"
+    )
 
 
 def warn_if_boolean(value: Any, name: str, true_means: str = "violated, and False as met") -> None:

@@ -47,6 +47,8 @@ class FeasibilityChecker:
             found = scanner.scan(Evaluation(ticket.x, None, f, max_constraint), 0, _FIRST_CHUNK, m, scanner.tightest)
             self.suspects = np.r_[self.suspects, found.rows][-_REMEMBERED_PASSES * scanner.tightest :]
             largest, self._has_passed = float(found.values[0]), self._has_passed or scratch.best is not None
+        if ticket.slot == CHECK and largest <= 0:  # it has no news, and the search must go on as if it had not run
+            return TrialInfo(queries=scratch.counts.ncev)
         return TrialInfo(
             indexed_max=np.inf if np.isnan(largest) else largest,
             indexed_checked=scratch.best is not None,

@@ -78,7 +78,10 @@ class Portfolio:
         leading = self.local is not None and self._beats_best(report_of(self.local, noisy=self.noisy))
         shape = self.local.shape if self.local is not None and leading else self.shape
         return Portfolio(
-            shape=shape and shape.carried(ratio, evaluations), warm_start=start, noisy=self.noisy, outliers=self.outliers
+            shape=shape and shape.carried(ratio, evaluations),
+            warm_start=start,
+            noisy=self.noisy,
+            outliers=self.outliers,
         )
 
     def iterate(self, context: Context) -> Requests[None]:

@@ -59,6 +59,10 @@ def widths(work: Workspace, x: Floats, *, central: bool) -> Floats:
     return np.maximum(np.minimum(width, (space.upper - space.lower) / _PROBES_IN_BOX), space.spacing(x))
 
 
+def probe_length(work: Workspace) -> float:
+    return work.length(widths(work, work.point.x, central=False) * work.space.continuous)
+
+
 def _smooth_widths(work: Workspace, hessian: Floats | None, scales: Floats, sizes: Floats) -> Floats:
     width = _NARROW * scales
     if hessian is not None:

@@ -36,13 +36,14 @@ _ROOM = 0.1  # within this distance of a bound, the line leads away from it
 _LEAST_COMPONENT = 0.5  # of the line's direction, so that every variable's steps are crossed
 
 _REPEATS = 4  # on a lattice, once two values have differed
-_RANDOM = 0.02  # sigmas by which a repeat must differ; rounding gives the same value again
+_RANDOM = 0.003  # sigmas by which a repeat must differ; rounding gives the same value again
 _DRIFT_RESIDUAL = 0.05  # share of the scatter that time may leave unexplained; chance does so once in 400
 _JITTERS = 100  # times what the jitter of repeats can explain
 _FEW_DIGITS = 1e9  # a change of fewer units in the last place, across the scales, is too coarse for narrow probes
 _UNRESOLVED = 30  # rounding errors: a smaller change shows nothing
 _REAL_STEP = 1e-5  # share of the variation along a wide line: a cubic term leaves a smaller residual
 _REAL_ROW_STEP = 1e-8  # the same for a row, which is seldom flat because it is stationary
+_FAINT = 1e-6  # share of the variation along a short line: the rounding of doubles leaves less
 _FEW_FLAT_ROWS = 0.25  # a larger share of flat rows suggests rounding, not constants
 
 _KINK_SPOTS = 1e-6 * np.array([-2.3, -1.0, 1.2, 2.0])  # on both sides, beyond a forward probe
@@ -71,20 +72,25 @@ def estimate_noise(work: Workspace, *, thorough: bool) -> Requests[NoiseEstimate
     if len(line) < _FIRST_SPOTS:
         return before
     sigma, variation = roughness(*_along(work, [work.point, *line], direction), degree=1)
+    faint = xp.zeros_like(sigma)
     if backend.maximum(sigma) > 0:
         line += yield from _walk(work, direction, _TINY * spots[_FIRST_SPOTS:])
         if len(line) < _QUICK_SPOTS:
             return before
-        # Without the centre, a kink there is a straight line; a parabola is a stationary point.
-        rough = roughness(*_along(work, line, direction), degree=2).sigma > 0
-        sigma, variation = roughness(*_along(work, [work.point, *line], direction), degree=1)
-        sigma = xp.where(rough, sigma, xp.zeros_like(sigma))
-    random = backend.maximum(sigma) > 0 and before is None and (yield from _is_random(work, sigma))
+        # Without the centre, a kink there is a straight line, and a single step is flat. A parabola is a minimum.
+        beyond, variation = roughness(*_along(work, line, direction), degree=2)
+        sigma = roughness(*_along(work, [work.point, *line], direction), degree=1).sigma
+        sigma = xp.where(beyond > 0, sigma, faint)
+        faint = scatter(*_along(work, line, direction), degree=2).sigma
+        faint = xp.where(faint > _FAINT * variation, faint, xp.zeros_like(faint))
+    random = backend.maximum(sigma) > 0 and (before is None or thorough) and (yield from _is_random(work, sigma))
     flat = _unresolved(work, variation)
     coarse = flat if random else flat | (sigma > 0)  # so short a line crosses too few steps to measure them
     if _may_hide_steps(work, coarse):
         heights = yield from _step_heights(work, direction, coarse, spots)
         sigma = xp.where(coarse, xp.maximum(heights, sigma), sigma)
+    if backend.maximum(sigma) > 0:  # where one output has lost digits, others may have, on a steeper slope
+        sigma = join_outputs(objectives_of(sigma), constraints_of(xp.where(sigma > 0, sigma, faint)))
     if before is not None:  # one line can miss an output's steps
         sigma = xp.where(flat & (sigma == 0), before.sigma, sigma)
     found = _estimate(work, sigma, len(line) - 1.0, random=random)
@@ -207,10 +213,15 @@ def _may_hide_steps(work: Workspace, flat: Array) -> bool:
 
 def _step_heights(work: Workspace, direction: Floats, flat: Array, spots: Floats) -> Requests[Array]:
     """Scatter about a parabola, at a spacing wide enough to cross several steps."""
-    xp, spacing = work.xp, _WIDEST
+    xp, spacing, highest = work.xp, _WIDEST, work.xp.full_like(work.point.outputs, np.inf)
     for trial in _WIDER:
         seen = yield from _walk(work, direction, np.array([trial]))
-        if seen and not _may_hide_steps(work, flat & _unresolved(work, xp.abs(seen[0].outputs - work.point.outputs))):
+        if not seen:
+            continue
+        # No step is higher than a change that has been seen. More scatter than that is the function's own shape.
+        rises = xp.abs(seen[0].outputs - work.point.outputs)
+        highest = xp.where(rises > 0, xp.minimum(rises, highest), highest)
+        if not _may_hide_steps(work, flat & _unresolved(work, rises)):
             spacing = 2 * trial
             break
     line = yield from _walk(work, direction, spacing * spots)
@@ -226,8 +237,11 @@ def _step_heights(work: Workspace, direction: Floats, flat: Array, spots: Floats
     low, high = xp.min(values, axis=0), xp.max(values, axis=0)
     pass_fail = xp.all((values == low) | (values == high), axis=0) & (low <= 0) & (high > 0)
     clipped = (low == 0) & (centre.constraints == 0)
+    for known in [work.context.news.best, *work.state.noise.sure_points]:
+        if known is not None and known.outputs is not None and known.row_count == centre.row_count:
+            clipped = clipped & (known.constraints >= 0)
     stepped = join_outputs(objectives_of(real), constraints_of(real) & ~pass_fail & ~clipped)
-    heights = xp.where(stepped, sigma, xp.zeros_like(sigma))
+    heights = xp.where(stepped, xp.minimum(sigma, highest), xp.zeros_like(sigma))
     # A large constant in f leaves few digits to the part that varies.
     last_place, change = np.spacing(abs(centre.f)), float(work.backend.host(objective_of(variation)))
     coarse = 0 < change / (spacing * spots.max()) < _FEW_DIGITS * last_place

@@ -11,6 +11,7 @@ from ..._problem.space import Space
 from ..._storage import disposable
 from ..protocol import Culprit, Diagnosis, Status
 
+_MOST_REOPENINGS = 8  # for a doubt about the scales or the cuts, which could otherwise take turns for ever
 _WALL = 3  # lost steps in a row of rounds: more than chance failures would explain
 
 
@@ -39,6 +40,10 @@ class Progress:
     @property
     def running(self) -> bool:
         return self.status == Status.RUNNING
+
+    @property
+    def may_reopen(self) -> bool:
+        return self.reopenings < _MOST_REOPENINGS
 
     def count_round(self) -> None:
         self.rounds += 1

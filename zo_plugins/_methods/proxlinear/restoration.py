@@ -15,6 +15,8 @@ from .finite_differences import coming_probes, probed_variables
 from .linear_model import LinearModel
 from .workspace import Workspace
 
+LAST_TRIES = 8  # at the end of a search, when nothing else is left to spend on
+
 _NEAR = 0.05  # scaled violation beyond which the next round's step is the better way in
 _OVERSHOOT, _MOST_OVERSHOOT = 0.3, 2.0  # of the violation: carried slopes err by about so much; each miss doubles it
 _REACH = 300  # violations: rows that need a longer move are nearly parallel, and the model would not hold

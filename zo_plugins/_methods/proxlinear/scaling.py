@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ..._backend import TINY, Floats, Mask, finite_or_zero, pick
+from ..._backend import TINY, Floats, Mask, finite_or_zero, like, pick
 from ..._problem.evaluation import Evaluation, constraints_of, objective_and_rows
 from ..protocol import Requests
 from .finite_differences import place, probed_variables
@@ -16,13 +16,15 @@ from .workspace import Workspace
 _MOVE = 0.1  # of a guessed scale: the move whose effect is measured
 _WEAKEST, _STRONGEST = 1e-3, 1e2  # the response to it should lie in this range; 1 is the outputs' own size
 _FAIR = (0.03, 1.0)  # and a scale is then moved towards this one
-_BLIND_LEAP = 1e3  # after a move that changed nothing, or failed
+_BLIND_LEAP = 1e3  # after a move that changed nothing
+_RETREAT = 30  # after one that failed, which may only have met the edge of a region
 _LONGEST_LEAP = 1e4  # so that one odd response cannot send a variable to an absurd value
 _LEAPS = 6
 _FARTHEST = 1e10  # times the guess, or 1: a variable that has done nothing by then does nothing
 _LIKE_AN_OUTLIER = 0.9  # a response that a wild first value would explain as well
 _NO_SIZE = 1e-9  # a guess below this that changes nothing came from a start that stands for 0
-_MAX_FAILURES = 2  # of one move, which then counts as too long
+_MAX_FAILURES = 2  # of one move, one on each side, which then counts as too long
+_SUBSTITUTE_GROWTH = 0.01
 _MISJUDGED = 30  # a scale that was off by this factor may have hidden a gain
 _SAME_PLACE = 1e-2  # over the scales: this near to where they were measured, they still hold
 _VISIBLE_NOISE = 10  # standard deviations that a move must change the value by
@@ -56,6 +58,10 @@ def revise(work: Workspace) -> Requests[Event | None]:
     return Event.SCALES_CHANGED if misjudged.any() else None
 
 
+def revise_once_more(work: Workspace) -> Requests[Event | None]:
+    return (yield from revise(work)) if work.state.progress.may_reopen else None
+
+
 def _unboxed(work: Workspace) -> Mask:
     """Bounds that are far wider than the start suggests say nothing of the scale."""
     space = work.space
@@ -68,8 +74,12 @@ def _move(work: Workspace, scales: Floats, variables: Mask) -> Requests[dict[int
     if not variables.any():
         return {}
     points = place(work.space, work.point.x, np.diag(_MOVE * scales)[variables])
-    found = yield from work.requests.exactly(points, max_failures=_MAX_FAILURES)
-    return dict(zip(np.flatnonzero(variables).tolist(), found, strict=True))
+
+    def other_side(slot: int, k: int) -> Floats:
+        return place(work.space, work.point.x, (-1) ** k * (1 + k * _SUBSTITUTE_GROWTH) * (points[slot] - work.point.x))
+
+    found = yield from work.requests.probes(points, other_side, max_failures=_MAX_FAILURES)
+    return {i: slot[0] if slot else None for i, slot in zip(np.flatnonzero(variables).tolist(), found, strict=True)}
 
 
 def _find_scales(work: Workspace, moved: dict[int, Evaluation | None], response: Response) -> Requests[Floats]:
@@ -102,7 +112,7 @@ def _leap(guess: float, response: float, too_short: float, too_long: float) -> f
     if response == 0:
         return 1.0 if guess < _NO_SIZE else guess * _BLIND_LEAP
     if response == np.inf:
-        return guess / _BLIND_LEAP
+        return guess / _RETREAT
     # Between the powers that are right for a line and for a parabola, so that both come into range.
     return guess * float(np.clip(response**-0.7, 1 / _LONGEST_LEAP, _LONGEST_LEAP))
 
@@ -110,7 +120,8 @@ def _leap(guess: float, response: float, too_short: float, too_long: float) -> f
 def _relative_response(work: Workspace, size: float, point: Evaluation) -> float:
     """The relative change of the objective, or the typical one among the rows that moved.
 
-    An output near 0 makes any move look large, so the response is above 1 only where both are.
+    An output near 0 makes any move look large, so the response is above 1 only where both are. But a constant in f
+    makes any move look small, and more rows than can meet in one point are not all near 0.
     """
     xp, before = work.xp, work.point
     sizes = xp.abs(finite_or_zero(before.constraints))
@@ -118,7 +129,10 @@ def _relative_response(work: Workspace, size: float, point: Evaluation) -> float
     shares = xp.where(sizes > 0, rises / sizes, xp.zeros_like(sizes))
     moved = xp.astype(shares > 0, xp.float64)
     sums = [xp.sum(moved), xp.sum(xp.log(shares + (1 - moved))), xp.sum(xp.minimum(shares, moved))]
-    count, logs, capped = work.backend.host(xp.stack(sums)).tolist()
+    weakest = xp.min(xp.concat([xp.where(shares > 0, shares, like(np.inf, shares)), like([np.inf], shares)]))
+    count, logs, capped, weakest = work.backend.host(xp.stack([*sums, weakest])).tolist()
+    if count > 2 * work.space.dimension and weakest > _STRONGEST:
+        return float(weakest)
     responses = [abs(point.f - before.f) / (size + TINY)] * (point.f != before.f)
     responses += [max(float(np.exp(logs / count)), capped / count)] if count else []
     return min(max(responses), max(min(responses), 1.0)) if responses else 0.0

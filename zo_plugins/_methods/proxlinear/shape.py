@@ -27,8 +27,13 @@ class Shape:
 
     def carried(self, ratio: Floats, evaluations: Sequence[Evaluation]) -> "Shape":
         """For coordinates whose lengths are `ratio` times these, with the slopes that the evaluations show."""
-        hessian, slopes = None if self.hessian is None else self.hessian / np.outer(ratio, ratio), self._fit(evaluations)
-        return Shape(self.scales * ratio, hessian, None, None if slopes is None else slopes / like(ratio[:, None], slopes))
+        hessian, slopes = (
+            None if self.hessian is None else self.hessian / np.outer(ratio, ratio),
+            self._fit(evaluations),
+        )
+        return Shape(
+            self.scales * ratio, hessian, None, None if slopes is None else slopes / like(ratio[:, None], slopes)
+        )
 
     def _fit(self, evaluations: Sequence[Evaluation]) -> Array | None:
         whole = [point for point in evaluations if point.outputs is not None]
