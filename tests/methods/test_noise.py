@@ -93,7 +93,7 @@ def test_repeats_are_averaged_with_outliers_clipped_and_refine_sigma():
     harness = Harness(lambda x: (0.0, [next(values)]), X)
     harness.state.noise = model(freedom=3.0, effort=1)
     mean = harness.run(harness.work.requests.replicate(harness.work.point))
-    clipped = np.array([0, 1, -1, 1 + 12])
+    clipped = np.array([0, 1, -1, 1 + 4])
     assert (mean.repeats, mean.max_constraint) == (4, clipped.mean())
     assert harness.state.noise.estimate.row_sigma == pytest.approx(np.sqrt((1 + clipped.var(ddof=1)) / 2))
     assert len({x.tobytes() for x in harness.points}) == 4

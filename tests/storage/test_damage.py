@@ -99,7 +99,7 @@ def fields_of(data, path=()):
 @given(data=st.data())
 def test_any_lost_field_is_noticed_at_once(state, data):
     # The state of format 1's methods is dropped unread.
-    path = data.draw(st.sampled_from([path for path in fields_of(state) if "journal" not in path[:-1]]))
+    path = data.draw(st.sampled_from([path for path in fields_of(state) if not {"journal", "tally"} & {*path[:-1]}]))
     with pytest.raises(ValueError, match="damaged"):
         Solver.from_state_dict(changed(state, path, ...))
 

@@ -140,8 +140,7 @@ class Archive:
         if point.failed:
             return
         self.first = self.first or point.summary()
-        if entry.purpose != Purpose.CHECK or self.leader is None:  # a twin of the incumbent is no find
-            self.keep_if_best(point)
+        self.keep_if_best(point)
         if self.leader is point and entry.purpose == Purpose.UNSOLICITED:
             self.best_unsolicited = point
 

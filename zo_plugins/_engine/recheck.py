@@ -9,9 +9,11 @@ from scipy.special import stdtrit
 
 from .._backend import Array, Backend, Floats, finite_or_zero, like, namespace
 from .._problem.evaluation import Evaluation, join_outputs
+from .._problem.problem import Problem
 from .._storage import Truncation, disposable
 from .archive import Archive
 
+_JITTER = 1e-13  # over the scales: it keeps a check from being a duplicate, and changes no value that matters
 _WAIT = 12  # evaluations beyond d for which an answer may stand unchecked; a change then shows within 4 more
 _SAME = 1e-9  # of an output's size and slope: less is the jitter, or another order of summation
 _SLOPE_SAMPLES = 8  # entries from which the slopes are guessed
@@ -42,6 +44,11 @@ class Comparison:
     @property
     def attempts(self) -> int:
         return len(self.new) + self.failures
+
+    def twin(self, problem: Problem, seed: list[int]) -> Floats:
+        """A point beside the old one, another for each attempt: some noise is a function of the point."""
+        rng, space = np.random.default_rng([*seed, self.attempts, 3]), problem.space
+        return space.around(self.old.x, _JITTER * problem.first_scales * space.continuous, rng)
 
     def add(self, result: Evaluation) -> None:
         if result.failed:
@@ -122,9 +129,10 @@ class Recheck:
         if answer.source_id != self.answer_id and self.comparison is None:
             self.answer_id, self.since = answer.source_id, nfev
 
-    def begin(self, old: Evaluation, nfev: int) -> None:
+    def begin(self, old: Evaluation, nfev: int) -> Comparison:
         """Also in place of a check whose worker has not come back."""
         self.comparison, self.refuted, self.since = Comparison(old), None, nfev
+        return self.comparison
 
     def turn_to(self, runner_up: Evaluation) -> None:
         self.comparison, self.refuted = Comparison(runner_up), self.comparison

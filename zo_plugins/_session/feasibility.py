@@ -34,8 +34,7 @@ class FeasibilityChecker:
             return TrialInfo()
         rows = self.suspects
         if session is not None:
-            # A stored answer may have passed another function than this checker's.
-            if not (_may_win(session, ticket, f) or (ticket.slot == CHECK and not self._has_passed)):
+            if not (self._doubts(session) if ticket.slot == CHECK else _may_win(session, ticket, f)):
                 return TrialInfo()
             if session.working_rows is not None:
                 rows = np.union1d(rows, session.working_rows)
@@ -55,11 +54,15 @@ class FeasibilityChecker:
             queries=scratch.counts.ncev,
         )
 
+    def _doubts(self, session: Session) -> bool:
+        """A stored answer may have passed another function than this checker's."""
+        return not self._has_passed and session.best is not None and session.best.feasible
+
 
 def _may_win(session: Session, ticket: Ticket, f: float) -> bool:
     best = session.best
     beaten = best is not None and best.feasible and f >= best.f - _WORTH_A_PASS * abs(best.f)
-    return not beaten and ticket.slot != CHECK and session.is_candidate(ticket)
+    return not beaten and session.is_candidate(ticket)
 
 
 def label(max_constraint: float, info: TrialInfo) -> float:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._backend import Floats
 from .._engine.archive import Archive
 from .._engine.dispatch import Ticket
 from .._engine.engine import Engine
@@ -80,9 +81,11 @@ class FunctionCheck:
 
     def _is_refuted(self, old: Evaluation) -> bool:
         engine, recheck, verdict = self._engine, Recheck(), Verdict.OPEN
-        recheck.begin(old, 0)
+        comparison = recheck.begin(old, 0)
         while verdict is Verdict.OPEN:
-            told = self._evaluate(old)
+            told = self._evaluate(
+                comparison.twin(engine.problem, [engine.settings.seed]) if comparison.attempts else old.x
+            )
             if self._other_rows:
                 return True
             verdict = engine.judge(recheck, engine.evaluation_of(told))
@@ -90,11 +93,11 @@ class FunctionCheck:
 
     def _is_mended(self) -> bool:
         failed = [entry.point for entry in self._engine.archive.entries if entry.point.failed]
-        return bool(failed) and not self._engine.evaluation_of(self._evaluate(failed[-1])).failed
+        return bool(failed) and not self._engine.evaluation_of(self._evaluate(failed[-1].x)).failed
 
-    def _evaluate(self, old: Evaluation) -> Told:
-        engine, ticket, many = self._engine, Ticket.unasked(old.x), self._evaluator.vectorized
-        values = self._evaluator.evaluate(old.x[None] if many else old.x, None)
+    def _evaluate(self, x: Floats) -> Told:
+        engine, ticket, many = self._engine, Ticket.unasked(x), self._evaluator.vectorized
+        values = self._evaluator.evaluate(x[None] if many else x, None)
         if isinstance(values, Failure):
             return Told(ticket, cause=values.cause)
         if engine.layout is not None and not have_same_names(values.families, engine.layout.families):

@@ -10,7 +10,6 @@ from .._engine.recheck import Comparison, Verdict
 from .._engine.renewal import renewed
 from .._engine.told import Told
 
-_JITTER = 1e-13  # over the scales: it keeps a check from being a duplicate, and changes no value that matters
 _THERE = 1e-10  # a result from farther away is no check: the user has overridden the point
 
 
@@ -31,12 +30,10 @@ def awaits_check(engine: Engine, untold: int) -> bool:
 
 def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket | None:
     """The point that the check under way needs. With `taken`, only if nobody is working on it."""
-    recheck, space = engine.recheck, engine.space
+    recheck = engine.recheck
     if recheck.comparison is None:
         return None
-    rng = np.random.default_rng([engine.settings.seed, recheck.since, recheck.comparison.attempts, 3])
-    x = space.around(recheck.comparison.old.x, _JITTER * engine.problem.first_scales * space.continuous, rng)
-    ticket = Ticket(x, CHECK, 0)
+    ticket = Ticket(recheck.comparison.twin(engine.problem, [engine.settings.seed, recheck.since]), CHECK, 0)
     return None if taken is not None and engine.is_busy(taken, ticket.key) else ticket
 
 
