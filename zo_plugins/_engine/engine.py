@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import TINY, Array, Backend, Floats
+from .._backend import TINY, Array, Backend, Floats, like
 from .._methods.protocol import Batch, BatchResults, Context, Diagnosis, Entry, Method, MethodReport, Purpose
 from .._problem.constraints import ConstraintFamily, ConstraintLayout, check_same_families, join
-from .._problem.evaluation import LARGEST_VALUE, Evaluation, join_outputs
+from .._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, join_outputs
 from .._problem.functions import RowFunction
 from .archive import Archive, Capacity, Outline
 from .dispatch import SPECULATIVE, PendingBatch, Ticket, key_of
@@ -189,12 +189,12 @@ class Engine:
         """The results, with the indexed rows that the batch asked for. A row that fails there fails its point."""
         by_slot, rows, progress = finished.results(), finished.batch.rows, finished.progress
         flat = [result for slot in by_slot for result in slot]
-        if self.scanner is not None and rows is not None and len(rows) and flat:
+        if self.scanner is not None and rows is not None and flat:
             xp, values = self.backend.xp, self.scanner.query(np.array([result.x for result in flat]), rows)
-            largest = self.backend.host(xp.max(values, axis=1)).tolist()
             outputs = xp.concat([xp.stack([result.outputs for result in flat]), values], axis=1)
+            largest = self.backend.host(self._largest(constraints_of(outputs))).tolist()
             extended = {
-                result: result.with_outputs(outputs[i, :], max(result.max_constraint, largest[i]))
+                result: result.with_outputs(outputs[i, :], largest[i])
                 for i, result in enumerate(flat)
                 if largest[i] < LARGEST_VALUE
             }
@@ -271,13 +271,17 @@ class Engine:
     def tell_many(self, tickets: list[Ticket], f: Array, rows: Array) -> None:
         """One entry of `f` and one line of `rows` for each ticket, with one wait for the device."""
         xp, outputs, no_info = self.backend.xp, join_outputs(f[:, None], rows), TrialInfo()
-        largest = xp.max(rows, axis=1) if rows.shape[1] else xp.full_like(f, -np.inf)
+        largest = self._largest(rows)
         self._count_rows(len(tickets), 0)
         for i, (value, max_constraint) in enumerate(self.backend.host(xp.stack([f, largest], axis=1)).tolist()):
             result = self._evaluation(tickets[i], outputs[i, :], value, max_constraint, no_info)
             if result.failed:
                 self.archive.note_cause(cause_of(value, rows[i, :], self.layout, self.backend))
             self._record(tickets[i], result)
+
+    def _largest(self, rows: Array) -> Array:
+        """Of each line."""
+        return self.backend.xp.max(rows, axis=1) if rows.shape[1] else like(np.full(rows.shape[0], -np.inf), rows)
 
     def refuse(self, ticket: Ticket) -> None:
         """The front end can tell without an evaluation that this point is not allowed."""

@@ -118,6 +118,7 @@ class Evaluation:
         return self if self.outputs is None else self.with_outputs(None, self.max_constraint)
 
     def with_outputs(self, outputs: Array, max_constraint: float) -> "Evaluation":
-        """Spelled out, since it runs for each evaluation and `replace` takes three times as long."""
-        rest = self.fully_checked, self.source_id, self.repeats, self.inactive, self.sampled
+        """With just these rows: of a front end's look at the others, only a proof that all are met is kept."""
+        # Spelled out, since it runs for each evaluation and `replace` takes three times as long.
+        rest = self.fully_checked and self.feasible, self.source_id, self.repeats, self.inactive, self.sampled
         return Evaluation(self.x, outputs, self.f, max_constraint, *rest)
