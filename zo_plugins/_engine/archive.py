@@ -121,6 +121,11 @@ class Archive:
         if cause in self.causes or len(self.causes) < _CAUSES:
             self.causes[cause] = self.causes.get(cause, 0) + 1
 
+    def note_late_failure(self, cause: str) -> None:
+        """Of an evaluation that was added as a success."""
+        self.counts.nfail += 1
+        self.note_cause(cause)
+
     def strike(self, point: Evaluation) -> None:
         """Forget an evaluation that has proved wrong. It stays in the entries, which a replay may be reading."""
         self.struck = [*self.struck[1 - _LATEST :], point.source_id]

@@ -112,9 +112,9 @@ class Engine:
         report = method.report()
         return report if self._search.inherited is None else combined(report, self._search.inherited)
 
-    def witness(self) -> Evaluation | None:
-        """The evaluation on which the answer rests."""
-        report = self._report_to_save()
+    def witness(self, report: MethodReport | None = None) -> Evaluation | None:
+        """The evaluation on which the answer rests. `report` spares working it out again."""
+        report = report or self._report_to_save()
         erratic = report.noisy or Diagnosis.OUTLIERS in report.diagnoses
         point = (report.surely_feasible if erratic else None) or self.archive.leader
         return None if point is None or point.sampled else point
@@ -198,6 +198,8 @@ class Engine:
                 for i, result in enumerate(flat)
                 if largest[i] < LARGEST_VALUE
             }
+            for _ in set(flat) - extended.keys():
+                self.archive.note_late_failure("an indexed constraint was NaN or infinite")
             by_slot = [[extended[result] for result in slot if result in extended] for slot in by_slot]
         return BatchResults(by_slot, max(progress.received - len(by_slot), 0), progress.fingerprint)
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from .._backend import Array, Backend, Floats, finite_or_zero, like, namespace
+from .._methods.protocol import Diagnosis, MethodReport
 from .._problem.evaluation import Evaluation, join_outputs
 from .._problem.problem import Problem
 from .._storage import Truncation, disposable
@@ -16,6 +17,7 @@ from .archive import Archive
 _JITTER = 1e-13  # over the scales: it keeps a check from being a duplicate, and changes no value that matters
 _WAIT = 12  # evaluations beyond d for which an answer may stand unchecked; a change then shows within 4 more
 _SAME = 1e-9  # of an output's size and slope: less is the jitter, or another order of summation
+_ANOTHER = 1e-6  # relative difference in f from which an answer is another one
 _SLOPE_SAMPLES = 8  # entries from which the slopes are guessed
 _MOST_REPEATS = 6  # of a noisy point
 _MOST_FAILURES = 4  # in a row, after which a point that once had a value has none
@@ -116,22 +118,39 @@ class Recheck:
     One refuted point may have been an outlier. So the runner-up is tried too, and only two show a change.
     """
 
-    answer_id: int = -1  # the `source_id` of the answer
-    since: int = 0  # the number of evaluations when it last had a value, or a check began
+    answer: Evaluation | None = None  # as it was last seen
+    settled: bool = False  # whether it has stood long enough to be checked
+    doubted: bool = False  # whether the method has met outliers
+    since: int = 0  # the number of evaluations when it last had a value, or its last check began
     comparison: Comparison | None = None
     refuted: Comparison | None = None  # the answer's, while `comparison` is the runner-up's
     noise: Annotated[Array | None, Truncation.DROPPED] = None
 
     def is_due(self, nfev: int, dimension: int) -> bool:
-        return nfev >= self.since + dimension + _WAIT
+        return self.answer is not None and nfev >= self.since + dimension + _WAIT
 
-    def follow(self, answer: Evaluation, nfev: int) -> None:
-        if answer.source_id != self.answer_id and self.comparison is None:
-            self.answer_id, self.since = answer.source_id, nfev
+    def follow(self, answer: Evaluation, born: int, report: MethodReport) -> None:
+        """`born` is the number of evaluations when `answer` had its value.
 
-    def begin(self, old: Evaluation, nfev: int) -> Comparison:
+        To a method, a new function looks like an outlier, or like a gain after the end. So the last answer is checked.
+        """
+        if self.comparison is not None:
+            return
+        old, doubted = self.answer or answer, Diagnosis.OUTLIERS in report.diagnoses
+        moved = abs(answer.f - old.f) > _ANOTHER * abs(old.f) or answer.feasible != old.feasible
+        if (doubted and not self.doubted) or (moved and self.settled and not report.noisy):
+            self.begin(old)
+        self.answer, self.doubted, self.since = answer, doubted, max(self.since, born)
+        self.settled &= not moved
+
+    def begin_if_due(self, nfev: int, dimension: int) -> None:
         """Also in place of a check whose worker has not come back."""
-        self.comparison, self.refuted, self.since = Comparison(old), None, nfev
+        if self.answer is not None and self.is_due(nfev, dimension):
+            self.begin(self.answer)
+            self.since, self.settled = nfev, True
+
+    def begin(self, old: Evaluation) -> Comparison:
+        self.comparison, self.refuted = Comparison(old), None
         return self.comparison
 
     def turn_to(self, runner_up: Evaluation) -> None:

@@ -13,14 +13,14 @@ from .replay import ReplayLog
 from .saved_run import SavedRun, SavedSearch, SearchState
 
 
-def reopened(run: SavedRun, problem: Problem, start: Floats) -> SavedRun:
+def reopened(run: SavedRun, problem: Problem, start: Floats, *, same_function: bool = True) -> SavedRun:
     """The run with a new search from `start`, which inherits what the last has learned of the function's shape.
 
     `run` must come from a live engine. The evaluations within the bounds of `problem` still hold.
     """
     space, archive = problem.space, run.archive
     ratio = run.problem.space.factor / space.factor
-    method = run.search.state.log.method.successor(space.snap(start), ratio, archive.points())
+    method = run.search.state.log.method.successor(space.snap(start), ratio, archive.points(), same_function=same_function)
 
     def allowed(point: Evaluation | None) -> Evaluation | None:
         return point if point is not None and np.array_equal(space.snap(point.x), point.x) else None
@@ -43,7 +43,7 @@ def reopened(run: SavedRun, problem: Problem, start: Floats) -> SavedRun:
 
 def renewed(run: SavedRun, problem: Problem, start: Floats, today: list[Evaluation], capacity: Capacity) -> SavedRun:
     """Likewise, but of the evaluations only `today`, which are the latest, still hold."""
-    run = reopened(run, problem, start)
+    run = reopened(run, problem, start, same_function=False)
     counts = run.archive.counts
     before = counts.nfev - len(today)
     archive = Archive(

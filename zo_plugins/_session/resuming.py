@@ -81,7 +81,7 @@ class FunctionCheck:
 
     def _is_refuted(self, old: Evaluation) -> bool:
         engine, recheck, verdict = self._engine, Recheck(), Verdict.OPEN
-        comparison = recheck.begin(old, 0)
+        comparison = recheck.begin(old)
         while verdict is Verdict.OPEN:
             told = self._evaluate(
                 comparison.twin(engine.problem, [engine.settings.seed]) if comparison.attempts else old.x

@@ -14,18 +14,17 @@ _THERE = 1e-10  # a result from farther away is no check: the user has overridde
 
 
 def schedule_check(engine: Engine) -> None:
-    recheck, nfev = engine.recheck, engine.counts.nfev
-    if (answer := engine.witness()) is not None:
-        recheck.follow(answer, nfev)
-        if recheck.is_due(nfev, engine.space.dimension):
-            recheck.begin(answer, nfev)
+    nfev, report = engine.counts.nfev, engine.report()
+    if (answer := engine.witness(report)) is not None:
+        age = max((point.source_id - answer.source_id for point in engine.archive.latest(1)), default=0)
+        engine.recheck.follow(answer, nfev - max(age, 0), report)
+        engine.recheck.begin_if_due(nfev, engine.space.dimension)
 
 
 def awaits_check(engine: Engine, untold: int) -> bool:
     """Whether so many more results would end a check, or make one due."""
     recheck = engine.recheck
-    due = recheck.answer_id >= 0 and recheck.is_due(engine.counts.nfev + untold, engine.space.dimension)
-    return due or recheck.comparison is not None
+    return recheck.comparison is not None or recheck.is_due(engine.counts.nfev + untold, engine.space.dimension)
 
 
 def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket | None:
@@ -33,7 +32,7 @@ def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket 
     recheck = engine.recheck
     if recheck.comparison is None:
         return None
-    ticket = Ticket(recheck.comparison.twin(engine.problem, [engine.settings.seed, recheck.since]), CHECK, 0)
+    ticket = Ticket(recheck.comparison.twin(engine.problem, [engine.settings.seed, recheck.since, recheck.comparison.old.source_id]), CHECK, 0)
     return None if taken is not None and engine.is_busy(taken, ticket.key) else ticket
 
 

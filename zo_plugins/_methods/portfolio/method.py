@@ -74,14 +74,14 @@ class Portfolio:
         # The dropped search counts as one, so that the next takes its scales from the user's start.
         self.searches = 1
 
-    def successor(self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation]) -> "Portfolio":
+    def successor(self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation], *, same_function: bool) -> "Portfolio":
         leading = self.local is not None and self._beats_best(report_of(self.local, noisy=self.noisy))
         shape = self.local.shape if self.local is not None and leading else self.shape
         return Portfolio(
             shape=shape and shape.carried(ratio, evaluations),
             warm_start=start,
             noisy=self.noisy,
-            outliers=self.outliers,
+            outliers=self.outliers and same_function,  # a change passes for outliers until it is found
         )
 
     def iterate(self, context: Context) -> Requests[None]:

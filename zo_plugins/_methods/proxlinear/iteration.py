@@ -12,7 +12,6 @@ from .noise_estimation import estimate_noise
 from .state import Event
 from .steps import Ending, StepLoop, StepResult
 from .termination import check_termination
-from .trust_region import FIRST_RADIUS
 from .workspace import Workspace
 
 _BLOCKS_FROM = 100  # with this many variables, the first round takes steps between blocks of probes
@@ -72,7 +71,7 @@ def _prepare(work: Workspace) -> Requests[None]:
         # A limit that has moved has kept its slopes, so the first steps need no probes.
         work.state.iterate.linearize(slopes, work.scales, work.space, work.backend)
         yield from StepLoop(work, variables).run(fresh=False, limit=_BLOCK_STEPS)
-        work.state.region.widen_to(FIRST_RADIUS)
+        work.state.reopen(Event.SLOPES_BORROWED)
 
 
 def _probe_in_blocks(work: Workspace, variables: Mask) -> Requests[None]:

@@ -7,11 +7,12 @@ from typing import Annotated
 import numpy as np
 
 from ..._backend import Array, Floats, finite_or_zero, like, namespace
-from ..._problem.evaluation import Evaluation
+from ..._problem.evaluation import Evaluation, constraints_of
 from ..._storage import Truncation, disposable
 
 _BESIDE = 1e-4  # over the scales: points this near to the end of a smooth search are its last probes
 _NEAREST_PER_VARIABLE = 3  # a round of central probes, and a few more
+_MISFIT = 0.1  # of a row's largest rise: no plane fits points that are so far from it
 _SPANNED = 1e-4  # the shortest direction of those points over the longest, below which they leave a slope open
 
 
@@ -51,4 +52,10 @@ class Shape:
         if np.linalg.cond(weights * moves) > 1 / _SPANNED:
             return None
         rises = namespace(centre.outputs).stack([finite_or_zero(point.outputs - centre.outputs) for point in others])
-        return like(np.linalg.pinv(weights * moves) * weights.T / self.scales[:, None], rises) @ rises
+        inverse, xp = np.linalg.pinv(weights * moves), namespace(rises)
+        rises = like(weights, rises) * rises
+        # A change that is noticed late leaves values of two functions here. Only the objective's slopes can vanish.
+        misfits = constraints_of(xp.abs(like(weights * moves @ inverse, rises) @ rises - rises))
+        if xp.any(misfits > _MISFIT * xp.max(constraints_of(xp.abs(rises)), axis=0)):
+            return None
+        return like(inverse / self.scales[:, None], rises) @ rises

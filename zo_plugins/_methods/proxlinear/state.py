@@ -27,6 +27,7 @@ class Event(Enum):
     """Something that makes a part of what the search has learned wrong."""
 
     BLOCKS_PROBED = auto()  # the opening steps, on a model of only some variables, are over
+    SLOPES_BORROWED = auto()  # likewise those on the slopes of an earlier search
     ESCAPED = auto()  # a random point meets the rows that gave no slope
     DISCRETE_MOVE = auto()  # another integer or category has paid
     SCALES_CHANGED = auto()
@@ -80,6 +81,7 @@ _RADIUS_FOR_NEW_ROWS = 0.01  # a radius that has converged would take many steps
 
 _RESETS = {
     Event.BLOCKS_PROBED: Reset(Forget.MODEL | Forget.HESSIAN, FIRST_RADIUS, keeps_a_wider_radius=True),
+    Event.SLOPES_BORROWED: Reset(Forget.MODEL, FIRST_RADIUS, keeps_a_wider_radius=True),
     Event.ESCAPED: Reset(Forget.MODEL | Forget.HESSIAN | Forget.SECANT_POINT, FIRST_RADIUS),
     Event.DISCRETE_MOVE: Reset(Forget.SECANT_POINT | Forget.EFFORT | Forget.IDLE_ROUNDS, _SECOND_RADIUS),
     Event.SCALES_CHANGED: Reset(_SECOND_LOOK, _SECOND_RADIUS, limited=True),
