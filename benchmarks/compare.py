@@ -13,7 +13,6 @@ import argparse
 import contextlib
 import signal
 import warnings
-from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
@@ -22,11 +21,12 @@ from pathlib import Path
 import numpy as np
 import scipy.optimize
 
+import held_out
 import problems
 import zo_plugins
 
 GRADIENTS = 200  # the budget, in multiples of d + 1 evaluations
-SUITE = problems.suite()
+SUITE = problems.suite() + held_out.suite()
 
 
 class Ended(BaseException):
@@ -34,11 +34,12 @@ class Ended(BaseException):
 
 
 class Race:
-    """Counts evaluations, and ends the run at the first point that truly meets the target."""
+    """Counts the evaluations until a point truly meets the target: feasible to 1e-6, and strictly."""
 
     def __init__(self, problem, seed):
         self.problem, self.seed, self.observe = problem, seed, problem.observed(seed)
-        self.budget, self.count, self.solved = GRADIENTS * (len(problem.start) + 1), 0, False
+        self.budget, self.count = GRADIENTS * (len(problem.start) + 1), 0
+        self.nearly = self.strictly = np.inf
         jittered = problem.start * np.random.default_rng(seed).uniform(0.8, 1.2, len(problem.start))
         self.start = self.allowed(jittered if seed else problem.start)
 
@@ -48,8 +49,11 @@ class Race:
 
     def __call__(self, x):
         self.count += 1
-        self.solved = self.problem.gap(x) <= self.problem.tol
-        if self.solved or self.count >= self.budget:
+        f, c = self.problem.evaluate(x)
+        if self.problem.meets(f, c):
+            self.nearly = min(self.nearly, self.count)
+            self.strictly = self.count if c.max(initial=0) <= 0 else np.inf
+        if self.count >= min(self.strictly, self.budget):
             raise Ended
         return self.observe(x)
 
@@ -163,7 +167,7 @@ SOLVERS = {
 
 
 def run(job):
-    """Evaluations to the target, or infinity; and whether the time limit or an error ended the run."""
+    """Evaluations to the target, or infinity; the same if it must be strictly feasible; and whether the time limit or an error ended the run."""
     solver, index, seed, seconds = job
     race = Race(SUITE[index], seed)
 
@@ -177,33 +181,43 @@ def run(job):
     try:
         SOLVERS[solver](race)
     except Ended:
-        cut_short = not race.solved and race.count < race.budget
+        cut_short = race.count < min(race.strictly, race.budget)
     except Exception as error:
         print(f"{solver} on {race.problem.name}: {error!r}")
         cut_short = True
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    return race.count if race.solved else np.inf, cut_short
+    return race.nearly, race.strictly, cut_short
 
 
-def report(solvers, chosen, counts, cut_short):
-    print("\nMedian evaluations", *(f"{name:>11}" for name in solvers), sep=" " * 1)
-    by_kind = defaultdict(list)
+def report(solvers, chosen, counts, strict, cut_short):
+    """Each cell has the figure for points that are feasible to 1e-6, and in brackets for strictly feasible ones."""
+
+    def line(label, cells):
+        print(f"| {label} | {' | '.join(cells)} |")
+
+    def both(figure, rows):
+        return [f"{a:.3g} ({b:.3g})" for a, b in zip(figure(counts[:, rows]), figure(strict[:, rows]), strict=True)]
+
+    kinds, header = np.array([SUITE[index].kind for index in chosen]), f"{' | '.join(solvers)} |\n|{'---|' * (len(solvers) + 1)}"
+    print(f"| Median evaluations | {header}")
     for k, index in enumerate(chosen):
-        by_kind[SUITE[index].kind].append(k)
-        print(f"{SUITE[index].name[:40]:40}", *(f"{n:7.0f}" for n in np.median(counts[:, k], axis=1)))
-    print("\n| Runs solved | " + " | ".join(solvers) + " |\n|" + "---|" * (len(solvers) + 1))
-    for kind, rows in [*by_kind.items(), ("all", list(range(len(chosen))))]:
-        solved = np.isfinite(counts[:, rows]).sum(axis=(1, 2))
-        print(f"| {kind} ({counts[0, rows].size}) | " + " | ".join(map(str, solved)) + " |")
-    print("| cut short | " + " | ".join(map(str, cut_short.sum(axis=(1, 2)).astype(int))) + " |")
+        line(SUITE[index].name, both(lambda table: np.median(table, axis=1), k))
+    print(f"\n| Runs solved | {header}")
+    aside = np.char.startswith(kinds, "held out")
+    totals = {"all but the held out": ~aside, "all held out": aside}
+    for kind, rows in ({kind: kinds == kind for kind in kinds} | totals).items():
+        line(f"{kind} ({counts[0, rows].size})", both(lambda table: np.isfinite(table).sum(axis=(1, 2)), rows))
+    line("cut short", map(str, cut_short.sum(axis=(1, 2)).astype(int)))
+    for kind, rows in totals.items():
+        line(f"evaluations over {solvers[0]}'s where both solve, {kind}", both(ratios, rows))
+
+
+def ratios(counts):
+    """The geometric mean of each solver's median evaluations over the first's."""
     medians = np.median(counts, axis=2)
-    both = [np.isfinite(medians[0] + row) for row in medians]
-    ratios = [
-        np.exp(np.mean(np.log(row[ok] / medians[0][ok]))) if ok.any() else np.nan
-        for row, ok in zip(medians, both, strict=True)
-    ]
-    print(f"| evaluations over {solvers[0]}'s, where both solve | " + " | ".join(f"{r:.2f}" for r in ratios) + " |")
+    shared = [(row[ok], medians[0][ok]) for row in medians for ok in [np.isfinite(medians[0] + row)]]
+    return [np.exp(np.mean(np.log(theirs / ours))) if len(ours) else np.nan for theirs, ours in shared]
 
 
 def draw(solvers, chosen, counts, path):
@@ -236,6 +250,6 @@ if __name__ == "__main__":
     indices = [i for i, problem in enumerate(SUITE) if arguments.only in f"{problem.name} {problem.kind}"]
     with ProcessPoolExecutor(arguments.workers) as pool:
         outcomes = list(pool.map(run, product(names, indices, range(arguments.seeds), [arguments.seconds])))
-    evaluations, interrupted = np.reshape(np.transpose(outcomes), (2, len(names), len(indices), arguments.seeds))
-    report(names, indices, evaluations, interrupted)
+    evaluations, *others = np.reshape(np.transpose(outcomes), (3, len(names), len(indices), arguments.seeds))
+    report(names, indices, evaluations, *others)
     draw(names, indices, evaluations, arguments.figure)

@@ -6,14 +6,15 @@ from itertools import product
 
 import numpy as np
 
+import held_out
 import problems
 from zo_plugins import minimize
 
 
 def answers():
     """The problems of compare.py, judged by the point that is returned, which must be strictly feasible."""
-    for restarts in (False, True):
-        missed, runs = [], list(product(problems.suite(), range(2)))
+    for source, restarts in product((problems, held_out), (False, True)):
+        missed, runs = [], list(product(source.suite(), range(2)))
         for problem, seed in runs:
             budget = 200 * (len(problem.start) + 1)
             settings = {"integrality": problem.whole, "restarts": restarts, "max_evals": budget, "seed": seed}
@@ -21,7 +22,7 @@ def answers():
             feasible = result.feasible and problem.evaluate(result.x)[1].max(initial=0) <= 0
             if not (feasible and problem.gap(result.x) <= problem.tol):
                 missed.append(problem.name)
-        print(f"restarts={restarts}: {len(runs) - len(missed)} of {len(runs)}; missed {missed}", flush=True)
+        print(f"{source.__name__}, {restarts=}: {len(runs) - len(missed)} of {len(runs)}; missed {missed}", flush=True)
 
 
 def faults():

@@ -102,6 +102,7 @@ def cost_of_change(problem, seed, change):
 def changes():
     """Calls after one change to a finished checkpoint, over those of a cold start (median of 3 seeds)."""
     chosen = [problems.truss(), problems.planted(8, 300)[0], problems.planted(20, 1000)[0], problems.plates(25)]
+    chosen += [problems.balls(25), problems.cantilever(25)]
     print("| | limit tightened | limit relaxed | bound widened | worst loss in f |\n|---|---|---|---|---|")
     for problem in chosen:
         table = np.array([[cost_of_change(problem, s, change) for s in range(3)] for change in (0.02, -0.02, "bound")])
