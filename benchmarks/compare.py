@@ -199,7 +199,10 @@ def report(solvers, chosen, counts, strict, cut_short):
     def both(figure, rows):
         return [f"{a:.3g} ({b:.3g})" for a, b in zip(figure(counts[:, rows]), figure(strict[:, rows]), strict=True)]
 
-    kinds, header = np.array([SUITE[index].kind for index in chosen]), f"{' | '.join(solvers)} |\n|{'---|' * (len(solvers) + 1)}"
+    kinds, header = (
+        np.array([SUITE[index].kind for index in chosen]),
+        f"{' | '.join(solvers)} |\n|{'---|' * (len(solvers) + 1)}",
+    )
     print(f"| Median evaluations | {header}")
     for k, index in enumerate(chosen):
         line(SUITE[index].name, both(lambda table: np.median(table, axis=1), k))

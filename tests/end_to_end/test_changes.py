@@ -14,7 +14,10 @@ from zo_plugins import IndexedConstraints, Solver, ZOMinimaxSampler, minimize, s
 
 
 def capped(limit, top=9.0, **more):
-    return lambda x: ((x[0] - top) ** 2 + (x[1] - 1) ** 2, {"cap": x[0] - limit} | {k: x[1] - v for k, v in more.items()})
+    return lambda x: (
+        (x[0] - top) ** 2 + (x[1] - 1) ** 2,
+        {"cap": x[0] - limit} | {k: x[1] - v for k, v in more.items()},
+    )
 
 
 def broken_above(edge):

@@ -31,6 +31,7 @@ TRAPS = {  # the function, the start, the bounds and the optimum
     ),
     "a tiny start": (lambda x: (x[0] - 3) ** 2, [1e-12], None, 0),
     "a start at the end of the floats": (lambda x: np.sum((x - 3) ** 2), [1e-300] * 2, None, 0),
+    "a line from a tiny start": (lambda x: (-x.sum(), x - [3, 4]), [1e-13, 2e-13], None, -7),
     "an offset": (lambda x: (np.sum((x - FAR - [3, -2]) ** 2), [x[0] - x[1] - 1]), [FAR] * 2, None, 8),
 }
 
@@ -57,7 +58,9 @@ def test_penalty_values_are_reported_as_failures(rows_too):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_start_inside_a_region_of_penalty_values(seed):
-    result = minimize(lambda x: 1e10 if x[0] < 0.3 else np.sum((x - 0.8) ** 2), [0.1] * 3, bounds=[(0, 1)] * 3, seed=seed)
+    result = minimize(
+        lambda x: 1e10 if x[0] < 0.3 else np.sum((x - 0.8) ** 2), [0.1] * 3, bounds=[(0, 1)] * 3, seed=seed
+    )
     assert (result.success, result.fun) == (True, pytest.approx(0, abs=1e-8))
 
 

@@ -20,7 +20,9 @@ def reopened(run: SavedRun, problem: Problem, start: Floats, *, same_function: b
     """
     space, archive = problem.space, run.archive
     ratio = run.problem.space.factor / space.factor
-    method = run.search.state.log.method.successor(space.snap(start), ratio, archive.points(), same_function=same_function)
+    method = run.search.state.log.method.successor(
+        space.snap(start), ratio, archive.points(), same_function=same_function
+    )
 
     def allowed(point: Evaluation | None) -> Evaluation | None:
         return point if point is not None and np.array_equal(space.snap(point.x), point.x) else None

@@ -219,7 +219,9 @@ class Method(Protocol):
     def inherit(self, report: MethodReport) -> None:
         """Take over from another revision. The point to start from comes as `News.best_unsolicited`."""
 
-    def successor(self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation], *, same_function: bool) -> "Method":
+    def successor(
+        self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation], *, same_function: bool
+    ) -> "Method":
         """A new state for a problem that has changed a little, in which lengths are `ratio` times what they were.
 
         The `evaluations` are the old problem's, so they are only hints.

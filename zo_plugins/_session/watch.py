@@ -32,7 +32,13 @@ def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket 
     recheck = engine.recheck
     if recheck.comparison is None:
         return None
-    ticket = Ticket(recheck.comparison.twin(engine.problem, [engine.settings.seed, recheck.since, recheck.comparison.old.source_id]), CHECK, 0)
+    ticket = Ticket(
+        recheck.comparison.twin(
+            engine.problem, [engine.settings.seed, recheck.since, recheck.comparison.old.source_id]
+        ),
+        CHECK,
+        0,
+    )
     return None if taken is not None and engine.is_busy(taken, ticket.key) else ticket
 
 

@@ -75,7 +75,9 @@ class DSZOG:
         # These two define the penalized problem, and their defaults would come out differently here.
         self.options = {name: report.options[name] for name in ("beta", "lam") if name in report.options} | self.options
 
-    def successor(self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation], *, same_function: bool) -> "DSZOG":
+    def successor(
+        self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation], *, same_function: bool
+    ) -> "DSZOG":
         return DSZOG(self.accelerated, {name: self.options[name] for name in self.given}, self.given, start)
 
     def iterate(self, context: Context) -> Requests[None]:

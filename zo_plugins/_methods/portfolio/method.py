@@ -74,7 +74,9 @@ class Portfolio:
         # The dropped search counts as one, so that the next takes its scales from the user's start.
         self.searches = 1
 
-    def successor(self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation], *, same_function: bool) -> "Portfolio":
+    def successor(
+        self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation], *, same_function: bool
+    ) -> "Portfolio":
         leading = self.local is not None and self._beats_best(report_of(self.local, noisy=self.noisy))
         shape = self.local.shape if self.local is not None and leading else self.shape
         return Portfolio(

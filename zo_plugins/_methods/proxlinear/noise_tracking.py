@@ -36,7 +36,7 @@ def follow_the_noise(work: Workspace) -> Requests[Event | Status]:
 def update_noise(work: Workspace) -> Requests[bool]:
     """Gives whether it has fallen."""
     noise, before, level = work.state.noise, work.state.noise.estimate, work.merit.lagrangian_noise()
-    unmoved = before and not before.random and abs(work.point.f - before.f) < _UNMOVED * level
+    unmoved = before and not (before.random or noise.outliers) and abs(work.point.f - before.f) < _UNMOVED * level
     if unmoved and is_precise(work) and work.point.max_constraint != 0:  # a row at 0 may have been rounded to it
         return False
     found = yield from estimate_noise(work, thorough=True)

@@ -26,7 +26,8 @@ _CENTRAL_RADIUS = 1e-3  # room for the step that unbiased slopes may show
 def check_termination(work: Workspace, result: StepResult) -> Requests[Event | Status]:
     """Gives RUNNING if the search should simply go on."""
     state, progress, noise = work.state, work.state.progress, work.state.noise
-    distance = np.abs((work.point.x - state.scaling.centre) / state.scaling.variable_scales).max()
+    # A linear function answers a move of any length alike, so a tiny start may have left tiny scales.
+    distance = np.abs((work.point.x - state.scaling.centre) / np.maximum(state.scaling.variable_scales, 1.0)).max()
     if distance > RUNAWAY and not work.space.boxed.all():
         return Status.UNBOUNDED if work.point.feasible else Status.INFEASIBLE
     if state.obstacles.lost_steps >= _MOST_LOST_STEPS:
