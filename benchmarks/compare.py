@@ -167,7 +167,7 @@ SOLVERS = {
 
 
 def run(job):
-    """Evaluations to the target, or infinity; the same if it must be strictly feasible; and whether the time limit or an error ended the run."""
+    """Evaluations to the target, loosely and strictly, or infinity; and whether time or an error ended the run."""
     solver, index, seed, seconds = job
     race = Race(SUITE[index], seed)
 

@@ -117,5 +117,10 @@ def _is_our_summary(trial: FrozenTrial, parts: list[Array], backend: Backend) ->
     return not listed[0] > max(largest, -LARGEST_VALUE)
 
 
+def has_set_constraints(trial: FrozenTrial, parts: dict[str, Array]) -> bool:
+    """An empty mapping counts: it leaves out every name, so all are met."""
+    return bool(parts) or PREFIX + "values" in trial.system_attrs
+
+
 def has_records(trial: FrozenTrial) -> bool:
     return any(key.startswith(PREFIX) for key in trial.system_attrs)

@@ -28,7 +28,15 @@ from zo_plugins._session import STATUS_TEXTS, FeasibilityChecker, Result, Settin
 from zo_plugins._storage import encode, pack, unpack
 
 from ._commit_log import CommitLog
-from ._constraints import address, has_records, stored_values, trial_values, vector_caches, write_values
+from ._constraints import (
+    address,
+    has_records,
+    has_set_constraints,
+    stored_values,
+    trial_values,
+    vector_caches,
+    write_values,
+)
 from ._parameters import alone
 from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, SUMMARY_KEY, StudyStore
 
@@ -165,7 +173,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             parts = by_distinct_names([*parts.items(), *returned])
         with self._lock:
             search, layout = attachment.log.search, self._checked_layout(attachment, parts)
-            if not parts and search is not None and search.state.families:
+            if not (has_set_constraints(trial, parts) or self._constraints_func) and search and search.state.families:
                 return np.nan  # it ended before it set its constraints
             largest = backend.maximum(join(parts, layout, backend))
             if attachment.checker is None:

@@ -12,7 +12,7 @@ from zo_plugins._problem.problem import Problem
 from zo_plugins._session import PRUNED, SavedRun, Session, Settings, Standing, Ticket, Told, TrialInfo
 from zo_plugins._storage import durable
 
-from ._constraints import VectorCache, trial_values
+from ._constraints import VectorCache, has_set_constraints, trial_values
 from ._parameters import Parameters
 from ._storage import read
 
@@ -97,9 +97,8 @@ class StudySearch:
         state.frontier, state.since_snapshot = max(state.frontier, trial.number + 1), state.since_snapshot + 1
         parts = self._constraint_values(trial)
         if parts is not None:
-            state.trials_without_constraints = (
-                0 if parts or not state.families else state.trials_without_constraints + 1
-            )
+            missing = state.families and not has_set_constraints(trial, parts)
+            state.trials_without_constraints = state.trials_without_constraints + 1 if missing else 0
         parameters = state.parameters.including(trial.distributions)
         families = state.families if parts is None else self._families_with(parts)
         if not parameters.described:
@@ -202,7 +201,12 @@ class StudySearch:
         """The trial as an evaluation. None for one that gave no usable value and that the search did not ask for."""
         state, backend, ticket = self.state, self._vectors.backend, self.ticket(trial)
         x, inactive, inside = state.parameters.locate(trial.params, start if ticket is None else ticket.x)
-        if parts is None or (state.families and not parts) or trial.value is None or not inside:
+        if (
+            parts is None
+            or (state.families and not has_set_constraints(trial, parts))
+            or trial.value is None
+            or not inside
+        ):
             return None if ticket is None else Told(ticket, info=TrialInfo(trial.number), cause=_cause(trial, inside))
         check: TrialInfo = read(trial.system_attrs, trial.number, "check", backend) or TrialInfo()
         info = replace(check, source_id=trial.number, actual=x, inactive=inactive)

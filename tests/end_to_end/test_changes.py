@@ -144,3 +144,10 @@ def test_a_checkpoint_that_cannot_be_written_leaves_the_result(tmp_path):
     with pytest.raises(OSError, match="folder") as caught:
         minimize(destructive, [1.0], checkpoint=tmp_path / "folder" / "run")
     assert caught.value.result.fun <= 1
+
+
+def test_a_large_constant_hides_no_change():
+    solver = Solver([0, 0, 0], bounds=[(-5, 5)] * 3, integrality=True, seed=0)
+    for centre in (3, 0):
+        drive(solver, 150, lambda x, centre=centre: (1e9 + np.sum((x - centre) ** 2), [x.sum() - 2]))
+    assert solver.result().fun == 1e9

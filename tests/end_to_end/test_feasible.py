@@ -128,3 +128,14 @@ def test_a_sampled_row_without_a_value_is_not_met(bad):
     assert "an indexed constraint was NaN" in result.message
     assert result.x_last[0] < 0.6
     assert result.x[0] <= 0.5 or not result.feasible
+
+
+def test_a_trial_that_names_only_what_it_violates():
+    def evaluate(x):
+        return np.sum((x - 3) ** 2), {
+            name: value for name, value in {"a": x[0] - 1, "b": x[1] - 2}.items() if value > 0
+        }
+
+    result = through_optuna(evaluate, [0, 0], [(-5, 5)] * 2, 200)
+    assert (result.feasible, result.nfail) == (True, 0)
+    assert result.fun == pytest.approx(5, rel=0.05)

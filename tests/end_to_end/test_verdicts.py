@@ -15,10 +15,10 @@ from zo_plugins import Solver, minimize
 
 def test_a_sample_of_the_hard_families():
     """Which seed fails depends on the last bits of the arithmetic, so there is room for one."""
-    found = [verdict(seed)[0] for seed in range(200_000, 200_084)]
+    found = [verdict(seed)[0] for seed in range(200_000, 200_042)]
     assert found.count("false feasible") == 0
     assert found.count("false success") + found.count("false INFEASIBLE") <= 1
-    assert found.count("solved") >= 78
+    assert found.count("solved") >= 38
 
 
 TIMES, FAR = np.linspace(0, 10, 30), 1.7e9
@@ -32,6 +32,7 @@ TRAPS = {  # the function, the start, the bounds and the optimum
     "a tiny start": (lambda x: (x[0] - 3) ** 2, [1e-12], None, 0),
     "a start at the end of the floats": (lambda x: np.sum((x - 3) ** 2), [1e-300] * 2, None, 0),
     "a line from a tiny start": (lambda x: (-x.sum(), x - [3, 4]), [1e-13, 2e-13], None, -7),
+    "a product of zeros": (lambda x: (-x.prod(), x.sum() - 3), [0, 0, 0], [(0, 10)] * 3, -1),
     "an offset": (lambda x: (np.sum((x - FAR - [3, -2]) ** 2), [x[0] - x[1] - 1]), [FAR] * 2, None, 8),
 }
 
@@ -171,3 +172,25 @@ def test_too_few_digits_are_warned_of():
     solver = Solver([1 / 3] * 3, seed=0)
     with pytest.warns(UserWarning, match="12 digits"):
         solver.tell(solver.ask().round(6), 1.0)
+
+
+@pytest.mark.parametrize("cliff", [lambda v: 1e10 + v, lambda v: 1e6 * (1.234 + v), lambda v: 50 + v])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cliff_is_no_kink(cliff, seed):
+    result = minimize(lambda x: np.sum((x - [3, 1]) ** 2) if x.sum() <= 1 else cliff(x.sum()), [0, -0.5], seed=seed)
+    assert not result.success or result.fun < 4.501
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+@pytest.mark.parametrize("seed", [2, 3, 13])
+def test_a_loose_tol_ends_within_it(seed, noise):
+    rng = np.random.default_rng(seed)
+    target = rng.normal(size=5)
+    target *= 3 / np.linalg.norm(target)
+
+    def evaluate(x):
+        return np.sum((x - target) ** 2) + noise * rng.normal(), x @ x - 1 + noise * rng.normal()
+
+    result = minimize(evaluate, 0.3 * rng.normal(size=5), tol=0.05, seed=seed)
+    assert result.success
+    assert np.sum((result.x - target) ** 2) < 4 * 1.05

@@ -14,6 +14,7 @@ _SMALLEST = 9999.0  # a smaller round number may well be a true value
 _FAR_ABOVE = 100  # times the size of the other values
 _APART = 0.01  # relative distance from them: nearer, it may be a large constant in f plus 0
 _COMPUTED_DIGITS = 7  # values with so many digits are not round by chance
+_LEADING_DIGITS = 5
 _TYPED = re.compile(r"(\d|9\.9+)e[+-]\d+")  # one digit, or all nines
 
 
@@ -24,7 +25,7 @@ def cause_of(f: float, rows: Array | None, layout: ConstraintLayout | None, back
     if backend.maximum(rows) < LARGEST_VALUE:
         return (
             f"{objective_fault(f)}, which looks like a penalty"
-            if _looks_typed(f)
+            if _begins_typed(f)
             else "an indexed constraint had no value"
         )
     where, _ = backend.top(xp.where(xp.isnan(rows), like(np.inf, rows), rows), 1)
@@ -33,13 +34,19 @@ def cause_of(f: float, rows: Array | None, layout: ConstraintLayout | None, back
 
 def is_penalty(f: float, latest: Iterable[Evaluation]) -> bool:
     """Whether `f` is a number that someone typed, and the `latest` values are far smaller or plainly computed."""
-    if not _looks_typed(f):
+    if not _begins_typed(f):
         return False
     others = np.array([point.f for point in latest if not (point.failed or _looks_typed(point.f))])
     if not len(others):
         return False
     computed = all(float(f"{value:.{_COMPUTED_DIGITS - 1}g}") != value for value in others[: len(others) // 2 + 1])
-    return bool(f > _FAR_ABOVE * np.median(np.abs(others)) or (computed and np.abs(others - f).min() > _APART * f))
+    odd_one_out = _looks_typed(f) and computed and np.abs(others - f).min() > _APART * f
+    return bool(f > _FAR_ABOVE * np.median(np.abs(others)) or odd_one_out)
+
+
+def _begins_typed(f: float) -> bool:
+    """As a penalty does to which the violation has been added."""
+    return f >= _SMALLEST and (_looks_typed(f) or _looks_typed(float(f"{f:.{_LEADING_DIGITS}g}")))
 
 
 def _looks_typed(f: float) -> bool:

@@ -16,8 +16,9 @@ from .archive import Archive
 
 _JITTER = 1e-13  # over the scales: it keeps a check from being a duplicate, and changes no value that matters
 _WAIT = 12  # evaluations beyond d for which an answer may stand unchecked; a change then shows within 4 more
-_SAME = 1e-9  # of an output's size and slope: less is the jitter, or another order of summation
-_ANOTHER = 1e-6  # relative difference in f from which an answer is another one
+_SAME = 1e-9  # of an output's slope: less is the jitter
+_LAST_DIGITS = 1e-3  # times that, of its size: less is another order of summation
+_ANOTHER = 1e-4  # over the scales: an answer that has moved farther is another one
 _SLOPE_SAMPLES = 8  # entries from which the slopes are guessed
 _MOST_REPEATS = 6  # of a noisy point
 _MOST_FAILURES = 4  # in a row, after which a point that once had a value has none
@@ -96,7 +97,7 @@ def tolerance_for(comparison: Comparison, archive: Archive, rows: int, scales: F
     """How far today's values may be from the old ones without any noise."""
     example, old, size = comparison.new[0], comparison.old, rows + 2
     xp, values = namespace(example.outputs), comparable(old, size, example)
-    sizes = xp.abs(finite_or_zero(values))
+    sizes = _LAST_DIGITS * xp.abs(finite_or_zero(values))
     others = [point for point in archive.points() if point.outputs is not None]
     for other in others[:: len(others) // _SLOPE_SAMPLES + 1]:
         if distance := float(np.abs((other.x - old.x) / scales).max()):
@@ -122,6 +123,7 @@ class Recheck:
     settled: bool = False  # whether it has stood long enough to be checked
     doubted: bool = False  # whether the method has met outliers
     since: int = 0  # the number of evaluations when it last had a value, or its last check began
+    checks: int = 0  # that have begun
     comparison: Comparison | None = None
     refuted: Comparison | None = None  # the answer's, while `comparison` is the runner-up's
     noise: Annotated[Array | None, Truncation.DROPPED] = None
@@ -129,7 +131,7 @@ class Recheck:
     def is_due(self, nfev: int, dimension: int) -> bool:
         return self.answer is not None and nfev >= self.since + dimension + _WAIT
 
-    def follow(self, answer: Evaluation, born: int, report: MethodReport) -> None:
+    def follow(self, answer: Evaluation, born: int, report: MethodReport, scales: Floats) -> None:
         """`born` is the number of evaluations when `answer` had its value.
 
         To a method, a new function looks like an outlier, or like a gain after the end. So the last answer is checked.
@@ -137,7 +139,7 @@ class Recheck:
         if self.comparison is not None:
             return
         old, doubted = self.answer or answer, Diagnosis.OUTLIERS in report.diagnoses
-        moved = abs(answer.f - old.f) > _ANOTHER * abs(old.f) or answer.feasible != old.feasible
+        moved = bool(np.abs((answer.x - old.x) / scales).max() > _ANOTHER)
         if (doubted and not self.doubted) or (moved and self.settled and not report.noisy):
             self.begin(old)
         self.answer, self.doubted, self.since = answer, doubted, max(self.since, born)
@@ -150,7 +152,7 @@ class Recheck:
             self.since, self.settled = nfev, True
 
     def begin(self, old: Evaluation) -> Comparison:
-        self.comparison, self.refuted = Comparison(old), None
+        self.comparison, self.refuted, self.checks = Comparison(old), None, self.checks + 1
         return self.comparison
 
     def turn_to(self, runner_up: Evaluation) -> None:

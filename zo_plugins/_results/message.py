@@ -15,7 +15,7 @@ STATUS_TEXTS = {
     Status.CONVERGED: "Converged to a local optimum.",
     Status.BUDGET: "The budget was spent before the search converged. Give it more evaluations.",
     Status.NOISE: (
-        "Stalled at the noise level: the values are too noisy, rounded or stepped to show any further gain. "
+        "Reached the noise level: the values are too noisy, rounded or stepped to show any further gain. "
         "More precise evaluations would allow a smaller margin."
     ),
     Status.INFEASIBLE: (

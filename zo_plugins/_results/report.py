@@ -16,7 +16,9 @@ _LONGEST_VALUE = 400  # characters of a Nevergrad value
 
 
 def plain_text(result: Any) -> str:
-    verdict = "feasible" if result.feasible else f"NOT known to be feasible (largest violation {result.maxcv:.3g})"
+    verdict = "feasible" if result.feasible else "NOT known to be feasible"
+    if result.maxcv > 0 and not result.feasible:
+        verdict = f"NOT feasible (largest violation {result.maxcv:.3g})"
     if "params" in result:
         point = _shortened(result["params"])
     else:

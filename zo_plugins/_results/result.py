@@ -11,7 +11,7 @@ from .._engine.history import History
 from .._engine.told import PRUNED
 from .._methods import has_soft_constraints
 from .._methods.protocol import Status
-from .._problem.constraints import ConstraintLayout
+from .._problem.constraints import ConstraintLayout, distinct_names
 from .._problem.evaluation import Evaluation
 from .explanation import explain, residuals
 from .message import message
@@ -62,7 +62,7 @@ def build_result(engine: Engine, *, stopped: bool = False, maximize: bool = Fals
         maxcv=np.nan if point is None else point.violation,
         x_last=space.values(x if report.iterate is None else report.iterate.x),
         active=active,
-        names=[layout.name(index) for index in active.tolist()],
+        names=distinct_names(map(layout.name, active.tolist())),
         active_values=duals.values.copy(),
         p=duals.p.copy(),
         multipliers=duals.multipliers * sides,

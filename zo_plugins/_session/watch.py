@@ -17,7 +17,7 @@ def schedule_check(engine: Engine) -> None:
     nfev, report = engine.counts.nfev, engine.report()
     if (answer := engine.witness(report)) is not None:
         age = max((point.source_id - answer.source_id for point in engine.archive.latest(1)), default=0)
-        engine.recheck.follow(answer, nfev - max(age, 0), report)
+        engine.recheck.follow(answer, nfev - max(age, 0), report, engine.problem.first_scales)
         engine.recheck.begin_if_due(nfev, engine.space.dimension)
 
 
@@ -34,7 +34,7 @@ def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket 
         return None
     ticket = Ticket(
         recheck.comparison.twin(
-            engine.problem, [engine.settings.seed, recheck.since, recheck.comparison.old.source_id]
+            engine.problem, [engine.settings.seed, recheck.checks, recheck.comparison.old.source_id]
         ),
         CHECK,
         0,

@@ -125,14 +125,14 @@ class Portfolio:
         point, best = context.news.best, self.best
         if point is None or best is None or point.source_id == self.followed:
             return self._use_unsolicited(context)
-        ahead, holder = self._deserves_a_search(point, best), best.surely_feasible
+        ahead, holder = self._deserves_a_search(context, point, best), best.surely_feasible
         # On a lattice, no narrow probe has borne out the search's own end.
         unconfirmed = holder is not None and holder.is_same(point) and not context.space.continuous.any()
         if not (ahead or unconfirmed):
             return self._use_unsolicited(context)
         self.followed = point.source_id
         again = yield from second_evaluation(context, point)
-        if again is None or (self._deserves_a_search(again, best) if ahead else again.rank == point.rank):
+        if again is None or (self._deserves_a_search(context, again, best) if ahead else again.rank == point.rank):
             return Start.at(point) if ahead else None
         self.outliers = True
         if ahead:
@@ -150,7 +150,7 @@ class Portfolio:
                 self.exploration.keep_if_best(point)
             return None
         if self.local is None:
-            return Start.at(point) if self.best is None or self._deserves_a_search(point, self.best) else None
+            return Start.at(point) if self.best is None or self._deserves_a_search(context, point, self.best) else None
         search = LocalSearch(self.local, context)
         if not search.is_beaten_by(point):
             return None
@@ -235,7 +235,7 @@ class Portfolio:
         self.objective_range = max(self.objective_range, search.objective_range)
         self.review_due = not search.rough
 
-    def _deserves_a_search(self, point: Evaluation, best: MethodReport) -> bool:
+    def _deserves_a_search(self, context: Context, point: Evaluation, best: MethodReport) -> bool:
         if (
             not (point.feasible and point.fully_checked)
             or self.noisy
@@ -244,7 +244,11 @@ class Portfolio:
         ):
             return False
         holder = best.surely_feasible
-        return holder is None or point.f < holder.f - _WORTH_A_SEARCH * self._resolution(holder)
+        if holder is None:
+            return True
+        return holder.f - point.f > max(
+            _WORTH_A_SEARCH * self._resolution(holder), (context.tol or 0.0) * abs(holder.f)
+        )
 
     def _beats_best(self, challenger: MethodReport) -> bool:
         holder = self.best

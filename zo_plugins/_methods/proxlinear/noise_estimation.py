@@ -48,6 +48,7 @@ _FEW_FLAT_ROWS = 0.25  # a larger share of flat rows suggests rounding, not cons
 
 _KINK_SPOTS = 1e-6 * np.array([-2.3, -1.0, 1.2, 2.0])  # on both sides, beyond a forward probe
 _KINK_REACH = 3e-6  # a variable this near to a bound has no other side
+_JUMP = 100  # times any other rise between neighbours on that line: the objective has a cliff, not a kink
 _VANISHED, _NEGLIGIBLE_SCATTER = 1e-10, 1e-13  # of the objective's range: a value that is as good as 0, and its scatter
 _NOISE_ALLOWANCE = 10  # standard deviations: five points estimate a scatter only roughly
 
@@ -57,6 +58,7 @@ class Smoothness(NamedTuple):
 
     smooth: bool  # whether the objective and the active rows follow a parabola, on both sides
     resolved: bool  # whether the objective changed by more than its rounding
+    continuous: bool = True  # whether it has no jump
 
 
 def estimate_noise(work: Workspace, *, thorough: bool) -> Requests[NoiseEstimate | None]:
@@ -164,7 +166,10 @@ def check_smoothness(work: Workspace) -> Requests[Smoothness]:
     found = work.backend.host(pick(sigma, objective_and_rows(duals.rows))) @ np.r_[1.0, duals.multipliers]
     smooth = found <= _NOISE_ALLOWANCE * work.merit.lagrangian_noise() + negligible_scatter(work)
     change = max(abs(point.f - work.point.f) for point in line)
-    return Smoothness(bool(smooth), change > _UNRESOLVED * ROUNDING * abs(work.point.f))
+    spots, _ = _along(work, [work.point, *line], direction)
+    rises = np.sort(np.abs(np.diff(np.array([point.f for point in [work.point, *line]])[np.argsort(spots)])))
+    resolved = change > _UNRESOLVED * ROUNDING * abs(work.point.f)
+    return Smoothness(bool(smooth), resolved, bool(smooth or not resolved or rises[-1] <= _JUMP * rises[-2]))
 
 
 def negligible_scatter(work: Workspace) -> float:

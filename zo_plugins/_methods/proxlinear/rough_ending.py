@@ -40,7 +40,7 @@ def _end_rough_search(work: Workspace, result: StepResult, status: Status) -> Re
     if event := (yield from verification.seek_descent(work)):
         return event
     may_reopen = work.state.progress.may_reopen
-    if status == Status.NOISE and (may_reopen or noise.random):
+    if noise.random or (may_reopen and status == Status.NOISE):
         if (event := (yield from verification.measure_curvature(work))) and may_reopen:
             return event
         status = Status.STALLED if event else status

@@ -32,7 +32,7 @@ def confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Even
         return conclude(work, result.last_step, Status.CONVERGED)
     if event := (yield from scaling.revise_once_more(work)):
         return event
-    smooth, resolved = yield from check_smoothness(work)
+    smooth, resolved, continuous = yield from check_smoothness(work)
     settled = _has_settled(work, result)
     plain = smooth and settled and resolved and work.model.gradient.any()
     if not plain and (event := (yield from look_for_noise(work, thorough=True))):
@@ -61,7 +61,7 @@ def confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Even
         if abs(work.point.f) < _VANISHED * abs(state.gain):
             doubt = None  # at a singular minimum of 0, each Newton step gains a fixed share for ever
     explained = cuts_are_near and settled and not smooth if bundle.kinked else smooth
-    proven = explained and not doubt and work.point.feasible and not state.obstacles.at_wall
+    proven = explained and continuous and not doubt and work.point.feasible and not state.obstacles.at_wall
     return conclude(work, step, Status.CONVERGED if proven else Status.STALLED)
 
 

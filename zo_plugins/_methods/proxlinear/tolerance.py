@@ -5,7 +5,7 @@ import math
 from .workspace import Workspace
 
 _TOLERANCE = 1e-9  # over the objective's scale: the gain at which a search ends if the user has given no `tol`
-_STEPS_LEFT = 10  # a search whose steps gain this many times less than `tol` has less than `tol` to go
+_STEPS_LEFT = 30  # a search whose steps gain this many times less than `tol` has less than `tol` to go
 _GAIN_POWER = 2.5  # the tolerance to this power, of f's range, ends a search whose slope vanishes with its value
 _SHORT = 1e-6  # over the scales. A longer step is no last digit, however little it gains beside a steep start.
 _HOPELESS = 1e-5  # share of a violation that cannot be removed, below which lessening it is no gain

@@ -87,11 +87,13 @@ def _try_length(work: Workspace, length: float) -> Requests[Evaluation | None]:
 
 
 def _along_flat_variables(work: Workspace) -> Requests[Evaluation | None]:
-    """A narrow probe sees nothing of a variable that acts in steps, or only beyond some threshold."""
+    """A narrow probe sees nothing of a variable that acts in steps, beyond some threshold, or in a product with 0."""
     space, x, jacobian = work.space, work.point.x, work.model.jacobian
     flat = _movable(work) & (work.backend.host(work.xp.max(work.xp.abs(jacobian), axis=1)) == 0)
+    together = flat if work.model.gradient.any() else _movable(work)
+    directions = np.unique(np.r_[np.eye(len(x))[flat], together[None]], axis=0) * work.scales
     for length in _BLIND_LENGTHS:
-        points = space.clip(x + np.diag(length * work.scales)[flat])
+        points = space.clip(x + length * directions)
         points = points[(points != x).any(axis=1)]
         found = (yield from work.requests.exactly(points, max_failures=1)) if len(points) else []
         best = min(filter(None, found), key=lambda point: _score(work, point), default=None)
