@@ -1,18 +1,22 @@
-"""Mixed parameters through Optuna, beside TPE. usage: tuning.py [design] [model]"""
+"""Tuning through Optuna, beside its own samplers. usage: tuning.py [design] [models] [overhead]
+
+SEEDS in the environment is the number of seeds for `models`. GPSampler takes part where torch is installed, with at
+most three seeds.
+"""
 
 import sections  # isort: skip
 
+import importlib.util
+import os
+import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 
 import numpy as np
 import optuna
-from sklearn.datasets import load_diabetes, load_digits
-from sklearn.ensemble import GradientBoostingRegressor
-from sklearn.model_selection import cross_val_score
-from sklearn.svm import SVC
 
+import model_jobs
 import problems
 from zo_plugins import ZOMinimaxSampler, set_constraints
 
@@ -66,67 +70,77 @@ def best_floor():
     return min(cost[np.max(limits, axis=0) <= 0].min() for cost, limits in designs)
 
 
-def svm_trial(trial):
-    kernel, more = trial.suggest_categorical("kernel", ["rbf", "poly", "sigmoid"]), {}
-    if kernel == "poly":
-        more["degree"] = trial.suggest_int("degree", 2, 5)
-    c, gamma = trial.suggest_float("C", 1e-3, 1e3, log=True), trial.suggest_float("gamma", 1e-6, 1, log=True)
-    x, y = load_digits(return_X_y=True)
-    return 1 - cross_val_score(SVC(kernel=kernel, C=c, gamma=gamma, **more), x[:450], y[:450], cv=3).mean(), []
+SAMPLERS = {"ours": ZOMinimaxSampler, "TPE": optuna.samplers.TPESampler, "Random": optuna.samplers.RandomSampler}
+if importlib.util.find_spec("torch"):
+    SAMPLERS["GP"] = optuna.samplers.GPSampler
 
 
-def boosting_trial(trial):
-    model = GradientBoostingRegressor(
-        n_estimators=trial.suggest_int("trees", 5, 60),
-        learning_rate=trial.suggest_float("rate", 1e-3, 1, log=True),
-        max_depth=trial.suggest_int("depth", 1, 6),
-        min_samples_leaf=trial.suggest_int("leaf", 1, 80, log=True),
-        subsample=trial.suggest_float("subsample", 0.3, 1),
-        max_features=trial.suggest_categorical("features", ["sqrt", None]),
-        random_state=0,
-    )
-    return -cross_val_score(
-        model, *load_diabetes(return_X_y=True), cv=3, scoring="neg_root_mean_squared_error"
-    ).mean(), []
-
-
-def best_value(job):
-    build, trials, ours, seed = job
-    feasible = [np.inf]
+def best_values(job):
+    """The best feasible value after each trial. A peer gets up to three limits, or else the worst of them."""
+    build, trials, name, seed = job
+    feasible = np.full(trials, np.inf)
 
     def objective(trial):
         value, limits = build(trial)
-        feasible.append(value if max(limits, default=0) <= 0 else np.inf)
-        if limits and ours:
+        feasible[trial.number] = value if max(limits, default=0) <= 0 else np.inf
+        if len(limits) and name == "ours":
             set_constraints(trial, limits)
-        for i, limit in enumerate([] if ours else limits):
-            trial.set_constraint(str(i), limit)
+        for i, limit in enumerate([] if name == "ours" else limits if len(limits) <= 3 else [max(limits)]):
+            trial.set_constraint(str(i), float(limit))
         return value
 
-    sampler = ZOMinimaxSampler(seed=seed) if ours else optuna.samplers.TPESampler(seed=seed)
-    optuna.create_study(sampler=sampler).optimize(objective, n_trials=trials)
-    return min(feasible)
+    study = optuna.create_study(sampler=SAMPLERS[name](seed=seed), pruner=optuna.pruners.MedianPruner())
+    study.optimize(objective, n_trials=trials)
+    return np.minimum.accumulate(feasible)
 
 
-def medians(build, trials, seeds=10):
+def medians(build, trials, name, seeds):
     with ProcessPoolExecutor(2) as pool:
-        values = list(pool.map(best_value, product([build], [trials], [True, False], range(seeds))))
-    return np.median(np.reshape(values, (2, seeds)), axis=1)
+        return np.median(list(pool.map(best_values, product([build], [trials], [name], range(seeds)))), axis=0)
 
 
 def design():
     """Mixed-integer designs with a category: the median gap to the enumerated optimum after 300 trials."""
     for build, best in ((vessel_trial, best_vessel()), (floor_trial, best_floor())):
-        ours, tpe = medians(build, 300) / best - 1
+        ours, tpe = (medians(build, 300, name, 10)[-1] / best - 1 for name in ("ours", "TPE"))
         print(f"{build.__name__}: ours {ours:.2%}, TPE {tpe:.2%}", flush=True)
 
 
-def model():
-    """Unconstrained tuning of scikit-learn models: the median cross-validated error after 100 trials."""
-    for build in (svm_trial, boosting_trial):
-        ours, tpe = medians(build, 100)
-        print(f"{build.__name__}: ours {ours:.5g}, TPE {tpe:.5g}", flush=True)
+def models():
+    """Real scikit-learn fits: the median of the best feasible value after 25 / 50 / 100 trials."""
+    seeds = int(os.environ.get("SEEDS", 8))
+    print(f"| | {' | '.join(SAMPLERS)} |\n{'|---' * (len(SAMPLERS) + 1)}|")
+    for build in model_jobs.JOBS:
+        found = (medians(build, 100, name, min(seeds, 3) if name == "GP" else seeds) for name in SAMPLERS)
+        cells = (" / ".join(f"{value:.4g}" for value in values[[24, 49, 99]]) for values in found)
+        print(f"| {build.__name__} | {' | '.join(cells)} |", flush=True)
+
+
+def trial_seconds(sampler, rows, trials):
+    """The CPU time of each trial of a rough function of 12 variables, which itself takes next to none."""
+    slopes, seconds = np.random.default_rng(0).normal(size=(rows, 12)), []
+
+    def objective(trial):
+        x = np.array([trial.suggest_float(f"x{i}", -1, 1) for i in range(12)])
+        set_constraints(trial, slopes @ x - 2)
+        return np.sum((x - 0.5) ** 2 + 0.1 * np.sin(20 * x))
+
+    study = optuna.create_study(sampler=sampler)
+    for _ in range(trials):
+        start = time.process_time()
+        study.optimize(objective, n_trials=1)
+        seconds.append(time.process_time() - start)
+    return np.array(seconds)
+
+
+def overhead():
+    """Milliseconds a trial at d = 12: the surrogate search under 1,000 limits, and GPSampler under one."""
+    ours = 1e3 * trial_seconds(ZOMinimaxSampler(seed=0, method="surrogate"), 1000, 610)
+    print("ours:", {n: round(float(ours[n - 10 : n + 10].mean()), 1) for n in (100, 300, 600)})
+    if "GP" in SAMPLERS:
+        peer = 1e3 * trial_seconds(SAMPLERS["GP"](seed=0), 1, 110)[90:].mean()
+        print(f"GPSampler at 100: {peer:.0f}; ours takes {ours[90:110].mean() / peer:.2f} of that")
 
 
 if __name__ == "__main__":
-    sections.main(design, model)
+    sections.main(design, models, overhead)

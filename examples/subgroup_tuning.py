@@ -1,31 +1,63 @@
-"""Tune a classifier through Optuna, so that no subgroup's recall is poor."""
+"""Tune gradient boosting through Optuna, so that it serves each of 36 subgroups. usage: subgroup_tuning.py [TRIALS]
+
+The data are synthetic. A limit that is met on a validation sample often fails on new data, so each gets a margin.
+"""
+
+import sys
 
 import numpy as np
 import optuna
-from sklearn.datasets import load_diabetes
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_predict
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from zo_plugins import ZOMinimaxSampler, set_constraints, study_result
 
-features, progression = load_diabetes(return_X_y=True)
-severe = progression > np.median(progression)
-older, sex = features[:, 0] > 0, features[:, 1] > 0
-GROUPS = {"younger": ~older, "older": older, "sex 1": ~sex, "sex 2": sex}
+REGIONS, AGES, LEAST_RECALL, MOST_NODES = 12, 3, 0.65, 1500
+rng = np.random.default_rng(0)
+offsets = rng.normal(0, 0.35, (REGIONS, AGES))
+
+
+def sample(size):
+    region, age, signals = rng.integers(REGIONS, size=size), rng.integers(AGES, size=size), rng.normal(size=(size, 4))
+    risk = 1.6 * signals[:, 0] + signals[:, 1] * signals[:, 2] + np.sin(2 * signals[:, 3]) + offsets[region, age] - 1
+    return np.c_[signals, region, age], risk + rng.logistic(size=size) > 0, region * AGES + age
+
+
+training, validation, new_data = sample(3000), sample(12_000), sample(60_000)
+
+
+def train(params):
+    settings = {name: value for name, value in params.items() if name != "weight"}
+    features, ill, _ = training
+    return HistGradientBoostingClassifier(**settings, random_state=0).fit(
+        features, ill, np.where(ill, params["weight"], 1)
+    )
+
+
+def scores(model, data):
+    """The accuracy; and each subgroup's recall, with its standard error."""
+    features, ill, group = data
+    found, cases = model.predict(features), np.bincount(group[ill])
+    recall = np.bincount(group[ill], found[ill]) / cases
+    return np.mean(found == ill), recall.reshape(REGIONS, AGES), np.sqrt(0.25 / cases).reshape(REGIONS, AGES)
 
 
 def objective(trial):
-    model = LogisticRegression(
-        C=trial.suggest_float("C", 1e-2, 1e4, log=True),
-        class_weight={False: 1, True: trial.suggest_float("weight", 0.5, 5, log=True)},
-        fit_intercept=trial.suggest_categorical("intercept", [True, False]),
-    )
-    predicted = cross_val_predict(model, features, severe, cv=3)
-    set_constraints(trial, {f"recall, {name}": 0.8 - predicted[rows & severe].mean() for name, rows in GROUPS.items()})
-    return np.mean(predicted == severe)
+    trial.suggest_int("max_iter", 5, 60, log=True)
+    trial.suggest_int("max_leaf_nodes", 2, 40, log=True)
+    trial.suggest_int("min_samples_leaf", 2, 200, log=True)
+    trial.suggest_float("learning_rate", 0.01, 1, log=True)
+    trial.suggest_float("weight", 0.5, 8, log=True)
+    accuracy, recall, error = scores(train(trial.params), validation)
+    nodes = trial.params["max_iter"] * (2 * trial.params["max_leaf_nodes"] - 1)
+    set_constraints(trial, {"recall": LEAST_RECALL + error - recall, "nodes": nodes - MOST_NODES})
+    return accuracy
 
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 study = optuna.create_study(direction="maximize", sampler=ZOMinimaxSampler(seed=0))
-study.optimize(objective, n_trials=120)
-print(study_result(study))
+study.optimize(objective, n_trials=int(sys.argv[1]) if len(sys.argv) > 1 else 40)
+result = study_result(study)
+print(result)
+for candidate in result.shortlist(3):
+    accuracy, recall, _ = scores(train(candidate["params"]), new_data)
+    print(f"trial {candidate['trial']} on new data: accuracy {accuracy:.3f}, least recall {recall.min():.3f}")

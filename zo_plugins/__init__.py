@@ -11,7 +11,7 @@ from ._problem.functions import FiniteSum, IndexedConstraints
 from ._solver import Solver
 
 if TYPE_CHECKING:
-    from zo_optuna import ZOMinimaxSampler, set_constraints, study_result
+    from zo_optuna import ZOMinimaxSampler, set_constraints, study_result, trial_constraints, trials_table
 
 __all__ = [
     "FiniteSum",
@@ -23,6 +23,8 @@ __all__ = [
     "scipy_method",
     "set_constraints",
     "study_result",
+    "trial_constraints",
+    "trials_table",
 ]
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -28,7 +28,7 @@ class ZOMinimaxOptimizer(base.ConfiguredOptimizer):  # type: ignore[misc]
     """An optimizer for one objective under many constraints.
 
     Args:
-        method: "auto", "proxlinear", "dszog" or "adszog".
+        method: "auto", "proxlinear", "surrogate", "dszog" or "adszog".
         backend: "numpy", or "cupy" for a GPU.
         options: Settings of "dszog" and "adszog", for bounded variables scaled to [0, 1].
         indexed_constraints: `IndexedConstraints` whose function takes a candidate's value and the indices.

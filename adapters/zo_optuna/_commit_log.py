@@ -10,6 +10,7 @@ warm-starts from the last `Standing` that was recorded among them.
 
 import zlib
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from optuna.trial import FrozenTrial
 
 from zo_plugins._backend import Backend, Floats
 from zo_plugins._problem.functions import IndexedConstraints
-from zo_plugins._session import Session, Settings, Standing
+from zo_plugins._session import TOLD_PENDING, Session, Settings, Standing, Ticket
 from zo_plugins._storage import LONGEST_WHOLE, encode, snapshot
 
 from ._constraints import VectorCache
@@ -29,6 +30,7 @@ from ._study_search import Claim, Commit, StudySearch, StudyState
 _SNAPSHOT_EVERY = 64  # trials, or as soon after as an iteration ends: resuming replays no more
 _LONGEST_ITERATION = 20  # trials for each variable, after which a snapshot stops waiting for the iteration's end
 _CLAIM_TRIES = 8  # after so many clashes, a duplicate point costs less than the wait
+_POLLED = 24  # running trials of each kind that one look at the storage reads again
 _SPARE_VECTORS = 64  # long vectors that are kept for late trials, beyond a round of central differences
 
 
@@ -55,6 +57,8 @@ class CommitLog:
         self._store, self._settings, self._backend, self._sign, self._indexed = store, settings, backend, sign, indexed
         self._cursor = 0  # trials below this have been seen
         self._running: set[int] = set()
+        self._ending: set[int] = set()  # those of them whose end this process has seen
+        self._polls = 0
         self._trials: dict[int, FrozenTrial] = {}  # those that the search has not been told yet
         self._claims: dict[int, Claim] = {}  # likewise
         self._deepest: Link | None = None  # in the storage
@@ -87,6 +91,7 @@ class CommitLog:
 
     def current(self) -> StudySearch:
         """A copy of the search that has been told every finished trial."""
+        self._ending |= self._running
         self._refresh(None)
         copy = _resumed(self._load(snapshot(self._follow().saved())))
         for number in self._finished(copy):
@@ -139,12 +144,15 @@ class CommitLog:
         if session is None:
             self._search = None
             return None
-        session.advance()
+        claims = self._claims.items()
+        running = sorted(n for n, claim in claims if n in self._running and claim.epoch == search.state.epoch)
+        running = [number for number in running if number != trial.number][-TOLD_PENDING:]
+        session.advance(self._tickets(running))
         changed = session.counts.changes != changes  # no other revision could find that out again by a replay
         whole = taking_over or changed or head is None or _snapshot_is_due(search.state, session)
         depth, parent = (0, None) if head is None else (head.commit.depth + 1, head.number)
         commit = Commit(
-            parent, depth, _runs(finished), whole, session.revision, _fingerprint(map(self._trial, finished))
+            parent, depth, _runs(finished), whole, session.revision, _fingerprint(map(self._trial, finished)), running
         )
         standing = session.standing()
         if whole:
@@ -168,7 +176,7 @@ class CommitLog:
 
     def _has_my_settings(self, state: StudyState) -> bool:
         mine, stored = self._settings, state.settings
-        return (stored.method, stored.options, state.indexed) == (mine.method, mine.options, self._indexed_count)
+        return replace(stored, seed=mine.seed) == mine and state.indexed == self._indexed_count
 
     @property
     def _indexed_count(self) -> int:
@@ -190,7 +198,7 @@ class CommitLog:
             for number in link.commit.numbers:
                 search.tell(self._trial(number, recent=True))
             if search.session is not None and not self._is_foreign(link, search):
-                search.session.catch_up()
+                search.session.catch_up(self._tickets(link.commit.running))
         if links and self._is_foreign(links[-1], search):
             search.warm_start(self._last_standing(links, search))
         if self._head != self._deepest:
@@ -218,6 +226,13 @@ class CommitLog:
             number = claim.commit.parent
         return self._search or self._load(StudyState(self._settings, self._indexed_count)), links[::-1]
 
+    def _tickets(self, numbers: list[int]) -> list[Ticket]:
+        claims = (
+            self._claims.get(n) or read(self._trial(n, recent=True).system_attrs, n, "claim", self._backend)
+            for n in numbers
+        )
+        return [claim.ticket for claim in claims if claim is not None]
+
     def _load(self, state: StudyState) -> StudySearch:
         indexed = self._indexed if self._indexed_count == state.indexed else None
         return StudySearch(state, partial(self._trial, recent=True), self.vectors, self._sign, indexed, self._search)
@@ -242,11 +257,21 @@ class CommitLog:
                 self._see(trial)
             self._shared = False
             return
-        for number in sorted(self._running):
+        for number in self._to_poll():
             if own is None or number != own.number:
                 self._see(self._store.reread(self._trials[number]))
         while found := own if own and own.number == self._cursor else self._store.trial(self._cursor):
             self._see(found)
+
+    def _to_poll(self) -> list[int]:
+        """The running trials that have ended here, the latest, and the others in turn: hundreds may be open."""
+        running, self._ending = sorted(self._running), self._ending & self._running
+        older, self._polls = running[:-_POLLED], self._polls + 1
+        turns = len(older) // _POLLED + 1
+        return sorted({*self._ending, *older[self._polls % turns :: turns], *running[-_POLLED:]})
+
+    def note_end(self, number: int) -> None:
+        self._ending.add(number)
 
     def _see(self, trial: FrozenTrial) -> None:
         number = trial.number

@@ -1,6 +1,7 @@
 """A trial's constraint values: how they are set, stored within the budget, and read back by name."""
 
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,10 +12,11 @@ from optuna.trial import FrozenTrial
 from zo_plugins._backend import Array, Backend, like
 from zo_plugins._problem.constraints import (
     UNNAMED,
+    ConstraintFamily,
     ConstraintLayout,
+    JoinedRows,
     by_distinct_names,
-    families_of,
-    join,
+    joined,
     named_arrays,
 )
 from zo_plugins._problem.evaluation import LARGEST_VALUE
@@ -25,11 +27,11 @@ from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, PREFIX, SUMMARY_KEY, StudySt
 
 @dataclass
 class VectorCache:
-    """Carries vectors that are too long to store whole from the objective to a sampler in the same process."""
+    """Carries values from the objective to a sampler in the same process: faster than the storage, and always whole."""
 
     backend: Backend
     capacity: int = 64  # trials; `CommitLog` fits it to the space once that is known
-    by_trial: dict[int, dict[str, Array]] = field(default_factory=dict)
+    by_trial: dict[int, JoinedRows] = field(default_factory=dict)
 
 
 # Only a running sampler keeps its cache alive, so with any other sampler nothing piles up.
@@ -56,52 +58,46 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
     vectors = vector_caches.get(address(store)) or VectorCache(Backend(), 0)
     parts = named_arrays(values, vectors.backend)
     if trial in _already_set:
-        parts = stored_values(store.reread(trial).system_attrs, trial.number, vectors) | parts
+        parts = {**stored_values(store.reread(trial).system_attrs, trial.number, vectors), **parts}
     _already_set.add(trial)
     # Only our own sampler gets another look at the trial, once all of its constraints are set.
     store.write_summary(trial, write_values(store, trial, parts, vectors), named=address(store) not in vector_caches)
 
 
-def write_values(store: StudyStore, trial: Any, parts: dict[str, Array], vectors: VectorCache) -> float:
+def write_values(store: StudyStore, trial: Any, parts: Mapping[str, Array], vectors: VectorCache) -> float:
     """Returns the largest value."""
-    backend, layout = vectors.backend, ConstraintLayout(families_of(parts))
-    rows = join(parts, layout, backend)
-    largest = backend.maximum(rows)
+    backend, whole = vectors.backend, joined(parts, vectors.backend)
+    rows, largest = whole.rows, backend.maximum(whole.rows)
     if np.isnan(largest):  # truncation could lose the NaN that marks the evaluation as failed
         rows = backend.xp.where(backend.xp.isnan(rows), like(np.inf, rows), rows)
-    shapes = [[family.name, family.shape] for family in layout.families]
+    shapes = [(family.name, family.shape) for family in whole.layout.families]
     store.write(trial, "values", [shapes, encode(truncate(rows, Truncation.REST_MET, backend), backend)])
-    if layout.whole_rows > LONGEST_WHOLE and vectors.capacity:
-        vectors.by_trial[trial.number] = parts
-        for number in list(vectors.by_trial)[: -vectors.capacity]:
+    if vectors.capacity or rows.shape[0] <= LONGEST_WHOLE:  # workers must agree on what they know of a long one
+        vectors.by_trial[trial.number] = JoinedRows(whole.layout, rows)
+        for number in list(vectors.by_trial)[: -max(vectors.capacity, 1)]:
             vectors.by_trial.pop(number, None)
     return largest
 
 
-def stored_values(attributes: dict[str, Any], number: int, vectors: VectorCache) -> dict[str, Array]:
+def stored_values(attributes: dict[str, Any], number: int, vectors: VectorCache) -> JoinedRows:
     if (whole := vectors.by_trial.get(number)) is not None:
         return whole
-    backend = vectors.backend
-    shapes, rows = read(attributes, number, "values", backend) or ([], [])
-    parts, first, rows = {}, 0, backend.asarray(rows)
-    for name, shape in shapes:
-        size = int(np.prod(shape)) if shape else 1
-        parts[name], first = backend.xp.reshape(rows[first : first + size], tuple(shape)), first + size
-    return parts
+    shapes, rows = read(attributes, number, "values", vectors.backend) or ([], [])
+    layout = ConstraintLayout([ConstraintFamily(name, shape) for name, shape in shapes])
+    return JoinedRows(layout, vectors.backend.asarray(rows))
 
 
-def trial_values(trial: FrozenTrial, vectors: VectorCache) -> dict[str, Array]:
+def trial_values(trial: FrozenTrial, vectors: VectorCache) -> Mapping[str, Array]:
     """Every constraint of a trial, by whichever way it was given."""
     attributes, backend = trial.system_attrs, vectors.backend
     named = sorted(key for key in attributes if key.startswith(NAMED_KEY) and key != NAMED_SUMMARY_KEY)  # in one order
-    parts = [
-        *stored_values(attributes, trial.number, vectors).items(),
-        *((key.removeprefix(NAMED_KEY), backend.asarray(attributes[key])) for key in named),
-    ]
-    if SUMMARY_KEY in attributes and not _is_our_summary(trial, [rows for _, rows in parts], backend):
+    stored = stored_values(attributes, trial.number, vectors)
+    others = [(key.removeprefix(NAMED_KEY), backend.asarray(attributes[key])) for key in named]
+    arrays = [stored.rows] * bool(stored) + [rows for _, rows in others]
+    if SUMMARY_KEY in attributes and not _is_our_summary(trial, arrays, backend):
         listed = attributes[SUMMARY_KEY]
-        parts.append((UNNAMED, backend.asarray(np.nan if listed is None else listed)))
-    return by_distinct_names(parts)
+        others.append((UNNAMED, backend.asarray(np.nan if listed is None else listed)))
+    return by_distinct_names([*stored.items(), *others]) if others else stored
 
 
 def _is_our_summary(trial: FrozenTrial, parts: list[Array], backend: Backend) -> bool:
@@ -117,7 +113,7 @@ def _is_our_summary(trial: FrozenTrial, parts: list[Array], backend: Backend) ->
     return not listed[0] > max(largest, -LARGEST_VALUE)
 
 
-def has_set_constraints(trial: FrozenTrial, parts: dict[str, Array]) -> bool:
+def has_set_constraints(trial: FrozenTrial, parts: Mapping[str, Array]) -> bool:
     """An empty mapping counts: it leaves out every name, so all are met."""
     return bool(parts) or PREFIX + "values" in trial.system_attrs
 

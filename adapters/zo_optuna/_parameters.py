@@ -1,6 +1,6 @@
 """Optuna's distributions as a space in the unit box, learned from the trials."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
+    FloatDistribution,
     IntDistribution,
     distribution_to_json,
     json_to_distribution,
@@ -18,16 +19,21 @@ from zo_plugins._backend import Floats, Mask
 from zo_plugins._problem.space import Space
 from zo_plugins._storage import durable
 
-_FOLLOWED_CHANGES = 2  # a range that changes more often depends on other parameters: from then on it only widens
+_STORABLE = (type(None), int, float, str)
+_POSITION = FloatDistribution(0, 1)
 
 
 @durable("parameters")
 @dataclass(frozen=True)
 class Parameters:
-    """The parameters that a study has shown so far, by name. Their order is that of the space's variables."""
+    """The parameters that a study has shown so far, by name. Their order is that of the space's variables.
+
+    A floating one has no distribution that could be stored: its range depends on other parameters, or its choices are
+    objects. Its variable is its position in the range that a trial gives it, or the number of its choice.
+    """
 
     described: dict[str, str]  # Optuna's JSON for each distribution
-    changes: dict[str, int]  # how often each range has changed
+    floating: list[str]
 
     @cached_property
     def distributions(self) -> dict[str, Any]:
@@ -35,35 +41,60 @@ class Parameters:
 
     @cached_property
     def searched(self) -> dict[str, BaseDistribution]:
-        return {name: distribution for name, distribution in self.distributions.items() if not distribution.single()}
+        fixed = ((name, one) for name, one in self.distributions.items() if name not in self.floating)
+        return {name: distribution for name, distribution in fixed if not distribution.single()}
 
     @cached_property
     def space(self) -> Space:
-        low, high, step, log, categorical = zip(*map(_variable, self.distributions.values()), strict=True)
-        return Space.build(low, high, step=step, log=log, categorical=categorical, unit_box=True)
+        return space_of(*self.distributions.values())
 
-    def including(self, distributions: Mapping[str, BaseDistribution]) -> "Parameters":
-        """These parameters after a trial with `distributions`: the same object if it showed nothing new."""
-        described, changes = dict(self.described), dict(self.changes)
-        for name, new in distributions.items():
-            old = self.distributions.get(name)
-            if old is None or old != new:
-                if old is not None and changes.get(name, 0) >= _FOLLOWED_CHANGES:
-                    new = _hull(old, new)
-                described[name] = distribution_to_json(new)
-                changes[name] = changes.get(name, 0) + (old is not None)
+    def including(
+        self, distributions: Mapping[str, BaseDistribution], varying: Container[str] = (), *, widen: bool = False
+    ) -> "Parameters":
+        """These parameters after a trial with `distributions`: the same object if it showed nothing new.
+
+        The `varying` ones begin to float; with `widen`, their ranges grow instead.
+        """
+        described, floating = dict(self.described), set(self.floating)
+        for name in self.changed(distributions):
+            new: Any = distributions[name]
+            if isinstance(new, CategoricalDistribution) and not all(isinstance(c, _STORABLE) for c in new.choices):
+                new = CategoricalDistribution(range(len(new.choices)))
+                floating.add(name)
+            elif name in varying and widen:
+                new = _hull(self.distributions[name], new)
+            elif name in varying and not isinstance(new, CategoricalDistribution):
+                new = _POSITION
+                floating.add(name)
+            described[name] = distribution_to_json(new)
+        if described == self.described and len(floating) == len(self.floating):
+            return self
         # Sorted, since storages differ in the order of a trial's parameters.
-        return self if described == self.described else Parameters(dict(sorted(described.items())), changes)
+        return Parameters(dict(sorted(described.items())), sorted(floating))
 
-    def params(self, x: Floats) -> dict[str, Any]:
+    def changed(self, distributions: Mapping[str, BaseDistribution]) -> list[str]:
+        known = self.distributions
+        return [name for name, new in distributions.items() if known.get(name) != new and name not in self.floating]
+
+    def params(self, x: Floats, actual: Mapping[str, BaseDistribution] | None = None) -> dict[str, Any]:
+        """A floating parameter needs its `actual` distribution, or it is given as its position."""
         pairs = zip(self.distributions.items(), self.space.values(x).tolist(), strict=True)
-        return {name: distribution.to_external_repr(value) for (name, distribution), value in pairs}
+        found = {name: distribution.to_external_repr(value) for (name, distribution), value in pairs}
+        return found | {
+            name: value_at(found[name], actual[name]) for name in self.floating if actual and name in actual
+        }
 
-    def locate(self, params: Mapping[str, Any], default: Floats) -> tuple[Floats, Mask | None, bool]:
+    def locate(
+        self, params: Mapping[str, Any], actual: Mapping[str, BaseDistribution], default: Floats
+    ) -> tuple[Floats, Mask | None, bool]:
         """The coordinates of `params`, which variables it lacks (they keep `default`), and whether it is in range."""
         space, asked = self.space, self.space.values(default)
-        pairs = self.distributions.items()
-        values = np.array([one.to_internal_repr(params[name]) if name in params else np.nan for name, one in pairs])
+        values = np.full(len(asked), np.nan)
+        for i, (name, distribution) in enumerate(self.distributions.items()):
+            if name in params and name in self.floating:
+                values[i] = _position(params[name], actual[name], asked[i])
+            elif name in params:
+                values[i] = distribution.to_internal_repr(params[name])
         lacking = np.isnan(values)
         same = lacking | (values == asked)
         if same.all():
@@ -72,8 +103,29 @@ class Parameters:
         return np.where(same, default, x), lacking if lacking.any() else None, allowed
 
 
-def alone(distribution: BaseDistribution) -> Parameters:
-    return Parameters({}, {}).including({"": distribution})
+def space_of(*distributions: BaseDistribution) -> Space:
+    low, high, step, log, categorical = zip(*map(_variable, distributions), strict=True)
+    return Space.build(low, high, step=step, log=log, categorical=categorical, unit_box=True)
+
+
+def value_at(position: float, distribution: BaseDistribution) -> Any:
+    if isinstance(distribution, CategoricalDistribution):
+        return distribution.to_external_repr(position)
+    return distribution.to_external_repr(space_of(distribution).values(np.array([position])).item())
+
+
+def _position(value: Any, distribution: BaseDistribution, asked: float) -> float:
+    """`asked`, if that gives the value. A range of one value leaves it unknown."""
+    internal = distribution.to_internal_repr(value)
+    if isinstance(distribution, CategoricalDistribution):
+        return internal
+    if distribution.single():
+        return np.nan
+    return (
+        asked
+        if value_at(asked, distribution) == value
+        else space_of(distribution).coordinates(np.array([internal])).item()
+    )
 
 
 def _variable(distribution: Any) -> tuple[float, float, float, bool, bool]:

@@ -1,5 +1,6 @@
 """The sampler's hooks, and `study_result`."""
 
+import contextlib
 import threading
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -13,14 +14,13 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from zo_plugins._backend import Array, Backend, load_backend
+from zo_plugins._backend import Backend, load_backend
 from zo_plugins._problem.constraints import (
     ConstraintFamily,
-    ConstraintLayout,
     by_distinct_names,
     check_same_families,
     families_of,
-    join,
+    joined,
     named_arrays,
 )
 from zo_plugins._problem.functions import IndexedConstraints, read_indexed
@@ -37,7 +37,8 @@ from ._constraints import (
     vector_caches,
     write_values,
 )
-from ._parameters import alone
+from ._parameters import Parameters, space_of, value_at
+from ._pruning import estimate
 from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, SUMMARY_KEY, StudyStore
 
 _REMEMBERED_STUDIES = 8  # any other is reloaded from its storage
@@ -50,8 +51,14 @@ class _Attachment:
     store: StudyStore
     log: CommitLog
     checker: FeasibilityChecker | None
-    proposals: dict[int, tuple[dict[str, BaseDistribution], dict[str, Any]]] = field(default_factory=dict)
+    proposals: dict[int, tuple[Parameters | None, dict[str, Any]]] = field(default_factory=dict)
     families: dict[str, ConstraintFamily] = field(default_factory=dict)
+    latest: list[ConstraintFamily] = field(default_factory=list)
+
+    def check_lengths(self, families: list[ConstraintFamily]) -> None:
+        if families != self.latest:
+            check_same_families(families, [self.families.setdefault(family.name, family) for family in families])
+            self.latest = families
 
 
 class ZOMinimaxSampler(optuna.samplers.BaseSampler):
@@ -59,11 +66,13 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
 
     Args:
         seed: Makes a sequential study repeatable. A stored search keeps the seed that it began with.
-        method: "auto", "proxlinear", "dszog" or "adszog".
+        method: "auto", "proxlinear", "surrogate", "dszog" or "adszog".
         backend: "numpy", or "cupy" for a GPU.
         options: Settings of "dszog" and "adszog", for parameters scaled to [0, 1].
         constraints_func: Returns the constraint values of a finished trial, in any form that `set_constraints` takes.
         indexed_constraints: `IndexedConstraints` whose function takes a dict of parameters and the indices.
+        n_startup_trials: Open with the surrogate search, after so many trials that are spread over the space.
+        stop_at_convergence: End `study.optimize` once the result is a success, instead of looking for other optima.
     """
 
     def __init__(
@@ -75,10 +84,13 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         options: Mapping[str, float] | None = None,
         constraints_func: Callable[[FrozenTrial], Any] | None = None,
         indexed_constraints: IndexedConstraints | None = None,
+        n_startup_trials: int | None = None,
+        stop_at_convergence: bool = False,
     ) -> None:
         if constraints_func is not None and not callable(constraints_func):
             raise TypeError(f"constraints_func must be a function, not {type(constraints_func).__name__}.")
-        self._settings, self._backend = Settings.read(method, options, seed), load_backend(backend)
+        self._settings = Settings.read(method, options, seed, startup=n_startup_trials)
+        self._backend, self._stops = load_backend(backend), bool(stop_at_convergence)
         self._constraints_func, self._indexed = constraints_func, read_indexed(indexed_constraints)
         self._detach()
 
@@ -87,7 +99,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         return state | {"_settings": pack(self._settings, self._backend)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"_stops": False} | state)
         settings = state["_settings"]
         if isinstance(settings, SimpleNamespace):  # format 1
             self._settings = Settings(settings.method, settings.options, settings.seed)
@@ -111,13 +123,15 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         _check_one_objective(study)
-        return dict(self._proposal(study, trial)[0])
+        parameters, _ = self._proposal(study, trial)
+        return dict(parameters.searched) if parameters else {}
 
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
         _check_one_objective(study)
-        known, params = self._proposal(study, trial) if search_space else ({}, {})
+        parameters, params = self._proposal(study, trial) if search_space else (None, {})
+        known = parameters.searched if parameters else {}
         return {
             name: params[name] if known.get(name) == wanted else self.sample_independent(study, trial, name, wanted)
             for name, wanted in search_space.items()
@@ -130,16 +144,18 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         _check_one_objective(study)
         with self._lock:
             attachment = self._attach(study)
-            search, (_, proposed) = attachment.log.search, attachment.proposals.get(trial.number, ({}, {}))
-        single = alone(param_distribution)
-        x = single.space.middle()
+            search, (parameters, proposed) = attachment.log.search, attachment.proposals.get(trial.number, (None, {}))
+        if parameters and param_name in parameters.floating:
+            return value_at(proposed[param_name], param_distribution)
+        space = space_of(param_distribution)
+        x = space.middle()
         if param_name in proposed and not isinstance(param_distribution, CategoricalDistribution):
-            x = single.locate({"": proposed[param_name]}, x)[0]
+            x = space.locate(np.array([proposed[param_name]], float))[0]
         elif trial.number > 0:
             seed = (search.state.settings if search and search.session else self._settings).seed
             rng = np.random.default_rng([seed, trial.number, zlib.crc32(param_name.encode())])
-            x = single.space.anywhere(x, np.ones(1), rng)
-        return single.params(x)[""]
+            x = space.anywhere(x, np.ones(1), rng)
+        return param_distribution.to_external_repr(space.values(x).item())
 
     def after_trial(
         self, study: optuna.Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
@@ -150,6 +166,14 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         with self._lock:
             attachment = self._attach(study)
             attachment.proposals.pop(trial.number, None)
+            attachment.log.note_end(trial.number)
+            search = attachment.log.search
+            if self._stops and search and search.session and search.session.result(brief=True).success:
+                with contextlib.suppress(RuntimeError):  # under ask and tell, the loop is the user's
+                    study.stop()
+        if state == TrialState.PRUNED:
+            info = TrialInfo(estimate=estimate(attachment.store, trial, _sign(study)))
+            attachment.store.write(trial, "check", encode(info, self._backend))
         if state != TrialState.COMPLETE or values is None:
             return
         largest: float | None = np.nan  # should anything below raise, the trial must not pass for feasible
@@ -172,10 +196,11 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             write_values(store, trial, by_distinct_names([*stored.items(), *returned]), vectors)
             parts = by_distinct_names([*parts.items(), *returned])
         with self._lock:
-            search, layout = attachment.log.search, self._checked_layout(attachment, parts)
+            search = attachment.log.search
+            attachment.check_lengths(families_of(parts))
             if not (has_set_constraints(trial, parts) or self._constraints_func) and search and search.state.families:
                 return np.nan  # it ended before it set its constraints
-            largest = backend.maximum(join(parts, layout, backend))
+            largest = backend.maximum(joined(parts, backend).rows)
             if attachment.checker is None:
                 return largest if parts else None
             ticket = search and search.ticket(trial)
@@ -183,12 +208,6 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             info = attachment.checker.check(search.session if search else None, point, dict(trial.params), f, largest)
         store.write(trial, "check", encode(info, backend))
         return label(largest, info)
-
-    @staticmethod
-    def _checked_layout(attachment: _Attachment, parts: dict[str, Array]) -> ConstraintLayout:
-        families = families_of(parts)
-        check_same_families(families, [attachment.families.setdefault(family.name, family) for family in families])
-        return ConstraintLayout(families)
 
     def _attach(self, study: optuna.Study) -> _Attachment:
         store = StudyStore(study)
@@ -200,14 +219,12 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             self._studies[key] = _Attachment(store, log, checker)
         return self._studies[key]
 
-    def _proposal(self, study: optuna.Study, trial: FrozenTrial) -> tuple[dict[str, BaseDistribution], dict[str, Any]]:
+    def _proposal(self, study: optuna.Study, trial: FrozenTrial) -> tuple[Parameters | None, dict[str, Any]]:
         with self._lock:
             attachment = self._attach(study)
             if trial.number not in attachment.proposals:
                 parameters, x = attachment.log.claim(trial) or (None, np.zeros(0))
-                attachment.proposals[trial.number] = (
-                    (parameters.searched, parameters.params(x)) if parameters else ({}, {})
-                )
+                attachment.proposals[trial.number] = parameters, parameters.params(x) if parameters else {}
             return attachment.proposals[trial.number]
 
 
@@ -234,6 +251,12 @@ def study_result(study: optuna.Study) -> Result:
         trial=None if trial is None else trial.number,
         nfev=search.state.frontier - len(search.state.unfinished),
     )
+    if (found := result.history["evidence"]) is not None:
+        trials = filter(None, map(attachment.store.trial, found["ids"].tolist()))
+        found["labels"] = [{"params": dict(each.params), "trial": each.number} for each in trials]
+    for i, name in enumerate(result.param_names):
+        if trial is not None and name in trial.params and name in search.state.parameters.floating:
+            result.x[i] = trial.distributions[name].to_internal_repr(trial.params[name])
     if not (ours or attachment.log.has_commits):
         advice = (
             "Another sampler chose these trials, so this is only the best of them. ZOMinimaxSampler can go on from it."

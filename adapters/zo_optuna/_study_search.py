@@ -1,8 +1,10 @@
 """The search as a function of the finished trials, in the order in which it is told them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+import numpy as np
 from optuna.trial import FrozenTrial, TrialState
 
 from zo_plugins._backend import Array, Floats
@@ -16,7 +18,8 @@ from ._constraints import VectorCache, has_set_constraints, trial_values
 from ._parameters import Parameters
 from ._storage import read
 
-_RETOLD = 48  # latest trials that a search on a changed space is told again, besides the best: a round or two
+_RETOLD = 128  # latest trials that a search on a changed space is told again, besides the best: what a model can use
+_SOON = 8  # trials
 # Trials in a row without any constraint, beyond two rounds of probes, that show that the user has removed them.
 _TRIALS_WITHOUT_CONSTRAINTS = 10
 
@@ -32,6 +35,7 @@ class Commit:
     snapshot: bool  # whether the same trial holds the state after this commit
     revision: int  # of the worker's method: no other can replay this commit
     fingerprint: int | None  # of the trials that were told; format 1 has none
+    running: list[int]  # the latest trials that had a point and no result
 
     @property
     def numbers(self) -> list[int]:
@@ -55,7 +59,7 @@ class StudyState:
 
     settings: Settings
     indexed: int
-    parameters: Parameters = field(default_factory=lambda: Parameters({}, {}))
+    parameters: Parameters = field(default_factory=lambda: Parameters({}, []))
     families: list[ConstraintFamily] = field(default_factory=list)
     run: SavedRun | None = None  # only while it is stored: a `StudySearch` holds it as a session
     epoch: int = 0  # counts the changes of space or constraints, each of which starts a new run
@@ -99,14 +103,15 @@ class StudySearch:
         if parts is not None:
             missing = state.families and not has_set_constraints(trial, parts)
             state.trials_without_constraints = state.trials_without_constraints + 1 if missing else 0
-        parameters = state.parameters.including(trial.distributions)
+        # The function of indexed rows needs parameters for any point, so there no range can float.
+        parameters = state.parameters.including(trial.distributions, self._varying(trial), widen=bool(state.indexed))
         families = state.families if parts is None else self._families_with(parts)
         if not parameters.described:
             return
         same_constraints, leader = families == state.families, None
         if not same_constraints or parameters is not state.parameters:
             leader = self._renew(parameters, families, same_constraints=same_constraints)
-        changes = self._changes
+        state.families, changes = families, self._changes
         self._tell_session(trial, parts)
         if self._changes != changes:
             state.recent = []
@@ -136,14 +141,28 @@ class StudySearch:
     def _changes(self) -> int:
         return 0 if self.session is None else self.session.counts.changes
 
-    def _constraint_values(self, trial: FrozenTrial) -> dict[str, Array] | None:
+    def _varying(self, trial: FrozenTrial) -> list[str]:
+        """The ranges that change for the second time in a few trials, or change back: the user has not edited those."""
+        known = self.state.parameters.distributions
+        changed = [name for name in self.state.parameters.changed(trial.distributions) if name in known]
+        earlier = [self._trial_at(number).distributions for number in self.state.recent] if changed else []
+        return [
+            name
+            for name in changed
+            if any(seen.get(name) == trial.distributions[name] for seen in earlier)
+            or any(seen.get(name, known[name]) != known[name] for seen in earlier[-_SOON:])
+        ]
+
+    def _constraint_values(self, trial: FrozenTrial) -> Mapping[str, Array] | None:
         return trial_values(trial, self._vectors) if trial.state == TrialState.COMPLETE else None
 
-    def _families_with(self, parts: dict[str, Array]) -> list[ConstraintFamily]:
+    def _families_with(self, parts: Mapping[str, Array]) -> list[ConstraintFamily]:
         """The study's constraints after a trial with these. A name that a trial leaves out counts as satisfied."""
         state = self.state
         if state.trials_without_constraints > _TRIALS_WITHOUT_CONSTRAINTS + 2 * len(state.parameters.described):
             return []
+        if families_of(parts) == state.families:
+            return families_of(parts)  # the same objects compare faster next time
         known = {family.name: family for family in state.families}
         new = {f.name: f for f in families_of(parts) if f.name not in known or known[f.name].size != f.size}
         return list((known | new).values()) if new else state.families
@@ -154,19 +173,19 @@ class StudySearch:
         """Start a new session at the best trial, and return that. Old results need the same constraints."""
         state, start, leader, earlier = self.state, parameters.space.middle(), None, self.session
         same_names = parameters.described.keys() == state.parameters.described.keys()
+        same_names &= parameters.floating == state.parameters.floating
         if self.session is not None:
             best = self.session.leader
             leader = None if best is None else self._trial_at(best.source_id)
             params = leader.params if leader else state.parameters.params(self.session.problem.start)
-            start = parameters.locate(params, start)[0]
+            start = parameters.locate(params, (leader or state.parameters).distributions, start)[0]
         retold = sorted({*state.recent, *([leader.number] if leader else [])}) if same_constraints else []
         state.parameters, state.families, state.epoch, state.recent = parameters, families, state.epoch + 1, retold
         self._begin(start)
         if earlier is not None and self.session is not None:
             self.session.take_over_from(earlier, same_variables=same_names, same_function=same_constraints)
         for trial in map(self._trial_at, retold):
-            if trial.state == TrialState.COMPLETE:
-                self._tell_session(trial, self._constraint_values(trial))
+            self._tell_session(trial, self._constraint_values(trial))
         return leader
 
     def _begin(self, start: Floats) -> None:
@@ -184,31 +203,42 @@ class StudySearch:
     def _rows(self) -> RowFunction | None:
         if self._indexed is None:
             return None
-        return row_function(self._indexed, self.state.parameters.params, self._vectors.backend)
+        return row_function(self._indexed, self._params, self._vectors.backend)
 
-    def _tell_session(self, trial: FrozenTrial, parts: dict[str, Array] | None) -> None:
+    def _params(self, x: Floats) -> dict[str, Any]:
+        parameters = self.state.parameters
+        actual: dict[str, Any] = {}
+        for number in reversed(self.state.recent if parameters.floating else ()):
+            actual = self._trial_at(number).distributions | actual
+            if actual.keys() >= set(parameters.floating):
+                break
+        return parameters.params(x, actual)
+
+    def _tell_session(self, trial: FrozenTrial, parts: Mapping[str, Array] | None) -> None:
         session = self.session
         if session is None:
             return
         if (told := self._result_of(trial, parts, session.problem.start)) is not None:
             session.tell(told)
         elif session.counts.nfev == 0:
-            x, _, inside = self.state.parameters.locate(trial.params, session.problem.start)
+            x, _, inside = self.state.parameters.locate(trial.params, trial.distributions, session.problem.start)
             if not inside:
                 self._begin(x)  # its value says nothing about any allowed point, but it shows where to start
 
-    def _result_of(self, trial: FrozenTrial, parts: dict[str, Array] | None, start: Floats) -> Told | None:
-        """The trial as an evaluation. None for one that gave no usable value and that the search did not ask for."""
+    def _result_of(self, trial: FrozenTrial, parts: Mapping[str, Array] | None, start: Floats) -> Told | None:
+        """The trial as an evaluation. None for one that was not asked for, and says nothing of any allowed point."""
         state, backend, ticket = self.state, self._vectors.backend, self.ticket(trial)
-        x, inactive, inside = state.parameters.locate(trial.params, start if ticket is None else ticket.x)
-        if (
-            parts is None
-            or (state.families and not has_set_constraints(trial, parts))
-            or trial.value is None
-            or not inside
-        ):
-            return None if ticket is None else Told(ticket, info=TrialInfo(trial.number), cause=_cause(trial, inside))
+        default = start if ticket is None else ticket.x
+        x, inactive, inside = state.parameters.locate(trial.params, trial.distributions, default)
         check: TrialInfo = read(trial.system_attrs, trial.number, "check", backend) or TrialInfo()
+        unset = parts is not None and state.families and not has_set_constraints(trial, parts)
+        if parts is None or unset or trial.value is None or not inside:
+            if ticket is None and not (parts is None and inside and trial.params):
+                return None
+            info = TrialInfo(trial.number, x if inside else None)
+            if trial.state == TrialState.PRUNED:
+                info = replace(info, inactive=inactive, estimate=np.nan if check.estimate is None else check.estimate)
+            return Told(ticket or Ticket.unasked(x), info=info, cause=_cause(trial, inside))
         info = replace(check, source_id=trial.number, actual=x, inactive=inactive)
         rows = join(parts, ConstraintLayout(state.families), backend)
         return Told(ticket or Ticket.unasked(x), self._sign * trial.value, rows, info)

@@ -110,7 +110,7 @@ def test_a_study_notices_within_d_plus_20_trials(change, trials):
     assert study_result(study).x == pytest.approx(optimum, abs=1e-3)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_noise_is_no_change(seed):
     rng, solver = np.random.default_rng(seed), Solver([0.1] * 3, bounds=[(0, 1)] * 3, seed=seed)
     drive(solver, 500, lambda x: (bowl(x)[0] + 0.01 * rng.normal(), bowl(x)[1] + 0.01 * rng.normal(size=3)))

@@ -24,7 +24,8 @@ def python(*arguments, cwd=ROOT):
     [
         ("examples/truss.py", r"(?s)(379\.6\d lb.*compression\[1, 14\].*){3}"),
         ("examples/controller.py", r"(?s)Converged.*sensitivity\[4, 4, "),
-        ("examples/subgroup_tuning.py", r"value: 0\.7\d*, feasible"),
+        ("examples/subgroup_tuning.py 14", r"(?s)value: 0\.[67]\d*, feasible.*on new data"),
+        ("examples/thresholds.py", r"value: 0\.1[678]\d*, feasible"),
         ("examples/million.py --backend numpy", r"value: 5\.8463\d*, feasible"),
         ("examples/on_dask.py", r"value: 379\.61\d*, feasible"),
         ("examples/pairwise.py --steps 300", r"0\.9\d\d in the test"),

@@ -25,7 +25,7 @@ def filled(values, purpose=Purpose.CANDIDATE, iteration=4):
         point = Evaluation.failure(np.zeros(1), i) if f is None else evaluation([i], f, [c], source_id=i)
         archive.add(Entry(point, purpose, i), SMALL)
         if i % iteration == 0:
-            archive.begin_iteration(SMALL)
+            archive.begin_iteration(SMALL, np.zeros((0, 1)))
     return archive
 
 
@@ -35,7 +35,7 @@ def filled(values, purpose=Purpose.CANDIDATE, iteration=4):
 )
 def test_it_is_bounded_and_keeps_the_counts_the_latest_and_the_best(values, iteration):
     archive = filled(values, iteration=iteration)
-    archive.begin_iteration(SMALL)
+    archive.begin_iteration(SMALL, np.zeros((0, 1)))
     ids, ranks = [e.point.source_id for e in archive.entries], [(max(c, 0), f) for f, c in values if f is not None]
     assert (archive.counts.nfev, archive.counts.nfail) == (len(values), len(values) - len(ranks))
     assert ids == sorted(ids)
@@ -59,9 +59,9 @@ def test_what_a_method_sees_changes_only_when_an_iteration_begins():
         archive.add(Entry(evaluation([i], -1.0 * i, [0.0]), Purpose.UNSOLICITED, i), SMALL)
     assert archive.entries is seen
     assert len(seen) == 1
-    news = archive.begin_iteration(SMALL)
+    news = archive.begin_iteration(SMALL, np.zeros((0, 1)))
     assert (news.best.f, news.best_unsolicited.f, news.arrivals) == (-49, -49, 12)
-    assert archive.begin_iteration(SMALL).best_unsolicited is None
+    assert archive.begin_iteration(SMALL, np.zeros((0, 1))).best_unsolicited is None
 
 
 def test_a_point_that_was_not_checked_in_full_is_never_the_incumbent():
@@ -76,7 +76,7 @@ def test_every_evaluation_goes_in_with_its_purpose():
     solver.tell([0.3] * 3, *bowl(np.full(3, 0.3)))
     solver.tell([0.4] * 3, None)
     entries = records(solver.state_dict()["state"]["archive"], "entry")
-    assert [entry["purpose"] for entry in entries] == ["candidate", "probe", "probe", "unsolicited", "unsolicited"]
+    assert [entry["purpose"] for entry in entries] == ["candidate", "candidate", "probe", "unsolicited", "unsolicited"]
     archive = solver._session.saved().archive
     stored = [entry.point for entry in archive.entries + archive.arrivals]
     assert np.array_equal([point.x for point in stored[:3]], points)

@@ -71,6 +71,7 @@ class BatchProgress:
     failures: list[int]
     received: int = 0
     explored: int = 0
+    answered: bool = False  # whether any evaluation has come in
 
 
 class PendingBatch:
@@ -92,7 +93,8 @@ class PendingBatch:
 
     @property
     def complete(self) -> bool:
-        return not self._open or self.progress.explored >= _EXPLORERS
+        interrupted = self.batch.impatient and self.progress.answered
+        return interrupted or not self._open or self.progress.explored >= _EXPLORERS
 
     @cached_property
     def _speculative(self) -> Floats:
@@ -165,6 +167,23 @@ class PendingBatch:
 
     def record(self, ticket: Ticket, result: Evaluation) -> Purpose:
         """Put a result into the slots that want it. Returns what it was for."""
+        self.progress.answered = True
+        return self.refuse(ticket) if result.failed else self._place(ticket, result)
+
+    def settle(self, recall: Callable[[Floats], list[Evaluation | None]]) -> None:
+        """Fill the slots whose next point has a known result."""
+        slots = list(self._open)
+        while slots:
+            tickets = [self._ticket(slot, self.progress.failures[slot]) for slot in slots]
+            found = [(t, r) for t, r in zip(tickets, recall(np.array([t.x for t in tickets])), strict=True) if r]
+            for ticket, result in found:
+                self._fill(ticket.slot, ticket.substitute, result)
+            slots = [ticket.slot for ticket, _ in found if ticket.slot in self._open and not self.complete]
+
+    def refuse(self, ticket: Ticket) -> Purpose:
+        return self._place(ticket, Evaluation.failure(ticket.x))
+
+    def _place(self, ticket: Ticket, result: Evaluation) -> Purpose:
         role = self._role(ticket)
         if role is not None:
             self.progress.received += 1

@@ -3,9 +3,10 @@
 import contextlib
 import logging
 import warnings
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from .._methods.protocol import Batch, BatchResults, Context, Diagnosis, Entry, 
 from .._problem.constraints import ConstraintFamily, ConstraintLayout, check_same_families, join
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, join_outputs
 from .._problem.functions import RowFunction
-from .archive import Archive, Capacity, Outline
+from .archive import Archive, Capacity, Outline, recall
 from .dispatch import SPECULATIVE, PendingBatch, Ticket, key_of
 from .failures import cause_of, is_penalty
 from .indexed import ConstraintScanner, QueriesSpent
@@ -28,6 +29,8 @@ from .warm_start import combined
 logger = logging.getLogger("zo_plugins")
 
 FREE_ROUNDS = 25  # rounds in a row on known lattice points, after which a random new point is the better use of time
+
+TOLD_PENDING = 64  # the latest pending points, which a method gets to know
 
 _RECENT_KEYS = 1024  # a method seldom comes back to an older point by chance, and each key is stored
 _MOST_PENDING = 16_384  # far beyond any pool of workers: older tickets belong to the dead
@@ -74,7 +77,11 @@ class Engine:
     def rebuild_archive(self, outline: Outline, reread: Callable[[int], Told | None], earlier: Archive | None) -> None:
         def read(source_id: int) -> Entry | None:
             told = reread(source_id)
-            return None if told is None else Entry(self.evaluation_of(told), Purpose.UNSOLICITED, told.ticket.key)
+            return (
+                None
+                if told is None
+                else Entry(self.evaluation_of(told), Purpose.UNSOLICITED, told.ticket.key, told.info.estimate)
+            )
 
         self.archive.rebuild(outline, read, earlier)
 
@@ -127,13 +134,16 @@ class Engine:
 
     # Running the method
 
-    def advance(self, *, pause: bool = False) -> None:
-        """Run the method until it needs a point that is not yet known. `pause` also returns between iterations."""
+    def advance(self, elsewhere: Sequence[Ticket] = (), *, pause: bool = False) -> None:
+        """Run the method until it needs a point that is not yet known. `pause` also returns between iterations.
+
+        `elsewhere` are the pending points of a front end that keeps them itself.
+        """
         if self._replayer.awaits_replay:
             self.resume()  # first, so that a restored run has as many free rounds as an unbroken one
         for rounds in count():
             if self._in_flight is None:
-                batch = self._begin_iteration()
+                batch = self._begin_iteration(elsewhere)
             elif not self._in_flight.complete or (rounds > FREE_ROUNDS and not pause):
                 return
             else:
@@ -157,13 +167,14 @@ class Engine:
                 else:
                     self._open(batch)
 
-    def _begin_iteration(self) -> Batch | None:
-        news = self._search.log.news or self.archive.begin_iteration(self.capacity)
-        seed, oracle = [self.settings.seed, self.counts.nit], self._replayer.oracle
+    def _begin_iteration(self, elsewhere: Sequence[Ticket] = ()) -> Batch | None:
+        pending = [ticket.x for ticket in elsewhere or islice(reversed(self._pending.values()), TOLD_PENDING)]
+        settings, points = self.settings, np.reshape(pending, (-1, self.space.dimension))
+        news = self._search.log.news or self.archive.begin_iteration(self.capacity, points)
+        seed, oracle = [settings.seed, self.counts.nit], self._replayer.oracle
+        wishes = settings.tol, self._restarts, settings.method == "auto", settings.startup
         return self._replayer.begin(
-            Context(
-                self.problem, self.backend, seed, self.archive.entries, news, oracle, self.settings.tol, self._restarts
-            )
+            Context(self.problem, self.backend, seed, self.archive.entries, news, oracle, *wishes)
         )
 
     def _note_iteration(self) -> None:
@@ -183,7 +194,14 @@ class Engine:
             for ticket in opened.first:
                 if result := known.get(ticket.key) or search.speculative.get(ticket.key):
                     opened.record(ticket, result)
+        if opened.progress is not search.batch:
+            self._spare_repeats(opened)
         search.batch = opened.progress
+
+    def _spare_repeats(self, pending: PendingBatch) -> None:
+        """No pruned point is tried again, nor one that differs from an old one only where the function did not look."""
+        if reusable := self.archive.reusable(successes=self.space.has_lattice and not pending.batch.fresh):
+            pending.settle(partial(recall, reusable, self.problem.first_scales))
 
     def _close(self, finished: PendingBatch) -> BatchResults:
         """The results, with the indexed rows that the batch asked for. A row that fails there fails its point."""
@@ -267,7 +285,7 @@ class Engine:
         result = self.evaluation_of(told)
         if result.failed:
             self.archive.note_cause(told.cause or cause_of(told.f, told.rows, self.layout, self.backend))
-        self._record(told.ticket, result, check=check)
+        self._record(told.ticket, result, told.info.estimate, check=check)
         return result
 
     def tell_many(self, tickets: list[Ticket], f: Array, rows: Array) -> None:
@@ -289,7 +307,7 @@ class Engine:
         """The front end can tell without an evaluation that this point is not allowed."""
         ticket = self._retire(ticket)
         if self._in_flight is not None:
-            self._in_flight.record(ticket, Evaluation.failure(ticket.x))
+            self._in_flight.refuse(ticket)
 
     def _count_rows(self, points: int, queries: int) -> None:
         self.counts.ncev += points * (self.layout.whole_size if self.layout else 0) + queries
@@ -307,7 +325,7 @@ class Engine:
         max_constraint = info.max_constraint(largest)
         in_range = abs(f) < LARGEST_VALUE and max_constraint < LARGEST_VALUE
         if not in_range or is_penalty(f, self.archive.latest(_NEIGHBOURS)):
-            return Evaluation.failure(x, source_id)
+            return replace(Evaluation.failure(x, source_id), inactive=info.inactive)
         sampled = self.batch is not None and self.batch.data is not None and ticket.asked
         checked = (not self.problem.indexed or info.indexed_checked) and not sampled
         return Evaluation(x, outputs, f, max_constraint, checked, source_id, 1, info.inactive, sampled)
@@ -319,11 +337,15 @@ class Engine:
         _drop_oldest(self._recent, _RECENT_KEYS)
         return self._pending.pop(ticket.key, ticket)
 
-    def _record(self, ticket: Ticket, result: Evaluation, *, check: bool = False) -> None:
+    def _record(
+        self, ticket: Ticket, result: Evaluation, estimate: float | None = None, *, check: bool = False
+    ) -> None:
         ticket, purpose = self._retire(ticket), Purpose.CHECK if check else Purpose.UNSOLICITED
         if self._in_flight is not None and not check:
             purpose = self._in_flight.record(ticket, result)
-        self.archive.add(Entry(result, purpose, ticket.key), self.capacity)
+        self.archive.add(Entry(result, purpose, ticket.key, estimate), self.capacity)
+        if estimate is not None and self._in_flight is not None:
+            self._spare_repeats(self._in_flight)
         if ticket.slot == SPECULATIVE and not result.failed:
             self._search.speculative[ticket.key] = result
             _drop_oldest(self._search.speculative, self.space.dimension + 2)  # one round of probes

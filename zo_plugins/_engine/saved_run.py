@@ -23,6 +23,7 @@ from .warm_start import checked_for_noise
 
 logger = logging.getLogger("zo_plugins")
 
+_MOST_STARTUP = 100  # the surrogate's data hold little more
 _SEEDS = 2**53  # a drawn seed must survive a JSON reader that has only floats
 
 
@@ -35,16 +36,24 @@ class Settings:
     options: dict[str, float]
     seed: int
     tol: float | None = None
+    startup: int | None = None
 
     @classmethod
-    def read(cls, method: str, options: Mapping[str, Any] | None, seed: Any, tol: float | None = None) -> "Settings":
+    def read(
+        cls, method: str, options: Mapping[str, Any] | None, seed: Any, tol: float | None = None, startup: Any = None
+    ) -> "Settings":
+        if startup is not None and not (isinstance(startup, Integral) and 0 <= int(startup) <= _MOST_STARTUP):
+            raise ValueError(f"n_startup_trials must be a whole number from 0 to {_MOST_STARTUP}, not {startup!r}.")
         if tol is not None and not 0 < tol < np.inf:
             raise ValueError(f"tol must be a positive number, not {tol!r}.")
         if seed is None or isinstance(seed, np.random.Generator):
             seed = np.random.default_rng(seed).integers(_SEEDS)
         if not isinstance(seed, Integral) or int(seed) < 0:
             raise ValueError(f"seed must be None, a non-negative integer or a NumPy Generator, not {seed!r}.")
-        return cls(*check_method(method, options), int(seed), tol)
+        name, checked = check_method(method, options)
+        if startup is not None and (checked or name not in ("auto", "surrogate")):
+            raise ValueError("n_startup_trials belongs to the methods 'auto' and 'surrogate', without options.")
+        return cls(name, checked, int(seed), tol, None if startup is None else int(startup))
 
 
 @disposable

@@ -9,15 +9,17 @@ from .dszog.method import DSZOG
 from .dszog.options import probes_per_step, read_options
 from .portfolio.method import Portfolio
 from .protocol import Method
+from .surrogate import Surrogate, refusal
 
 _PAPER_METHODS = ("dszog", "adszog")
-_NAMES = ("auto", "proxlinear", *_PAPER_METHODS)
+_NAMES = ("auto", "proxlinear", "surrogate", *_PAPER_METHODS)
 
 _MOST_DENSE_VARIABLES = 1000  # the default method keeps and factors d x d matrices
 _MOST_DENSE_TERMS = 10**6  # and evaluates all of a finite sum at every point
 
 # The default budgets only end a run that would not end by itself.
 _DEFAULT_ROUNDS = 500  # of d + 1 evaluations
+_SURROGATE_ROUNDS = 25  # for a search that has no end
 _DEFAULT_STEPS = 2000  # of a paper method
 
 
@@ -26,13 +28,15 @@ def check_method(method: str, options: Mapping[str, Any] | None) -> tuple[str, d
     if name not in _NAMES:
         raise ValueError(f"Unknown method {method!r}: choose one of {', '.join(map(repr, _NAMES))}.")
     checked = read_options({} if options is None else options)
-    if checked and name == "proxlinear":
-        raise ValueError(f"Method 'proxlinear' has no options; {sorted(checked)} belong to 'dszog' and 'adszog'.")
+    if checked and name in ("proxlinear", "surrogate"):
+        raise ValueError(f"Method {name!r} has no options; {sorted(checked)} belong to 'dszog' and 'adszog'.")
     return name, checked
 
 
 def choose_method(name: str, options: dict[str, float], problem: Problem) -> str:
     """The method that `name` stands for."""
+    if name == "surrogate" and (reason := refusal(problem.space)):
+        raise ValueError(f"Method 'surrogate' {reason}. Use the default method, 'auto'.")
     if name != "auto":
         return name
     large = problem.space.dimension > _MOST_DENSE_VARIABLES or (problem.data_size or 0) > _MOST_DENSE_TERMS
@@ -42,6 +46,8 @@ def choose_method(name: str, options: dict[str, float], problem: Problem) -> str
 def new_method(name: str, options: dict[str, float]) -> Method:
     if name == "proxlinear":
         return Portfolio()
+    if name == "surrogate":
+        return Surrogate()
     if name in _PAPER_METHODS:
         return DSZOG(accelerated=name == "adszog", options=dict(options), given=list(options))
     raise NewerData(f"it was run by the method {name!r}, which this release lacks")
@@ -55,4 +61,4 @@ def has_soft_constraints(name: str) -> bool:
 def default_budget(name: str, options: dict[str, float], dimension: int) -> int:
     if name in _PAPER_METHODS:
         return _DEFAULT_STEPS * (int(options.get("q", probes_per_step(dimension))) + 1)
-    return _DEFAULT_ROUNDS * (dimension + 1)
+    return (_SURROGATE_ROUNDS if name == "surrogate" else _DEFAULT_ROUNDS) * (dimension + 1)

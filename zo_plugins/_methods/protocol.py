@@ -85,6 +85,7 @@ class MethodReport:
     diagnoses: list[Diagnosis] = field(default_factory=list)
     options: dict[str, float] = field(default_factory=dict)  # those in use, defaults included
     culprits: list[Culprit] = field(default_factory=list)
+    search: str | None = None  # the one that has found the answer, if the method has several
 
     @property
     def rough(self) -> bool:
@@ -107,6 +108,7 @@ class Batch:
     data: Indices | None = None  # the terms of a finite sum to evaluate; None for all
     speculative: Callable[[], Floats] | None = None  # points that will probably be needed next, for spare workers
     fresh: bool = False  # whether a point that has been evaluated before is to be evaluated again
+    impatient: bool = False  # whether any result ends it, for a method that reads its results in the archive
 
 
 @disposable
@@ -168,6 +170,7 @@ class Entry:
     point: Evaluation  # a failure, or a summary once the archive has no room for its outputs
     purpose: Purpose
     key: int | None  # of the point that was handed out, which the user may have moved
+    estimate: float | None = None  # for a pruned trial, the f that it was heading for, or NaN
 
 
 @disposable
@@ -178,6 +181,7 @@ class News:
     best: Evaluation | None  # the incumbent, whoever asked for it
     best_unsolicited: Evaluation | None  # set once, when a point that the method did not ask for is the one to beat
     arrivals: int  # how many of the archive's last entries came since the iteration before began
+    pending: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # the latest points that are being evaluated
 
 
 @dataclass(frozen=True)
@@ -192,6 +196,8 @@ class Context:
     oracle: IndexedOracle | None
     tol: float | None
     restarts: bool  # whether the run goes on for as long as it is asked
+    portfolio: bool = False  # whether the user has left the choice of a search to the method
+    startup: int | None = None  # points that the user wants spread over the box before any model
 
     @property
     def space(self) -> Space:

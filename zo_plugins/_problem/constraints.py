@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from .._storage import durable
 UNNAMED = "c"
 EQUALITY_TOLERANCE = 1e-6  # as in SciPy's SLSQP, whose constraints we accept
 
+_PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
 _BOOLEANS_SOUGHT = 100  # entries of a list: looking at more would cost as much as converting it
 _NAMES_SHOWN = 8  # in an error, which should fit on a few lines
 
@@ -68,6 +69,11 @@ class ConstraintLayout:
     def whole_size(self) -> int:
         return sum(family.size for family in self.families if not family.indexed)
 
+    @cached_property
+    def by_name(self) -> dict[str, tuple[ConstraintFamily, int]]:
+        """Each family, and its first row."""
+        return {family.name: (family, first) for family, first, _ in self.spans()}
+
     def spans(self) -> Iterator[tuple[ConstraintFamily, int, int]]:
         """Each family with its first row, and the user's index of its first constraint."""
         next_row, index = [0, self.whole_rows], 0
@@ -95,9 +101,40 @@ class ConstraintLayout:
         return f"{family.name}[{', '.join(str(i) for i in np.unravel_index(index - first, family.shape))}]"
 
 
-def named_arrays(value: Any, backend: Backend, name: str = UNNAMED) -> dict[str, Array]:
+class JoinedRows(Mapping[str, Array]):
+    """Arrays by name that lie in one vector, and are cut from it only on demand: thousands of names cost nothing."""
+
+    def __init__(self, layout: ConstraintLayout, rows: Array) -> None:
+        self.layout, self.rows = layout, rows
+
+    def __len__(self) -> int:
+        return len(self.layout.families)
+
+    def __iter__(self) -> Iterator[str]:
+        return (family.name for family in self.layout.families)
+
+    def __getitem__(self, name: str) -> Array:
+        family, first = self.layout.by_name[name]
+        return namespace(self.rows).reshape(self.rows[first : first + family.rows], tuple(family.shape))
+
+
+def joined(parts: Mapping[str, Array], backend: Backend) -> JoinedRows:
+    if isinstance(parts, JoinedRows):
+        return parts
+    layout = ConstraintLayout(families_of(parts))
+    return JoinedRows(layout, join(parts, layout, backend))
+
+
+def named_arrays(value: Any, backend: Backend, name: str = UNNAMED) -> Mapping[str, Array]:
     """A constraint value as arrays by name. An unnamed one gets `name`."""
+    if isinstance(value, Mapping) and set(map(type, value.values())) <= _PLAIN_NUMBERS:
+        return JoinedRows(_scalar_layout(tuple(map(str, value))), backend.asarray(list(value.values())))
     return {} if value is None else by_distinct_names(_named(value, backend, name))
+
+
+@lru_cache(maxsize=8)
+def _scalar_layout(names: tuple[str, ...]) -> ConstraintLayout:
+    return ConstraintLayout([ConstraintFamily(name, []) for name in distinct_names(names)])
 
 
 def _named(value: Any, backend: Backend, name: str) -> Iterator[tuple[str, Array]]:
@@ -163,6 +200,8 @@ def by_distinct_names(pairs: Iterable[tuple[str, Array]]) -> dict[str, Array]:
 
 
 def families_of(parts: Mapping[str, Array]) -> list[ConstraintFamily]:
+    if isinstance(parts, JoinedRows):
+        return parts.layout.families
     return [ConstraintFamily(name, list(array.shape)) for name, array in parts.items()]
 
 
@@ -196,6 +235,8 @@ def check_same_families(found: list[ConstraintFamily], expected: list[Constraint
 
 def join(parts: Mapping[str, Array], layout: ConstraintLayout, backend: Backend, lead: tuple[int, ...] = ()) -> Array:
     """The whole-vector rows, for points in shape `lead`. A family that `parts` lacks counts as satisfied."""
+    if isinstance(parts, JoinedRows) and not lead and parts.layout.families == layout.families:
+        return parts.rows
     pieces = [
         backend.xp.reshape(parts[family.name], (*lead, family.rows))
         if family.name in parts

@@ -144,15 +144,15 @@ class Space:
         return self.snap((lower + upper) / 2)
 
     def anywhere(self, near: Floats, scale: Floats, rng: np.random.Generator) -> Floats:
-        """A uniform draw from the box; a variable without one is drawn around `near`."""
+        """A uniform draw from the box for each line of `near`; a variable without one is drawn around that."""
         half = np.where(self.discrete & ~self.log, self.step / self.factor / 2, 0.0)
         lower, upper = (np.where(self.boxed, bound, 0.0) for bound in (self.lower - half, self.upper + half))
-        uniform = rng.uniform(lower, upper)
+        uniform = rng.uniform(lower, upper, near.shape)
         return self.snap(np.where(self.boxed, uniform, self.around(near, _UNBOXED_SPREAD * scale, rng)))
 
     def around(self, x: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
         """A Gaussian neighbour of `x` with the same categories."""
-        move = spread * rng.standard_normal(self.dimension) * self.ordered
+        move = spread * rng.standard_normal(x.shape) * self.ordered
         return self.snap(np.where((x + move < self.lower) | (x + move > self.upper), x - move, x + move))
 
 

@@ -1,6 +1,8 @@
 """A result as it is printed."""
 
+import html
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,41 @@ _LONGEST_VALUE = 400  # characters of a Nevergrad value
 
 
 def plain_text(result: Any) -> str:
+    value, point, cost = _summary(result).values()
+    lines = [
+        *textwrap.wrap(_printable(result.message), _WIDTH),
+        f"  value: {value}",
+        textwrap.fill(f"point: {_printable(point)}", _WIDTH, initial_indent="  ", subsequent_indent=" " * 9),
+        f"   cost: {cost}",
+    ]
+    return "\n".join(lines + _constraint_lines(result))
+
+
+def html_tables(result: Any) -> str:
+    """The same for a notebook."""
+    parts = [f"<p>{_escaped(result.message)}</p>", _html_table([], _summary(result).items())]
+    if count := len(result.active):
+        priced = bool(result.multipliers.any())
+        table, headings = result.table(), ["name", "weight", "value"] + ["price"] * priced
+        lines = [[table["name"][i], *(f"{table[key][i]:.5g}" for key in headings[1:])] for i in range(count)[:_SHOWN]]
+        parts += [f"<p>{_title(result, priced=priced)}</p>", _html_table(headings, lines)]
+        parts += [f"<p>... and {count - _SHOWN} more in result.table()</p>"] * (count > _SHOWN)
+    # Jupyter would read dollar signs as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _html_table(headings: list[str], lines: Iterable[Iterable[str]]) -> str:
+    def line(tag: str, cells: Iterable[str]) -> str:
+        return "<tr>" + "".join(f'<{tag} style="text-align:left">{_escaped(cell)}</{tag}>' for cell in cells) + "</tr>"
+
+    return f"<table>{line('th', headings) * bool(headings)}{''.join(line('td', cells) for cells in lines)}</table>"
+
+
+def _escaped(text: str) -> str:
+    return html.escape(_printable(text)).replace("$", "&#36;")
+
+
+def _summary(result: Any) -> dict[str, str]:
     verdict = "feasible" if result.feasible else "NOT known to be feasible"
     if result.maxcv > 0 and not result.feasible:
         verdict = f"NOT feasible (largest violation {result.maxcv:.3g})"
@@ -23,15 +60,11 @@ def plain_text(result: Any) -> str:
         point = _shortened(result["params"])
     else:
         point = np.array2string(result.x, precision=6, threshold=_VARIABLES_SHOWN)
-    lines = [
-        *textwrap.wrap(_printable(result.message), _WIDTH),
-        f"  value: {result.fun:.10g}, {verdict}",
-        textwrap.fill(
-            f"point: {_printable(' '.join(point.split()))}", _WIDTH, initial_indent="  ", subsequent_indent=" " * 9
-        ),
-        f"   cost: {result.nfev:,} evaluations, {result.ncev:,} constraint values, method {result.method}",
-    ]
-    return "\n".join(lines + _constraint_lines(result))
+    return {
+        "value": f"{result.fun:.10g}, {verdict}",
+        "point": " ".join(point.split()),
+        "cost": f"{result.nfev:,} evaluations, {result.ncev:,} constraint values, method {result.method}",
+    }
 
 
 def _constraint_lines(result: Any) -> list[str]:

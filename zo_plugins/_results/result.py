@@ -1,5 +1,6 @@
 """The result of every front end: the answer, its status, and the constraints that explain it."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from .._problem.constraints import ConstraintLayout, distinct_names
 from .._problem.evaluation import Evaluation
 from .explanation import explain, residuals
 from .message import message
-from .report import plain_text
+from .report import html_tables, plain_text
 from .selection import choose_answer, choose_status
+from .shortlist import candidates, evidence
 
 
 class Result(OptimizeResult):  # type: ignore[misc]
@@ -32,6 +34,20 @@ class Result(OptimizeResult):  # type: ignore[misc]
             "multiplier": self.multipliers,
             "price": np.abs(self.multipliers) * (1.0 if self.maximize else -1.0) + 0.0,
         }
+
+    def shortlist(self, count: int = 5) -> list[dict[str, Any]]:
+        """The answer and the best distinct others, each with `x`, `fun` and `chance_feasible`.
+
+        Under noise those two are a model's estimates. In Optuna each also has `params` and `trial`.
+        """
+        if not (isinstance(count, Integral) and count >= 1):
+            raise ValueError(f"count must be a positive whole number, not {count!r}.")
+        if found := self.get("history", {}).get("evidence"):
+            return candidates(found, int(count), -1.0 if self.maximize else 1.0)
+        return [{"x": self.x, "fun": self.fun, "chance_feasible": float(self.feasible)}] * bool(np.isfinite(self.fun))
+
+    def _repr_html_(self) -> str:
+        return html_tables(self)
 
     def __repr__(self) -> str:
         return plain_text(self)
@@ -71,14 +87,13 @@ def build_result(engine: Engine, *, stopped: bool = False, maximize: bool = Fals
         nfev=counts.nfev,
         nfail=counts.nfail - engine.archive.causes.get(PRUNED, 0),
         ncev=counts.ncev,
-        method=engine.method_name,
+        method=report.search or engine.method_name,
         options=dict(report.options),
         maximize=maximize,
     )
     if not brief:
-        result.update(
-            constraints=_family_values(engine, layout, point), history=_history(engine.archive.history, layout, sign)
-        )
+        history = _history(engine.archive.history, layout, sign) | {"evidence": evidence(engine, report, point)}
+        result.update(constraints=_family_values(engine, layout, point), history=history)
     return result
 
 

@@ -1,6 +1,7 @@
 """The one interface to the engine. `minimize`, `Solver` and the adapters import nothing that lies behind it."""
 
 from .._engine.dispatch import CHECK, Ticket
+from .._engine.engine import TOLD_PENDING
 from .._engine.runner import Stopped
 from .._engine.saved_run import SavedRun, Settings
 from .._engine.told import PRUNED, Told, TrialInfo
@@ -15,6 +16,7 @@ __all__ = [
     "CHECK",
     "PRUNED",
     "STATUS_TEXTS",
+    "TOLD_PENDING",
     "FeasibilityChecker",
     "Result",
     "SavedRun",

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
@@ -194,15 +194,15 @@ class Session:
 
     # `ask` in parts, for a front end that keeps the pending points itself, as a set of `taken` keys
 
-    def advance(self) -> None:
+    def advance(self, pending: Sequence[Ticket] = ()) -> None:
         """Let the method use what has been told."""
-        self._engine.advance()
+        self._engine.advance(pending)
         watch.schedule_check(self._engine)
 
-    def catch_up(self) -> None:
+    def catch_up(self, pending: Sequence[Ticket]) -> None:
         """Repeat an `advance` that another process made, as far as is possible without the indexed constraints."""
         with contextlib.suppress(QueriesSpent):
-            self.advance()
+            self.advance(pending)
 
     def resume(self) -> None:
         """Rebuild the iteration that was under way when the run was saved."""

@@ -57,6 +57,7 @@ _NO_REPORT = record(
     diagnoses=[],
     options=_EMPTY_DICT,
     culprits=[],
+    search=None,
 )
 
 
@@ -67,7 +68,7 @@ def to_format2(data: Any) -> Any:
 def _report(node: Node) -> Node:
     diagnoses = [_DIAGNOSES[note] for note in node["diagnoses"]]
     status = _RUNNING if node["status"] == _BUDGET else node["status"]
-    return node | {"status": status, "diagnoses": diagnoses, "options": _EMPTY_DICT, "culprits": []}
+    return node | {"status": status, "diagnoses": diagnoses, "options": _EMPTY_DICT, "culprits": [], "search": None}
 
 
 def _run(old: Node) -> Node:
@@ -118,7 +119,7 @@ def _entries(old: Node) -> tuple[list[Node], list[Node]]:
 
     def entry(point: Node, purpose: str) -> Node:
         key, whole = cached.pop(point["source_id"], (None, point))
-        return record("entry", point=whole, purpose=purpose, key=key)
+        return record("entry", point=whole, purpose=purpose, key=key, estimate=None)
 
     seen = [entry(point, "unsolicited") for point in journal["news"]["strays"]] if journal["news"] else []
     arrivals = [entry(point, "unsolicited") for point in old["strays"]]
@@ -161,6 +162,9 @@ def _study_state(node: Node) -> Node:
 _BUILDERS: Builders = {
     "Outcome": _report,
     "EngineState": _run,
-    "Commit": lambda node: node | {"revision": _REVISION, "fingerprint": None},
+    "Commit": lambda node: node | {"revision": _REVISION, "fingerprint": None, "running": []},
+    "Settings": lambda node: node | {"startup": None},
+    "Observation": lambda node: node | {"estimate": None},
+    "Parameters": lambda node: record("parameters", node, "described", floating=[]),
     "SearchState": _study_state,
 }

@@ -1,69 +1,124 @@
-"""When the surrogate search has its turn, and for how long."""
+"""When the surrogate search has its turn, and for how long: evaluations go to whichever search is gaining."""
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..._problem.evaluation import Evaluation
+from ..._problem.space import Space
 from ..._storage import disposable
-from ..protocol import Batch, Context, Requests
-from ..surrogate.search import MOST_VARIABLES, SurrogateSearch
+from ..protocol import Context, Requests
+from ..surrogate import SurrogateSearch, refusal
 from .streams import Stream
 
-# Evaluations in a turn, for each variable and besides: a Gaussian process needs about ten points for each variable.
-_OPENING_PER_VARIABLE, _OPENING_EXTRA = 10, 10
-_LONGEST_OPENING = 70  # leaves the local search a part of a study of 100 trials
-_TURN_PER_VARIABLE, _TURN_EXTRA = 5, 15  # a later turn builds on the points that it has
-_ENOUGH_PER_VARIABLE = 5  # with so many points from elsewhere, no opening is needed
-_SPARE_STRIDE = 7  # spare workers skip down the list of proposals, whose first entries resemble each other
+_MOST_VARIABLES = 30  # with more, slopes teach faster than a model does
+_FEW_ROWS = 3  # with more, and only plain floats, the feasible set is taken to be narrow
+_MANY_ROWS = 100  # with more, even a space with categories is likelier to be a design than a model
+
+_GAIN = 2e-3  # of the spread of the values: less is no gain
+_REPAIR = 0.9  # a violation must fall to this share
+# Evaluations without a gain that end a turn: for each variable, and besides.
+_PATIENCE_SMOOTH, _PATIENCE_ROUGH, _PATIENCE_OTHER = (0, 6), (4, 30), (2, 12)
+_PATIENCE_LOCAL = (4, 20)
+_LONGEST_SMOOTH = (4, 16)  # the whole turn, where slopes would do better
 
 
 @disposable
 @dataclass
 class Exploration:
-    """The surrogate search as a phase of the run. Its best point starts the next local search."""
+    """The surrogate search as a phase of the run. Each turn that gains nothing doubles the wait for the next."""
 
-    surrogate: SurrogateSearch | None = None  # None with too many variables
-    budget: int = 0  # evaluations left in this turn
-    best: Evaluation | None = None  # of this turn
+    search: SurrogateSearch | None = None  # None where only local searches run
+    decided: bool = False
+    active: bool = False
+    on_trial: bool = False  # its first repeat may dismiss it
+    spent: int = 0  # evaluations in this turn, or since the last
+    idle: int = 0  # those since the last gain
+    mark: Evaluation | None = None  # the incumbent at that gain
+    fruitless: int = 0  # turns in a row
+    waited: int = 0  # local searches since the last turn
+
+    def open(self, context: Context, first: Evaluation, *, cold: bool) -> None:
+        """Decide from the space and the first evaluation. Plain floats under many rows are the local search's."""
+        space, rows = context.space, first.row_count if first.outputs is not None else _MANY_ROWS
+        self.decided, asked_for = True, context.startup is not None
+        if not (context.portfolio and context.restarts) or context.oracle is not None or refusal(space):
+            return
+        if not (asked_for or (space.dimension <= _MOST_VARIABLES and (_is_mixed(space) or rows <= _FEW_ROWS))):
+            return
+        like_a_model = space.categorical.any() or space.log.any() or not rows
+        tuning = asked_for or (space.has_lattice and like_a_model and rows <= _MANY_ROWS)
+        if tuning or space.continuous.any():
+            self.search, self.active, self.on_trial = SurrogateSearch.begin(context), cold, not tuning
+
+    def read(self, context: Context) -> None:
+        if self.search is None:
+            return
+        self.search.read(context)
+        self.spent, self.idle = self.spent + context.news.arrivals, self.idle + context.news.arrivals
+        if (best := context.news.best) is not None and self._is_gain(self.search, best):
+            self.mark, self.idle = best.summary(), 0
+
+    def _is_gain(self, search: SurrogateSearch, best: Evaluation) -> bool:
+        mark, values = self.mark, search.data.f[search.data.complete]
+        if mark is None or not mark.feasible:
+            return mark is None or best.violation < _REPAIR * mark.violation
+        return bool(len(values)) and mark.f - best.f > _GAIN * abs(float(np.median(values)) - best.f)
 
     @property
-    def available(self) -> bool:
-        return self.surrogate is not None
+    def has_seen_no_noise(self) -> bool:
+        return self.search is not None and self.search.data.repeated and not self.search.noisy
 
-    @property
-    def active(self) -> bool:
-        return self.budget > 0
+    def _is_dismissed(self, space: Space) -> bool:
+        """Whether the first repeat has shown a job for the local search: smooth, or plain floats under rough limits."""
+        data = self.search.data if self.search is not None and self.on_trial else None
+        if data is None or not data.repeated:
+            return False
+        only_objective_is_noisy = data.noisy[0] and not data.noisy[1:].any()
+        return data.smooth or (len(data.rows) > 0 and not _is_mixed(space) and not only_objective_is_noisy)
 
-    def remember(self, context: Context, point: Evaluation) -> None:
-        if context.space.dimension <= MOST_VARIABLES:
-            self.surrogate = self.surrogate or SurrogateSearch.begin(context.space.dimension)
-            self.surrogate.remember(point, context.problem.first_scales)
+    def is_over(self, context: Context) -> bool:
+        search, d = self.search, context.space.dimension
+        if search is None or self._is_dismissed(context.space):
+            return True
+        if search.is_opening(context):
+            return False
+        if search.data.smooth:
+            return self.idle >= _count(_PATIENCE_SMOOTH, d) or self.spent >= _count(_LONGEST_SMOOTH, d)
+        rough = context.space.continuous.any() and self.mark is not None and self.mark.feasible
+        return self.idle >= _count(_PATIENCE_ROUGH if rough else _PATIENCE_OTHER, d)
 
-    def keep_if_best(self, point: Evaluation) -> None:
-        if self.best is None or point.rank < self.best.rank:
-            self.best = point
+    def step(self, context: Context) -> Requests[None]:
+        if self.search is not None:
+            yield from self.search.step(context, context.rng(Stream.SURROGATE), repeat_now=self.on_trial)
 
-    def open_if_tuning(self, context: Context, first: Evaluation) -> None:
-        """Tuning a model is mostly plateaus and categories, so there a global search comes before the local one."""
-        space, d = context.space, context.space.dimension
-        tuning = not first.row_count and context.oracle is None and space.has_lattice and space.boxed.all()
-        if tuning and context.restarts and self.surrogate and len(self.surrogate.points) < _ENOUGH_PER_VARIABLE * d:
-            self.budget, self.best = min(_OPENING_PER_VARIABLE * d + _OPENING_EXTRA, _LONGEST_OPENING), first
+    def end_turn(self, context: Context) -> Evaluation | None:
+        """Gives its best point, if that was found in this turn."""
+        search, gained = self.search, self.idle < self.spent
+        self.active, self.spent, self.idle, self.waited = False, 0, 0, 0
+        self.fruitless = 0 if gained else self.fruitless + 1
+        if self._is_dismissed(context.space):
+            self.search = None
+        self.on_trial = False
+        return search.leader if search is not None and gained else None
 
-    def begin_turn(self, dimension: int) -> None:
-        self.budget, self.best = _TURN_PER_VARIABLE * dimension + _TURN_EXTRA, None
+    def after_search(self) -> None:
+        self.waited += 1
+        if self.waited >= 2**self.fruitless:
+            self._begin_turn()
 
-    def run_round(self, context: Context) -> Requests[Evaluation | None]:
-        """Evaluate one proposal. Gives the turn's best point once the turn is over."""
-        surrogate = self.surrogate or SurrogateSearch.begin(context.space.dimension)
-        ranked = surrogate.propose(context.space, context.problem.first_scales, context.rng(Stream.SURROGATE))
-        results = yield Batch(ranked[:1], lambda _, k: ranked[_SPARE_STRIDE * k % len(ranked)], 1, candidate=True)
-        (found,) = results.by_slot
-        for point in found or [Evaluation.failure(ranked[0])]:
-            self.remember(context, point)
-        for point in found:
-            self.keep_if_best(point)
-        self.budget = max(self.budget - max(len(found), 1), 0)
-        if self.active:
-            return None
-        best, self.best = self.best, None
-        return best
+    def after_rough_round(self, dimension: int) -> None:
+        """A smooth search is never interrupted: it soon ends, and with a proof."""
+        if self.idle >= _count(_PATIENCE_LOCAL, dimension) * 2**self.fruitless:
+            self._begin_turn()
+
+    def _begin_turn(self) -> None:
+        self.active, self.spent, self.idle = self.search is not None, 0, 0
+
+
+def _is_mixed(space: Space) -> bool:
+    return space.has_lattice or bool(space.log.any())
+
+
+def _count(rule: tuple[int, int], dimension: int) -> int:
+    return rule[0] * dimension + rule[1]

@@ -9,7 +9,7 @@ import numpy as np
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable, snapshot
-from ..protocol import Batch, Context, Diagnosis, MethodReport, Purpose, Requests, Status
+from ..protocol import Batch, Context, Diagnosis, MethodReport, Requests, Status
 from ..proxlinear import JITTER, LocalSearch, LocalState, Shape, WorkingSet, report_of
 from .exploration import Exploration
 from .starts import Start, Starts, second_evaluation
@@ -19,7 +19,6 @@ _FAILED_STARTS = 6  # rounds of failed starts after which the evaluations count 
 _START_TRIES = 5  # in one such round
 _START_SPREAD = 0.025  # over the scales, doubled with each try, so that the last is almost anywhere
 _INFEASIBLE_SEARCHES = 3  # searches that must end infeasible before a run without restarts gives up
-_MOST_READ = 64  # outside points that one iteration takes in, since each costs a pass over the surrogate's
 _SAME = 1e-7  # relative difference in f below which two searches have found the same optimum
 _RANGE_SHARE = 1e-3  # of the objective's range: it stands in for the size of f at an optimum of 0
 _WORTH_A_SEARCH = 100  # such differences by which a point must beat the best search to get one of its own
@@ -30,7 +29,7 @@ _LESS_VIOLATED = 1e-3  # relative difference below which two infeasible searches
 @disposable
 @dataclass
 class Portfolio:
-    """Method "proxlinear". One iteration is a round of the local search or of the surrogate search, or a new start."""
+    """Methods "auto" and "proxlinear". One iteration is a local round, a surrogate's proposal, or a new start."""
 
     revision: ClassVar[int] = 2
 
@@ -40,6 +39,8 @@ class Portfolio:
     failed_starts: int = 0
     starts: Starts = field(default_factory=Starts)
     exploration: Exploration = field(default_factory=Exploration)
+    explored: MethodReport | None = None  # of the surrogate search, while it has the best point
+    explored_value: float = np.inf  # f there by its model; infinite unless that point is surely feasible
     noisy: bool = False
     outliers: bool = False
     working_set: WorkingSet | None = None  # handed from search to search
@@ -63,6 +64,24 @@ class Portfolio:
         return replace(report, diagnoses=sorted({*report.diagnoses, Diagnosis.OUTLIERS})) if seen else report
 
     def _leading_report(self) -> MethodReport:
+        report = self._local_report()
+        if self.explored is None or (report.surely_feasible and report.surely_feasible.f < self.explored_value):
+            return report
+        return self.explored
+
+    def _note_exploration(self) -> None:
+        """Keep the surrogate search's report while it is ahead of the local searches."""
+        search, rival = self.exploration.search, self._local_report().surely_feasible
+        if search is None or search.leader is None:
+            return
+        if rival is not None and (self.best is not None or search.leader_value < np.inf):
+            ahead = search.leader_value < rival.f - _WORTH_A_SEARCH * self._resolution(rival)
+        else:
+            ahead = self.best is None or search.leader_value < np.inf
+        if ahead or self.explored is not None:
+            self.explored, self.explored_value = search.report(), search.leader_value
+
+    def _local_report(self) -> MethodReport:
         current = None if self.local is None else report_of(self.local, noisy=self.noisy or self.local.noise.random)
         if current is not None and self._beats_best(current):
             return replace(current, status=Status.RUNNING)
@@ -89,7 +108,7 @@ class Portfolio:
     def iterate(self, context: Context) -> Requests[None]:
         if context.oracle is not None and self.working_set is None:
             self.working_set = WorkingSet()
-        self._read_archive(context)
+        self.exploration.read(context)
         reviewing, self.review_due = self.review_due, False
         start = (
             (yield from self._review(context)) if reviewing else self._warm(context) or self._use_unsolicited(context)
@@ -100,15 +119,6 @@ class Portfolio:
             yield from self._begin_search(context, start)
         if self.local is not None:
             LocalSearch(self.local, context).rest()
-
-    def _read_archive(self, context: Context) -> None:
-        """Show the surrogate what the searches have not: the outside points, and at first whatever is no probe."""
-        entries, unseen = context.archive, {Purpose.UNSOLICITED, Purpose.CANDIDATE}
-        if self.local is not None or self.best is not None:
-            entries, unseen = entries[len(entries) - context.news.arrivals :], {Purpose.UNSOLICITED}
-        points = [entry.point for entry in entries if entry.purpose in unseen and not entry.point.failed]
-        for point in points[-_MOST_READ:]:
-            self.exploration.remember(context, point)
 
     def _warm(self, context: Context) -> Start | None:
         x, self.warm_start = self.warm_start, None
@@ -128,7 +138,7 @@ class Portfolio:
         ahead, holder = self._deserves_a_search(context, point, best), best.surely_feasible
         # On a lattice, no narrow probe has borne out the search's own end.
         unconfirmed = holder is not None and holder.is_same(point) and not context.space.continuous.any()
-        if not (ahead or unconfirmed):
+        if not (ahead or (unconfirmed and not self.exploration.has_seen_no_noise)):
             return self._use_unsolicited(context)
         self.followed = point.source_id
         again = yield from second_evaluation(context, point)
@@ -146,8 +156,6 @@ class Portfolio:
         if point is None:
             return None
         if self.exploration.active:
-            if self.local is not None:
-                self.exploration.keep_if_best(point)
             return None
         if self.local is None:
             return Start.at(point) if self.best is None or self._deserves_a_search(context, point, self.best) else None
@@ -162,14 +170,19 @@ class Portfolio:
     def _go_on(self, context: Context) -> Requests[Start | None]:
         """One round of whichever phase the run is in. Gives the start of a new local search, if one is due."""
         if self.exploration.active:
-            best = yield from self.exploration.run_round(context)
-            return None if best is None else Start.at(best)
+            self._note_exploration()
+            if not self.exploration.is_over(context):
+                yield from self.exploration.step(context)
+                return None
+            best = self.exploration.end_turn(context)
+            if best is not None and not (self.local is not None and self.local.iterate.point.is_same(best)):
+                return Start.at(best)
         if self.local is not None:
             yield from self._continue_search(context, self.local)
             return None
         if self.best is None or self.best.iterate is None:
             return Start(context.problem.start)
-        return (yield from self.starts.choose(context, self.report(), self.best.iterate, self.exploration))
+        return (yield from self.starts.choose(context, self._local_report(), self.best.iterate))
 
     def _begin_search(self, context: Context, start: Start) -> Requests[None]:
         scales = context.space.guess_scales(context.problem.start if self.searches else start.x)
@@ -179,14 +192,13 @@ class Portfolio:
         if point is None:
             self.failed_starts += 1
             return
-        self.exploration.remember(context, point)
-        opening = self.local is None and self.best is None and start.shape is None
-        shape, repeatable = start.shape or Shape(scales), self.best is not None and not self.noisy
+        shape = start.shape or Shape(scales)
+        repeatable = (self.best is not None and not self.noisy) or self.exploration.has_seen_no_noise
         self.local = LocalState.begin(point, shape, start.radius, snapshot(self.working_set), repeatable=repeatable)
         self.failed_starts = 0
         LocalSearch(self.local, context).update_working_set()
-        if opening:
-            self.exploration.open_if_tuning(context, point)
+        if not self.exploration.decided:
+            self.exploration.open(context, point, cold=start.shape is None)
 
     def _evaluate_start(self, context: Context, x: Floats, scales: Floats) -> Requests[Evaluation | None]:
         space, tried = context.space, self.failed_starts * _START_TRIES
@@ -210,7 +222,6 @@ class Portfolio:
             return
         self.noisy |= search.noisy
         self.outliers |= state.noise.outliers
-        self.exploration.remember(context, search.point)
         self.starts.note_gradient(search.gradient)
         if self._is_hopeless(search):
             self._end_search(context, search, None)
@@ -218,6 +229,8 @@ class Portfolio:
         yield from search.follow_up()
         if search.ended:
             self._end_search(context, search, report_of(state, noisy=self.noisy))
+        elif search.rough:
+            self.exploration.after_rough_round(context.space.dimension)
 
     def _is_hopeless(self, search: LocalSearch) -> bool:
         best = self.best
@@ -234,6 +247,9 @@ class Portfolio:
         self.searches += 1
         self.objective_range = max(self.objective_range, search.objective_range)
         self.review_due = not search.rough
+        if found is not None and (found.surely_feasible is not None or self.explored_value == np.inf):
+            self.explored = None  # the search has started there, and knows more
+        self.exploration.after_search()
 
     def _deserves_a_search(self, context: Context, point: Evaluation, best: MethodReport) -> bool:
         if (

@@ -12,7 +12,6 @@ from ..._problem.space import Space
 from ..._storage import disposable
 from ..protocol import Batch, Context, MethodReport, Requests, Status
 from ..proxlinear import FIRST_RADIUS, JITTER, Shape, other_categories
-from .exploration import Exploration
 from .quadratic_trend import SeparableQuadratic
 from .streams import Stream
 
@@ -25,7 +24,6 @@ class Strategy(Enum):
     REDRAW = auto()  # a few of its variables drawn again, which suits problems made of loosely coupled parts
     SCAN = auto()  # the best of samples along each variable in turn
     TREND = auto()  # the bottom of a bowl that is fitted under the ripples
-    SURROGATE = auto()  # the best point of a turn of the surrogate search
 
 
 _OPEN_SCHEDULE = (
@@ -36,7 +34,6 @@ _OPEN_SCHEDULE = (
     Strategy.ANYWHERE,
     Strategy.REDRAW,
     Strategy.TREND,
-    Strategy.SURROGATE,
     Strategy.NEAR,
     Strategy.NEAR,
 )
@@ -50,6 +47,7 @@ _TIGHT_SCHEDULE = (
     Strategy.NEAR,
     Strategy.REDRAW,
 )
+_MOST_SAMPLED = 30  # variables: with more, blind samples teach too little for their cost
 _VARIABLES_FOR_ONE_ROW = 3  # with fewer, even one binding constraint makes a problem tight
 
 _STAYING_RADIUS = FIRST_RADIUS / 16  # keeps a search in the basin that was chosen for it
@@ -103,21 +101,16 @@ class Starts:
         if self.curved and point.feasible and space.dimension <= _MOST_TREND_VARIABLES:
             self.minima_trend = (self.minima_trend or SeparableQuadratic.begin(point.x, scales)).including([point])
 
-    def choose(
-        self, context: Context, best: MethodReport, at: Evaluation, exploration: Exploration
-    ) -> Requests[Start | None]:
-        """The next start, given the best search and its end. None if the surrogate search gets a turn first."""
+    def choose(self, context: Context, best: MethodReport, at: Evaluation) -> Requests[Start]:
+        """The next start, given the best search and its end."""
         space, d = context.space, context.space.dimension
         if self.untried:
             variable, coordinate = self.untried.pop(0)
             return Start(space.with_coordinate(at.x, int(variable), coordinate))
         scales, rng = space.scales_at(at.x, context.problem.first_scales), context.rng(Stream.SCHEDULE)
-        roomy = exploration.available and len(best.duals.rows) <= int(d >= _VARIABLES_FOR_ONE_ROW)
+        roomy = d <= _MOST_SAMPLED and len(best.duals.rows) <= int(d >= _VARIABLES_FOR_ONE_ROW)
         self.turn += 1
         strategy = self._strategy(best, roomy=roomy)
-        if strategy is Strategy.SURROGATE:
-            exploration.begin_turn(d)
-            return None
         if strategy is Strategy.ANYWHERE:
             return Start(space.anywhere(at.x, scales, rng))
         if strategy is Strategy.REDRAW:
@@ -133,11 +126,7 @@ class Starts:
         if best.status == Status.INFEASIBLE:
             return Strategy.ANYWHERE
         schedule = _OPEN_SCHEDULE if roomy else _TIGHT_SCHEDULE
-        scheduled = schedule[(self.turn - 1) % len(schedule)]
-        on_plateaus = best.status == Status.NOISE and not best.noisy  # there the surrogate gets every other turn
-        if roomy and on_plateaus and self.turn % 2 and scheduled is not Strategy.ANYWHERE:
-            return Strategy.SURROGATE
-        return scheduled
+        return schedule[(self.turn - 1) % len(schedule)]
 
     def _bottom_of_trend(self, context: Context, best: Floats, scales: Floats) -> Requests[Floats]:
         space, minima = context.space, self.minima_trend

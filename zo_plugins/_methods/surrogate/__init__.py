@@ -1,1 +1,8 @@
-"""A model-based search over the whole box, for plateaus and categories, where slopes say little."""
+"""The surrogate search: Bayesian optimization whose cost does not grow with the number of constraints."""
+
+from .method import Surrogate, refusal
+from .observations import Observations
+from .search import SurrogateSearch
+from .shortlist import estimates
+
+__all__ = ["Observations", "Surrogate", "SurrogateSearch", "estimates", "refusal"]

@@ -1,66 +1,136 @@
-"""A Gaussian process with a Matern 5/2 kernel and one length scale for each variable."""
+"""A Gaussian process for any number of outputs that share one kernel, and so one Cholesky factor.
 
-from typing import NamedTuple
+The kernel is Matern 5/2 plus a linear term, with a length scale for each variable. Each output has its own constant
+mean and its own variance, both at their most likely values. The hyperparameters are logarithms: of the lengths, of the
+linear term's weight, and of the noise variance.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.spatial.distance import cdist
+from scipy.linalg import lapack
+from scipy.optimize import minimize
 
 from ..._backend import Floats, Indices
-from ..._problem.space import Space
 
-_PRIOR_LENGTH = 0.6  # over the scales: a tuning score has a feature or two across a range
-_PRIOR_VARIABLES = 4  # with more, the lengths grow as the distances between random points do
-_PRIOR_NOISE = 0.02  # share of the targets' variance
-_NOISE_PRIOR_VARIANCE = 3.0  # of its logarithm, against 1 for a length's: less is known of the noise
-_JITTER = 1e-6  # on the diagonal, so that the kernel matrix always factors
-_LEAST_VARIANCE = 1e-12  # of a prediction, which rounding can make negative
-_CATEGORY_SPACING = 0.5  # two categories are then about as far apart as two random numbers of a range
-
-
-class Features(NamedTuple):
-    """Points in coordinates in which any two categories are equally far apart."""
-
-    columns: Floats
-    variables: Indices  # the one behind each column
-
-    @classmethod
-    def of(cls, space: Space, points: Floats, scales: Floats) -> "Features":
-        ordered = ~space.categorical
-        columns, variables = [points[:, ordered] / scales[ordered]], [np.flatnonzero(ordered)]
-        for i in np.flatnonzero(space.categorical):
-            choices = np.arange(space.low[i], space.high[i] + 1)
-            chosen = np.round(space.offset[i] + space.factor[i] * points[:, [i]])
-            columns.append(_CATEGORY_SPACING * (chosen == choices))
-            variables.append(np.full(len(choices), i))
-        return cls(np.concatenate(columns, axis=1), np.concatenate(variables))
+_LENGTH = 0.3  # times the root of d, since so grow the distances between random points
+_LINEAR, _NOISE = 4.0, 1e-3  # most of a cost, and much of a loss, is a trend
+_SPREADS = (0.7, 1.0, 2.5)  # of the priors on a length, the weight and the noise
+_LIMITS = ((-3.5, 4.5), (-6.0, 7.0), (-13.0, 1.0))
+_JITTERS = (1e-8, 1e-4, 1.0, 1e12)  # tried in turn; under the last, the process is its prior
+_LEAST_VARIANCE = 1e-12
 
 
 def prior_mean(dimension: int) -> Floats:
-    """Of the hyperparameters: the logarithms of the length scales, then that of the noise variance."""
-    length = _PRIOR_LENGTH * max(1.0, dimension / _PRIOR_VARIABLES) ** 0.5
-    return np.append(np.full(dimension, np.log(length)), np.log(_PRIOR_NOISE))
+    logs: Floats = np.log(np.r_[np.full(dimension, _LENGTH * dimension**0.5), _LINEAR, _NOISE])
+    return logs
 
 
-class GaussianProcess:
-    """The posterior for targets of zero mean and unit variance, at fixed hyperparameters."""
+@dataclass(frozen=True)
+class Kernel:
+    """Covariances between lines of features, each of whose columns belongs to one of the `variables`."""
 
-    def __init__(self, known: Features, targets: Floats, hyperparameters: Floats) -> None:
-        self.hyperparameters, self._known = hyperparameters, known
-        d, noise = len(hyperparameters) - 1, np.exp(hyperparameters[-1]) + _JITTER
-        self._root = np.linalg.cholesky(self._kernel(known) + noise * np.eye(len(targets)))
-        self._whitened = solve_triangular(self._root, targets, lower=True)
-        surprise = np.sum((hyperparameters - prior_mean(d)) ** 2 / np.append(np.ones(d), _NOISE_PRIOR_VARIANCE))
-        # Minus the log posterior of the hyperparameters.
-        self.loss = float((self._whitened @ self._whitened + surprise) / 2 + np.log(np.diag(self._root)).sum())
+    hyperparameters: Floats
+    variables: Indices
 
-    def predict(self, points: Features) -> tuple[Floats, Floats]:
-        """The mean and the standard deviation at each point."""
-        across = solve_triangular(self._root, self._kernel(points), lower=True)
-        return self._whitened @ across, np.sqrt(np.maximum(1 - np.sum(across**2, axis=0), _LEAST_VARIANCE))
+    @property
+    def linear(self) -> float:
+        return float(np.exp(self.hyperparameters[-2]))
 
-    def _kernel(self, points: Features) -> Floats:
-        lengths = np.exp(self.hyperparameters[points.variables])
-        r = np.sqrt(5) * cdist(self._known.columns / lengths, points.columns / lengths)
-        covariance: Floats = (1 + r + r * r / 3) * np.exp(-r)
-        return covariance
+    @property
+    def noise(self) -> float:
+        return float(np.exp(self.hyperparameters[-1]))
+
+    def scaled(self, features: Floats) -> Floats:
+        scaled: Floats = features * np.exp(-self.hyperparameters[self.variables])
+        return scaled
+
+    def parts(self, a: Floats, b: Floats) -> tuple[Floats, Floats, Floats]:
+        """For scaled features: the covariances, the inner products, and the Matern term's slope in the log lengths."""
+        inner = a @ b.T
+        r = np.sqrt(5 * np.maximum(np.sum(a * a, axis=1)[:, None] + np.sum(b * b, axis=1) - 2 * inner, 0.0))
+        decay = np.exp(-r)
+        near = (1 + r) * decay
+        return near + r * r / 3 * decay + self.linear * inner, inner, near * (5 / 3)
+
+
+@dataclass(frozen=True)
+class Process:
+    """The posterior. `whitener` is the inverse of the Cholesky factor, so that a prediction is two products."""
+
+    kernel: Kernel
+    known: Floats  # scaled features
+    whitener: Floats
+    means: Floats
+    residuals: Floats  # whitened: a line for each point, a column for each output
+    variances: Floats
+
+    @classmethod
+    def of(cls, kernel: Kernel, features: Floats, targets: Floats, covariances: Floats | None = None) -> "Process":
+        known = kernel.scaled(features)
+        whitener = _whitener(kernel.parts(known, known)[0] if covariances is None else covariances, kernel.noise)
+        ones, white = whitener.sum(axis=1), whitener @ targets
+        means = ones @ white / (ones @ ones)
+        residuals = white - np.outer(ones, means)
+        return cls(kernel, known, whitener, means, residuals, np.mean(residuals**2, axis=0) + _LEAST_VARIANCE)
+
+    @property
+    def losses(self) -> Floats:
+        """Minus the log likelihood of each output, but for a constant."""
+        losses: Floats = len(self.known) / 2 * np.log(self.variances) - np.log(np.diag(self.whitener)).sum()
+        return losses
+
+    def predict(self, features: Floats) -> tuple[Floats, Floats]:
+        """Each output's mean at each point; and each point's variance, in units of an output's own, without noise."""
+        scaled = self.kernel.scaled(features)
+        across = self.kernel.parts(scaled, self.known)[0] @ self.whitener.T
+        left = 1 + self.kernel.linear * np.sum(scaled * scaled, axis=1) - np.sum(across * across, axis=1)
+        return self.means + across @ self.residuals, np.maximum(left, _LEAST_VARIANCE)
+
+    def believing(self, features: Floats) -> "Process":
+        """As if these points had come out just as predicted (the kriging believer)."""
+        known = np.r_[self.known, self.kernel.scaled(features)]
+        whitener = _whitener(self.kernel.parts(known, known)[0], self.kernel.noise)
+        residuals = np.pad(self.residuals, ((0, len(features)), (0, 0)))
+        return replace(self, known=known, whitener=whitener, residuals=residuals)
+
+
+def loss_and_slope(kernel: Kernel, features: Floats, targets: Floats, weight: float) -> tuple[float, Floats]:
+    """Minus the log posterior of the hyperparameters, in which each output counts `weight` times.
+
+    The slope is equation 5.9 of Rasmussen and Williams, Gaussian Processes for Machine Learning.
+    """
+    logs, z = kernel.hyperparameters, kernel.scaled(features)
+    covariances, inner, bend = kernel.parts(z, z)
+    process, d = Process.of(kernel, features, targets, covariances), len(logs) - 2
+    alpha = process.whitener.T @ (process.residuals / np.sqrt(process.variances))
+    misfit = weight * (targets.shape[1] * process.whitener.T @ process.whitener - alpha @ alpha.T)
+    bend = misfit * bend
+    by_column = bend.sum(axis=1) @ z**2 - np.sum(z * ((bend + kernel.linear * misfit) @ z), axis=0)
+    others = kernel.linear * np.sum(misfit * inner) / 2, kernel.noise * np.trace(misfit) / 2
+    spreads = np.repeat(_SPREADS, [d, 1, 1])
+    surprise = (logs - prior_mean(d)) / spreads
+    slope = np.r_[np.bincount(kernel.variables, by_column, d), others] + surprise / spreads
+    return float(weight * process.losses.sum() + surprise @ surprise / 2), slope
+
+
+def refined(kernel: Kernel, features: Floats, targets: Floats, steps: int) -> Kernel:
+    """After some steps towards the most probable hyperparameters. Like outputs are no independent evidence."""
+
+    def objective(logs: Floats) -> tuple[float, Floats]:
+        return loss_and_slope(replace(kernel, hyperparameters=logs), features, targets, targets.shape[1] ** -0.5)
+
+    limits = np.repeat(_LIMITS, [len(kernel.hyperparameters) - 2, 1, 1], axis=0)
+    options = {"maxiter": steps, "maxfun": 2 * steps}
+    found = minimize(objective, kernel.hyperparameters, jac=True, method="L-BFGS-B", bounds=limits, options=options).x
+    return replace(kernel, hyperparameters=found) if np.isfinite(found).all() else kernel
+
+
+def _whitener(covariances: Floats, noise: float) -> Floats:
+    identity = np.eye(len(covariances))
+    for jitter in _JITTERS:
+        root, failed = lapack.dpotrf(covariances + (noise + jitter) * identity, lower=True)
+        if not failed and np.isfinite(root).all():
+            inverse: Floats = lapack.dtrtri(root, lower=True)[0]
+            return inverse
+    return identity

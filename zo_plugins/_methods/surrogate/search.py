@@ -1,106 +1,175 @@
-"""Bayesian optimization on the ranks of the points, by expected improvement."""
+"""The surrogate search's state, and one step of it: read what has arrived, fit, and propose."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
-from scipy.special import ndtr
-from scipy.stats import rankdata
+from scipy.special import softmax
 
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
-from ..._problem.space import Space
 from ..._storage import disposable
-from .gaussian_process import Features, GaussianProcess, prior_mean
+from ..protocol import Batch, Context, Diagnosis, Duals, Entry, IndexedOracle, MethodReport, Purpose, Requests
+from .acquisition import Acquisition
+from .design import has_untried_choice, opening, uniform
+from .features import Encoder
+from .model import Model, first_hyperparameters
+from .observations import REPEAT, Observations
+from .shortlist import SURE, judged
 
-MOST_VARIABLES = 30  # with more, its points are too few to learn the length scales from
+NAME = "surrogate"
 
-_CAPACITY = 160  # points: a fit then takes about a millisecond
-_APART = 0.01  # points closer than this, over the scales, count as one
-_MOST_RANDOM_POINTS = 10  # before the first fit; two for each variable and two more if that is fewer
-
-_REFITS = 6  # random changes of the hyperparameters that are tried for each proposal
-_REFIT_SPREAD = 0.7  # of a logarithm: a factor of two
-_REFIT_COUNT, _REFIT_SHARE = 2, 0.1  # a change touches about this many of them, plus this share
-
-_CANDIDATES = 400  # scoring so many costs about as much as the refits
-_UNIFORM_CANDIDATES = 100  # the others are near the leaders
-_LEADERS = 4  # each is a parent half as often as the one before
-_MUTATION_EXPONENTS = (-1.7, -0.4)  # of ten: from 2% to 40% of the scales
-_CATEGORY_MUTATION = 0.4  # relative to a number's chance of changing, since another category is a long move
+_STARTUP = 6  # points before the first fit
+_REPEAT_AT = 20  # points
+_FIRST_STRETCH = 4096  # indexed rows that a pass checks at least
+_LEAST_VALUES = 2  # among them
+_BELIEVED = 64  # pending points, and proposals from one fit; further workers get random points
+_FORGETTING = 0.3  # share of p that each proposal renews
+_SHARPNESS = 2.0  # of p, for each standard deviation by which a row is nearer to its limit
+_BINDING = -1.0  # standard deviations from its limit, within which a row stands in a proposal's way
+_LISTED = 0.02  # least weight of a row in the report
+_TIGHTEST = 16  # indexed rows that one pass brings in
 
 
 @disposable
 @dataclass
 class SurrogateSearch:
-    """A spread of points with their ranks, and the hyperparameters of the last fit to them."""
+    """It learns from the archive alone, so that a late result, or another search's, is as good as its own."""
 
-    points: Floats
-    values: Floats  # a line for each point: its violation, then f; infinite where it failed
+    data: Observations
     hyperparameters: Floats
+    weights: dict[int, float] = field(default_factory=dict)  # p: the rows that have stood in the proposals' way
+    fits: int = 0
+    asked_again: bool = False  # for its best point
+    whole_rows: int = 0
+    leader: Evaluation | None = None  # the best point; under noise, by the model
+    leader_value: float = np.inf  # infinite unless it is surely feasible
 
     @classmethod
-    def begin(cls, dimension: int) -> "SurrogateSearch":
-        return cls(np.zeros((0, dimension)), np.zeros((0, 2)), prior_mean(dimension))
+    def begin(cls, context: Context) -> "SurrogateSearch":
+        d = context.space.dimension
+        search = cls(Observations.empty(d), first_hyperparameters(d))
+        search._take(context, context.archive)
+        return search
 
-    def remember(self, point: Evaluation, scales: Floats) -> None:
-        """Of points that are close together, only the best is kept."""
-        close = np.abs((self.points - point.x) / scales).max(axis=1, initial=0.0) < _APART
-        if any(tuple(old) <= point.rank for old in self.values[close]):
-            return
-        keep = ~close
-        if keep.sum() >= _CAPACITY:  # forget the oldest of the worse half
-            ranks = self._ranks()
-            keep[np.flatnonzero(ranks >= np.median(ranks))[0]] = False
-        self.points = np.r_[self.points[keep], point.x[None]]
-        self.values = np.r_[self.values[keep], [point.rank]]
+    @property
+    def noisy(self) -> bool:
+        return bool(self.data.noisy.any())
 
-    def propose(self, space: Space, scales: Floats, rng: np.random.Generator) -> Floats:
-        """Refit the process, and give points to evaluate, the most promising first."""
-        ranks = self._ranks()
-        candidates = _candidates(space, self.points[np.argsort(ranks, kind="stable")[:_LEADERS]], scales, rng)
-        if len(self.points) < min(2 * space.dimension + 2, _MOST_RANDOM_POINTS):
-            return candidates
-        # Ranks make a few terrible values harmless; the root spreads out the good ones.
-        targets = np.sqrt(ranks)
-        targets = (targets - targets.mean()) / (targets.std() or 1.0)
-        process = self._refit(Features.of(space, self.points, scales), targets, rng)
-        mean, spread = process.predict(Features.of(space, candidates, scales))
-        ordered: Floats = candidates[np.argsort(-expected_improvement(targets.min(), mean, spread), kind="stable")]
-        return ordered
+    @property
+    def p(self) -> Floats:
+        return np.array([self.weights.get(row, 0.0) for row in self.data.rows.tolist()])
 
-    def _refit(self, known: Features, targets: Floats, rng: np.random.Generator) -> GaussianProcess:
-        start, count = self.hyperparameters, len(self.hyperparameters)
-        best = GaussianProcess(known, targets, start)
-        for _ in range(_REFITS):
-            change = rng.normal(0, _REFIT_SPREAD, count) * (rng.random(count) < _REFIT_COUNT / count + _REFIT_SHARE)
-            best = min(best, GaussianProcess(known, targets, start + change), key=lambda process: process.loss)
-        self.hyperparameters = best.hyperparameters
-        return best
+    def read(self, context: Context) -> None:
+        """Take in what has come since the last iteration. A probe says no more than the point beside it."""
+        entries = context.archive[len(context.archive) - context.news.arrivals :]
+        self._take(context, [entry for entry in entries if entry.purpose != Purpose.PROBE])
 
-    def _ranks(self) -> Floats:
-        """By violation, then by f."""
-        violation, f = (rankdata(column, "dense") for column in self.values.T)
-        ranks: Floats = rankdata(violation * (len(f) + 1) + f)
-        return ranks
+    def _take(self, context: Context, entries: Sequence[Entry]) -> None:
+        backend, scales = context.backend, context.space.upper - context.space.lower + 1e-300
+        for entry in entries:
+            point = entry.point
+            if point.sampled:
+                continue
+            if len(rows := self.data.unwatched_rows(point, context.archive, backend)):
+                self.whole_rows = point.row_count
+                self.data = self.data.watching(rows, self.data.recalled(rows, context.archive, backend), self.p)
+            before, self.data = self.data, self.data.including(entry, scales, backend)
+            if context.oracle is not None and not point.failed and self.data.x is not before.x:
+                self._query(context, context.oracle, point)
+        if not self.noisy and (best := context.news.best) is not None:
+            self.leader, self.leader_value = best, best.f if best.feasible else np.inf
 
+    def _query(self, context: Context, oracle: IndexedOracle, point: Evaluation) -> None:
+        """The watched indexed rows at a new point; and if it may be the best, a pass up to the first violation."""
+        indexed, best = self.data.rows >= self.whole_rows, context.news.best
+        found = context.backend.host(oracle.query(point.x[None], self.data.rows[indexed] - self.whole_rows))
+        data = self.data.with_last_line(indexed, np.where(np.isnan(found[0]), np.inf, found[0]))
+        if data.largest[-1] <= 0 and not (best is not None and best.feasible and best.f < point.f):
+            scan = oracle.scan(point, 0, _FIRST_STRETCH, oracle.m, _TIGHTEST)
+            rows = np.setdiff1d(scan.rows, data.rows - self.whole_rows)
+            table = np.full((len(data.x), len(rows)), np.nan)
+            found = context.backend.host(oracle.query(data.x[data.complete], rows))
+            table[data.complete] = np.where(np.isnan(found), np.inf, found)
+            data = data.watching(rows + self.whole_rows, table, self.p).bounded()
+        self.data = data
 
-def expected_improvement(best: float, mean: Floats, spread: Floats) -> Floats:
-    """The mean of max(best - y, 0) for a normal y."""
-    gap = (best - mean) / spread
-    improvement: Floats = spread * (gap * ndtr(gap) + np.exp(-(gap**2) / 2) / np.sqrt(2 * np.pi))
-    return improvement
+    def step(self, context: Context, rng: np.random.Generator, *, repeat_now: bool = False) -> Requests[None]:
+        """Ask for one point, with more for spare workers, and wait for any result at all."""
+        proposals, space, seed = self._proposals(context, rng), context.space, int(rng.integers(2**62))
+        offered: list[Floats] = []
+        if self.leader is not None and not self.asked_again and (repeat_now or len(self.data.x) >= _REPEAT_AT):
+            offered, self.asked_again = self._repeat(context, self.leader, rng), True
 
+        def nth(_: int, k: int) -> Floats:
+            with np.errstate(all="ignore"):
+                offered.extend(islice(proposals, max(min(k + 1, _BELIEVED) - len(offered), 0)))
+            return offered[k] if k < len(offered) else uniform(space, 1, np.random.default_rng([seed, k]))[0]
 
-def _candidates(space: Space, leaders: Floats, scales: Floats, rng: np.random.Generator) -> Floats:
-    """Uniform draws first, then leaders with a few of their variables changed."""
-    near = leaders[0] if len(leaders) else space.middle()
-    uniform = space.anywhere(np.tile(near, (_CANDIDATES, 1)), scales, rng)
-    if not len(leaders):
-        return uniform
-    parents = leaders[np.minimum(rng.geometric(1 / 2, _CANDIDATES), len(leaders)) - 1]
-    spread = scales * 10 ** rng.uniform(*_MUTATION_EXPONENTS, (_CANDIDATES, 1))
-    mutants = np.where(space.categorical, uniform, space.snap(parents + spread * rng.standard_normal(parents.shape)))
-    draws, rates = rng.random(parents.shape), rng.uniform(1 / space.dimension, 1, (_CANDIDATES, 1))
-    children = np.where(draws < rates * np.where(space.categorical, _CATEGORY_MUTATION, 1), mutants, parents)
-    candidates: Floats = np.r_[uniform[:_UNIFORM_CANDIDATES], children[(children != parents).any(axis=1)]]
-    return candidates
+        fresh = bool(offered)
+        yield Batch(nth(0, 0)[None], nth, max_failures=_BELIEVED, candidate=True, fresh=fresh, impatient=True)
+
+    def _repeat(self, context: Context, point: Evaluation, rng: np.random.Generator) -> list[Floats]:
+        """Only a repeat tells noise from a rough function. An exact one is left to the checks, where there are any."""
+        space = context.space
+        movable = space.continuous if point.inactive is None else space.continuous & ~point.inactive
+        if self.data.repeated or (context.restarts and not movable.any()):
+            return []
+        return [space.around(point.x, REPEAT * (space.upper - space.lower) * movable, rng)]
+
+    def is_opening(self, context: Context) -> bool:
+        data, pending = self.data, context.news.pending
+        startup = _STARTUP if context.startup is None else context.startup
+        if len(data.x) + len(pending) < startup or data.complete.sum() < _LEAST_VALUES:
+            return True
+        return context.startup is None and has_untried_choice(
+            context.space, np.r_[data.x, pending], data.inactive[data.complete]
+        )
+
+    def _proposals(self, context: Context, rng: np.random.Generator) -> Iterator[Floats]:
+        data, space, pending = self.data, context.space, context.news.pending[-_BELIEVED:]
+        if self.is_opening(context):
+            encoder = Encoder.learn(space, data.x[data.complete], data.inactive[data.complete])
+            return opening(encoder, np.r_[data.x, pending], rng)
+        model = Model.fit(space, data, self.p, self.hyperparameters, self.fits, rng)
+        self.hyperparameters, self.fits = model.hyperparameters, self.fits + 1
+        if self.noisy:
+            self._choose_leader(context, model)
+        proposals = Acquisition(model, data, rng).proposals(pending)
+        first = list(islice(proposals, 1))
+        if first and len(model.columns):
+            self._update_weights(model, first[0])
+        return (x for part in (first, proposals) for x in part)
+
+    def _update_weights(self, model: Model, x: Floats) -> None:
+        """The other player's move: towards the rows that the proposal is most likely to break."""
+        excesses = model.excesses(model.encoder.features(x[None]))[0]
+        reply = softmax(_SHARPNESS * np.r_[excesses, _BINDING])[:-1]
+        p = np.r_[(1 - _FORGETTING) * self.p, 0.0]
+        p[model.columns] += _FORGETTING * reply
+        self.weights = {
+            row: weight for row, weight in zip(self.data.rows.tolist(), p.tolist(), strict=False) if weight > 1e-3
+        }
+
+    def _choose_leader(self, context: Context, model: Model) -> None:
+        data, (lines, values, chances) = self.data, judged(model, self.data)
+        line, number = lines[0], int(data.source_ids[lines[0]])
+        known = [self.leader, context.news.best, *(entry.point for entry in context.archive)]
+        summary = Evaluation(data.x[line], None, data.f[line], data.largest[line], context.oracle is None, number)
+        self.leader = next((point for point in known if point and point.source_id == number), summary)
+        self.leader_value = float(values[0]) if chances[0] >= SURE and self.leader.feasible else np.inf
+
+    def report(self) -> MethodReport:
+        data, leader = self.data, self.leader
+        p, duals = self.p, Duals()
+        if leader is not None and len(lines := np.flatnonzero(data.source_ids == leader.source_id)):
+            held = (p > _LISTED) & ~np.isnan(data.values[lines[0]])
+            duals = Duals(
+                data.rows[held], p[held] / (p[held].sum() or 1.0), np.zeros(held.sum()), data.values[lines[0], held]
+            )
+        sure = leader if self.leader_value < np.inf else None
+        diagnoses = [Diagnosis.ROUGH] * self.noisy
+        return MethodReport(
+            iterate=leader, duals=duals, noisy=self.noisy, surely_feasible=sure, diagnoses=diagnoses, search=NAME
+        )

@@ -1,0 +1,104 @@
+"""The next points: the largest log expected improvement plus the log chance of being feasible."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import erfcx, ndtr
+
+from ..._backend import Floats
+from .design import inside, uniform
+from .model import Model
+from .observations import Observations
+
+_UNIFORM, _BROOD = 200, 150  # candidates in the first generation, and in each later one
+_STEPS: tuple[float, ...] = (0.3, 0.2, 0.12, 0.07, 0.04, 0.02)  # of each generation's mutations, over the ranges
+_PARENTS, _LEADERS = 10, 4
+_POOL = 150  # candidates that are scored again for a further worker
+_LEAST_GAIN = 0.02  # of the warped objective, whose unit is the median's distance from the best: less is mere polishing
+_REACH = 0.35  # of the ranges: the trust region while nothing is feasible, since the rows' trends hold only so far
+_NEW = 2e-3  # distance between features below which a point has been tried
+_MARGIN = 0.6  # standard deviations of noisy rows: about what a point needs before the model is sure of it
+_LIKELY = np.log(0.5)
+
+
+def log_improvement(z: Floats) -> Floats:
+    """The log of E max(z - y, 0) for a standard normal y, also where that underflows (Ament and others, 2023)."""
+    high, low = np.maximum(z, -1.0), np.clip(z, -1e4, -1.0)
+    near = np.log(high * ndtr(high) + np.exp(-(high**2) / 2) / np.sqrt(2 * np.pi))
+    far = np.log1p(low * erfcx(-low / 2**0.5) * np.sqrt(np.pi / 2)) - (np.minimum(z, -1.0) ** 2 + np.log(2 * np.pi)) / 2
+    logs: Floats = np.where(z > -1, near, far)
+    return logs
+
+
+class Acquisition:
+    """Searches one model by mutation and selection, which needs no slopes and so suits every kind of variable."""
+
+    def __init__(self, model: Model, data: Observations, rng: np.random.Generator) -> None:
+        self._model, self._rng, self._space = model, rng, model.encoder.space
+        order = data.order()
+        self._leaders, self._tried = data.x[order[:_LEADERS]], model.encoder.features(data.x)
+        feasible, self._margin = order[data.largest[order] <= 0], _MARGIN * data.noisy[1:].any()
+        if self._margin and (inside_too := self._log_feasible(self._tried[feasible]) > _LIKELY).any():
+            feasible = feasible[inside_too]
+        self._target = float(model.value(self._tried[feasible])[0].min()) if len(feasible) else None
+
+    def proposals(self, pending: Floats) -> Iterator[Floats]:
+        """Each takes the ones before it as pending. They end when no new point can be found."""
+        pool, steps = self._allowed(uniform(self._space, _UNIFORM, self._rng)), _STEPS
+        while True:
+            if len(pending):
+                self._believe(pending)
+            pool, scores = self._evolve(pool, steps)
+            if scores[0] == -np.inf:
+                return
+            yield pool[0]
+            others = self._rng.permutation(np.arange(1, len(pool)))[:_POOL]
+            pending, pool, steps = pool[:1], pool[others], _STEPS[::2]
+
+    def _log_feasible(self, features: Floats) -> Floats:
+        return self._model.log_feasible(self._model.excesses(features, margin=self._margin))
+
+    def _believe(self, x: Floats) -> None:
+        model, features = self._model, self._model.encoder.features(x)
+        likely = model.value(features)[0][self._log_feasible(features) > _LIKELY]
+        if self._target is not None:
+            self._target = float(likely.min(initial=self._target))
+        self._model, self._tried = model.believing(x), np.r_[self._tried, features]
+
+    def _evolve(self, pool: Floats, steps: tuple[float, ...]) -> tuple[Floats, Floats]:
+        """The pool and its offspring, the best first."""
+        scores = self._score(pool)
+        for generation, step in enumerate(steps):
+            parents = pool[np.argsort(-scores, kind="stable")[:_PARENTS]]
+            if generation < 2:
+                parents = np.r_[parents[: _PARENTS - _LEADERS], self._leaders]
+            children = self._mutated(parents[self._rng.integers(len(parents), size=_BROOD)], step)
+            pool, scores = np.r_[pool, children], np.r_[scores, self._score(children)]
+        order = np.argsort(-scores, kind="stable")
+        return pool[order], scores[order]
+
+    def _mutated(self, parents: Floats, step: float) -> Floats:
+        space, rng = self._space, self._rng
+        spread = np.maximum(step * (space.upper - space.lower), 0.6 * space.spacing(parents[0]))
+        moved = parents + spread * rng.standard_normal(parents.shape)
+        moved = np.where(space.categorical, uniform(space, len(parents), rng), moved)
+        rates = rng.uniform(0.5 / space.dimension, 0.8, (len(parents), 1)) * np.where(space.categorical, 2 * step, 1.0)
+        return self._allowed(np.where(rng.random(parents.shape) < rates, moved, parents))
+
+    def _allowed(self, x: Floats) -> Floats:
+        space, centre = self._space, self._leaders[0]
+        if self._target is None:
+            reach = np.maximum(_REACH * (space.upper - space.lower), space.spacing(centre))
+            x = np.where(space.categorical, x, np.clip(x, centre - reach, centre + reach))
+        return inside(space, x)
+
+    def _score(self, x: Floats) -> Floats:
+        """While nothing is feasible, only the rows count."""
+        model, features = self._model, self._model.encoder.features(x)
+        scores = self._log_feasible(features) + model.log_success(features)
+        if self._target is not None:
+            mean, spread = model.value(features)
+            scores = scores + np.log(spread) + log_improvement((self._target - _LEAST_GAIN - mean) / spread)
+        new = cdist(features, self._tried, "sqeuclidean").min(axis=1) > _NEW**2
+        return np.where(new, np.nan_to_num(scores, nan=-1e300), -np.inf)

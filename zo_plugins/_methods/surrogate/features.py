@@ -1,0 +1,84 @@
+"""Points as a kernel sees them, and which of their variables a conditional function would leave unread."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..._backend import Floats, Indices, Mask
+from ..._problem.space import Space
+
+_CATEGORY = 0.7  # two choices are then as far apart as the two ends of a range
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`child` is unread where `parent` is, or has one of these `values`, or lies outside `within`."""
+
+    child: int
+    parent: int
+    values: Floats
+    within: tuple[float, float] = (-np.inf, np.inf)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A number becomes its place in its range, about 0, and a category a column for each choice. Unread ones are 0."""
+
+    space: Space
+    conditions: list[Condition]
+    never_read: Mask
+
+    @classmethod
+    def learn(cls, space: Space, x: Floats, inactive: Mask) -> "Encoder":
+        """From evaluated points. Parents come before their children, since they are read more often."""
+        unread = inactive.sum(axis=0)
+        order = np.argsort(unread, kind="stable").tolist()
+        found = (_condition(space, x, inactive, child, order) for child in order if 0 < unread[child] < len(x))
+        return cls(space, [each for each in found if each], (unread == len(x)) & (len(x) > 0))
+
+    @cached_property
+    def variables(self) -> Indices:
+        """The one behind each column."""
+        return np.repeat(np.arange(self.space.dimension), self.choices)
+
+    @cached_property
+    def choices(self) -> Indices:
+        return np.where(self.space.categorical, self.space.high - self.space.low + 1, 1).astype(np.int64)
+
+    def inactive(self, x: Floats) -> Mask:
+        """A guess, for points that have not been evaluated."""
+        unread = np.zeros(x.shape, bool)
+        for rule in self.conditions:
+            parent = x[:, rule.parent]
+            outside = (parent < rule.within[0]) | (parent > rule.within[1])
+            unread[:, rule.child] = unread[:, rule.parent] | outside | (parent[:, None] == rule.values).any(axis=1)
+        return unread
+
+    def features(self, x: Floats, inactive: Mask | None = None) -> Floats:
+        space, columns = self.space, self.variables
+        places = ((x - space.lower) / np.where(space.upper > space.lower, space.upper - space.lower, 1.0))[:, columns]
+        choice = np.arange(len(columns)) - (np.cumsum(self.choices) - self.choices)[columns]
+        chosen = np.round(places * (self.choices[columns] - 1)) == choice
+        read = ~((self.inactive(x) if inactive is None else inactive) | self.never_read)[:, columns]
+        found: Floats = np.where(space.categorical[columns], _CATEGORY * chosen, places - 0.5) * read
+        return found
+
+
+def _condition(space: Space, x: Floats, inactive: Mask, child: int, order: list[int]) -> Condition | None:
+    """The simplest rule on one other variable that explains every point: categories first, then integers."""
+    unread = inactive[:, child]
+    for parent in sorted(order[: order.index(child)], key=lambda i: (not space.categorical[i], not space.discrete[i])):
+        if (inactive[:, parent] & ~unread).any():
+            continue
+        on, off = x[~unread, parent], x[unread & ~inactive[:, parent], parent]
+        if not len(off):
+            continue
+        if space.categorical[parent]:
+            if not np.isin(off, on).any():
+                return Condition(child, parent, np.unique(off))
+        elif off.max() < on.min():
+            return Condition(child, parent, np.zeros(0), (np.nextafter(off.max(), np.inf), np.inf))
+        elif off.min() > on.max():
+            return Condition(child, parent, np.zeros(0), (-np.inf, np.nextafter(off.min(), -np.inf)))
+    return None

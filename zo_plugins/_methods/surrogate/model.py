@@ -1,0 +1,160 @@
+"""The processes behind one proposal: the objective's, a few for all the rows, and one for the chance of failing."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from ..._backend import Floats, Indices, Mask
+from ..._problem.space import Space
+from .features import Encoder
+from .gaussian_process import Kernel, Process, prior_mean, refined
+from .observations import WATCHED, Observations
+from .warping import ObjectiveWarp, around_limits, filled, row_warps
+
+ROW_KERNELS = 3  # each row takes the one that explains it best
+MODELLED = 48  # rows: the working set
+
+_OBJECTIVE, _FAILURES = ROW_KERNELS, ROW_KERNELS + 1  # lines of the table of hyperparameters
+_STEPS, _FIRST_STEPS = 6, 15  # of a kernel's fit; later fits go on from the last
+_POINTS_PER_SKIP = 25  # with each so many points, a kernel sits out one more proposal
+_DRAWS = 12  # of the rows' joint errors, each with its mirror image
+_LEAST_SPREAD = 0.3  # of the worst row over those draws, in standard deviations
+_NOISE_SHARE = 0.25  # of the noise variance, that counts towards a prediction's
+_CAUTION = 6  # power of the chance of success: beyond a failing edge, the objective's promise is never corrected
+_MOST_UNKNOWN = 0.2
+_LEADERS = 5
+_PRUNED_QUANTILE = 0.8  # of the values: stands in for a pruned trial that reported nothing
+
+
+def first_hyperparameters(dimension: int) -> Floats:
+    return np.tile(prior_mean(dimension), (_FAILURES + 1, 1))
+
+
+@dataclass(frozen=True)
+class Model:
+    """What the observations say of any point. It is rebuilt for each proposal."""
+
+    encoder: Encoder
+    hyperparameters: Floats
+    warp: ObjectiveWarp
+    objective: Process
+    groups: list[Process]  # of rows
+    columns: Indices  # of the groups' outputs, among the watched rows and then the largest of all
+    errors: Floats  # joint draws of those rows' errors, in standard deviations: a line for each draw
+    failures: Process | None
+
+    @classmethod
+    def fit(
+        cls, space: Space, data: Observations, p: Floats, start: Floats, turn: int, rng: np.random.Generator
+    ) -> "Model":
+        """`start` holds the last hyperparameters. `turn` counts the fits, and so says whose are refined."""
+        done, scored, table = data.complete, ~data.failed, start.copy()
+        encoder = Encoder.learn(space, data.x[done], data.inactive[done])
+        features = encoder.features(data.x, np.where(done[:, None], data.inactive, encoder.inactive(data.x)))
+
+        def process(line: int, points: Mask, targets: Floats) -> Process:
+            kernel, fresh = Kernel(table[line], encoder.variables), (table[line] == prior_mean(space.dimension)).all()
+            if fresh or (turn + line) % (1 + len(targets) // _POINTS_PER_SKIP) == 0:
+                kernel = refined(kernel, features[points], targets, _FIRST_STEPS if fresh else _STEPS)
+            table[line] = kernel.hyperparameters
+            return Process.of(kernel, features[points], targets)
+
+        f = np.where(np.isnan(data.f), np.nanquantile(data.f, _PRUNED_QUANTILE), data.f)[scored]
+        warp = ObjectiveWarp.of(f)
+        objective = process(_OBJECTIVE, scored, warp(f)[:, None])
+        objective = objective.believing(features[~scored]) if data.failed.any() else objective
+        values, p = _with_largest(data, p)
+        working = _working_set(around_limits(values)[0], np.argsort(np.argsort(data.order())[done])[:_LEADERS], p)
+        warps, log_slopes = row_warps(values[:, working])
+        if len(working) > ROW_KERNELS and (table[:ROW_KERNELS] == table[0]).all():
+            for line in range(ROW_KERNELS):  # so that the kernels differ
+                process(line, done, warps[-1][:, [rng.integers(len(working))]])
+        kernels = [Kernel(logs, encoder.variables) for logs in table[: min(len(working), ROW_KERNELS)]]
+        owners, rows = _assigned(kernels, features[done], warps, log_slopes)
+        groups = [process(line, done, rows[:, owners == line]) for line in np.unique(owners).tolist()]
+        outcomes = np.where(data.failed, 1.0, -1.0)[:, None]
+        failures = process(_FAILURES, np.ones(len(done), bool), outcomes) if data.failed.any() else None
+        columns = working[np.argsort(owners, kind="stable")]
+        return cls(encoder, table, warp, objective, groups, columns, _joint_errors(groups, rng), failures)
+
+    def believing(self, x: Floats) -> "Model":
+        """As if these points had come out as predicted, so that nobody is sent to learn the same again."""
+        features = self.encoder.features(x)
+        groups = [group.believing(features) for group in self.groups]
+        return replace(self, objective=self.objective.believing(features), groups=groups)
+
+    def value(self, features: Floats) -> tuple[Floats, Floats]:
+        """The warped objective's mean and standard deviation."""
+        means, spreads = _with_spreads(self.objective, features, 0.0)
+        return means[:, 0], spreads[:, 0]
+
+    def excesses(self, features: Floats, noise_share: float = _NOISE_SHARE, margin: float = 0.0) -> Floats:
+        """How far each modelled row is expected above its limit, in standard deviations. `margin` is in the noise's."""
+        parts = [np.zeros((len(features), 0))]
+        for group in self.groups:
+            means, spreads = _with_spreads(group, features, noise_share)
+            parts.append((means + margin * np.sqrt(group.kernel.noise * group.variances)) / spreads)
+        return np.concatenate(parts, axis=1)
+
+    def log_feasible(self, excesses: Floats) -> Floats:
+        """The log chance that every row is met. Many rows err together, so a product would be far too low."""
+        if excesses.shape[1] <= ROW_KERNELS:
+            product: Floats = log_ndtr(-excesses).sum(axis=1)
+            return product
+        worst = (excesses.T.astype(np.float32)[:, None, :] + self.errors.T[:, :, None]).max(axis=0).astype(float)
+        joint: Floats = log_ndtr(-worst.mean(axis=0) / np.maximum(worst.std(axis=0), _LEAST_SPREAD))
+        return joint
+
+    def log_success(self, features: Floats) -> Floats:
+        """The log chance that an evaluation gives a value."""
+        if self.failures is None:
+            return np.zeros(len(features))
+        chance: Floats = log_ndtr(-np.divide(*_with_spreads(self.failures, features, 1.0)))[:, 0]
+        return _CAUTION * chance
+
+
+def _with_spreads(process: Process, features: Floats, noise_share: float) -> tuple[Floats, Floats]:
+    means, shares = process.predict(features)
+    return means, np.sqrt(np.outer(shares + noise_share * process.kernel.noise, process.variances))
+
+
+def _working_set(rows: Floats, leaders: Indices, p: Floats) -> Indices:
+    """The rows with weight in p, and then those that are tightest at the best points. A constant one says nothing."""
+    tightness = rows[leaders].max(axis=0) + 0.3 * rows.max(axis=0)
+    order = np.lexsort((-tightness, -(p > 1 / MODELLED).astype(float)))
+    return np.sort(order[np.ptp(rows, axis=0)[order] > 0][:MODELLED])
+
+
+def _with_largest(data: Observations, p: Floats) -> tuple[Floats, Floats]:
+    """The complete points' values, and p. Where not all rows are watched, the largest of all is one more column.
+
+    A row that came to be watched too late for most of its values to be recalled is made constant, and so left out.
+    """
+    values, largest = data.values[data.complete], data.largest[data.complete]
+    unknown = np.isnan(values).mean(axis=0) > _MOST_UNKNOWN
+    values = np.where(unknown, 0.0, values)
+    if len(data.rows) >= WATCHED or unknown.any():
+        values, p = np.c_[values, largest], np.r_[p, 1.0]
+    return filled(values, largest), p
+
+
+def _assigned(kernels: list[Kernel], features: Floats, warps: Floats, log_slopes: Floats) -> tuple[Indices, Floats]:
+    """The likeliest kernel and warp for each row: its kernel's number, and its warped values. A few keep their own."""
+    count, rows = warps.shape[0], np.arange(warps.shape[2])
+    if not kernels:
+        return rows, warps[0]
+    targets = np.concatenate(warps, axis=1)
+    losses = np.array([Process.of(k, features, targets).losses.reshape(count, -1) - log_slopes for k in kernels])
+    owners = rows if len(rows) <= ROW_KERNELS else losses.min(axis=1).argmin(axis=0)
+    return owners, warps[losses[owners, :, rows].argmin(axis=1), :, rows].T
+
+
+def _joint_errors(groups: list[Process], rng: np.random.Generator) -> Floats:
+    """Random mixtures of the whitened residuals have the rows' covariance, and need no matrix of it."""
+    if not groups:
+        return np.zeros((0, 0))
+    residuals = np.concatenate([group.residuals / np.sqrt(group.variances) for group in groups], axis=1)
+    draws = rng.standard_normal((_DRAWS, len(residuals))) @ residuals / len(residuals) ** 0.5
+    mirrored: Floats = np.r_[draws, -draws].astype(np.float32)
+    return mirrored
