@@ -4,15 +4,15 @@ from functools import cache
 
 import numpy as np
 import optuna
-from sklearn.datasets import load_diabetes, load_digits
+from sklearn.datasets import load_diabetes, load_digits, make_friedman1
 from sklearn.ensemble import GradientBoostingRegressor
-from sklearn.linear_model import RidgeClassifier
+from sklearn.linear_model import Ridge
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier
-from sklearn.svm import SVC
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.svm import SVR
+from sklearn.tree import DecisionTreeRegressor
 
 
 @cache
@@ -43,23 +43,24 @@ def flat(trial):
 
 
 def conditional(trial):
-    """A choice of four classifiers, each with its own parameters: the error rate."""
-    x, later, y, truth = digits()
+    """A choice of four regressors, each with its own parameters: the root mean square error."""
+    x, y = make_friedman1(700, 7, noise=0.5, random_state=0)
     kind = trial.suggest_categorical("kind", ["svm", "ridge", "neighbours", "tree"])
     if kind == "svm":
         kernel = trial.suggest_categorical("kernel", ["rbf", "poly", "sigmoid"])
         degree = trial.suggest_int("degree", 2, 5) if kernel == "poly" else 3
-        c, gamma = trial.suggest_float("C", 1e-3, 1e3, log=True), trial.suggest_float("gamma", 1e-4, 10, log=True)
-        model = SVC(kernel=kernel, degree=degree, C=c, gamma=gamma)
+        c, gamma = trial.suggest_float("C", 1e-2, 1e3, log=True), trial.suggest_float("gamma", 1e-3, 3, log=True)
+        epsilon = trial.suggest_float("epsilon", 0.01, 3, log=True)
+        model = SVR(kernel=kernel, degree=degree, C=c, gamma=gamma, epsilon=epsilon, coef0=1, max_iter=20_000)
     elif kind == "ridge":
-        model = RidgeClassifier(trial.suggest_float("alpha", 1e-3, 1e3, log=True))
+        model = Ridge(trial.suggest_float("alpha", 1e-3, 1e3, log=True))
     elif kind == "neighbours":
         weights = trial.suggest_categorical("weights", ["uniform", "distance"])
-        model = KNeighborsClassifier(trial.suggest_int("k", 1, 50, log=True), weights=weights)
+        model = KNeighborsRegressor(trial.suggest_int("k", 1, 50, log=True), weights=weights)
     else:
         depth, leaf = trial.suggest_int("depth", 1, 15), trial.suggest_int("leaf", 1, 30, log=True)
-        model = DecisionTreeClassifier(max_depth=depth, min_samples_leaf=leaf, random_state=0)
-    return np.mean(model.fit(x, y).predict(later) != truth), []
+        model = DecisionTreeRegressor(max_depth=depth, min_samples_leaf=leaf, random_state=0)
+    return np.sqrt(np.mean((model.fit(x[:200], y[:200]).predict(x[200:]) - y[200:]) ** 2)), []
 
 
 def pruned(trial):

@@ -18,9 +18,8 @@ _MANY_ROWS = 100  # with more, even a space with categories is likelier to be a 
 _GAIN = 2e-3  # of the spread of the values: less is no gain
 _REPAIR = 0.9  # a violation must fall to this share
 # Evaluations without a gain that end a turn: for each variable, and besides.
-_PATIENCE_SMOOTH, _PATIENCE_ROUGH, _PATIENCE_OTHER = (0, 6), (4, 30), (2, 12)
-_PATIENCE_LOCAL = (4, 20)
-_LONGEST_SMOOTH = (4, 16)  # the whole turn, where slopes would do better
+_PATIENCE_ROUGH, _PATIENCE_OTHER = (4, 30), (2, 12)
+_PATIENCE_LOCAL = (2, 6)  # about two rounds
 
 
 @disposable
@@ -83,9 +82,9 @@ class Exploration:
             return True
         if search.is_opening(context):
             return False
-        if search.data.smooth:
-            return self.idle >= _count(_PATIENCE_SMOOTH, d) or self.spent >= _count(_LONGEST_SMOOTH, d)
-        rough = context.space.continuous.any() and self.mark is not None and self.mark.feasible
+        rough = (
+            context.space.continuous.any() and not search.data.smooth and self.mark is not None and self.mark.feasible
+        )
         return self.idle >= _count(_PATIENCE_ROUGH if rough else _PATIENCE_OTHER, d)
 
     def step(self, context: Context) -> Requests[None]:
@@ -107,8 +106,8 @@ class Exploration:
         if self.waited >= 2**self.fruitless:
             self._begin_turn()
 
-    def after_rough_round(self, dimension: int) -> None:
-        """A smooth search is never interrupted: it soon ends, and with a proof."""
+    def after_round(self, dimension: int) -> None:
+        """A local search that is interrupted goes on later, unless the turn has found a better start."""
         if self.idle >= _count(_PATIENCE_LOCAL, dimension) * 2**self.fruitless:
             self._begin_turn()
 

@@ -229,8 +229,8 @@ class Portfolio:
         yield from search.follow_up()
         if search.ended:
             self._end_search(context, search, report_of(state, noisy=self.noisy))
-        elif search.rough:
-            self.exploration.after_rough_round(context.space.dimension)
+        else:
+            self.exploration.after_round(context.space.dimension)
 
     def _is_hopeless(self, search: LocalSearch) -> bool:
         best = self.best

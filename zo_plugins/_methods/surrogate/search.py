@@ -21,7 +21,7 @@ from .shortlist import SURE, judged
 NAME = "surrogate"
 
 _STARTUP = 6  # points before the first fit
-_REPEAT_AT = 20  # points
+_REPEAT_AT, _REPEAT_TRIES = 20, 3  # points, and tries
 _FIRST_STRETCH = 4096  # indexed rows that a pass checks at least
 _LEAST_VALUES = 2  # among them
 _BELIEVED = 64  # pending points, and proposals from one fit; further workers get random points
@@ -41,7 +41,7 @@ class SurrogateSearch:
     hyperparameters: Floats
     weights: dict[int, float] = field(default_factory=dict)  # p: the rows that have stood in the proposals' way
     fits: int = 0
-    asked_again: bool = False  # for its best point
+    repeats_asked: int = 0  # of its best point
     whole_rows: int = 0
     leader: Evaluation | None = None  # the best point; under noise, by the model
     leader_value: float = np.inf  # infinite unless it is surely feasible
@@ -99,8 +99,10 @@ class SurrogateSearch:
         """Ask for one point, with more for spare workers, and wait for any result at all."""
         proposals, space, seed = self._proposals(context, rng), context.space, int(rng.integers(2**62))
         offered: list[Floats] = []
-        if self.leader is not None and not self.asked_again and (repeat_now or len(self.data.x) >= _REPEAT_AT):
-            offered, self.asked_again = self._repeat(context, self.leader, rng), True
+        again = self.repeats_asked < _REPEAT_TRIES and not len(context.news.pending)  # the last may have failed
+        due = (not self.repeats_asked or again) and (repeat_now or len(self.data.x) >= _REPEAT_AT)
+        if self.leader is not None and due and (offered := self._repeat(context, self.leader, rng)):
+            self.repeats_asked += 1
 
         def nth(_: int, k: int) -> Floats:
             with np.errstate(all="ignore"):
