@@ -20,7 +20,6 @@ from zo_plugins._problem.space import Space
 from zo_plugins._storage import durable
 
 _STORABLE = (type(None), int, float, str)
-_POSITION = FloatDistribution(0, 1)
 
 
 @durable("parameters")
@@ -63,8 +62,8 @@ class Parameters:
                 floating.add(name)
             elif name in varying and widen:
                 new = _hull(self.distributions[name], new)
-            elif name in varying and not isinstance(new, CategoricalDistribution):
-                new = _POSITION
+            elif (name in varying or name in floating) and not isinstance(new, CategoricalDistribution):
+                new = _positions(new, self.distributions[name])
                 floating.add(name)
             described[name] = distribution_to_json(new)
         if described == self.described and len(floating) == len(self.floating):
@@ -74,15 +73,36 @@ class Parameters:
 
     def changed(self, distributions: Mapping[str, BaseDistribution]) -> list[str]:
         known = self.distributions
-        return [name for name, new in distributions.items() if known.get(name) != new and name not in self.floating]
+        return [
+            name
+            for name, new in distributions.items()
+            if (_outgrows(new, known[name]) if name in self.floating else known.get(name) != new)
+        ]
 
     def params(self, x: Floats, actual: Mapping[str, BaseDistribution] | None = None) -> dict[str, Any]:
         """A floating parameter needs its `actual` distribution, or it is given as its position."""
         pairs = zip(self.distributions.items(), self.space.values(x).tolist(), strict=True)
         found = {name: distribution.to_external_repr(value) for (name, distribution), value in pairs}
         return found | {
-            name: value_at(found[name], actual[name]) for name in self.floating if actual and name in actual
+            name: self.value_at(name, found[name], actual[name]) for name in self.floating if actual and name in actual
         }
+
+    def value_at(self, name: str, position: float, actual: BaseDistribution) -> Any:
+        """Of a floating parameter."""
+        if isinstance(actual, CategoricalDistribution):
+            return actual.to_external_repr(position)
+        share = np.array([position / self.distributions[name].high])
+        return actual.to_external_repr(space_of(actual).values(share).item())
+
+    def _position(self, name: str, value: Any, actual: BaseDistribution, asked: float) -> float:
+        """`asked`, if that gives the value. A range of one value leaves it unknown."""
+        internal, positions = actual.to_internal_repr(value), self.distributions[name]
+        if isinstance(actual, CategoricalDistribution):
+            return internal
+        if actual.single():
+            return np.nan
+        found = space_of(actual).coordinates(np.array([internal])).item() * float(positions.high)
+        return asked if self.value_at(name, asked, actual) == value else round(found) if positions.step else found
 
     def locate(
         self, params: Mapping[str, Any], actual: Mapping[str, BaseDistribution], default: Floats
@@ -92,7 +112,7 @@ class Parameters:
         values = np.full(len(asked), np.nan)
         for i, (name, distribution) in enumerate(self.distributions.items()):
             if name in params and name in self.floating:
-                values[i] = _position(params[name], actual[name], asked[i])
+                values[i] = self._position(name, params[name], actual[name], asked[i])
             elif name in params:
                 values[i] = distribution.to_internal_repr(params[name])
         lacking = np.isnan(values)
@@ -108,24 +128,20 @@ def space_of(*distributions: BaseDistribution) -> Space:
     return Space.build(low, high, step=step, log=log, categorical=categorical, unit_box=True)
 
 
-def value_at(position: float, distribution: BaseDistribution) -> Any:
-    if isinstance(distribution, CategoricalDistribution):
-        return distribution.to_external_repr(position)
-    return distribution.to_external_repr(space_of(distribution).values(np.array([position])).item())
+def _places(distribution: Any) -> float:
+    """How many steps a range has; infinite if they are not even."""
+    even = distribution.step and not distribution.log
+    return float(round((distribution.high - distribution.low) / distribution.step)) if even else np.inf
 
 
-def _position(value: Any, distribution: BaseDistribution, asked: float) -> float:
-    """`asked`, if that gives the value. A range of one value leaves it unknown."""
-    internal = distribution.to_internal_repr(value)
-    if isinstance(distribution, CategoricalDistribution):
-        return internal
-    if distribution.single():
-        return np.nan
-    return (
-        asked
-        if value_at(asked, distribution) == value
-        else space_of(distribution).coordinates(np.array([internal])).item()
-    )
+def _positions(new: Any, old: Any) -> BaseDistribution:
+    """As many as the widest range has values, so that few of them give the same."""
+    places = max(_places(new), _places(old), 1)
+    return FloatDistribution(0, 1) if places == np.inf else IntDistribution(0, int(places))
+
+
+def _outgrows(new: Any, positions: Any) -> bool:
+    return not isinstance(new, CategoricalDistribution) and _places(new) > _places(positions)
 
 
 def _variable(distribution: Any) -> tuple[float, float, float, bool, bool]:

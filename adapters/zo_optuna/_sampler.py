@@ -37,7 +37,7 @@ from ._constraints import (
     vector_caches,
     write_values,
 )
-from ._parameters import Parameters, space_of, value_at
+from ._parameters import Parameters, space_of
 from ._pruning import estimate
 from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, SUMMARY_KEY, StudyStore
 
@@ -90,6 +90,8 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         if constraints_func is not None and not callable(constraints_func):
             raise TypeError(f"constraints_func must be a function, not {type(constraints_func).__name__}.")
         self._settings = Settings.read(method, options, seed, startup=n_startup_trials)
+        if stop_at_convergence not in (True, False) or (stop_at_convergence and self._settings.method == "surrogate"):
+            raise ValueError("stop_at_convergence must be True or False, and the method 'surrogate' never converges.")
         self._backend, self._stops = load_backend(backend), bool(stop_at_convergence)
         self._constraints_func, self._indexed = constraints_func, read_indexed(indexed_constraints)
         self._detach()
@@ -146,7 +148,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             attachment = self._attach(study)
             search, (parameters, proposed) = attachment.log.search, attachment.proposals.get(trial.number, (None, {}))
         if parameters and param_name in parameters.floating:
-            return value_at(proposed[param_name], param_distribution)
+            return parameters.value_at(param_name, proposed[param_name], param_distribution)
         space = space_of(param_distribution)
         x = space.middle()
         if param_name in proposed and not isinstance(param_distribution, CategoricalDistribution):

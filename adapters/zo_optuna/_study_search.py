@@ -144,7 +144,11 @@ class StudySearch:
     def _varying(self, trial: FrozenTrial) -> list[str]:
         """The ranges that change for the second time in a few trials, or change back: the user has not edited those."""
         known = self.state.parameters.distributions
-        changed = [name for name in self.state.parameters.changed(trial.distributions) if name in known]
+        changed = [
+            name
+            for name in self.state.parameters.changed(trial.distributions)
+            if name in known and name not in self.state.parameters.floating
+        ]
         earlier = [self._trial_at(number).distributions for number in self.state.recent] if changed else []
         return [
             name

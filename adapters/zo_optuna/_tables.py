@@ -7,11 +7,14 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from zo_plugins._backend import Backend
-from zo_plugins._problem.constraints import joined
+from zo_plugins._problem.constraints import distinct_names, joined
+from zo_plugins._problem.evaluation import LARGEST_VALUE
+from zo_plugins._session import UNCHECKED
 
 from ._constraints import VectorCache, trial_values
 from ._storage import SUMMARY_KEY
 
+_ALWAYS = ("number", "state", "value", "feasible", "worst_constraint", "worst_value")
 _MOST_COLUMNS = 200  # of constraints
 
 
@@ -25,24 +28,29 @@ def trial_constraints(trial: FrozenTrial) -> dict[str, Any]:
 
 def trials_table(study: optuna.Study) -> dict[str, list[Any]]:
     """Every trial as columns, for `pandas.DataFrame`: its parameters, its worst constraint and, up to 200, each one."""
+    if not isinstance(study, optuna.Study):
+        raise TypeError(f"trials_table needs a study, not {type(study).__name__}.")
     lines, vectors = [], VectorCache(Backend(), 0)
     for trial in study.get_trials(deepcopy=False):
         whole = joined(trial_values(trial, vectors), vectors.backend)
         layout, rows = whole.layout, whole.rows
         largest = np.max(np.r_[rows, trial.system_attrs.get(SUMMARY_KEY) or []], initial=-np.inf)
-        complete = trial.state == TrialState.COMPLETE
+        complete, unchecked = trial.state == TrialState.COMPLETE, largest == UNCHECKED
+        indexed = rows.max(initial=-LARGEST_VALUE) < largest < LARGEST_VALUE and not unchecked
         line = {
             "number": trial.number,
             "state": trial.state.name,
             "value": trial.values[0] if complete else None,
-            "feasible": complete and bool(largest <= 0),
-            "worst_constraint": layout.name(int(rows.argmax())) if len(rows) else None,
-            "worst_value": float(rows.max()) if len(rows) else None,
+            "feasible": None if unchecked else complete and bool(largest <= 0),
+            "worst_constraint": "indexed" if indexed else layout.name(int(rows.argmax())) if len(rows) else None,
+            "worst_value": float(largest) if indexed else float(rows.max()) if len(rows) else None,
         }
         line |= {f"params_{name}": value for name, value in sorted(trial.params.items())}
         if len(rows) <= _MOST_COLUMNS:
-            line |= {f"constraints_{layout.name(i)}": value for i, value in enumerate(rows.tolist())}
+            line |= zip(
+                distinct_names(f"constraints_{layout.name(i)}" for i in range(len(rows))), rows.tolist(), strict=True
+            )
         lines.append(line)
-    names = dict.fromkeys(name for line in lines for name in line)
+    names = dict.fromkeys([*_ALWAYS, *(name for line in lines for name in line)])
     ordered = sorted(names, key=lambda name: (name.startswith("constraints_"), name.startswith("params_")))
     return {name: [line.get(name) for line in lines] for name in ordered}

@@ -10,7 +10,14 @@ import pytest
 
 from phases import bowl
 from support import objective_of
-from zo_plugins import ZOMinimaxSampler, set_constraints, study_result, trial_constraints, trials_table
+from zo_plugins import (
+    IndexedConstraints,
+    ZOMinimaxSampler,
+    set_constraints,
+    study_result,
+    trial_constraints,
+    trials_table,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Choices for a categorical")
 
@@ -229,3 +236,23 @@ def test_the_shortlist_and_the_notebook_table():
     assert "<b>" not in page
     with pytest.raises(ValueError, match="count"):
         result.shortlist(0)
+
+
+def test_a_dependent_integer_range_is_a_lattice():
+    def objective(trial):
+        a = trial.suggest_int("a", 1, 10)
+        return (a - 4) ** 2 + (trial.suggest_int("b", a, 10) - 7) ** 2
+
+    study = run(objective, 30)
+    assert study.best_params == {"a": 4, "b": 7}
+    assert sum(trial.params == study.best_params for trial in study.trials) <= 6
+    assert len({repr(each["params"]) for each in study_result(study).shortlist()}) == 5
+
+
+def test_the_table_tells_violated_from_unchecked():
+    rows = IndexedConstraints(lambda params, idx: np.where(idx == 1234, params["x"] - 0.3, -1.0), 3000)
+    study = run(lambda trial: -trial.suggest_float("x", 0, 1), 12, method="surrogate", indexed_constraints=rows)
+    table = pd.DataFrame(trials_table(study))
+    assert set(table.feasible) == {True, False, None}
+    known = table[table.feasible.notna()]
+    assert known.worst_value.tolist() == pytest.approx((known.params_x - 0.3).tolist())

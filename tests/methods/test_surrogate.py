@@ -194,3 +194,7 @@ def test_a_kernel_that_will_not_factor_ends_nothing(monkeypatch):
 def test_what_it_cannot_take_is_refused_at_once(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         minimize(pytest.fail, method="surrogate", **arguments)
+
+
+def test_bounds_that_leave_one_point():
+    assert minimize(np.sum, [1, 1], bounds=[(1, 1)] * 2, method="surrogate").nfev == 1

@@ -60,6 +60,8 @@ def message(status: Status, answer: Answer, report: MethodReport, archive: Archi
         parts.append(
             f"One more step would gain {each.gain:.6g}, but breaks {_name(each, layout)} by {each.excess:.6g}."
         )
+    if report.noisy and report.search is not None:
+        parts.append("The values are noisy: a model chose x, and `shortlist()` has its estimate of the value there.")
     if archive.counts.changes:
         parts.append("The function has changed: earlier evaluations no longer hold, and are left out.")
     return " ".join(parts + _failures(archive))

@@ -55,10 +55,14 @@ def candidates(found: dict[str, Any], count: int, sign: float) -> list[dict[str,
     lines, values, chances = estimates(boxed, _observations(found, boxed), first=0)
     labels = found.get("labels") or [{}] * len(x)
     chances[0] = chances[0] if found["checked"] or not chances[0] else np.nan
-    return [
+    listed = [
         {"x": space.values(x[line]), "fun": sign * float(value), "chance_feasible": float(chance), **labels[line]}
-        for line, value, chance in list(zip(lines, values, chances, strict=True))[:count]
+        for line, value, chance in zip(lines, values, chances, strict=True)
     ]
+    distinct: dict[str, dict[str, Any]] = {}
+    for each in listed:  # two positions in a dependent range can be one value
+        distinct.setdefault(repr(each.get("params", each["x"].tolist())), each)
+    return list(distinct.values())[:count]
 
 
 def _observations(found: dict[str, Any], space: Space) -> Observations:

@@ -8,7 +8,7 @@ from .._engine.told import PRUNED, Told, TrialInfo
 from .._methods.protocol import Status
 from .._results.message import STATUS_TEXTS
 from .._results.result import Result
-from .feasibility import FeasibilityChecker, label
+from .feasibility import UNCHECKED, FeasibilityChecker, label
 from .session import Session
 from .standing import Standing
 
@@ -17,6 +17,7 @@ __all__ = [
     "PRUNED",
     "STATUS_TEXTS",
     "TOLD_PENDING",
+    "UNCHECKED",
     "FeasibilityChecker",
     "Result",
     "SavedRun",

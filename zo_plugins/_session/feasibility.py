@@ -13,7 +13,7 @@ from .._problem.evaluation import LARGEST_VALUE, Evaluation
 from .._problem.functions import IndexedConstraints, row_function
 from .session import Session
 
-_UNCHECKED = 1e-300  # a violation that stands for "not known to be feasible"
+UNCHECKED = 1e-300  # a violation that stands for "not known to be feasible"
 _WORTH_A_PASS = 1e-6  # relative gain over the incumbent: the last steps of a search gain less, and cost m queries each
 _FIRST_CHUNK = 1024  # rows: most infeasible points fail within so few
 _REMEMBERED_PASSES = 20  # whose tightest rows are tried first; more would cost more than they save
@@ -68,4 +68,4 @@ def _may_win(session: Session, ticket: Ticket, f: float) -> bool:
 def label(max_constraint: float, info: TrialInfo) -> float:
     """The largest constraint value to show the host library: positive unless every row was checked and met."""
     largest = info.max_constraint(max_constraint)
-    return largest if info.indexed_checked else max(largest, _UNCHECKED)
+    return largest if info.indexed_checked else max(largest, UNCHECKED)

@@ -18,7 +18,7 @@ _POOL = 150  # candidates that are scored again for a further worker
 _LEAST_GAIN = 0.02  # of the warped objective, whose unit is the median's distance from the best: less is mere polishing
 _REACH = 0.35  # of the ranges: the trust region while nothing is feasible, since the rows' trends hold only so far
 _NEW = 2e-3  # distance between features below which a point has been tried
-_MARGIN = 0.6  # standard deviations of noisy rows: about what a point needs before the model is sure of it
+_MARGIN = 0.7  # standard deviations of noisy rows: about what a point needs before the model is sure of it
 _LIKELY = np.log(0.5)
 
 

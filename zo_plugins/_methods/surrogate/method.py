@@ -39,10 +39,11 @@ class Surrogate:
 
     search: SurrogateSearch | None = None
     start: Floats | None = None  # in a successor: the first point, in place of the problem's
+    exhausted: bool = False  # the bounds leave a single point, and that has been evaluated
 
     @property
     def finished(self) -> bool:
-        return False
+        return self.exhausted
 
     def report(self) -> MethodReport:
         return MethodReport(Status.RUNNING, search=NAME) if self.search is None else self.search.report()
@@ -60,6 +61,9 @@ class Surrogate:
             self.search = SurrogateSearch.begin(context)
         else:
             self.search.read(context)
+        self.exhausted = len(self.search.data.x) > 0 and not (context.space.high > context.space.low).any()
+        if self.exhausted and not context.restarts:
+            return
         if len(self.search.data.x) or len(context.news.pending):
             yield from self.search.step(context, context.rng())
             return

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 from scipy.special import softmax
 
-from ..._backend import Floats
+from ..._backend import Floats, finite_or_zero
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
 from ..protocol import Batch, Context, Diagnosis, Duals, Entry, IndexedOracle, MethodReport, Purpose, Requests
@@ -28,7 +28,8 @@ _BELIEVED = 64  # pending points, and proposals from one fit; further workers ge
 _FORGETTING = 0.3  # share of p that each proposal renews
 _SHARPNESS = 2.0  # of p, for each standard deviation by which a row is nearer to its limit
 _BINDING = -1.0  # standard deviations from its limit, within which a row stands in a proposal's way
-_LISTED = 0.02  # least weight of a row in the report
+_NEAR = 0.15  # of a row's spread over the points: with less slack at the best point, it is listed
+_LEAST_WEIGHT = 1e-3
 _TIGHTEST = 16  # indexed rows that one pass brings in
 
 
@@ -151,7 +152,9 @@ class SurrogateSearch:
         p = np.r_[(1 - _FORGETTING) * self.p, 0.0]
         p[model.columns] += _FORGETTING * reply
         self.weights = {
-            row: weight for row, weight in zip(self.data.rows.tolist(), p.tolist(), strict=False) if weight > 1e-3
+            row: weight
+            for row, weight in zip(self.data.rows.tolist(), p.tolist(), strict=False)
+            if weight > _LEAST_WEIGHT
         }
 
     def _choose_leader(self, context: Context, model: Model) -> None:
@@ -164,9 +167,9 @@ class SurrogateSearch:
 
     def report(self) -> MethodReport:
         data, leader = self.data, self.leader
-        p, duals = self.p, Duals()
+        p, duals = self.p + _LEAST_WEIGHT, Duals()
         if leader is not None and len(lines := np.flatnonzero(data.source_ids == leader.source_id)):
-            held = (p > _LISTED) & ~np.isnan(data.values[lines[0]])
+            held = data.values[lines[0]] > -_NEAR * finite_or_zero(data.values).std(axis=0)
             duals = Duals(
                 data.rows[held], p[held] / (p[held].sum() or 1.0), np.zeros(held.sum()), data.values[lines[0], held]
             )

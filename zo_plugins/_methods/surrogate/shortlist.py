@@ -12,6 +12,7 @@ from .observations import Observations
 
 SURE = 0.9  # the chance of being feasible from which a point may be the answer
 
+_DOUBT = 0.15  # of the noise variance, that no fit is trusted to remove: the best of many points is a lucky one
 _DISTINCT = 0.02  # distance between features
 
 
@@ -30,7 +31,7 @@ def judged(model: Model, data: Observations, first: int = -1) -> Estimates:
     values = model.warp.inverse(model.value(features)[0]) if data.noisy[0] else data.f[lines]
     chances = (data.largest[lines] <= 0).astype(float)
     if noisy_rows.any():
-        excesses = np.where(np.r_[noisy_rows, True][model.columns], model.excesses(features, 0.0), -np.inf)
+        excesses = np.where(np.r_[noisy_rows, True][model.columns], model.excesses(features, _DOUBT), -np.inf)
         unmodelled = ~noisy_rows | ~np.isin(np.arange(len(noisy_rows)), model.columns)
         broken = (data.values[lines][:, unmodelled] > 0).any(axis=1)
         chances = np.where(broken, 0.0, np.exp(model.log_feasible(np.maximum(excesses, -40.0))))
