@@ -18,7 +18,7 @@ import pytest
 
 import zo_nevergrad
 import zo_plugins
-from fixtures.make import below_the_top, sampler_for, storage_at
+from fixtures.make import arithmetic, below_the_top, sampler_for, storage_at
 from phases import PHASES, TANGENTS, bowl, drive
 from support import objective_of, raise_revisions
 from zo_plugins import Solver, ZOMinimaxSampler, study_result
@@ -99,12 +99,15 @@ def check(released, tmp_path, release, name):
     path, phase, expected = tmp_path / name, PHASES[name.split(".")[0]], EXPECTED[release, name]
     results = OPENERS.get(path.suffix, open_study)(path, phase)
     opened = next(results)
-    exact = new_method(opened.method, {}).revision == REVISIONS[release]
+    replayable = (
+        release != "format1" and json.loads((released / release / "arithmetic.json").read_text()) == arithmetic()
+    )
+    exact = replayable and new_method(phase.settings.get("method", "proxlinear"), {}).revision == REVISIONS[release]
     exact &= not (name.startswith("long-vector") and path.suffix == ".journal")  # a study truncates such vectors
-    fields = ["nfev", "nfail", "method"] + ["nit", "ncev", "status", "names"] * exact
+    fields = ["nfev", "nfail"] + ["method", "nit", "ncev", "status", "names"] * exact
     assert {field: opened[field] for field in fields} == {field: expected[field] for field in fields}
     # Under noise the answer is the method's judgement, which format 1 kept only as of an iteration's start.
-    if exact or phase.truth is None or release != "format1":
+    if replayable or (phase.truth is None and (release == "format1" or phase.indexed is None)):
         assert (opened.x.tolist(), opened.feasible) == (expected["x"], expected["feasible"])
         assert opened.fun == pytest.approx(expected["fun"], nan_ok=True)
     assert not opened.feasible or phase.true_values(opened.x)[1].max(initial=0) <= 0
