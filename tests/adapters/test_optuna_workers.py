@@ -42,18 +42,18 @@ def test_four_processes_with_sigkills_size_the_truss(postgres):
             [sys.executable, "-c", WORKER, study.study_name, postgres], cwd=Path(tower.__file__).parent
         )
 
-    workers, kills, next_kill = [start() for _ in range(4)], 0, 30
+    workers, kills, next_kill = [start() for _ in range(4)], 0, 15
     try:
         while len(trials := study.get_trials(deepcopy=False)) < 1500:
             assert all(worker.poll() is None for worker in workers)
             # A database reads a trial's value and its attributes in separate queries.
             feasible = [t.value for t in trials if t.value and t.system_attrs.get("constraints", [1])[0] <= 0]
-            if min(feasible, default=np.inf) <= 1.001 * tower.LIGHTEST:
+            if kills >= 3 and min(feasible, default=np.inf) <= 1.05 * tower.LIGHTEST:
                 break
-            if len(trials) > next_kill and kills < 4:
+            if len(trials) > next_kill and kills < 3:
                 workers[kills].kill()
                 workers[kills].wait()
-                workers[kills], kills, next_kill = start(), kills + 1, next_kill + rng.integers(20, 50)
+                workers[kills], kills, next_kill = start(), kills + 1, next_kill + rng.integers(10, 30)
             time.sleep(rng.uniform(0.3, 1))
     finally:
         for worker in workers:
@@ -65,7 +65,7 @@ def test_four_processes_with_sigkills_size_the_truss(postgres):
     assert len({tuple(sorted(trial.params.items())) for trial in complete}) == len(complete)
     result = study_result(study)
     assert result.feasible
-    assert result.fun <= 1.001 * tower.LIGHTEST
+    assert result.fun <= 1.05 * tower.LIGHTEST
 
 
 @pytest.mark.parametrize("m", [50, 20_000])

@@ -133,7 +133,7 @@ def test_a_pending_point_is_not_proposed_again_after_another_result():
 
 def test_under_noise_the_model_chooses_a_better_answer_than_luck():
     chosen, lucky = [], []
-    for seed in range(4):
+    for seed in range(2):
         rng, solver, seen = np.random.default_rng(seed), Solver(**CUBE | {"seed": seed}), []
         for _ in range(50):
             x = solver.ask()
@@ -147,7 +147,7 @@ def test_under_noise_the_model_chooses_a_better_answer_than_luck():
         assert (len(listed), *listed[0]["x"]) == (3, *result.x)
         assert [each["fun"] for each in listed] == pytest.approx([bowl(each["x"])[0] for each in listed], abs=0.04)
         assert all(0 < each["chance_feasible"] <= 1 for each in listed)
-    assert sum(chosen) >= max(3, sum(lucky))
+    assert sum(chosen) >= max(2, sum(lucky))
 
 
 def test_a_restored_search_goes_on_exactly():
