@@ -192,15 +192,16 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         """The trial's largest constraint value; None in a study without constraints."""
         store, vectors, backend = attachment.store, attachment.log.vectors, self._backend
         parts = trial_values(trial, vectors)
-        if self._constraints_func is not None:
-            returned = list(named_arrays(self._constraints_func(trial), backend).items())
+        given = None if self._constraints_func is None else self._constraints_func(trial)
+        if given is not None:
+            returned = list(named_arrays(given, backend).items())
             stored = stored_values(trial.system_attrs, trial.number, vectors)
             write_values(store, trial, by_distinct_names([*stored.items(), *returned]), vectors)
             parts = by_distinct_names([*parts.items(), *returned])
         with self._lock:
             search = attachment.log.search
             attachment.check_lengths(families_of(parts))
-            if not (has_set_constraints(trial, parts) or self._constraints_func) and search and search.state.families:
+            if given is None and not has_set_constraints(trial, parts) and search and search.state.families:
                 return np.nan  # it ended before it set its constraints
             largest = backend.maximum(joined(parts, backend).rows)
             if attachment.checker is None:

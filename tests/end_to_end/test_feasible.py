@@ -139,3 +139,14 @@ def test_a_trial_that_names_only_what_it_violates():
     result = through_optuna(evaluate, [0, 0], [(-5, 5)] * 2, 200)
     assert (result.feasible, result.nfail) == (True, 0)
     assert result.fun == pytest.approx(5, rel=0.05)
+
+
+def test_a_constraints_func_that_returns_none_has_met_nothing():
+    def limit(trial):
+        return None if trial.params["x"] > 6 else trial.params["x"] - 6
+
+    study = optuna.create_study(sampler=ZOMinimaxSampler(seed=0, constraints_func=limit))
+    study.optimize(lambda trial: -trial.suggest_float("x", 0, 10), n_trials=12)
+    assert max(trial.params["x"] for trial in study.trials) > 6
+    assert study.best_params["x"] <= 6
+    assert study_result(study).params["x"] <= 6
