@@ -168,7 +168,7 @@ class PendingBatch:
     def record(self, ticket: Ticket, result: Evaluation) -> Purpose:
         """Put a result into the slots that want it. Returns what it was for."""
         self.progress.answered = True
-        return self.refuse(ticket) if result.failed else self._place(ticket, result)
+        return self._place(ticket, result)
 
     def settle(self, recall: Callable[[Floats], list[Evaluation | None]]) -> None:
         """Fill the slots whose next point has a known result."""

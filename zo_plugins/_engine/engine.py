@@ -168,9 +168,10 @@ class Engine:
                     self._open(batch)
 
     def _begin_iteration(self, elsewhere: Sequence[Ticket] = ()) -> Batch | None:
-        pending = [ticket.x for ticket in elsewhere or islice(reversed(self._pending.values()), TOLD_PENDING)]
-        settings, points = self.settings, np.reshape(pending, (-1, self.space.dimension))
-        news = self._search.log.news or self.archive.begin_iteration(self.capacity, points)
+        settings, news = self.settings, self._search.log.news
+        if news is None:
+            pending = [ticket.x for ticket in elsewhere or islice(reversed(self._pending.values()), TOLD_PENDING)]
+            news = self.archive.begin_iteration(self.capacity, np.reshape(pending, (-1, self.space.dimension)))
         seed, oracle = [settings.seed, self.counts.nit], self._replayer.oracle
         wishes = settings.tol, self._restarts, settings.method == "auto", settings.startup
         return self._replayer.begin(

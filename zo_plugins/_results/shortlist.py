@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Backend, no_rows, pick
+from .._backend import TINY, Backend, no_rows, pick
 from .._engine.engine import Engine
 from .._methods.protocol import Entry, MethodReport, Purpose
 from .._methods.surrogate import Observations, estimates
@@ -67,7 +67,7 @@ def candidates(found: dict[str, Any], count: int, sign: float) -> list[dict[str,
 
 def _observations(found: dict[str, Any], space: Space) -> Observations:
     """Every point is kept. Repeats show which outputs are noisy; if there are none, the method's word goes for all."""
-    rows, backend, scales = np.arange(found["values"].shape[1]), Backend(), space.upper - space.lower + 1e-300
+    rows, backend, scales = np.arange(found["values"].shape[1]), Backend(), space.upper - space.lower + TINY
     seen = Observations.empty(space.dimension).watching(rows, np.zeros((0, len(rows))), np.zeros(0))
     for x, f, largest, values in zip(*(found[k] for k in ("x", "f", "largest", "values")), strict=True):
         point = Evaluation(x.copy(), join_outputs(np.array([f]), values), f, largest)

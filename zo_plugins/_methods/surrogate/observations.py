@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.stats import rankdata
 
-from ..._backend import Backend, Floats, Indices, Mask, finite_or_zero, no_rows, pick
+from ..._backend import TINY, Backend, Floats, Indices, Mask, finite_or_zero, no_rows, pick
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
 from ..protocol import Entry
@@ -108,7 +108,7 @@ class Observations:
     def watching(self, rows: Indices, values: Floats, weights: Floats) -> "Observations":
         """With further rows and their values. The old rows of least weight, and then the slackest, make room."""
         table = np.where(np.isfinite(self.values), self.values, np.nan)
-        tightness = np.fmax.reduce(table / (np.fmax.reduce(np.abs(table), initial=0.0) + 1e-300), initial=-1.0)
+        tightness = np.fmax.reduce(table / (np.fmax.reduce(np.abs(table), initial=0.0) + TINY), initial=-1.0)
         kept = np.sort(np.lexsort((-tightness, -weights))[: WATCHED - len(rows)])
         scatter = np.r_[self.scatter[0], self.scatter[1:][kept], np.full(len(rows), self.scatter[1:].max(initial=0.0))]
         rows, values = np.r_[self.rows[kept], rows], np.c_[self.values[:, kept], values]

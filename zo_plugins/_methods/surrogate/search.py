@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 from scipy.special import softmax
 
-from ..._backend import Floats, finite_or_zero
+from ..._backend import TINY, Floats, finite_or_zero
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
 from ..protocol import Batch, Context, Diagnosis, Duals, Entry, IndexedOracle, MethodReport, Purpose, Requests
@@ -21,9 +21,9 @@ from .shortlist import SURE, judged
 NAME = "surrogate"
 
 _STARTUP = 6  # points before the first fit
+_LEAST_VALUES = 2  # among them
 _REPEAT_AT, _REPEAT_TRIES = 20, 3  # points, and tries
 _FIRST_STRETCH = 4096  # indexed rows that a pass checks at least
-_LEAST_VALUES = 2  # among them
 _BELIEVED = 64  # pending points, and proposals from one fit; further workers get random points
 _FORGETTING = 0.3  # share of p that each proposal renews
 _SHARPNESS = 2.0  # of p, for each standard deviation by which a row is nearer to its limit
@@ -68,7 +68,7 @@ class SurrogateSearch:
         self._take(context, [entry for entry in entries if entry.purpose != Purpose.PROBE])
 
     def _take(self, context: Context, entries: Sequence[Entry]) -> None:
-        backend, scales = context.backend, context.space.upper - context.space.lower + 1e-300
+        backend, scales = context.backend, context.space.upper - context.space.lower + TINY
         for entry in entries:
             point = entry.point
             if point.sampled:
@@ -143,7 +143,7 @@ class SurrogateSearch:
         first = list(islice(proposals, 1))
         if first and len(model.columns):
             self._update_weights(model, first[0])
-        return (x for part in (first, proposals) for x in part)
+        return chain(first, proposals)
 
     def _update_weights(self, model: Model, x: Floats) -> None:
         """The other player's move: towards the rows that the proposal is most likely to break."""
