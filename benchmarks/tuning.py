@@ -1,4 +1,4 @@
-"""Tuning through Optuna, beside its own samplers. usage: tuning.py [design] [models] [overhead]
+"""Tuning through Optuna, beside its own samplers. usage: tuning.py [design] [models] [thresholds] [overhead]
 
 SEEDS in the environment is the number of seeds for `models`. GPSampler takes part where torch is installed, with at
 most three seeds.
@@ -116,6 +116,25 @@ def models():
         print(f"| {build.__name__} | {' | '.join(cells)} |", flush=True)
 
 
+def thresholds_trial(trial):
+    """One decision threshold for each of ten groups, under 40 limits on their error rates: staircases all."""
+    rng = np.random.default_rng(0)
+    group, ill = rng.integers(10, size=30_000), rng.random(30_000) < 0.35
+    score = rng.normal(size=30_000) + 1.7 * ill + rng.permutation(np.linspace(-0.8, 0.8, 10))[group]
+    flagged = score > np.array([trial.suggest_float(f"t{i}", -1.5, 3) for i in range(10)])[group]
+    gaps = [
+        np.bincount(group[who], flagged[who]) / np.bincount(group[who]) - flagged[who].mean() for who in (ill, ~ill)
+    ]
+    return np.mean(flagged != ill), np.r_[np.ravel(gaps), -np.ravel(gaps)] - 0.03
+
+
+def thresholds():
+    """Of ten runs of 100 trials, those that find feasible thresholds."""
+    for name in ("ours", "TPE", "Random"):
+        found = [best_values((thresholds_trial, 100, name, seed))[-1] for seed in range(10)]
+        print(f"{name}: {np.isfinite(found).sum()} of 10, median error {np.median(found):.4f}", flush=True)
+
+
 def trial_seconds(sampler, rows, trials):
     """The CPU time of each trial of a rough function of 12 variables, which itself takes next to none."""
     slopes, seconds = np.random.default_rng(0).normal(size=(rows, 12)), []
@@ -143,4 +162,4 @@ def overhead():
 
 
 if __name__ == "__main__":
-    sections.main(design, models, overhead)
+    sections.main(design, models, thresholds, overhead)

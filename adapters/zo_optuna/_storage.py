@@ -21,6 +21,7 @@ NAMED_KEY = "constraints:"
 NAMED_SUMMARY_KEY = f"{NAMED_KEY}{PREFIX}largest"
 
 _OF_THE_POINT = ("values", "check")  # records that hold in any study; the others are part of one study's search
+_OPEN_TRIALS = 4096
 _PART = 62_000  # characters, with JSON's escapes: under the 64 kB of MySQL's TEXT
 
 
@@ -93,7 +94,7 @@ def _parse(text: str, crc: int, version: int, backend: Backend) -> Any:
 
 
 # A claim is small and never changes, and it is read again for as long as its trial runs or waits to be told.
-_parse_claim = lru_cache(_parse)
+_parse_claim = lru_cache(_OPEN_TRIALS)(_parse)
 
 
 def reading_record(name: str, number: int) -> AbstractContextManager[None]:

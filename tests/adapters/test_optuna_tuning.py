@@ -45,15 +45,48 @@ def models(trial):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_every_branch_is_tried_early_and_only_checks_repeat(seed):
+def test_every_branch_is_tried_early_and_one_repeat_shows_that_there_is_no_noise(seed):
     study = run(models, 70, seed)
     assert len({trial.params["kind"] for trial in study.trials[:5]}) == 4
     assert study.best_value == pytest.approx(0.31)
-    assert repeats(study) <= 70 // (len(study_result(study).param_names) + 13)
+    assert repeats(study) <= 1
 
 
 def test_the_local_search_does_not_vary_what_is_not_read():
-    assert repeats(run(models, 100, method="proxlinear")) <= 8  # the checks, and a test for noise
+    assert repeats(run(models, 100, method="proxlinear")) <= 3
+
+
+@pytest.mark.parametrize("method", ["auto", "surrogate"])
+def test_a_deterministic_lattice_is_repeated_once(method):
+    study = run(
+        lambda trial: sum((trial.suggest_int(f"n{i}", 0, 12) - 3 * i) ** 2 for i in range(3)), 60, method=method
+    )
+    assert (study.best_value, repeats(study)) == (0, 1)
+
+
+def test_a_changed_limit_is_noticed_on_a_lattice():
+    def objective(trial):
+        n = trial.suggest_int("a", 0, 30) + trial.suggest_int("b", 0, 30)
+        set_constraints(trial, n - limit)
+        return -n
+
+    limit, study = 40, optuna.create_study(sampler=ZOMinimaxSampler(seed=0))
+    study.optimize(objective, n_trials=60)
+    limit = 20
+    study.optimize(objective, n_trials=50)
+    assert study_result(study).fun == -20
+
+
+@pytest.mark.skipif(not hasattr(optuna.Trial, "set_constraint"), reason="needs Optuna 5")
+def test_set_constraints_steers_tpe():
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        set_constraints(trial, {"cap": x - 0.3, "rest": np.full(50, -1.0)})
+        return -x
+
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
+    study.optimize(objective, n_trials=60)
+    assert np.median([trial.params["x"] for trial in study.trials[30:]]) < 0.45  # unsteered, it is above 0.8
 
 
 def test_a_tuning_job_resumes_exactly():
@@ -256,3 +289,10 @@ def test_the_table_tells_violated_from_unchecked():
     assert set(table.feasible) == {True, False, None}
     known = table[table.feasible.notna()]
     assert known.worst_value.tolist() == pytest.approx((known.params_x - 0.3).tolist())
+
+
+def test_an_outlier_on_a_lattice_is_still_checked():
+    def objective(trial):
+        return sum((trial.suggest_int(f"n{i}", 0, 12) - 3 * i) ** 2 for i in range(3)) - 1000 * (trial.number == 45)
+
+    assert study_result(run(objective, 80)).fun == 0

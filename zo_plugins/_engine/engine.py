@@ -345,7 +345,7 @@ class Engine:
         if self._in_flight is not None and not check:
             purpose = self._in_flight.record(ticket, result)
         self.archive.add(Entry(result, purpose, ticket.key, estimate), self.capacity)
-        if estimate is not None and self._in_flight is not None:
+        if (estimate is not None or result.inactive is not None) and self._in_flight is not None:
             self._spare_repeats(self._in_flight)
         if ticket.slot == SPECULATIVE and not result.failed:
             self._search.speculative[ticket.key] = result

@@ -9,6 +9,7 @@ from .._engine.engine import Engine
 from .._engine.recheck import Comparison, Verdict
 from .._engine.renewal import renewed
 from .._engine.told import Told
+from .._problem.repeats import is_worth_repeating
 
 _THERE = 1e-10  # a result from farther away is no check: the user has overridden the point
 
@@ -19,6 +20,16 @@ def schedule_check(engine: Engine) -> None:
         age = max((point.source_id - answer.source_id for point in engine.archive.latest(1)), default=0)
         engine.recheck.follow(answer, nfev - max(age, 0), report, engine.problem.first_scales)
         engine.recheck.begin_if_due(nfev, engine.space.dimension)
+        if (comparison := engine.recheck.comparison) and not comparison.attempts and _is_a_waste(engine, comparison):
+            engine.recheck.end()
+
+
+def _is_a_waste(engine: Engine, comparison: Comparison) -> bool:
+    """An exact repeat of a deterministic function is worth its cost only where feasibility rests on it."""
+    old, space = comparison.old, engine.space
+    movable = space.continuous if old.inactive is None else space.continuous & ~old.inactive
+    unconstrained = not (engine.layout and engine.layout.families)
+    return unconstrained and not movable.any() and not is_worth_repeating(old, engine.archive.points())
 
 
 def awaits_check(engine: Engine, untold: int) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
+from ..._problem.repeats import is_worth_repeating
 from ..._storage import disposable, snapshot
 from ..protocol import Batch, Context, Diagnosis, MethodReport, Requests, Status
 from ..proxlinear import JITTER, LocalSearch, LocalState, Shape, WorkingSet, report_of
@@ -138,7 +139,7 @@ class Portfolio:
         ahead, holder = self._deserves_a_search(context, point, best), best.surely_feasible
         # On a lattice, no narrow probe has borne out the search's own end.
         unconfirmed = holder is not None and holder.is_same(point) and not context.space.continuous.any()
-        if not (ahead or (unconfirmed and not self.exploration.has_seen_no_noise)):
+        if not (ahead or (unconfirmed and not self._is_trusted(context, point))):
             return self._use_unsolicited(context)
         self.followed = point.source_id
         again = yield from second_evaluation(context, point)
@@ -193,12 +194,19 @@ class Portfolio:
             self.failed_starts += 1
             return
         shape = start.shape or Shape(scales)
-        repeatable = (self.best is not None and not self.noisy) or self.exploration.has_seen_no_noise
+        repeatable = (self.best is not None and not self.noisy) or self._is_trusted(context, point)
         self.local = LocalState.begin(point, shape, start.radius, snapshot(self.working_set), repeatable=repeatable)
         self.failed_starts = 0
         LocalSearch(self.local, context).update_working_set()
         if not self.exploration.decided:
             self.exploration.open(context, point, cold=start.shape is None)
+
+    def _is_trusted(self, context: Context, point: Evaluation) -> bool:
+        """Without a second evaluation."""
+        if self.exploration.has_seen_no_noise:
+            return True
+        spares_repeats = context.restarts and context.space.has_lattice
+        return spares_repeats and not is_worth_repeating(point, (entry.point for entry in context.archive))
 
     def _evaluate_start(self, context: Context, x: Floats, scales: Floats) -> Requests[Evaluation | None]:
         space, tried = context.space, self.failed_starts * _START_TRIES

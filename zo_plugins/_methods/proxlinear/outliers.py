@@ -25,6 +25,9 @@ def screen_probes(work: Workspace, at: Evaluation, points: list[Evaluation]) -> 
     """`at` and then its probes, with each outlier replaced."""
     allowed = _allowed_changes(work, at, np.array([point.x - at.x for point in [at, *points]]))
     allowed = np.maximum(allowed, np.median(allowed[1:], axis=0) if points else 0.0)
+    # Whole steps often change f alike, which would make the centre itself look odd.
+    if rises := [abs(p.f - at.f) for p in points if p.f != at.f and (p.x != at.x)[work.space.discrete].any()]:
+        allowed = np.maximum(allowed, [min(rises), 0.0])
     return (
         yield from _screen(work, [at, *points], allowed, _BEYOND_ROUGH if work.state.noise.rough else _BEYOND_SMOOTH)
     )
