@@ -8,14 +8,17 @@ from ._minimize import minimize, scipy_method
 from ._pickles import install_moved_names
 from ._problem.constraints import equality
 from ._problem.functions import FiniteSum, IndexedConstraints
+from ._problem.ranges import Catalogue, LogRange
 from ._solver import Solver
 
 if TYPE_CHECKING:
     from zo_optuna import ZOMinimaxSampler, set_constraints, study_result, trial_constraints, trials_table
 
 __all__ = [
+    "Catalogue",
     "FiniteSum",
     "IndexedConstraints",
+    "LogRange",
     "Solver",
     "ZOMinimaxSampler",
     "equality",

@@ -14,10 +14,12 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ._backend import Backend, load_backend
-from ._problem.evaluator import Evaluator
+from ._problem.evaluator import Evaluator, read_constraints
 from ._problem.functions import FiniteSum
+from ._problem.known import Region
 from ._problem.problem import Problem
-from ._problem.scipy_forms import read_space, with_arguments
+from ._problem.scipy_forms import with_arguments
+from ._problem.start import Setting, read_start
 from ._session import Result, Session, Settings, Status, Stopped
 
 logger = logging.getLogger("zo_plugins")
@@ -28,6 +30,7 @@ def minimize(
     x0: Any,
     *,
     constraints: Any = None,
+    known_constraints: Any = None,
     bounds: Any = None,
     integrality: Any = None,
     method: str = "auto",
@@ -49,10 +52,13 @@ def minimize(
 
     Args:
         fun: `fun(x)` returns f, or `(f, c)` when one simulation gives both; or a `FiniteSum`.
-        x0: The start. It is clipped to the bounds, with a warning.
+        x0: The start: a vector, or a dict, which the functions then get too. It is moved within the bounds and
+            the known constraints, with a warning.
         constraints: `c(x)`, `IndexedConstraints`, a SciPy constraint object or dict (with SciPy's signs, and
             equalities met to 1e-6), or a list of these. `c` returns a scalar, an array, or a mapping of them.
-        bounds: As in SciPy. No point outside them is evaluated.
+        known_constraints: Cheap ones, in the same forms, that no evaluated point may break. True means allowed.
+        bounds: As in SciPy, or a dict by name; a `LogRange` or a `Catalogue` may stand for a pair. No point
+            outside them is evaluated.
         integrality: As in SciPy: true for each variable that must be a whole number.
         method: "auto", "proxlinear", "dszog" or "adszog".
         options: Settings of "dszog" and "adszog".
@@ -74,12 +80,18 @@ def minimize(
         An `OptimizeResult` that prints as a report. `success` implies `feasible`.
     """
     settings, arrays = Settings.read(method, options, seed, tol), load_backend(backend)
-    space, start = read_space(x0, bounds, integrality)
-    evaluator = Evaluator(fun, constraints, space.dimension, arrays, vectorized, catch)
+    space, start, variables = setting = read_start(x0, bounds, integrality)
+    parts, rules = read_constraints(constraints, known_constraints, setting, arrays if vectorized else None)
+    evaluator = Evaluator(fun, parts, setting, arrays, vectorized, catch)
     _check_arguments(max_evals, max_constraint_evals, executor, callback)
-    problem = Problem(space, start, evaluator.indexed, evaluator.data_size)
+    problem = Problem(space, start, evaluator.indexed, evaluator.data_size, variables=variables.storable())
+    known = None if rules is None else Region(rules, space, start)
+    if known is not None:
+        known.warn_if_broken(start, stacklevel=2)
     rows = partial(evaluator.query, executor=executor)
-    session = Session.begin(problem, settings, arrays, rows=rows, restarts=bool(restarts), checkpoint=checkpoint)
+    session = Session.begin(
+        problem, settings, arrays, rows=rows, known=known, restarts=bool(restarts), checkpoint=checkpoint
+    )
     budget = int(max_evals or session.default_budget)
     bar = tqdm(total=budget, unit="eval") if progress else None
     result = None
@@ -91,12 +103,13 @@ def minimize(
                 max_evals=budget,
                 max_queries=max_constraint_evals or np.inf,
                 after_evaluation=partial(_show_progress, bar, session),
-                after_iteration=partial(_call_back, callback, session),
+                after_iteration=partial(_call_back, callback, session, setting),
             )
+            setting.describe(result)
         finally:
             session.write_checkpoint()
     except BaseException as error:
-        error.result = result or session.result(stopped=True)  # type: ignore[attr-defined]
+        error.result = result or setting.describe(session.result(stopped=True))  # type: ignore[attr-defined]
         error.add_note(f"The result of the {session.counts.nfev} evaluations so far is this exception's `result`.")
         raise
     finally:
@@ -115,10 +128,10 @@ def _show_progress(bar: "tqdm[Any] | None", session: Session) -> None:
         bar.update(counts.nfev - counts.renewed_at - bar.n)
 
 
-def _call_back(callback: Callable[..., Any] | None, session: Session) -> None:
+def _call_back(callback: Callable[..., Any] | None, session: Session, setting: Setting) -> None:
     if callback is not None:
         try:
-            _notify(callback, session.result(brief=True))
+            _notify(callback, setting.describe(session.result(brief=True)))
         except StopIteration:
             raise Stopped from None
 
@@ -132,7 +145,7 @@ def _notify(callback: Callable[..., Any], result: Result) -> None:
     if wants_result:
         callback(intermediate_result=result)
     else:
-        callback(result.x)
+        callback(result.get("params", result.x))
 
 
 def _check_arguments(max_evals: Any, max_constraint_evals: Any, executor: Any, callback: Any) -> None:

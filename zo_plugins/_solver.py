@@ -1,17 +1,22 @@
 """`Solver`: the public face of the ask/tell loop."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ._backend import Backend, Floats, load_backend
+from ._backend import Backend, load_backend
 from ._problem.constraints import families_of, named_arrays
 from ._problem.evaluation import LARGEST_VALUE
+from ._problem.evaluator import read_constraints
 from ._problem.functions import objective_value
+from ._problem.known import Region
 from ._problem.problem import Problem
-from ._problem.scipy_forms import read_space
+from ._problem.scipy_forms import listed
+from ._problem.start import Setting, read_start
+from ._problem.variables import Variables
 from ._session import Result, Session, Settings, Ticket, Told
 
 
@@ -26,6 +31,7 @@ class Solver:
         self,
         x0: Any,
         *,
+        known_constraints: Any = None,
         bounds: Any = None,
         integrality: Any = None,
         method: str = "auto",
@@ -36,22 +42,33 @@ class Solver:
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         settings, arrays = Settings.read(method, options, seed, tol), load_backend(backend)
-        problem = Problem(*read_space(x0, bounds, integrality))
-        self._session = Session.begin(problem, settings, arrays, checkpoint=checkpoint)
+        space, start, variables = self._setting = read_start(x0, bounds, integrality)
+        self._known_constraints = listed(known_constraints)
+        known = self._region()
+        if known is not None:
+            known.warn_if_broken(start, stacklevel=2)
+        problem = Problem(space, start, variables=variables.storable())
+        self._session = Session.begin(problem, settings, arrays, known=known, checkpoint=checkpoint)
 
-    def ask(self) -> Floats:
-        """The next point to evaluate."""
-        return self._session.ask().x.copy()
+    def _region(self) -> Region | None:
+        _, rules = read_constraints(None, self._known_constraints, self._setting)
+        return None if rules is None else Region(rules, self._setting.space, self._setting.start)
+
+    def ask(self) -> Any:
+        """The next point to evaluate: a vector, or a dict if the start was one."""
+        return self._setting.present(self._session.ask().x)
 
     def tell(self, x: Any, f: Any, constraints: Any = None) -> None:
         """Report the values at `x`, asked for or not. `f=None` or NaN reports a failed evaluation."""
-        session, space, point = self._session, self._session.problem.space, np.array(x, float)
+        session, space, point = self._session, self._setting.space, self._setting.variables.numbers(x, "x")
         if point.shape != (space.dimension,):
             raise ValueError(f"x has shape {point.shape}, but the problem has {space.dimension} variables.")
-        if asked := session.pending_at(point):
+        with np.errstate(invalid="ignore"):
+            asked, (point, allowed) = session.pending_at(space.coordinates(point)), space.locate(point)
+        if asked is not None:
             point = asked.x
-        elif not np.array_equal(space.snap(point), point):
-            raise ValueError("x must be finite, within the bounds, and whole in its integer variables.")
+        elif not (allowed and np.isfinite(point).all()):
+            raise ValueError("x must be finite, within the bounds, whole in its integers, and in its catalogues.")
         value, rows = np.nan if f is None else objective_value(f), None
         if abs(value) < LARGEST_VALUE:
             parts = named_arrays(constraints, session.backend)
@@ -62,18 +79,42 @@ class Solver:
 
     def result(self) -> Result:
         """The result so far."""
-        return self._session.result()
+        result: Result = self._setting.describe(self._session.result())
+        return result
 
     def state_dict(self) -> dict[str, Any]:
         """Everything needed to go on, as JSON-ready data with a format version."""
         return self._session.to_dict()
 
     @classmethod
-    def from_state_dict(cls, state: Mapping[str, Any]) -> "Solver":
-        """A solver that continues exactly as the saved one would have."""
+    def from_state_dict(
+        cls, state: Mapping[str, Any], *, known_constraints: Any = None, bounds: Any = None
+    ) -> "Solver":
+        """A solver that continues exactly as the saved one would have.
+
+        JSON holds no functions or objects: give `known_constraints` again, and `bounds` if a catalogue has objects.
+        """
+        return cls._restored(state, listed(known_constraints), lambda stored: stored.with_choices_from(bounds))
+
+    @classmethod
+    def _restored(
+        cls, state: Mapping[str, Any], known: list[Any], complete: Callable[[Variables], Variables]
+    ) -> "Solver":
         solver = cls.__new__(cls)
-        solver._session = Session.from_dict(state, "The solver state")
+
+        def region(problem: Problem) -> Region | None:
+            if problem.known and not known:
+                raise ValueError("This solver had known constraints: pass them to from_state_dict again.")
+            solver._setting = Setting(problem.space, problem.start, complete(problem.variables))
+            solver._known_constraints = known
+            return solver._region()
+
+        solver._session = Session.from_dict(state, "The solver state", known=region)
         return solver
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.from_state_dict, (self.state_dict(),)
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.state_dict(), self._known_constraints, self._setting.variables.choices
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        data, known, choices = state
+        vars(self).update(vars(self._restored(data, known, lambda stored: replace(stored, choices=choices))))

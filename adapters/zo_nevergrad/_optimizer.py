@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from nevergrad.optimization import base
 
-from zo_plugins._backend import Array, Backend, Floats, load_backend
-from zo_plugins._problem.constraints import by_distinct_names, families_of, named_arrays, with_indexed
+from zo_plugins._backend import Array, Backend, load_backend
+from zo_plugins._problem.constraints import families_of, named_arrays, with_indexed
 from zo_plugins._problem.evaluation import LARGEST_VALUE
 from zo_plugins._problem.functions import IndexedConstraints, RowFunction, objective_value, read_indexed, row_function
+from zo_plugins._problem.known import Region
 from zo_plugins._problem.problem import Problem
 from zo_plugins._session import FeasibilityChecker, Result, Session, Settings, Ticket, Told, TrialInfo, label
 from zo_plugins._storage import pack, unpack
 
-from ._cheap import CheapConstraints, checkers
+from ._cheap import checkers, region_of
 from ._parametrization import Variables
 
 _CLIPPED_LOSS = 5e20  # what Nevergrad makes of NaN and infinity
 _ROUND_TRIP = 1e-13  # relative error that a value may pick up on its way through a candidate
-_REFUSALS = 200  # points in a row that cheap constraints may veto, before one is handed out regardless
 
 
 class ZOMinimaxOptimizer(base.ConfiguredOptimizer):  # type: ignore[misc]
@@ -66,7 +66,6 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         self._checker = FeasibilityChecker(self._indexed, self._backend) if self._indexed else None
         self._variables = Variables(self.parametrization)
         self._session: Session | None = None
-        self._cheap: CheapConstraints | None = None
         self._cheap_count = 0  # when the session began
         self._tickets: dict[str, Ticket] = {}  # by the candidate's uid
         self._best: dict[int, Any] = {}  # the best candidate, by its `source_id`
@@ -79,7 +78,6 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
             "_engine": self._session and self._session.to_dict(),  # where every release looks for the format
             "_checker": self._checker and self._checker.suspects,
             "_variables": None,
-            "_cheap": None,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -89,69 +87,54 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         self._settings = unpack(state["_settings"], what, self._backend)
         self._tickets = unpack(state["_tickets"], what, self._backend)
         self._checker = FeasibilityChecker(self._indexed, self._backend, state["_checker"]) if self._indexed else None
-        self._variables, self._cheap = Variables(self.parametrization), None
-        self._session = None if run is None else Session.from_dict(run, what, self._backend, self._row_function())
+        self._variables = Variables(self.parametrization)
+        self._session = run and Session.from_dict(run, what, self._backend, self._row_function(), self._region)
 
     def _row_function(self) -> RowFunction | None:
         if self._indexed is None:
             return None
         return row_function(self._indexed, lambda x: self._variables.candidate(x).value, self._backend)
 
-    def _started(self) -> tuple[Session, CheapConstraints]:
+    def _started(self) -> Session:
         """Users seed the parametrization, and register cheap constraints, after they have built the optimizer."""
         space, cheap_count = self._variables.space, len(list(checkers(self.parametrization)))
         if self._session is None or cheap_count != self._cheap_count:
             best = None if self._session is None else self._session.best
             start = best.x if best else space.locate(self._variables.values(self.parametrization))[0]
             problem = Problem(space, start, self._indexed.m if self._indexed else 0)
-            settings = replace(self._settings, seed=int(self._rng.randint(2**31)))
-            self._session = Session.begin(problem, settings, self._backend, rows=self._row_function())
-            self._cheap, self._cheap_count = None, cheap_count
-        self._cheap = self._cheap or CheapConstraints(self._variables, self._session.problem.start)
-        return self._session, self._cheap
+            settings, known = replace(self._settings, seed=int(self._rng.randint(2**31))), self._region(problem)
+            if known is not None and best is None:
+                known.warn_if_broken(start, stacklevel=4)
+            self._session = Session.begin(problem, settings, self._backend, rows=self._row_function(), known=known)
+            self._cheap_count = cheap_count
+        return self._session
+
+    def _region(self, problem: Problem) -> Region | None:
+        return region_of(self._variables, problem.start)
 
     def _internal_ask_candidate(self) -> Any:
-        session, cheap = self._started()
-        best = session.best
-        anchor = best.x if cheap.count and best is not None and cheap.allows(best.x) else None
-        for attempt in range(_REFUSALS + 1):
-            ticket = session.ask()
-            x = self._allowed(session, cheap, ticket, anchor) if cheap.count else ticket.x
-            if x is not None or anchor is None or attempt == _REFUSALS:
-                break
-            session.refuse(ticket)
-        candidate = self._variables.candidate(ticket.x if x is None else x)
-        if x is None:  # else the base class would draw 500 more, and then swap in a candidate of its own
+        ticket = self._started().ask()
+        candidate = self._variables.candidate(ticket.x)
+        if not candidate.satisfies_constraints():  # else the base class would draw 500 more, and swap in its own
             for parameter, _ in list(checkers(candidate)):
                 parameter._constraint_checkers = []
         self._tickets[candidate.uid] = ticket
         return candidate
-
-    def _allowed(
-        self, session: Session, cheap: CheapConstraints, ticket: Ticket, anchor: Floats | None
-    ) -> Floats | None:
-        """The ticket's point or a repair of it. A probe is no use once moved, so it is left to its substitutes."""
-        if cheap.allows(ticket.x):
-            return ticket.x
-        if not session.is_candidate(ticket):
-            return None
-        x = cheap.repaired(ticket.x, anchor, np.random.default_rng(ticket.key))
-        return None if x is not None and anchor is not None and np.array_equal(x, anchor) else x
 
     def tell(self, candidate: Any, loss: Any, constraint_violation: Any = None, penalty_style: Any = None) -> None:
         """`constraint_violation` is signed (> 0 is violated): a scalar, an array, a list or a mapping of those."""
         if not hasattr(candidate, "uid"):
             raise TypeError("tell needs the candidate, not its value.")
         f = objective_value(loss)
-        session, cheap = self._started()
+        session = self._started()
         values, space = self._variables.values(candidate), self._variables.space
         x, allowed = space.locate(values)
         ticket = self._tickets.get(candidate.uid) or Ticket.unasked(x)
         x = ticket.x if np.allclose(values, space.values(ticket.x), rtol=_ROUND_TRIP, atol=0) else x
         rows, largest, check = None, np.inf, TrialInfo()
         if allowed and abs(f) < _CLIPPED_LOSS:
-            rows = self._rows(session, cheap, x, constraint_violation)
-            largest = self._backend.maximum(rows)
+            rows = self._rows(session, constraint_violation)
+            largest = self._backend.maximum(rows) if candidate.satisfies_constraints() else np.inf
         if self._checker is not None:
             check = self._checker.check(session, ticket, candidate.value, f, largest)
             largest = label(largest, check)
@@ -164,13 +147,10 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         violation = None if largest <= 0 else [largest if largest < LARGEST_VALUE else LARGEST_VALUE]
         super().tell(candidate, f, violation, penalty_style)
 
-    def _rows(self, session: Session, cheap: CheapConstraints, x: Floats, told: Any) -> Array:
+    def _rows(self, session: Session, told: Any) -> Array:
         if isinstance(told, list | tuple) and len(told) == 1 and not np.isscalar(told[0]):
             told = told[0]  # `minimize` wraps what each function returns in a list
         parts = named_arrays(told, self._backend)
-        if cheap.count:
-            rows = self._backend.asarray(cheap.rows(self._variables.candidate(x)))
-            parts = by_distinct_names([*parts.items(), ("cheap", rows)])
         return session.align(parts, with_indexed(families_of(parts), self._indexed.m if self._indexed else 0))
 
     def _internal_tell_candidate(self, candidate: Any, loss: float) -> None:
@@ -192,7 +172,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
 
     def result(self) -> Result:
         """The result, as `minimize` gives it, plus `params`: the recommended value."""
-        result = self._started()[0].result()
+        result = self._started().result()
         result.update(params=self.recommend().value, nfev=self.num_tell)
         return result
 
@@ -200,7 +180,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
 def _from_format1(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a format 1 dump, in which our private classes come as bags of their attributes."""
     new, backend = dict(state), state["_backend"]
-    settings, checker, cheap = state["_settings"], new.pop("_inspector"), state["_cheap"]
+    settings, checker, cheap = state["_settings"], new.pop("_inspector"), new.pop("_cheap")
     tickets = {uid: Ticket(old.x, old.slot, old.variant) for uid, old in state["_tickets"].items()}
     new["_settings"] = pack(Settings(settings.method, settings.options, settings.seed), backend)
     new["_tickets"] = pack(tickets, backend)

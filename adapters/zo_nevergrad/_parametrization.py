@@ -75,14 +75,18 @@ class Variables:
             yield leaf, node
 
     def candidate(self, x: Floats) -> Any:
-        child, values = self._root.spawn_child(), self.space.values(x)
-        for leaf, node in self._nodes(child):
+        child = self._root.spawn_child()
+        self.move(child, x)
+        return child
+
+    def move(self, candidate: Any, x: Floats) -> None:
+        values = self.space.values(x)
+        for leaf, node in self._nodes(candidate):
             part = values[leaf.span].astype(np.int64 if leaf.whole else float)
             with np.errstate(divide="ignore"):  # a bound lies at infinity under tanh
                 node.value = part.reshape(leaf.shape) if leaf.shape else part.item()
             if leaf.path[-1:] == ("indices",) and node._value.ndim == 2 and node.value.ndim == 1:
                 node._value = node._value * _CERTAIN
-        return child
 
     def values(self, candidate: Any) -> Floats:
         return np.concatenate([np.ravel(node.value) for _, node in self._nodes(candidate)], dtype=float)

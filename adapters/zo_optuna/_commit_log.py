@@ -23,6 +23,7 @@ from zo_plugins._session import TOLD_PENDING, Session, Settings, Standing, Ticke
 from zo_plugins._storage import LONGEST_WHOLE, encode, snapshot
 
 from ._constraints import VectorCache
+from ._known import Declared
 from ._parameters import Parameters
 from ._storage import StudyStore, is_renumbered, read, reading_record
 from ._study_search import Claim, Commit, StudySearch, StudyState
@@ -51,8 +52,15 @@ class CommitLog:
     """One process's view of a study: it follows the commits, adds its own, and gives each trial a point."""
 
     def __init__(
-        self, store: StudyStore, settings: Settings, backend: Backend, sign: float, indexed: IndexedConstraints | None
+        self,
+        store: StudyStore,
+        settings: Settings,
+        backend: Backend,
+        sign: float,
+        indexed: IndexedConstraints | None,
+        declared: Declared,
     ) -> None:
+        self._declared = declared
         self.vectors = VectorCache(backend)
         self._store, self._settings, self._backend, self._sign, self._indexed = store, settings, backend, sign, indexed
         self._cursor = 0  # trials below this have been seen
@@ -176,7 +184,10 @@ class CommitLog:
 
     def _has_my_settings(self, state: StudyState) -> bool:
         mine, stored = self._settings, state.settings
-        return replace(stored, seed=mine.seed) == mine and state.indexed == self._indexed_count
+        declared = self._declared
+        same_space = not state.parameters.changed(declared.distributions)
+        same_counts = (state.indexed, state.known) == (self._indexed_count, declared.count)
+        return replace(stored, seed=mine.seed) == mine and same_counts and same_space
 
     @property
     def _indexed_count(self) -> int:
@@ -235,11 +246,15 @@ class CommitLog:
 
     def _load(self, state: StudyState) -> StudySearch:
         indexed = self._indexed if self._indexed_count == state.indexed else None
-        return StudySearch(state, partial(self._trial, recent=True), self.vectors, self._sign, indexed, self._search)
+        return StudySearch(
+            state, partial(self._trial, recent=True), self.vectors, self._sign, indexed, self._declared, self._search
+        )
 
-    @staticmethod
-    def _is_foreign(link: Link | None, search: StudySearch) -> bool:
-        return link is not None and search.session is not None and link.commit.revision != search.session.revision
+    def _is_foreign(self, link: Link | None, search: StudySearch) -> bool:
+        """Whether it cannot be replayed here: that takes its revision, and its known constraints."""
+        if link is None or search.session is None:
+            return False
+        return link.commit.revision != search.session.revision or search.state.known != self._declared.count
 
     def _last_standing(self, links: list[Link], search: StudySearch) -> Standing | None:
         numbers = [link.number for link in reversed(links) if link.epoch == search.state.epoch]

@@ -14,7 +14,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from zo_plugins._backend import Backend, load_backend
+from zo_plugins._backend import Array, Backend, Floats, load_backend
 from zo_plugins._problem.constraints import (
     ConstraintFamily,
     by_distinct_names,
@@ -37,9 +37,11 @@ from ._constraints import (
     vector_caches,
     write_values,
 )
+from ._known import Declared
 from ._parameters import Parameters, space_of
 from ._pruning import estimate
 from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, SUMMARY_KEY, StudyStore
+from ._study_search import StudySearch
 
 _REMEMBERED_STUDIES = 8  # any other is reloaded from its storage
 
@@ -71,6 +73,8 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         options: Settings of "dszog" and "adszog", for parameters scaled to [0, 1].
         constraints_func: Returns the constraint values of a finished trial, in any form that `set_constraints` takes.
         indexed_constraints: `IndexedConstraints` whose function takes a dict of parameters and the indices.
+        known_constraints: Cheap ones that no trial may break, as in `minimize`. A function takes a dict of parameters.
+        search_space: Distributions by name, so that the sampler knows them before the first trial.
         n_startup_trials: Open with the surrogate search, after so many trials that are spread over the space.
         stop_at_convergence: End `study.optimize` once the result is a success, instead of looking for other optima.
     """
@@ -84,6 +88,8 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         options: Mapping[str, float] | None = None,
         constraints_func: Callable[[FrozenTrial], Any] | None = None,
         indexed_constraints: IndexedConstraints | None = None,
+        known_constraints: Any = None,
+        search_space: Mapping[str, BaseDistribution] | None = None,
         n_startup_trials: int | None = None,
         stop_at_convergence: bool = False,
     ) -> None:
@@ -94,15 +100,19 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             raise ValueError("stop_at_convergence must be True or False, and the method 'surrogate' never converges.")
         self._backend, self._stops = load_backend(backend), bool(stop_at_convergence)
         self._constraints_func, self._indexed = constraints_func, read_indexed(indexed_constraints)
+        self._declared = Declared(search_space, known_constraints)
         self._detach()
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in ("_lock", "_studies")}
-        return state | {"_settings": pack(self._settings, self._backend)}
+        return state | {
+            "_settings": pack(self._settings, self._backend),
+            "_declared": (self._declared.distributions, self._declared.functions),
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"_stops": False} | state)
-        settings = state["_settings"]
+        settings, self._declared = state["_settings"], Declared(*state.get("_declared", (None, None)))
         if isinstance(settings, SimpleNamespace):  # format 1
             self._settings = Settings(settings.method, settings.options, settings.seed)
         else:
@@ -149,6 +159,11 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             search, (parameters, proposed) = attachment.log.search, attachment.proposals.get(trial.number, (None, {}))
         if parameters and param_name in parameters.floating:
             return parameters.value_at(param_name, proposed[param_name], param_distribution)
+        if self._declared.functions and param_name in self._declared.distributions:
+            raise ValueError(
+                f"Parameter {param_name!r} was suggested from {param_distribution}, but search_space has "
+                f"{self._declared.distributions[param_name]}. They must agree, or a known constraint could be broken."
+            )
         space = space_of(param_distribution)
         x = space.middle()
         if param_name in proposed and not isinstance(param_distribution, CategoricalDistribution):
@@ -193,16 +208,19 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         store, vectors, backend = attachment.store, attachment.log.vectors, self._backend
         parts = trial_values(trial, vectors)
         given = None if self._constraints_func is None else self._constraints_func(trial)
-        if given is not None:
-            returned = list(named_arrays(given, backend).items())
-            stored = stored_values(trial.system_attrs, trial.number, vectors)
-            write_values(store, trial, by_distinct_names([*stored.items(), *returned]), vectors)
-            parts = by_distinct_names([*parts.items(), *returned])
+        returned = list(named_arrays(given, backend).items())
         with self._lock:
             search = attachment.log.search
-            attachment.check_lengths(families_of(parts))
-            if given is None and not has_set_constraints(trial, parts) and search and search.state.families:
+            known = self._known_values(search, trial)
+            expected = search is not None and any(family.name not in known for family in search.state.families)
+            if given is None and not has_set_constraints(trial, parts) and expected:
                 return np.nan  # it ended before it set its constraints
+        if given is not None or known:
+            stored = stored_values(trial.system_attrs, trial.number, vectors)
+            write_values(store, trial, _merged(stored, returned, known), vectors)
+            parts = _merged(parts, returned, known)
+        with self._lock:
+            attachment.check_lengths(families_of(parts))
             largest = backend.maximum(joined(parts, backend).rows)
             if attachment.checker is None:
                 return largest if parts else None
@@ -212,11 +230,21 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         store.write(trial, "check", encode(info, backend))
         return label(largest, info)
 
+    def _known_values(self, search: StudySearch | None, trial: FrozenTrial) -> dict[str, Array]:
+        """A trial stores them with its other constraints, so that a reader needs no function."""
+        if not self._declared.functions:
+            return {}
+        ticket = search and search.ticket(trial)
+        parameters = search.state.parameters if search and ticket else self._declared.parameters
+        default = ticket.x if ticket else parameters.space.middle()
+        x = parameters.locate(trial.params, trial.distributions, default)[0]
+        return self._declared.values(parameters, x, self._backend)
+
     def _attach(self, study: optuna.Study) -> _Attachment:
         store = StudyStore(study)
         key = address(store)  # the attachment keeps the storage alive, so no other can take its id
         if key not in self._studies:
-            log = CommitLog(store, self._settings, self._backend, _sign(study), self._indexed)
+            log = CommitLog(store, self._settings, self._backend, _sign(study), self._indexed, self._declared)
             checker = FeasibilityChecker(self._indexed, self._backend) if self._indexed else None
             self._studies = dict(list(self._studies.items())[1 - _REMEMBERED_STUDIES :])
             self._studies[key] = _Attachment(store, log, checker)
@@ -227,8 +255,25 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             attachment = self._attach(study)
             if trial.number not in attachment.proposals:
                 parameters, x = attachment.log.claim(trial) or (None, np.zeros(0))
+                x = _around_fixed_values(attachment.log.search, trial, x)
                 attachment.proposals[trial.number] = parameters, parameters.params(x) if parameters else {}
             return attachment.proposals[trial.number]
+
+
+def _merged(own: Mapping[str, Array], returned: list[tuple[str, Array]], known: dict[str, Array]) -> dict[str, Array]:
+    """The known constraints come last, and keep their names."""
+    named = list(by_distinct_names([*known.items(), *own.items(), *returned]).items())
+    return dict(named[len(known) :]) | known
+
+
+def _around_fixed_values(search: StudySearch | None, trial: FrozenTrial, x: Floats) -> Floats:
+    """An enqueued trial fixes some parameters, so the others may have to move to meet the known constraints."""
+    fixed = trial.system_attrs.get("fixed_params")
+    if not fixed or search is None or search.region is None or search.state.parameters.floating:
+        return x
+    x, free, _ = search.state.parameters.locate(fixed, {}, x)
+    near = None if free is None else search.region.nearest(x, free)
+    return x if near is None else near
 
 
 def study_result(study: optuna.Study) -> Result:

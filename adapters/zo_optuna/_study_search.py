@@ -10,11 +10,13 @@ from optuna.trial import FrozenTrial, TrialState
 from zo_plugins._backend import Array, Floats
 from zo_plugins._problem.constraints import ConstraintFamily, ConstraintLayout, families_of, join, with_indexed
 from zo_plugins._problem.functions import IndexedConstraints, RowFunction, row_function
+from zo_plugins._problem.known import Region
 from zo_plugins._problem.problem import Problem
 from zo_plugins._session import PRUNED, SavedRun, Session, Settings, Standing, Ticket, Told, TrialInfo
 from zo_plugins._storage import durable
 
 from ._constraints import VectorCache, has_set_constraints, trial_values
+from ._known import Declared
 from ._parameters import Parameters
 from ._storage import read
 
@@ -68,6 +70,7 @@ class StudyState:
     recent: list[int] = field(default_factory=list)
     trials_without_constraints: int = 0  # in a row
     since_snapshot: int = 0  # trials
+    known: int = 0  # the number of known constraints
 
     def is_same_run(self, other: "StudyState") -> bool:
         """Whether a trial makes the same evaluation in both."""
@@ -84,11 +87,13 @@ class StudySearch:
         vectors: VectorCache,
         sign: float,
         indexed: IndexedConstraints | None,
+        declared: Declared,
         earlier: "StudySearch | None",
     ) -> None:
         """`sign` is -1 in a study that maximizes. `earlier` is the search that this one replaces."""
         self.state = replace(state, run=None)
         self._trial_at, self._vectors, self._sign, self._indexed = trial_at, vectors, sign, indexed
+        self._declared = declared
         same_run = earlier.session if earlier is not None and earlier.state.is_same_run(state) else None
         self.session: Session | None = None if state.run is None else self._restore(state.run, same_run)
 
@@ -103,8 +108,10 @@ class StudySearch:
         if parts is not None:
             missing = state.families and not has_set_constraints(trial, parts)
             state.trials_without_constraints = state.trials_without_constraints + 1 if missing else 0
-        # The function of indexed rows needs parameters for any point, so there no range can float.
-        parameters = state.parameters.including(trial.distributions, self._varying(trial), widen=bool(state.indexed))
+        # Indexed and known constraints need parameters for any point, so there no range can float.
+        parameters = state.parameters.including(
+            trial.distributions, self._varying(trial), widen=bool(state.indexed or state.known)
+        )
         families = state.families if parts is None else self._families_with(parts)
         if not parameters.described:
             return
@@ -121,11 +128,13 @@ class StudySearch:
             self.session.keep_to_start_unless(self._sign * (leader.value or 0.0))
 
     def restart(self, settings: Settings, indexed: int) -> None:
-        """Go on from the best trial with another method, other options or other indexed constraints."""
-        state = self.state
-        same_constraints, state.settings, state.indexed = indexed == state.indexed, settings, indexed
-        if self.session is not None:
-            self._renew(state.parameters, state.families, same_constraints=same_constraints)
+        """Go on from the best trial with another method, other options, other constraints or a declared space."""
+        state, declared = self.state, self._declared
+        same_constraints = (indexed, declared.count) == (state.indexed, state.known)
+        families = state.families if declared.count == state.known else []
+        state.settings, state.indexed, state.known = settings, indexed, declared.count
+        if (parameters := state.parameters.including(declared.distributions)).described:
+            self._renew(parameters, families, same_constraints=same_constraints)
 
     def warm_start(self, standing: Standing | None) -> None:
         """Go on from where another revision of the method stood; without a standing, as of the snapshot."""
@@ -193,16 +202,27 @@ class StudySearch:
         return leader
 
     def _begin(self, start: Floats) -> None:
-        state, families = self.state, with_indexed(self.state.families, self.state.indexed)
+        state, known = self.state, {} if self.region is None else self.region.layout.by_name
+        # A trial does not store which side of a SciPy constraint a row is.
+        families = [
+            known[f.name][0] if f.name in known and known[f.name][0].rows == f.rows else f for f in state.families
+        ]
+        families = with_indexed(families, state.indexed)
         problem, layout = Problem(state.parameters.space, start, state.indexed), ConstraintLayout(families)
-        self.session = Session.begin(problem, state.settings, self._vectors.backend, rows=self._rows(), layout=layout)
+        self.session = Session.begin(
+            problem, state.settings, self._vectors.backend, rows=self._rows(), known=self.region, layout=layout
+        )
 
     def _restore(self, run: SavedRun, earlier: Session | None = None) -> Session:
         def reread(number: int) -> Told | None:
             trial = self._trial_at(number)
             return self._result_of(trial, self._constraint_values(trial), run.problem.start)
 
-        return Session.restore(run, self._vectors.backend, self._rows(), reread, earlier)
+        return Session.restore(run, self._vectors.backend, self._rows(), self.region, reread, earlier)
+
+    @property
+    def region(self) -> Region | None:
+        return self._declared.region(self.state.parameters) if self._declared.count == self.state.known else None
 
     def _rows(self) -> RowFunction | None:
         if self._indexed is None:

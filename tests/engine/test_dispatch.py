@@ -2,6 +2,7 @@ import numpy as np
 
 from support import evaluation
 from zo_plugins._engine.dispatch import PendingBatch, Ticket, key_of
+from zo_plugins._engine.gate import Gate
 from zo_plugins._methods.protocol import Batch, Purpose
 from zo_plugins._problem.evaluation import Evaluation
 
@@ -9,7 +10,7 @@ from zo_plugins._problem.evaluation import Evaluation
 def pending(**more):
     """Slot i wants the point (i, 0), and its substitutes are (i, k)."""
     batch = Batch(np.array([[0.0, 0], [1, 0]]), lambda slot, k: np.array([slot, k], float), 2, **more)
-    return PendingBatch(batch, lambda k: np.array([-1.0, k]), None)
+    return PendingBatch(batch, lambda k: np.array([-1.0, k]), None, Gate(None))
 
 
 def never(key):

@@ -13,6 +13,7 @@ from .._backend import Floats
 from .._methods.protocol import Batch, Purpose
 from .._problem.evaluation import Evaluation
 from .._storage import disposable, durable
+from .gate import Gate
 
 SPECULATIVE, EXPLORING = -1, -2  # in place of a slot, for points that only keep a spare worker busy
 CHECK = -3  # and for an old point that is evaluated again
@@ -77,10 +78,22 @@ class BatchProgress:
 class PendingBatch:
     """Hands out a batch's points, then substitutes and spare points, until each slot is filled or has been given up."""
 
-    def __init__(self, batch: Batch, explore: Callable[[int], Floats], saved: BatchProgress | None) -> None:
-        """`explore(k)` is the k-th random point. `saved` is taken up if it belongs to this batch."""
-        self.batch, self._explore = batch, explore
-        self.first = [Ticket(x, slot, 0) for slot, x in enumerate(batch.points)]
+    def __init__(
+        self,
+        batch: Batch,
+        explore: Callable[[int], Floats],
+        saved: BatchProgress | None,
+        gate: Gate,
+    ) -> None:
+        """`explore(k)` is the k-th random point. `saved` is taken up if it belongs to this batch.
+
+        Every point passes the `gate` before it gets a ticket.
+        """
+        self.batch, self._explore, self._gate = batch, explore, gate
+        self.first = [
+            Ticket(x if batch.allowed and gate.allows(x) else gate.admitted(x), slot, 0)
+            for slot, x in enumerate(batch.points)
+        ]
         fingerprint = key_of(batch.points)
         if saved is None or saved.fingerprint != fingerprint:
             saved = BatchProgress(fingerprint, [{} for _ in self.first], [0] * len(self.first))
@@ -113,7 +126,7 @@ class PendingBatch:
                 x = self._explore(k)
             else:
                 x = self.batch.substitute(slot, k)
-            self._made[slot, k] = Ticket(x, slot, k)
+            self._made[slot, k] = Ticket(self._gate.admitted(x), slot, k)
         return self._made[slot, k]
 
     def needed(self, busy: KeyTest, old: KeyTest) -> Iterator[Ticket]:
@@ -167,8 +180,14 @@ class PendingBatch:
 
     def record(self, ticket: Ticket, result: Evaluation) -> Purpose:
         """Put a result into the slots that want it. Returns what it was for."""
-        self.progress.answered = True
-        return self._place(ticket, result)
+        self.progress.answered, role = True, self._role(ticket)
+        if role is not None:
+            self.progress.received += 1
+            self.progress.explored += role.slot == EXPLORING
+            if role.slot not in (SPECULATIVE, EXPLORING):
+                for slot in self.slots_by_key.get(ticket.key, [role.slot]):
+                    self._fill(slot, role.substitute, result)
+        return self._purpose(role)
 
     def settle(self, recall: Callable[[Floats], list[Evaluation | None]]) -> None:
         """Fill the slots whose next point has a known result."""
@@ -179,19 +198,6 @@ class PendingBatch:
             for ticket, result in found:
                 self._fill(ticket.slot, ticket.substitute, result)
             slots = [ticket.slot for ticket, _ in found if ticket.slot in self._open and not self.complete]
-
-    def refuse(self, ticket: Ticket) -> Purpose:
-        return self._place(ticket, Evaluation.failure(ticket.x))
-
-    def _place(self, ticket: Ticket, result: Evaluation) -> Purpose:
-        role = self._role(ticket)
-        if role is not None:
-            self.progress.received += 1
-            self.progress.explored += role.slot == EXPLORING
-            if role.slot not in (SPECULATIVE, EXPLORING):
-                for slot in self.slots_by_key.get(ticket.key, [role.slot]):
-                    self._fill(slot, role.substitute, result)
-        return self._purpose(role)
 
     def _fill(self, slot: int, substitute: int, result: Evaluation) -> None:
         if result.failed:

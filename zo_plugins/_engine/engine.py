@@ -13,12 +13,14 @@ import numpy as np
 
 from .._backend import TINY, Array, Backend, Floats, like
 from .._methods.protocol import Batch, BatchResults, Context, Diagnosis, Entry, Method, MethodReport, Purpose
-from .._problem.constraints import ConstraintFamily, ConstraintLayout, check_same_families, join
+from .._problem.constraints import ConstraintFamily, ConstraintLayout, check_same_families, have_same_names, join
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, join_outputs
 from .._problem.functions import RowFunction
+from .._problem.known import Region
 from .archive import Archive, Capacity, Outline, recall
 from .dispatch import SPECULATIVE, PendingBatch, Ticket, key_of
 from .failures import cause_of, is_penalty
+from .gate import Gate
 from .indexed import ConstraintScanner, QueriesSpent
 from .recheck import Recheck, Verdict
 from .replay import Replayer
@@ -43,12 +45,14 @@ _DRAWS = 200  # random points that must all be old before a lattice counts as us
 class Engine:
     """Advances a method, hands out the points that it needs, and routes each result to it and to the archive."""
 
-    def __init__(self, run: SavedRun, backend: Backend, rows: RowFunction | None = None) -> None:
+    def __init__(
+        self, run: SavedRun, backend: Backend, rows: RowFunction | None = None, known: Region | None = None
+    ) -> None:
         """It takes over the parts of `run`, and goes on changing them."""
         self.problem, self.settings, self.backend = run.problem, run.settings, backend
         self.method_name, self.layout, self.archive = run.search.method, run.layout, run.archive
         self.space, self.counts = run.problem.space, run.archive.counts
-        self.rows, self.scanner = rows, None
+        self.rows, self.scanner, self.gate = rows, None, Gate(known)
         if self.problem.indexed:
             self.scanner = ConstraintScanner(rows, self.problem.indexed, self.space.dimension, backend, self.archive)
         self._restarts, self._pending, self._stored_report = run.restarts, run.pending, run.report
@@ -72,7 +76,7 @@ class Engine:
         )
 
     def successor(self, run: SavedRun) -> "Engine":
-        return Engine(run, self.backend, self.rows)
+        return Engine(run, self.backend, self.rows, self.gate.known)
 
     def rebuild_archive(self, outline: Outline, reread: Callable[[int], Told | None], earlier: Archive | None) -> None:
         def read(source_id: int) -> Entry | None:
@@ -174,8 +178,9 @@ class Engine:
             news = self.archive.begin_iteration(self.capacity, np.reshape(pending, (-1, self.space.dimension)))
         seed, oracle = [settings.seed, self.counts.nit], self._replayer.oracle
         wishes = settings.tol, self._restarts, settings.method == "auto", settings.startup
+        known = self.gate.known, self.gate.rows_in(self.layout)
         return self._replayer.begin(
-            Context(self.problem, self.backend, seed, self.archive.entries, news, oracle, *wishes)
+            Context(self.problem, self.backend, seed, self.archive.entries, news, oracle, *wishes, *known)
         )
 
     def _note_iteration(self) -> None:
@@ -188,7 +193,7 @@ class Engine:
     def _open(self, batch: Batch) -> None:
         search = self._search
         explore = partial(self._anywhere, self.counts.nit, len(search.log.replies))
-        opened = self._in_flight = PendingBatch(batch, explore, search.batch)
+        opened = self._in_flight = PendingBatch(batch, explore, search.batch, self.gate)
         if opened.progress is not search.batch and batch.data is None and not batch.fresh:
             # Only on a lattice: elsewhere a method that asks for a point again wants a new value.
             known = self.archive.look_up(opened.slots_by_key) if self.space.has_lattice else {}
@@ -233,7 +238,7 @@ class Engine:
         if (exact := self._pending.get(key_of(x))) or not self._pending:
             return exact
         tickets = list(self._pending.values())
-        errors = (np.abs(np.array([ticket.x for ticket in tickets]) - x) / (np.abs(x) + TINY)).max(axis=1)
+        errors = (np.abs(np.array([ticket.x for ticket in tickets]) - x) / (self.space.size(x) + TINY)).max(axis=1)
         if _PRINTED < errors.min() < _COARSELY_PRINTED:
             warnings.warn(
                 "x is nearly, but not quite, a point that was asked for, so it counts as an outside find. "
@@ -256,7 +261,7 @@ class Engine:
 
     def unseen(self) -> Ticket | None:
         """A random point that has not been evaluated; None once a small lattice has been used up."""
-        draws = (Ticket.unasked(self._anywhere(self.counts.nfev, k, 2)) for k in range(_DRAWS))
+        draws = (Ticket.unasked(self.gate.admitted(self._anywhere(self.counts.nfev, k, 2))) for k in range(_DRAWS))
         return next((ticket for ticket in draws if ticket.key not in self._recent), None)
 
     def is_candidate(self, ticket: Ticket) -> bool:
@@ -274,10 +279,16 @@ class Engine:
 
     def align(self, parts: Mapping[str, Array], families: list[ConstraintFamily], lead: tuple[int, ...] = ()) -> Array:
         """Named values as rows, in the order of the first successful evaluation, whose names and lengths are final."""
+        parts, families = self.gate.with_known(parts, families)
         self.layout = self.layout or ConstraintLayout(families)
         if families != self.layout.families:
             check_same_families(families, self.layout.families)
         return join(parts, self.layout, self.backend, lead)
+
+    def has_other_constraints(self, parts: Mapping[str, Array], families: list[ConstraintFamily]) -> bool:
+        """Than the evaluations so far have had."""
+        families = self.gate.with_known(parts, families)[1]
+        return self.layout is not None and not have_same_names(families, self.layout.families)
 
     def tell(self, told: Told, *, check: bool = False) -> Evaluation:
         """The method is not told of a `check`."""
@@ -291,6 +302,7 @@ class Engine:
 
     def tell_many(self, tickets: list[Ticket], f: Array, rows: Array) -> None:
         """One entry of `f` and one line of `rows` for each ticket, with one wait for the device."""
+        rows = self.gate.filled(rows, np.array([ticket.x for ticket in tickets]), self.layout)
         xp, outputs, no_info = self.backend.xp, join_outputs(f[:, None], rows), TrialInfo()
         largest = self._largest(rows)
         self._count_rows(len(tickets), 0)
@@ -304,19 +316,19 @@ class Engine:
         """Of each line."""
         return self.backend.xp.max(rows, axis=1) if rows.shape[1] else like(np.full(rows.shape[0], -np.inf), rows)
 
-    def refuse(self, ticket: Ticket) -> None:
-        """The front end can tell without an evaluation that this point is not allowed."""
-        ticket = self._retire(ticket)
-        if self._in_flight is not None:
-            self._in_flight.refuse(ticket)
-
     def _count_rows(self, points: int, queries: int) -> None:
-        self.counts.ncev += points * (self.layout.whole_size if self.layout else 0) + queries
+        self.counts.ncev += points * self.rows_charged + queries
+
+    @property
+    def rows_charged(self) -> int:
+        """The constraint values that one evaluation adds to the count. Known ones are free."""
+        return self.layout.whole_size - self.gate.size_in(self.layout) if self.layout else 0
 
     def evaluation_of(self, told: Told) -> Evaluation:
         ticket, f, rows, info, _ = told
         if rows is None:
             return self._evaluation(ticket, None, np.nan, np.nan, info)
+        rows = self.gate.filled(rows, ticket.x if info.actual is None else info.actual, self.layout)
         outputs = join_outputs(self.backend.asarray([f]), rows)
         return self._evaluation(ticket, outputs, f, self.backend.maximum(rows), info)
 

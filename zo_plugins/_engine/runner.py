@@ -98,8 +98,8 @@ class Runner:
             if engine.layout is None:
                 return max(min(left, 1), 0)  # the cost of an evaluation is not known yet
             queries = self.max_queries - engine.counts.ncev - (engine.scanner.reserve if engine.scanner else 0)
-            if engine.layout.whole_size:
-                left = min(left, int(queries // engine.layout.whole_size) - reserve)
+            if engine.rows_charged:
+                left = min(left, int(queries // engine.rows_charged) - reserve)
         return max(left, 0)
 
     def _evaluate(self, tickets: list[Ticket], data: Indices | None) -> None:

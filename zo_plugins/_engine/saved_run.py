@@ -128,8 +128,7 @@ class SavedRun:
 
     def difference(self, other: "SavedRun") -> str | None:
         """What keeps `other` from being a call of the same run, in words."""
-        mine, theirs = self.problem, other.problem
-        if not np.array_equal(mine.space.step, theirs.space.step):
+        if not self.problem.has_variables_of(other.problem):
             return "variables"
         if (self.search.method, self.settings.options) != (other.search.method, other.settings.options):
             return "method or options"

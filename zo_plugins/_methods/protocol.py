@@ -9,6 +9,7 @@ import numpy as np
 
 from .._backend import Array, Backend, Floats, Indices, no_rows
 from .._problem.evaluation import Evaluation
+from .._problem.known import Region
 from .._problem.problem import Problem
 from .._problem.space import Space
 from .._storage import disposable, durable
@@ -109,6 +110,7 @@ class Batch:
     speculative: Callable[[], Floats] | None = None  # points that will probably be needed next, for spare workers
     fresh: bool = False  # whether a point that has been evaluated before is to be evaluated again
     impatient: bool = False  # whether any result ends it, for a method that reads its results in the archive
+    allowed: bool = False  # whether the points need only meet the known constraints, and not lie on their equalities
 
 
 @disposable
@@ -198,10 +200,19 @@ class Context:
     restarts: bool  # whether the run goes on for as long as it is asked
     portfolio: bool = False  # whether the user has left the choice of a search to the method
     startup: int | None = None  # points that the user wants spread over the box before any model
+    known: Region | None = None
+    known_rows: Indices = field(default_factory=no_rows)  # the places of its rows, once a point has had values
 
     @property
     def space(self) -> Space:
         return self.problem.space
+
+    def is_admitted(self, x: Floats) -> bool:
+        return self.known is None or self.known.admits(x)
+
+    def admitted(self, x: Floats) -> Floats:
+        """The point that would be evaluated in place of `x`."""
+        return x if self.known is None else self.known.admitted(x)
 
     def rng(self, *purpose: int) -> np.random.Generator:
         """A stream that depends only on the seed, the iteration and `purpose`."""

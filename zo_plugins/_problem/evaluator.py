@@ -1,7 +1,9 @@
 """Calls the functions of one `minimize` call, and checks what they return."""
 
+import warnings
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -21,13 +23,44 @@ from .functions import (
     objective_fault,
     objective_value,
 )
-from .scipy_forms import read_constraint
+from .known import MOST_VARIABLES, Rule, Rules, read_rules
+from .scipy_forms import kept_feasible, listed, read_constraint
+from .start import Setting
 from .whole_vector import WholeConstraints, flat_families
 
 SHARDS = 16  # pieces of a chunk of a constraint pass, under an executor: enough for a workstation's cores
 
 _SMALLEST_SHARD = 256  # rows: sending fewer to a worker costs more than computing them
 _DATA_CHUNK = 2**16  # terms of a finite sum in one call, which keeps memory flat in their number
+
+# One item of `constraints`. A list of families stands for one that is kept feasible, whose rows the engine fills in.
+Part = WholeConstraints | tuple[ConstraintFamily, IndexedConstraints] | list[ConstraintFamily]
+
+
+def read_constraints(
+    constraints: Any, known_constraints: Any, setting: Setting, vectorized: Backend | None = None
+) -> tuple[list[Part], Rules | None]:
+    """Those that an evaluation gives, in the user's order, and those that are known."""
+    items, dimension = listed(constraints), setting.space.dimension
+    parts: list[Part] = []
+    kept: dict[int, Rule] = {}
+    for i, item in enumerate(items):
+        name = UNNAMED if len(items) == 1 else f"{UNNAMED}{i}"
+        if isinstance(item, IndexedConstraints):
+            parts.append((ConstraintFamily(name, [int(item.m)], indexed=True), item))
+            continue
+        parts.append(whole := read_constraint(item, name, dimension))
+        if kept_feasible(item).any() and dimension > MOST_VARIABLES:
+            warnings.warn(f"keep_feasible is ignored above {MOST_VARIABLES:,} variables.", stacklevel=3)
+        elif kept_feasible(item).any():
+            kept[i] = Rule(whole, kept_feasible(item))
+    if not (functions := [*kept.values(), *read_rules(known_constraints, dimension)]):
+        return parts, None
+    present = partial(setting.present, place=vectorized.asarray) if vectorized else setting.present
+    rules = Rules(functions, present, setting.start, vectorized)
+    for i, families in zip(kept, rules.groups, strict=False):
+        parts[i] = families
+    return parts, rules
 
 
 class Values(NamedTuple):
@@ -48,23 +81,16 @@ class Evaluator:
     """The arguments of `minimize` that are functions. It pickles if they do, so it can travel to workers."""
 
     def __init__(
-        self, fun: Any, constraints: Any, dimension: int, backend: Backend, vectorized: bool, catch: Any
+        self, fun: Any, constraints: list[Part], setting: Setting, backend: Backend, vectorized: bool, catch: Any
     ) -> None:
         if not (callable(fun) or isinstance(fun, FiniteSum)):
             raise TypeError(f"fun must be a function or a FiniteSum, not {type(fun).__name__}.")
         self._catch: Catch = (catch,) if isinstance(catch, type) else tuple(catch)
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in self._catch):
             raise TypeError(f"catch must hold exception types, not {catch!r}.")
-        self._fun, self._backend, self.vectorized = fun, backend, vectorized
-        items = [] if constraints is None else constraints if isinstance(constraints, list | tuple) else [constraints]
-        self._parts: list[WholeConstraints | tuple[ConstraintFamily, IndexedConstraints]] = []
-        for i, item in enumerate(items):
-            name = UNNAMED if len(items) == 1 else f"{UNNAMED}{i}"
-            if isinstance(item, IndexedConstraints):
-                self._parts.append((ConstraintFamily(name, [int(item.m)], indexed=True), item))
-            else:
-                self._parts.append(read_constraint(item, name, dimension))
-        self._indexed = [part for part in self._parts if isinstance(part, tuple) and part[0].size]
+        self._fun, self._parts, self._setting = fun, constraints, setting
+        self._backend, self.vectorized = backend, vectorized
+        self._indexed = [part for part in constraints if isinstance(part, tuple) and part[0].size]
         self.indexed = sum(family.size for family, _ in self._indexed)
         check_count(self.indexed, "The total number of indexed constraints", 0)
         self.data_size = int(fun.n) if isinstance(fun, FiniteSum) else None
@@ -72,10 +98,8 @@ class Evaluator:
     def evaluate(self, points: Floats, data: Indices | None) -> Values | Failure:
         """`points` is one point, or with `vectorized` a matrix of them."""
         backend, lead = self._backend, len(points) if self.vectorized else 0
-
-        def x() -> Array:  # each function gets its own copy, which it may overwrite
-            return backend.asarray(points.copy()) if self.vectorized else points.copy()
-
+        # Each function gets its own copy, which it may overwrite.
+        x = partial(self._on_backend if self.vectorized else self._setting.present, points)
         try:
             returned = (
                 self._mean_loss(points, data)
@@ -88,9 +112,10 @@ class Evaluator:
                 return Failure(objective_fault(f))
             families = flat_families(joint, "fun" if self._parts else UNNAMED, lead, backend)
             for part in self._parts:
-                families += (
-                    [(part[0], None)] if isinstance(part, tuple) else part.evaluate(x(), lead, backend, self._catch)
-                )
+                if isinstance(part, WholeConstraints):
+                    families += part.evaluate(x, lead, backend, self._catch)
+                else:
+                    families += [(family, None) for family in (part if isinstance(part, list) else part[:1])]
         except Failed as error:
             return Failure(str(error))
         names = distinct_names(family.name for family, _ in families)
@@ -100,6 +125,9 @@ class Evaluator:
         ]
         parts = {family.name: rows for family, rows in families if rows is not None}
         return Values(f, [family for family, _ in families], parts)
+
+    def _on_backend(self, x: Floats, flat: bool = False) -> Any:
+        return self._setting.present(x, flat, self._backend.asarray)
 
     def _objectives(self, f: Any, lead: int) -> Array:
         values = self._backend.asarray(f)
@@ -113,7 +141,7 @@ class Evaluator:
         for start in range(0, count, _DATA_CHUNK):
             stop = min(start + _DATA_CHUNK, count)
             idx = backend.arange(start, stop) if data is None else backend.indices(data[start:stop].copy())
-            losses = guarded(self._fun.loss, self._catch, backend.asarray(points.copy()), idx)
+            losses = guarded(self._fun.loss, self._catch, self._on_backend(points), idx)
             total = total + backend.xp.sum(indexed_values(losses, idx, points.shape[:-1], backend), axis=-1)
         return total / count
 
@@ -140,7 +168,7 @@ class Evaluator:
 
         def call(x: Floats) -> Array:
             try:
-                returned = guarded(constraints.c, self._catch, backend.asarray(x.copy()), rows + 0)
+                returned = guarded(constraints.c, self._catch, self._on_backend(x), rows + 0)
             except Failed:
                 return backend.asarray(np.full((*x.shape[:-1], rows.shape[0]), np.nan))
             return indexed_values(returned, rows, x.shape[:-1], backend)

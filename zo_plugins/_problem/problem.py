@@ -1,11 +1,12 @@
 """What is known of a problem before its first evaluation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from .._backend import Floats
 from .._storage import durable
 from .space import Space
+from .variables import Variables
 
 
 @durable("problem")
@@ -17,9 +18,21 @@ class Problem:
     start: Floats  # in the space's coordinates
     indexed: int = 0  # the number of indexed constraints
     data_size: int | None = None  # the number of terms, if the objective is a finite sum
+    known: int = 0  # the number of known constraints
+    variables: Variables = field(default_factory=Variables)
 
     @cached_property
     def first_scales(self) -> Floats:
         scales = self.space.guess_scales(self.start)
         scales.setflags(write=False)
         return scales
+
+    def has_variables_of(self, other: "Problem") -> bool:
+        """The same kinds and names, in the same order. Their bounds may differ."""
+
+        def kinds(problem: Problem) -> list[object]:
+            space, variables = problem.space, problem.variables
+            masks = space.step > 0, space.log, space.categorical
+            return [*(mask.tolist() for mask in masks), list(variables.shapes.items()), variables.choices]
+
+        return kinds(self) == kinds(other)

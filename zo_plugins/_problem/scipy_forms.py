@@ -1,72 +1,35 @@
-"""SciPy's forms of a start, bounds, integrality and constraints, checked and turned into ours."""
+"""SciPy's forms of constraints, checked and turned into ours."""
 
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
+from scipy.optimize import LinearConstraint, NonlinearConstraint
 
-from .._backend import Array, Floats, like
+from .._backend import Array, Floats, Mask, like
 from .constraints import EQUALITY_TOLERANCE, warn_if_boolean
-from .space import Space
 from .whole_vector import WholeConstraints
 
 
-def read_space(x0: Any, bounds: Any, integrality: Any) -> tuple[Space, Floats]:
-    """Check SciPy-style arguments, and return their space and the start within it."""
-    try:
-        start = np.atleast_1d(np.array(x0, dtype=float))
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"x0 must be a vector of real numbers: {error}") from error
-    if start.ndim != 1 or not start.size:
-        raise ValueError(f"x0 must be a non-empty 1-D vector, but it has shape {start.shape}.")
-    if not np.isfinite(start).all():
-        where = np.flatnonzero(~np.isfinite(start))[0]
-        raise ValueError(f"x0 must be finite, but x0[{where}] is {start[where]}.")
-    low, high = _read_bounds(bounds, len(start))
-    whole = _per_variable(False if integrality is None else integrality, len(start), "integrality") != 0
-    if ((start < low) | (start > high)).any():
-        warnings.warn("x0 lies outside the bounds and was clipped to them.", stacklevel=4)
-    low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
-    if (low > high).any():
-        raise ValueError(f"The bounds of integer variable {np.flatnonzero(low > high)[0]} contain no integer.")
-    space = Space.build(low, high, step=whole.astype(float))
-    return space, space.snap(start)
+def listed(constraints: Any) -> list[Any]:
+    """The items of an argument that holds any number of constraints."""
+    if isinstance(constraints, Iterable) and not isinstance(constraints, Mapping | str):
+        return list(constraints)
+    return [] if constraints is None else [constraints]
 
 
-def _read_bounds(bounds: Any, dimension: int) -> tuple[Floats, Floats]:
-    if bounds is None:
-        bounds = Bounds()
-    if isinstance(bounds, Bounds):
-        low, high = (_per_variable(side, dimension, "bounds") for side in (bounds.lb, bounds.ub))
-    else:
-        pairs = list(bounds)
-        if len(pairs) != dimension or any(np.shape(pair) != (2,) for pair in pairs):
-            raise ValueError(f"bounds must be a Bounds, or one (low, high) pair for each of the {dimension} variables.")
-        low = np.array([-np.inf if a is None else a for a, _ in pairs], float)
-        high = np.array([np.inf if b is None else b for _, b in pairs], float)
-    bad = ~(low <= high) | (low == np.inf) | (high == -np.inf)
-    if bad.any():
-        i = np.flatnonzero(bad)[0]
-        raise ValueError(f"The bounds of variable {i} are crossed or not numbers: lower {low[i]}, upper {high[i]}.")
-    return low, high
-
-
-def _per_variable(values: Any, dimension: int, name: str) -> Floats:
-    array = np.array(values, float)
-    if array.ndim > 1 or array.size not in (1, dimension):
-        raise ValueError(f"{name} has shape {array.shape}, but x0 has {dimension} variables.")
-    return np.broadcast_to(array, dimension).copy()
+def kept_feasible(item: Any) -> Mask:
+    """SciPy's `keep_feasible`, which may be given for each value."""
+    return np.array(isinstance(item, LinearConstraint | NonlinearConstraint) and item.keep_feasible, bool).ravel()
 
 
 def read_constraint(item: Any, name: str, dimension: int) -> WholeConstraints:
     if isinstance(item, LinearConstraint):
         if item.A.shape[1] != dimension:
             raise ValueError(f"The LinearConstraint has {item.A.shape[1]} columns, but x0 has {dimension} variables.")
-        return WholeConstraints(name, partial(_linear, item.A), _limits(item.lb, item.ub, name))
+        return WholeConstraints(name, partial(_linear, item.A), _limits(item.lb, item.ub, name), flat=True)
     if isinstance(item, NonlinearConstraint):
         return WholeConstraints(name, item.fun, _limits(item.lb, item.ub, name))
     if isinstance(item, Mapping):

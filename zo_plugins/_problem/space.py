@@ -1,12 +1,13 @@
 """The search space: bounds, lattices and categories, and the map between the user's values and our coordinates."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Floats, Mask
+from .._backend import Floats, Indices, Mask
 from .._storage import durable
 
 # A box more than this many times wider than a variable's size says little about its scale.
@@ -15,6 +16,13 @@ _LEAST_LATTICE_SCALE = 4  # places: an unbounded integer must be able to move by
 _ON_LATTICE = 1e-8  # of a step: a value this close to an allowed one differs by rounding alone
 _AS_GOOD_AS_ZERO = 1e-40  # no unit makes a quantity so small, and the square of such a scale could underflow
 _UNBOXED_SPREAD = 2  # scales: the standard deviation that stands in for a missing box
+
+
+class Move(NamedTuple):
+    """One discrete variable's change."""
+
+    variable: int
+    coordinate: float
 
 
 @durable("space")
@@ -29,6 +37,7 @@ class Space:
     categorical: Mask
     offset: Floats
     factor: Floats
+    levels: dict[int, Floats] = field(default_factory=dict)  # a catalogue's values, whose least gap is its `step`
 
     @classmethod
     def build(
@@ -84,7 +93,18 @@ class Space:
         if self.has_lattice:
             origin, step = np.where(np.isfinite(self.low), self.low, 0.0), np.where(self.step > 0, self.step, 1.0)
             values = np.where(self.step > 0, origin + step * np.round((values - origin) / step), values)
+            for i, levels in self.levels.items():
+                values[..., i] = levels[self._places(x, i)]
         return np.minimum(np.maximum(values, self.low), self.high)
+
+    def _places(self, x: Floats, variable: int) -> Indices:
+        """Of the nearest values in its catalogue."""
+        return np.searchsorted(self._midpoints[variable], x[..., variable])
+
+    @cached_property
+    def _midpoints(self) -> dict[int, Floats]:
+        spots = {i: np.log(levels) if self.log[i] else levels for i, levels in self.levels.items()}
+        return {i: ((spot[1:] + spot[:-1]) / 2 - self.offset[i]) / self.factor[i] for i, spot in spots.items()}
 
     def _unrounded(self, x: Floats) -> Floats:
         values = self.offset + self.factor * x
@@ -113,7 +133,33 @@ class Space:
     def shifted(self, x: Floats, steps: float) -> Floats:
         """`x` with every discrete variable moved by that many places, as far as its bounds allow."""
         moved = np.clip(self.values(x) + steps * self.step, self.low, self.high)
+        for i, levels in self.levels.items():
+            moved[..., i] = levels[np.clip(self._places(x, i) + int(steps), 0, len(levels) - 1)]
         return self.snap(np.where(self.discrete, self.coordinates(moved), x))
+
+    def moves(self, x: Floats, variables: Mask, places: Iterable[int]) -> list[Move]:
+        """Of the discrete ones among `variables`: by each number of places, or to every other category."""
+        found: dict[Move, None] = {}
+        now = self.values(x)
+        for side in (self.shifted(x, count) for count in places):
+            found |= {
+                Move(int(i), float(side[i])): None for i in np.flatnonzero(variables & self.ordered & (side != x))
+            }
+        for i in np.flatnonzero(variables & self.categorical):
+            choices = np.setdiff1d(np.arange(self.low[i], self.high[i] + 1), now[i])
+            found |= {Move(int(i), float(each)): None for each in (choices - self.offset[i]) / self.factor[i]}
+        return list(found)
+
+    def moved(self, x: Floats, moves: Iterable[Move]) -> Floats:
+        x = x.copy()
+        for variable, coordinate in moves:
+            x[variable] = coordinate
+        return self.snap(x)
+
+    def is_same(self, other: "Space") -> bool:
+        """Whether a space with the same kinds of variables also has the same values."""
+        mine, theirs = ([each.low, each.high, each.step, *each.levels.values()] for each in (self, other))
+        return len(mine) == len(theirs) and all(map(np.array_equal, mine, theirs))
 
     def with_coordinate(self, x: Floats, variable: int, coordinate: float) -> Floats:
         return self.snap(np.where(np.arange(len(x)) == variable, coordinate, x))

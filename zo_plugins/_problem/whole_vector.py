@@ -10,6 +10,8 @@ from .._backend import Array, Backend, Floats, like, namespace
 from .constraints import ConstraintFamily, named_arrays
 from .functions import Catch, guarded
 
+Point = Callable[[bool], Any]  # gives a new copy of a point: flat, or as the user wrote the start
+
 
 @dataclass(frozen=True)
 class WholeConstraints:
@@ -18,9 +20,10 @@ class WholeConstraints:
     name: str
     function: Callable[..., Any]
     limits: tuple[Floats, Floats] | None = None
+    flat: bool = False  # whether it takes the variables as one vector of numbers, whatever their names
 
-    def evaluate(self, x: Any, lead: int, backend: Backend, catch: Catch) -> list[tuple[ConstraintFamily, Array]]:
-        value = guarded(self.function, catch, x)
+    def evaluate(self, x: Point, lead: int, backend: Backend, catch: Catch) -> list[tuple[ConstraintFamily, Array]]:
+        value = guarded(self.function, catch, x(self.flat))
         if value is None:
             raise TypeError(f"The constraint function {self.name!r} returned None.")
         if self.limits is not None and self.limits[0].size > 1 and hasattr(value, "to_numpy"):

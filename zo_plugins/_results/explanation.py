@@ -19,7 +19,7 @@ def explain(engine: Engine, report: MethodReport, point: Evaluation | None, stat
     """The binding, conflicting or violated rows, heaviest first. A paper method's are those of its iterate."""
     duals, iterate = report.duals, report.iterate
     if point is None or has_soft_constraints(engine.method_name):
-        return _heaviest_first(duals)
+        return _heaviest_first(_priced(engine, duals, status))
     whole = engine.layout.whole_rows if engine.layout else 0
     if not point.feasible and not (status == Status.INFEASIBLE and len(duals.rows)):
         return _violated(engine, point, whole)
@@ -27,7 +27,7 @@ def explain(engine: Engine, report: MethodReport, point: Evaluation | None, stat
     near = iterate is not None and np.abs((iterate.x - point.x) / scales).max() <= _NEAR
     if point.feasible and not (near or status in (Status.CONVERGED, Status.NOISE)):
         return Duals()
-    duals = _with_blocked_steps(duals, report)
+    duals = _with_blocked_steps(_priced(engine, duals, status), report)
     known = (duals.rows < whole) & (point.outputs is not None)
     values = duals.values.copy()
     if known.any():
@@ -54,6 +54,16 @@ def _violated(engine: Engine, point: Evaluation, whole: int) -> Duals:
     rows, values = engine.backend.top(point.constraints[:whole], _MOST_VIOLATED)
     rows, values = rows[values > 0], values[values > 0]
     return Duals(rows, np.full(len(rows), 1 / max(len(rows), 1)), np.zeros(len(rows)), values)
+
+
+def _priced(engine: Engine, duals: Duals, status: Status) -> Duals:
+    """A yes/no rule has no unit to put a price on. A known equality gets its price when a local search converges."""
+    known, rows = engine.gate.known, engine.gate.rows_in(engine.layout)
+    if known is None or not len(rows):
+        return duals
+    measured = status == Status.CONVERGED and not has_soft_constraints(engine.method_name)
+    unpriced = rows[np.r_[known.yes_no, known.equalities.rows[: 0 if measured else None]]]
+    return replace(duals, multipliers=np.where(np.isin(duals.rows, unpriced), 0.0, duals.multipliers))
 
 
 def _with_blocked_steps(duals: Duals, report: MethodReport) -> Duals:

@@ -15,7 +15,6 @@ from .._engine.renewal import renewed, reopened
 from .._engine.saved_run import SavedRun
 from .._engine.told import Told
 from .._methods.protocol import Diagnosis, Status
-from .._problem.constraints import have_same_names
 from .._problem.evaluation import Evaluation
 from .._problem.evaluator import Evaluator, Failure
 
@@ -27,12 +26,12 @@ def adapted(engine: Engine, call: SavedRun) -> Engine:
     old, new, tol = engine.problem, call.problem, call.settings.tol
     # No tol means a tight one.
     tighter = tol != engine.settings.tol and (tol or 0.0) < (engine.settings.tol or np.inf)
-    engine.settings = replace(engine.settings, tol=tol)
+    engine.settings, engine.problem = replace(engine.settings, tol=tol), replace(old, known=new.known)
     if (old.indexed, old.data_size) != (new.indexed, new.data_size):
         return engine.successor(
             replace(renewed(engine.saved(), new, engine.foothold, [], engine.capacity), layout=None)
         )
-    if tighter or not np.array_equal([old.space.low, old.space.high], [new.space.low, new.space.high]):
+    if tighter or not old.space.is_same(new.space):
         return engine.successor(reopened(engine.saved(), new, engine.foothold))
     return engine
 
@@ -82,6 +81,8 @@ class FunctionCheck:
     def _is_refuted(self, old: Evaluation) -> bool:
         engine, recheck, verdict = self._engine, Recheck(), Verdict.OPEN
         comparison = recheck.begin(old)
+        if not engine.gate.allows(old.x):
+            return True
         while verdict is Verdict.OPEN:
             told = self._evaluate(
                 comparison.twin(engine.problem, [engine.settings.seed]) if comparison.attempts else old.x
@@ -96,11 +97,12 @@ class FunctionCheck:
         return bool(failed) and not self._engine.evaluation_of(self._evaluate(failed[-1].x)).failed
 
     def _evaluate(self, x: Floats) -> Told:
-        engine, ticket, many = self._engine, Ticket.unasked(x), self._evaluator.vectorized
+        engine, x, many = self._engine, self._engine.gate.admitted(x), self._evaluator.vectorized
+        ticket = Ticket.unasked(x)
         values = self._evaluator.evaluate(x[None] if many else x, None)
         if isinstance(values, Failure):
             return Told(ticket, cause=values.cause)
-        if engine.layout is not None and not have_same_names(values.families, engine.layout.families):
+        if engine.has_other_constraints(values.parts, values.families):
             self._other_rows, self._told, engine.layout = True, [], None
         rows = engine.align(values.parts, values.families, (1,) if many else ())
         told = (

@@ -17,10 +17,11 @@ from .._engine.runner import Runner, Stopped
 from .._engine.saved_run import SavedRun, Settings
 from .._engine.told import Told
 from .._methods import default_budget
-from .._problem.constraints import ConstraintFamily, ConstraintLayout, have_same_names
+from .._problem.constraints import ConstraintFamily, ConstraintLayout
 from .._problem.evaluation import Evaluation
 from .._problem.evaluator import Evaluator
 from .._problem.functions import RowFunction
+from .._problem.known import Region
 from .._problem.problem import Problem
 from .._results.result import Result, build_result
 from .._results.selection import choose_answer
@@ -34,11 +35,11 @@ class Session:
     """One run of the solver, as a front end sees it. Points are in the space's coordinates.
 
     Wherever it is an argument, `rows` is the function of the indexed constraints. A session without it can be read,
-    but not run.
+    but not run. `known` is the region of the known constraints.
     """
 
     def __init__(self, engine: Engine, checkpoint: Checkpoint | None = None) -> None:
-        self._engine, self._checkpoint, self.backend = engine, checkpoint, engine.backend
+        self._engine, self._checkpoint, self.backend = watch.within_known(engine), checkpoint, engine.backend
         self._unverified = engine.counts.nfev > 0  # whether it was loaded, and has not met today's function yet
 
     # Beginning, saving and restoring
@@ -51,20 +52,23 @@ class Session:
         backend: Backend,
         *,
         rows: RowFunction | None = None,
+        known: Region | None = None,
         layout: ConstraintLayout | None = None,
         restarts: bool = True,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> "Session":
         """A new run, or the one in `checkpoint`. A file of another problem is refused, not overwritten."""
+        if known is not None:
+            problem = replace(problem, start=known.admitted(problem.start), known=known.layout.whole_size)
         fresh = SavedRun.new(problem, settings, restarts=restarts, layout=layout)
         file = None if checkpoint is None else Checkpoint(checkpoint)
         if file is None or not file.exists:
-            return cls(Engine(fresh, backend, rows), file)
+            return cls(Engine(fresh, backend, rows, known), file)
         data = file.read()
         stored = _read_run(data, str(file), backend)
         with reading(str(file)):
             # Whoever held the pending points is gone.
-            engine = Engine(replace(stored, pending={}, restarts=restarts), backend, rows)
+            engine = Engine(replace(stored, pending={}, restarts=restarts), backend, rows, known)
         file.verify(data)  # last, since any other error says more
         if subject := stored.difference(fresh):
             raise ValueError(f"{file} belongs to a run with other {subject}. Use another path, or delete the file.")
@@ -79,13 +83,19 @@ class Session:
 
     @classmethod
     def from_dict(
-        cls, data: Any, what: str, backend: Backend | None = None, rows: RowFunction | None = None
+        cls,
+        data: Any,
+        what: str,
+        backend: Backend | None = None,
+        rows: RowFunction | None = None,
+        known: Callable[[Problem], Region | None] = lambda _: None,
     ) -> "Session":
         """`what` names the data in an error."""
         backend = backend or load_backend(backend_of(data, what))
         run = _read_run(data, what, backend)
+        region = known(run.problem)
         with reading(what):
-            return cls(Engine(run, backend, rows))
+            return cls(Engine(run, backend, rows, region))
 
     def saved(self, *, outlined: bool = False) -> SavedRun:
         """The run as a record, which shares its parts with this session.
@@ -103,6 +113,7 @@ class Session:
         run: SavedRun,
         backend: Backend,
         rows: RowFunction | None,
+        known: Region | None,
         reread: Callable[[int], Told | None],
         earlier: "Session | None" = None,
     ) -> "Session":
@@ -110,7 +121,7 @@ class Session:
 
         An `earlier` session of the same run spares rereading the evaluations that it holds.
         """
-        engine = Engine(run, backend, rows)
+        engine = Engine(run, backend, rows, known)
         if run.outline is not None:
             engine.rebuild_archive(run.outline, reread, None if earlier is None else earlier._engine.archive)
         return cls(engine)
@@ -118,7 +129,7 @@ class Session:
     # Asking and telling
 
     def ask(self) -> Ticket:
-        """The next point. It is pending until it is told or refused."""
+        """The next point. It is pending until it is told."""
         self.advance()
         ticket = self.peek(())
         self._engine.hand_out(ticket)
@@ -131,7 +142,7 @@ class Session:
     def align(self, parts: Mapping[str, Array], families: list[ConstraintFamily]) -> Array:
         """Named values as rows. Their names and lengths may change only when a stored run is taken up again."""
         engine = self._engine
-        if self._unverified and engine.layout is not None and not have_same_names(families, engine.layout.families):
+        if self._unverified and engine.has_other_constraints(parts, families):
             run = renewed(engine.saved(), engine.problem, engine.foothold, [], engine.capacity)
             self._engine = engine.successor(replace(run, layout=None))
         self._unverified = False
@@ -139,10 +150,6 @@ class Session:
 
     def tell(self, told: Told) -> None:
         self._engine = watch.tell(self._engine, told)
-
-    def refuse(self, ticket: Ticket) -> None:
-        """Report that a point is not allowed. That counts as no evaluation."""
-        self._engine.refuse(ticket)
 
     def is_candidate(self, ticket: Ticket) -> bool:
         """Whether the point could be the answer, unlike a probe."""
@@ -196,6 +203,7 @@ class Session:
 
     def advance(self, pending: Sequence[Ticket] = ()) -> None:
         """Let the method use what has been told."""
+        self._engine = watch.within_known(self._engine)
         self._engine.advance(pending)
         watch.schedule_check(self._engine)
 

@@ -1,6 +1,7 @@
 """A front end that asks and tells cannot see a new function, so an answer that has stood long is asked for again."""
 
 from collections.abc import Container
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,15 @@ from .._engine.told import Told
 from .._problem.repeats import is_worth_repeating
 
 _THERE = 1e-10  # a result from farther away is no check: the user has overridden the point
+
+
+def within_known(engine: Engine) -> Engine:
+    """The engine to go on with: a new one if a known constraint has changed, and now forbids the answer."""
+    leader = engine.archive.leader
+    if leader is None or not leader.feasible or engine.gate.allows(leader.x):
+        return engine
+    run = renewed(engine.saved(), engine.problem, leader.x, [], engine.capacity)
+    return engine.successor(run if len(engine.gate.rows_in(run.layout)) else replace(run, layout=None))
 
 
 def schedule_check(engine: Engine) -> None:
@@ -43,13 +53,9 @@ def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket 
     recheck = engine.recheck
     if recheck.comparison is None:
         return None
-    ticket = Ticket(
-        recheck.comparison.twin(
-            engine.problem, [engine.settings.seed, recheck.checks, recheck.comparison.old.source_id]
-        ),
-        CHECK,
-        0,
-    )
+    old = recheck.comparison.old
+    twin = recheck.comparison.twin(engine.problem, [engine.settings.seed, recheck.checks, old.source_id])
+    ticket = Ticket(engine.gate.admitted(twin), CHECK, 0)
     return None if taken is not None and engine.is_busy(taken, ticket.key) else ticket
 
 

@@ -45,6 +45,7 @@ _DIAGNOSES = {
     "rough": "rough",
 }
 _EMPTY_DICT = record("dict", items=[])
+_VECTOR = record("variables", shapes=_EMPTY_DICT, choices=_EMPTY_DICT, whole=[])
 _NO_VALUES = record("array", kind="f", shape=[0], data="")
 _NO_REPORT = record(
     "report",
@@ -79,7 +80,7 @@ def _run(old: Node) -> Node:
         "layout",
         "pending",
         restarts=bool(old["restarts"]),  # it was stored as the user gave it
-        problem=record("problem", old, "space", "start", "indexed", "data_size"),
+        problem=record("problem", old, "space", "start", "indexed", "data_size", known=0, variables=_VECTOR),
         search=record("saved search", method=old["method_name"], revision=_REVISION, state=None),
         archive=_archive(old),
         outline=None,
@@ -150,16 +151,17 @@ def _study_state(node: Node) -> Node:
     """The archive also gets the study's latest trials."""
     run = node["run"]
     if run is None:
-        return node
+        return node | {"known": 0}
     known = {entry["point"]["source_id"] for entry in run["archive"]["entries"] + run["archive"]["arrivals"]}
     numbers = [number for number in node["recent"] if number not in known]
     whole = sum(math.prod(family["shape"]) for family in node["families"]) <= _LONGEST_WHOLE
     count = len(numbers)
     outline = record("outline", source_ids=numbers, purposes=["probe"] * count, whole=[whole] * count, arrivals=0)
-    return node | {"run": run | {"outline": outline}}
+    return node | {"known": 0, "run": run | {"outline": outline}}
 
 
 _BUILDERS: Builders = {
+    "Space": lambda node: node | {"levels": _EMPTY_DICT},
     "Outcome": _report,
     "EngineState": _run,
     "Commit": lambda node: node | {"revision": _REVISION, "fingerprint": None, "running": []},

@@ -13,6 +13,7 @@ from ..._storage import disposable
 from ..protocol import RUNAWAY, Batch, Context, Duals, IndexedOracle, MethodReport, Requests, Status
 from . import update
 from .dual import BulkWeights, DenseWeights
+from .known import projected, reaction, turned_inward, with_known
 from .options import dual_step_default, penalty_defaults, sampling_defaults
 from .step_size import WINDOW, Monitor, StepSize
 from .update import Ascent
@@ -134,10 +135,12 @@ class DSZOG:
     ) -> Requests[list[Evaluation | None]]:
         """The results at w and at its q probes."""
         space, widths = context.space, self._widths(context, w)
-        centre = space.snap(w)
+        centre = context.admitted(space.snap(w))
 
         def probes(directions: Floats) -> Floats:
-            return space.snap(estimates.probes(centre, widths * directions, space.lower, space.upper))
+            return turned_inward(
+                context, centre, space.snap(estimates.probes(centre, widths * directions, space.lower, space.upper))
+            )
 
         def substitute(slot: int, k: int) -> Floats:
             return probes(context.rng(slot, k).standard_normal(len(w)) * (1.0 if slot else _CENTRE_JITTER))
@@ -210,7 +213,7 @@ class DSZOG:
             # G's cosine with the true gradient is about one over this factor.
             self.step_size.adapt(np.sqrt(1 + len(w) / self.options["q"]) * cosine, length, _scale(context, w))
         moved = context.space.clip(w - self.step_size.eta * direction)
-        self.w = moved if np.isfinite(moved).all() else w
+        self.w = projected(context, moved) if np.isfinite(moved).all() else w
         self.last_move, self.steps, self.failed_rounds = self.w - w, self.steps + 1, 0
 
     def _judge(self, context: Context, centre: Evaluation, gradient: Floats, found: Violations) -> None:
@@ -228,7 +231,9 @@ class DSZOG:
         held = (found.p > 0) & (found.values > 0)
         p, values = found.p[held], found.values[held]
         duals = Duals(found.rows[held], p, 2 * self.options["beta"] * (p * values), values)
-        stationarity = float(np.linalg.norm(_free_part(context, w, self.monitor.average(gradient, self.steps))))
+        mean_gradient = self.monitor.average(gradient, self.steps)
+        duals = with_known(context, duals, w, mean_gradient)
+        stationarity = float(np.linalg.norm(_free_part(context, w, mean_gradient)))
         self.last_report = MethodReport(status, centre, duals, [stationarity, found.total, duals.complementarity])
 
 
@@ -284,7 +289,7 @@ def _scale(context: Context, w: Floats) -> float:
 
 
 def _free_part(context: Context, w: Floats, gradient: Floats) -> Floats:
-    return np.where(context.space.held(w, gradient), 0.0, gradient)
+    return np.where(context.space.held(w, gradient), 0.0, gradient + reaction(context, w, gradient))
 
 
 def _cosine(a: Floats, b: Floats) -> float:

@@ -40,6 +40,7 @@ class Exploration:
     def open(self, context: Context, first: Evaluation, *, cold: bool) -> None:
         """Decide from the space and the first evaluation. Plain floats under many rows are the local search's."""
         space, rows = context.space, first.row_count if first.outputs is not None else _MANY_ROWS
+        rows -= 0 if context.known is None else len(context.known.graded)
         self.decided, asked_for = True, context.startup is not None
         if not (context.portfolio and context.restarts) or context.oracle is not None or refusal(space):
             return

@@ -163,7 +163,7 @@ class Portfolio:
         search = LocalSearch(self.local, context)
         if not search.is_beaten_by(point):
             return None
-        if not search.can_move_to(point):
+        if not (search.can_move_to(point) and context.is_admitted(point.x)):
             return Start.at(point)
         search.move_to(point)
         return None
@@ -187,7 +187,7 @@ class Portfolio:
 
     def _begin_search(self, context: Context, start: Start) -> Requests[None]:
         scales = context.space.guess_scales(context.problem.start if self.searches else start.x)
-        point = start.known
+        point = start.known if context.is_admitted(start.x) else None
         if point is None or point.outputs is None or not point.fully_checked or context.oracle is not None:
             point = yield from self._evaluate_start(context, start.x, scales)
         if point is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ..._kernels.stencils import stencils
 from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..protocol import Requests
+from .known import allowed_probes, with_exact_slopes
 from .noise_model import NoiseEstimate
 from .outliers import screen_probes
 from .workspace import Workspace
@@ -28,6 +30,7 @@ _PROBES_IN_BOX = 3  # widths that must fit between the bounds, so that there is 
 _MAX_FAILURES = 6  # three on each side, after which the variable is held for this round
 _SUBSTITUTE_GROWTH, _SUBSTITUTE_DAMPING = 0.13, 0.02  # each is a little wider than the last, up to 7.5 times
 _ONE_SIDED = 1.5  # widths: the place of a central probe that has had to join its partner
+_TURNED = 0.1  # of its length: a probe that a repair has moved farther has another direction
 _CANCELLED = 1e-12  # an entry of a projector that is this small is a rounding error
 
 
@@ -37,7 +40,8 @@ class Derivatives:
 
     jacobian: Array
     second: Array | None  # second derivatives along the directions, over the scales, from central differences
-    answered: Mask  # the directions that gave a slope
+    answered: Mask  # the directions that gave a slope, or need none
+    moves: Floats  # as they were made: known constraints may have turned one, or left it at 0
 
 
 def probed_variables(space: Space, at: Evaluation) -> Mask:
@@ -138,20 +142,44 @@ def place(space: Space, x: Floats, moves: Floats) -> Floats:
 def coming_probes(work: Workspace, x: Floats) -> Callable[[], Floats] | None:
     """For spare workers: the probes of a round at `x`. Under noise, their widths change with each result."""
     variables = probed_variables(work.space, work.point)
-    return None if work.state.noise.rough else lambda: place(work.space, x, axis_moves(work, x, variables))
+    return None if work.state.noise.rough else partial(_probes_around, work, x, variables)
+
+
+def _probes_around(work: Workspace, x: Floats, variables: Mask) -> Floats:
+    x = x if work.context.known is None else work.context.known.admitted(x)
+    points = probe_points(work, x, axis_moves(work, x, variables))
+    return np.compress((points != x).any(axis=1), points, axis=0)
+
+
+def probe_points(work: Workspace, x: Floats, moves: Floats) -> Floats:
+    known = work.context.known
+    return place(work.space, x, moves) if known is None else allowed_probes(work, known, x, moves)
 
 
 def probe(
     work: Workspace, at: Evaluation, moves: Floats, known: Array | None, *, central: bool
 ) -> Requests[Derivatives]:
     """Measure the slopes along `moves`, which are orthogonal over the scales. Other directions keep `known`."""
+    points = probe_points(work, at.x, moves)
+    if work.context.known is None:
+        return (yield from _differences(work, at, moves, points, known, central=central))
+    moves, answered = points - at.x, np.ones(len(moves), bool)
+    made = moves.any(axis=1)
+    found = yield from _differences(work, at, moves[made], points[made], None, central=central)
+    answered[made] = found.answered
+    second = None if found.second is None else like(np.eye(len(moves))[:, made], found.second) @ found.second
+    return Derivatives(with_exact_slopes(work, at.x, found.jacobian), second, answered, moves)
+
+
+def _differences(
+    work: Workspace, at: Evaluation, moves: Floats, points: Floats, known: Array | None, *, central: bool
+) -> Requests[Derivatives]:
     space, count = work.space, len(moves)
     if not count:
         nothing = work.backend.asarray(np.zeros((len(at.x), at.outputs.shape[0])))
-        return Derivatives(nothing if known is None else known, None, np.zeros(0, bool))
-    points = place(space, at.x, moves)
+        return Derivatives(nothing if known is None else known, None, np.zeros(0, bool), moves)
     if central:
-        points = np.concatenate([points, _opposite(space, at.x, points)])
+        points = np.concatenate([points, _opposite(work, at.x, points)])
 
     def substitute(slot: int, k: int) -> Floats:
         # A failure may mark the edge of a region, so the sides take turns. A central pair needs its two points apart.
@@ -169,18 +197,23 @@ def probe(
     first, second = stencils([[(sample.x - at.x) / scales for sample in group] for group in samples], units, central)
     answered = np.count_nonzero(first, axis=1) > 0
     values = work.xp.stack([sample.outputs for group in samples for sample in group] or [at.outputs])
-    slopes = jacobian(at.outputs, values, (units / scales).T @ first)
+    # Known constraints may have left the directions oblique.
+    dual = units if work.context.known is None else np.linalg.pinv(units * answered[:, None]).T
+    slopes = jacobian(at.outputs, values, (dual / scales).T @ first)
     if known is not None:
         unmeasured = np.eye(len(scales)) - (units[answered] / scales).T @ (units[answered] * scales)
         unmeasured[np.abs(unmeasured) < _CANCELLED] = 0.0  # so that a wild old slope leaves no rounding error behind
         if unmeasured.any():
             slopes = slopes + like(unmeasured, known) @ known
-    return Derivatives(slopes, jacobian(at.outputs, values, second) if central else None, answered)
+    return Derivatives(slopes, jacobian(at.outputs, values, second) if central else None, answered, moves)
 
 
-def _opposite(space: Space, x: Floats, points: Floats) -> Floats:
-    """The second point of each central difference: on the other side or, where a bound is near, twice as far."""
-    taken = points - x
+def _opposite(work: Workspace, x: Floats, points: Floats) -> Floats:
+    """The second point of each central difference: on the other side or, where a limit is near, twice as far."""
+    space, known, taken = work.space, work.context.known, points - x
     back = space.snap(x - taken)
     cramped = np.abs(back - x).sum(axis=1, keepdims=True) < np.abs(taken).sum(axis=1, keepdims=True) / 2
+    for i in range(len(points) if known else 0):
+        near = known and known.nearest(back[i], space.continuous)
+        cramped[i] |= near is None or work.length(near - back[i]) > _TURNED * work.length(taken[i])
     return np.where(cramped, space.snap(x + 2 * taken), back)

@@ -55,7 +55,7 @@ def _prepare(work: Workspace) -> Requests[None]:
     """Before the first round: the scales and the noise, and with many variables a few early steps."""
     variables = probed_variables(work.space, work.point)
     cold = work.state.quasi_newton.hessian is None
-    many = cold and variables.sum() >= _BLOCKS_FROM
+    many = cold and work.context.known is None and variables.sum() >= _BLOCKS_FROM
     if cold and not many:
         yield from scaling.calibrate(work)
     work.state.noise.adopt((yield from estimate_noise(work, thorough=False)))
@@ -100,7 +100,7 @@ def _linearize(work: Workspace) -> Requests[Mask]:
     elif state.quasi_newton.secant_point is not None:
         _update_hessian(work, state.quasi_newton.secant_point)
     if derivatives.second is not None and not state.bundle.kinked:
-        _adopt_diagonal(work, derivatives, moves)
+        _adopt_diagonal(work, derivatives)
         if state.noise.rough and _breadth(work, central_moves(work, variables)) > _WIDENED * _breadth(work, moves):
             state.progress.forget_idle_rounds()  # these probes were too narrow to show a gain
     return answered
@@ -132,11 +132,12 @@ def _update_hessian(work: Workspace, before: SecantPoint) -> None:
     state.quasi_newton.update(step, change, doubt, work.scales, may_shrink=state.progress.rounds > 1)
 
 
-def _adopt_diagonal(work: Workspace, derivatives: Derivatives, moves: Floats) -> None:
+def _adopt_diagonal(work: Workspace, derivatives: Derivatives) -> None:
     """Central differences measure the curvature along their moves. Where B is far from it, they win."""
     duals, rough = work.state.iterate.duals, work.state.noise.rough
-    second = work.backend.host(lagrangian(derivatives.second, duals.rows, duals.multipliers))[derivatives.answered]
-    moves = moves[derivatives.answered] / work.scales
+    made = derivatives.answered & derivatives.moves.any(axis=1)
+    second = work.backend.host(lagrangian(derivatives.second, duals.rows, duals.multipliers))[made]
+    moves = derivatives.moves[made] / work.scales
     lengths = np.linalg.norm(moves, axis=1)
     doubt = _DIAGONAL_NOISE * work.merit.lagrangian_noise() / lengths**2
     band = _ROUGH_BAND if rough else _SMOOTH_BAND

@@ -36,8 +36,9 @@ FAILED = Merit(True, np.inf)
 class MeritFunction:
     """The l-infinity exact penalty, at the present model and beta. It reads the state, and never writes it."""
 
-    def __init__(self, state: LocalState, space: Space, backend: Backend) -> None:
-        self._state, self._space, self._backend = state, space, backend
+    def __init__(self, state: LocalState, space: Space, backend: Backend, room: Array | None = None) -> None:
+        """`room` is the tolerance of each row that belongs to a known equality, and 0 for the others."""
+        self._state, self._space, self._backend, self._room = state, space, backend, room
 
     def __call__(self, at: Evaluation) -> Merit:
         violation = self.violation(at)
@@ -56,7 +57,16 @@ class MeritFunction:
         noise = self._state.noise
         values = self._backend.xp.maximum(at.constraints, like(-LARGEST_VALUE, at.outputs))
         values = values + self.inside() * model.continuous_norms
-        return values if noise.estimate is None else values + noise.estimate.aimed_margins(noise.replicates)
+        values = values if noise.estimate is None else values + noise.estimate.aimed_margins(noise.replicates)
+        return self.on_equalities(values, at, model.continuous_norms)
+
+    def on_equalities(self, values: Array, at: Evaluation, norms: Array) -> Array:
+        """`values`, but a known equality has neither its tolerance nor a margin: every point lies on its surface."""
+        if self._room is None:
+            return values
+        xp = self._backend.xp
+        room = xp.concat([self._room, like(np.zeros(values.shape[0] - self._room.shape[0]), values)])
+        return xp.where(room > 0, at.constraints + room - self.inside() * norms, values)
 
     def flat_violations(self, at: Evaluation) -> tuple[Indices, Floats]:
         """The worst rows that are violated and have no slope, and their values."""

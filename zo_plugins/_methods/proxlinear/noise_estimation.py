@@ -19,6 +19,7 @@ from ..._problem.evaluation import (
     objectives_of,
 )
 from ..protocol import Requests
+from .known import along_the_limits, as_smooth_as, inward
 from .noise_model import NoiseEstimate
 from .outliers import screen_line
 from .sampling import JITTER
@@ -68,7 +69,9 @@ def estimate_noise(work: Workspace, *, thorough: bool) -> Requests[NoiseEstimate
         return None
     if work.state.noise.random or not work.space.continuous.any():
         return (yield from _from_repeats(work))
-    direction = _inward_direction(work)
+    direction = inward(work, _inward_direction(work))
+    if not direction.any():
+        return before
     spots = _SPOTS if thorough else _SPOTS[:_QUICK_SPOTS]
     line = yield from _walk(work, direction, _TINY * spots[:_FIRST_SPOTS])
     if len(line) < _FIRST_SPOTS:
@@ -156,7 +159,9 @@ def _unresolved(work: Workspace, change: Array) -> Array:
 def check_smoothness(work: Workspace) -> Requests[Smoothness]:
     space, duals = work.space, work.state.iterate.duals
     x, reach = work.point.x, _KINK_REACH * work.scales
-    direction = _inward_direction(work) * ((x - reach > space.lower) & (x + reach < space.upper))
+    direction = along_the_limits(
+        work, _inward_direction(work) * ((x - reach > space.lower) & (x + reach < space.upper))
+    )
     if not direction.any():
         return Smoothness(True, True)
     line = yield from _walk(work, direction, _KINK_SPOTS)
@@ -203,7 +208,7 @@ def _along(work: Workspace, line: list[Evaluation], direction: Floats) -> tuple[
     """The points' positions along the line, and their outputs."""
     unit = direction / work.scales**2
     spots = np.array([(point.x - line[0].x) @ unit for point in line])
-    return spots, work.xp.stack([point.outputs for point in line])
+    return spots, as_smooth_as(work, spots, work.xp.stack([point.outputs for point in line]))
 
 
 def _may_hide_steps(work: Workspace, flat: Array) -> bool:

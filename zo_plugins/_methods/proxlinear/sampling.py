@@ -54,6 +54,13 @@ class PointRequests:
         results = yield from self.probes(points, self._twins(points), max_failures=max_failures)
         return [slot[0] if slot else None for slot in results]
 
+    def as_they_are(self, points: list[Floats]) -> Requests[list[Evaluation | None]]:
+        """Allowed points, which are not to be moved onto the surface of a known equality."""
+        if not points:
+            return []
+        results = yield replace(self._batch(np.array(points), self._twins(np.array(points)), 1), allowed=True)
+        return results.first()
+
     def candidate_at(self, x: Floats, speculative: Callable[[], Floats] | None = None) -> Requests[Evaluation | None]:
         """Likewise for one point that could be the answer."""
         batch = self._batch(x[None], self._twins(x[None]), _CANDIDATE_RETRIES)

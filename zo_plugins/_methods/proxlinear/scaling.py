@@ -74,6 +74,8 @@ def _move(work: Workspace, scales: Floats, variables: Mask) -> Requests[dict[int
     if not variables.any():
         return {}
     points = place(work.space, work.point.x, np.diag(_MOVE * scales)[variables])
+    if known := work.context.known:
+        points = np.array([x if known.allows(x) else work.space.clip(2 * work.point.x - x) for x in points])
 
     def other_side(slot: int, k: int) -> Floats:
         return place(work.space, work.point.x, (-1) ** k * (1 + k * _SUBSTITUTE_GROWTH) * (points[slot] - work.point.x))

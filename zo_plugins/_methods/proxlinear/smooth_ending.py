@@ -6,6 +6,7 @@ from ..._backend import pick
 from ..protocol import Requests, Status
 from . import scaling, verification
 from .conclusion import conclude
+from .known import price_equalities
 from .merit import INSIDE
 from .noise_estimation import check_smoothness
 from .noise_tracking import look_for_noise
@@ -62,6 +63,8 @@ def confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Even
             doubt = None  # at a singular minimum of 0, each Newton step gains a fixed share for ever
     explained = cuts_are_near and settled and not smooth if bundle.kinked else smooth
     proven = explained and continuous and not doubt and work.point.feasible and not state.obstacles.at_wall
+    if proven:
+        yield from price_equalities(work)
     return conclude(work, step, Status.CONVERGED if proven else Status.STALLED)
 
 

@@ -7,6 +7,7 @@ from ..._backend import TINY, Floats, Mask, pick
 from ..._problem.evaluation import Evaluation, lagrangian
 from ..protocol import Requests
 from .finite_differences import moves_along, probed_variables, widths
+from .known import equality_rows
 from .restoration import restore
 from .state import Event
 from .subproblem import solve_step
@@ -215,6 +216,7 @@ def _bends(work: Workspace, moves: Floats) -> Requests[Floats | None]:
 def _principal_axes(work: Workspace) -> tuple[Floats, Floats]:
     """B's curvatures and axes over the scales, among the directions along the priced rows and away from bounds."""
     space, x, scales, rows = work.space, work.point.x, work.scales, work.state.iterate.duals.rows
+    rows = np.union1d(rows, equality_rows(work))
     reach = 2 * _CURVATURE_MOVE * scales
     free = _movable(work) & (x - reach >= space.lower) & (x + reach <= space.upper)
     normals = work.backend.host(pick(work.model.row_jacobian, rows) * pick(work.model.row_scaling, rows)).T * scales

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._backend import Floats
+from ..._backend import TINY, Array, Floats
 from ..._problem.evaluation import Evaluation
 from ..._storage import snapshot
 from ..protocol import Context
@@ -18,7 +18,7 @@ class Workspace:
     def __init__(self, state: LocalState, context: Context) -> None:
         self.state, self.context = state, context
         self.space, self.backend, self.xp = context.space, context.backend, context.backend.xp
-        self.merit = MeritFunction(state, context.space, context.backend)
+        self.merit = MeritFunction(state, context.space, context.backend, _room_of_equalities(context))
         self.requests = PointRequests(state, context)
 
     @property
@@ -41,3 +41,11 @@ class Workspace:
     def branch(self) -> "Workspace":
         """A copy in which to try something out."""
         return Workspace(snapshot(self.state), self.context)
+
+
+def _room_of_equalities(context: Context) -> Array | None:
+    if context.known is None or not (len(context.known_rows) and len(context.known.equalities.rows)):
+        return None
+    room, equalities = np.zeros(context.known_rows.max() + 1), context.known.equalities
+    room[context.known_rows[equalities.rows]] = equalities.room + TINY
+    return context.backend.asarray(room)

@@ -1,12 +1,14 @@
 """The next points: the largest log expected improvement plus the log chance of being feasible."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import erfcx, ndtr
 
 from ..._backend import Floats
+from ..._problem.known import Region
 from .design import inside, uniform
 from .model import Model
 from .observations import Observations
@@ -14,6 +16,7 @@ from .observations import Observations
 _UNIFORM, _BROOD = 200, 150  # candidates in the first generation, and in each later one
 _STEPS: tuple[float, ...] = (0.3, 0.2, 0.12, 0.07, 0.04, 0.02)  # of each generation's mutations, over the ranges
 _PARENTS, _LEADERS = 10, 4
+_REPAIRS = 4  # in each generation
 _POOL = 150  # candidates that are scored again for a further worker
 _LEAST_GAIN = 0.02  # of the warped objective, whose unit is the median's distance from the best: less is mere polishing
 _REACH = 0.35  # of the ranges: the trust region while nothing is feasible, since the rows' trends hold only so far
@@ -34,7 +37,8 @@ def log_improvement(z: Floats) -> Floats:
 class Acquisition:
     """Searches one model by mutation and selection, which needs no slopes and so suits every kind of variable."""
 
-    def __init__(self, model: Model, data: Observations, rng: np.random.Generator) -> None:
+    def __init__(self, model: Model, data: Observations, rng: np.random.Generator, known: Region | None) -> None:
+        self._known = known
         self._model, self._rng, self._space = model, rng, model.encoder.space
         order = data.order()
         self._leaders, self._tried = data.x[order[:_LEADERS]], model.encoder.features(data.x)
@@ -68,13 +72,13 @@ class Acquisition:
 
     def _evolve(self, pool: Floats, steps: tuple[float, ...]) -> tuple[Floats, Floats]:
         """The pool and its offspring, the best first."""
-        scores = self._score(pool)
+        pool, scores = self._scored(pool)
         for generation, step in enumerate(steps):
             parents = pool[np.argsort(-scores, kind="stable")[:_PARENTS]]
             if generation < 2:
                 parents = np.r_[parents[: _PARENTS - _LEADERS], self._leaders]
-            children = self._mutated(parents[self._rng.integers(len(parents), size=_BROOD)], step)
-            pool, scores = np.r_[pool, children], np.r_[scores, self._score(children)]
+            children, theirs = self._scored(self._mutated(parents[self._rng.integers(len(parents), size=_BROOD)], step))
+            pool, scores = np.r_[pool, children], np.r_[scores, theirs]
         order = np.argsort(-scores, kind="stable")
         return pool[order], scores[order]
 
@@ -92,6 +96,18 @@ class Acquisition:
             reach = np.maximum(_REACH * (space.upper - space.lower), space.spacing(centre))
             x = np.where(space.categorical, x, np.clip(x, centre - reach, centre + reach))
         return inside(space, x)
+
+    def _scored(self, x: Floats) -> tuple[Floats, Floats]:
+        """Under known constraints only the best are checked, and the very best of the others are repaired."""
+        known, scores = self._known, self._score(x)
+        if known is None:
+            return x, scores
+        order = np.argsort(-scores, kind="stable")
+        allowed = islice((x[i] for i in order if known.admits(x[i])), _PARENTS)
+        movable = self._space.continuous if self._space.continuous.any() else None
+        repairs = (known.nearest(x[i], movable) for i in order[: _REPAIRS if movable is not None else 1])
+        x = np.array([*allowed, *(point for point in repairs if point is not None), known.start])
+        return x, self._score(x)
 
     def _score(self, x: Floats) -> Floats:
         """While nothing is feasible, only the rows count."""

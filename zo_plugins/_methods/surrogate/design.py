@@ -1,6 +1,6 @@
 """Points that need no model: random ones, and the opening, which fills the box and tries every branch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -29,7 +29,9 @@ def has_untried_choice(space: Space, x: Floats, inactive: Mask) -> bool:
     return any(len(np.unique(x[:, i])) < choices[i] for i in np.flatnonzero(always_read))
 
 
-def opening(encoder: Encoder, known: Floats, rng: np.random.Generator) -> Iterator[Floats]:
+def opening(
+    encoder: Encoder, known: Floats, rng: np.random.Generator, admitted: Callable[[Floats], Floats]
+) -> Iterator[Floats]:
     """Each variable goes where it has been least, as in a Latin hypercube that grows by one point at a time."""
     space = encoder.space
     widths = np.where(space.upper > space.lower, space.upper - space.lower, 1.0)
@@ -43,9 +45,9 @@ def opening(encoder: Encoder, known: Floats, rng: np.random.Generator) -> Iterat
         scores = np.where(space.categorical, -uses, np.minimum(nearest, walls)) + 1e-3 * rng.random(x.shape)
         best = x[scores[: _CANDIDATES // 8].argmax(axis=0), np.arange(space.dimension)]
         best = np.where(space.categorical, x[scores.argmax(axis=0), np.arange(space.dimension)], best)
-        x = np.r_[best[None], x]
-        new = cdist(encoder.features(x), encoder.features(known)).min(axis=1, initial=1.0) > 0
-        if not new.any():
+        seen, allowed = encoder.features(known), (admitted(point)[None] for point in [best, *x])
+        new = next((point for point in allowed if cdist(encoder.features(point), seen).min(initial=1.0) > 0), None)
+        if new is None:
             return
-        known = np.r_[known, x[new][:1]]
+        known = np.r_[known, new]
         yield known[-1]

@@ -114,6 +114,10 @@ class Observations:
         rows, values = np.r_[self.rows[kept], rows], np.c_[self.values[:, kept], values]
         return replace(self, rows=rows, values=values, scatter=scatter)
 
+    def without(self, rows: Indices) -> "Observations":
+        """With those rows made constant, so that no model takes them up."""
+        return replace(self, values=np.where(np.isin(self.rows, rows), -1.0, self.values)) if len(rows) else self
+
     def with_last_line(self, rows: Mask, values: Floats) -> "Observations":
         """With the values of some watched rows at the latest point."""
         table = self.values.copy()

@@ -134,12 +134,12 @@ class SurrogateSearch:
         data, space, pending = self.data, context.space, context.news.pending[-_BELIEVED:]
         if self.is_opening(context):
             encoder = Encoder.learn(space, data.x[data.complete], data.inactive[data.complete])
-            return opening(encoder, np.r_[data.x, pending], rng)
-        model = Model.fit(space, data, self.p, self.hyperparameters, self.fits, rng)
+            return opening(encoder, np.r_[data.x, pending], rng, context.admitted)
+        model = Model.fit(space, data.without(context.known_rows), self.p, self.hyperparameters, self.fits, rng)
         self.hyperparameters, self.fits = model.hyperparameters, self.fits + 1
         if self.noisy:
             self._choose_leader(context, model)
-        proposals = Acquisition(model, data, rng).proposals(pending)
+        proposals = Acquisition(model, data, rng, context.known).proposals(pending)
         first = list(islice(proposals, 1))
         if first and len(model.columns):
             self._update_weights(model, first[0])

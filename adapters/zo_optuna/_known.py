@@ -1,0 +1,67 @@
+"""A declared search space, and the known constraints over it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from optuna.distributions import BaseDistribution
+
+from zo_plugins._backend import Array, Backend, Floats
+from zo_plugins._problem.known import Region, Rules, read_rules
+from zo_plugins._problem.scipy_forms import listed
+
+from ._parameters import Parameters
+
+
+class Declared:
+    """Optuna reveals a parameter only when a trial asks for it, which is too late for a rule that joins several."""
+
+    def __init__(self, search_space: Any, known_constraints: Any) -> None:
+        self.distributions: dict[str, BaseDistribution] = _checked({} if search_space is None else search_space)
+        self.functions = listed(known_constraints)
+        if self.functions and not self.distributions:
+            raise ValueError("known_constraints needs search_space: a distribution for each parameter that they read.")
+        self._last: tuple[Parameters, Region] | None = None
+        self.parameters = Parameters({}, []).including(self.distributions)
+        region = self.region(self.parameters)
+        self.count = 0 if region is None else region.layout.whole_size
+
+    def region(self, parameters: Parameters) -> Region | None:
+        """None without known constraints, or while `parameters` lacks a declared one."""
+        if not (self.functions and parameters.described.keys() >= self.distributions.keys()):
+            return None
+        if self._last is None or self._last[0] != parameters:
+            space, order = parameters.space, [list(parameters.described).index(name) for name in self.distributions]
+
+            def present(x: Floats, flat: bool) -> Any:
+                return space.values(x)[order] if flat else self._own(parameters.params(x, self.distributions))
+
+            rules = Rules(read_rules(self.functions, len(order)), present, space.middle())
+            self._last = parameters, Region(rules, space, space.middle())
+        return self._last[1]
+
+    def _own(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: params[name] for name in self.distributions}
+
+    def values(self, parameters: Parameters, x: Floats, backend: Backend) -> dict[str, Array]:
+        """By name, as a trial stores them."""
+        if (region := self.region(parameters)) is None:
+            return {}
+        rows = region.values(x)
+        spans = region.layout.spans()
+        return {
+            f.name: backend.asarray(np.reshape(rows[a : a + f.rows], _shape(f.shape, f.sides))) for f, a, _ in spans
+        }
+
+
+def _shape(shape: list[int], sides: str) -> list[int]:
+    return [2, *shape] if sides == "both" else shape
+
+
+def _checked(search_space: Any) -> dict[str, BaseDistribution]:
+    if not isinstance(search_space, Mapping):
+        raise TypeError(f"search_space must be a dict of Optuna's distributions, not {type(search_space).__name__}.")
+    for name, distribution in search_space.items():
+        if not (isinstance(name, str) and isinstance(distribution, BaseDistribution)):
+            raise TypeError(f"search_space[{name!r}] must be one of Optuna's distributions, not {distribution!r}.")
+    return dict(search_space)

@@ -1,0 +1,51 @@
+"""The one gate for known constraints: every point passes it on its way out, and gets their rows on its way back."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from .._backend import Array, Floats, Indices, like, namespace, no_rows
+from .._problem.constraints import ConstraintFamily, ConstraintLayout, distinct_names
+from .._problem.known import Region
+
+
+class Gate:
+    """Without known constraints, it changes nothing."""
+
+    def __init__(self, known: Region | None) -> None:
+        self.known = known
+
+    def allows(self, x: Floats) -> bool:
+        return self.known is None or self.known.allows(x)
+
+    def admitted(self, x: Floats) -> Floats:
+        return x if self.known is None else self.known.admitted(x)
+
+    def rows_in(self, layout: ConstraintLayout | None) -> Indices:
+        return no_rows() if self.known is None else self.known.rows_in(layout)
+
+    def size_in(self, layout: ConstraintLayout) -> int:
+        return self.known.layout.whole_size if self.known is not None and len(self.rows_in(layout)) else 0
+
+    def with_known(
+        self, parts: Mapping[str, Array], families: list[ConstraintFamily]
+    ) -> tuple[Mapping[str, Array], list[ConstraintFamily]]:
+        """With the known constraints, last unless they have a place. In a clash, it is they that keep their names."""
+        if self.known is None:
+            return parts, families
+        known = self.known.layout.families
+        placed = [family for family in families if family in known and family.name not in parts]
+        others = [family.name for family in families if family not in placed]
+        names = dict(zip(others, distinct_names([*(f.name for f in known), *others])[len(known) :], strict=True))
+        renamed = [family if family in placed else replace(family, name=names[family.name]) for family in families]
+        return {names[name]: rows for name, rows in parts.items()}, renamed + [f for f in known if f not in placed]
+
+    def filled(self, rows: Array, x: Floats, layout: ConstraintLayout | None) -> Array:
+        """`rows`, with those of the known constraints at `x`. Both may have a line for each of several points."""
+        if self.known is None or not len(places := self.rows_in(layout)):
+            return rows
+        values = np.full(rows.shape, np.nan)
+        values[..., places] = np.apply_along_axis(self.known.rows, -1, x)
+        xp, own = namespace(rows), like(values, rows)
+        return xp.where(xp.isnan(own), rows, own)

@@ -1,0 +1,52 @@
+"""Known constraints in the paper's methods, which treat them as they do bounds: reflect the probes, project w."""
+
+import numpy as np
+from scipy.optimize import nnls
+
+from ..._backend import Floats, Indices, no_rows
+from ..protocol import Context, Duals
+
+_TOUCHING = 1e-5  # over the scales
+
+
+def turned_inward(context: Context, centre: Floats, probes: Floats) -> Floats:
+    """A probe that is not allowed takes the opposite direction, if that is. The engine repairs any other."""
+    known = context.known
+    if known is None:
+        return probes
+    pairs = ((x, context.space.snap(2 * centre - x)) for x in np.atleast_2d(probes))
+    return np.reshape([back if not known.allows(x) and known.allows(back) else x for x, back in pairs], probes.shape)
+
+
+def projected(context: Context, w: Floats) -> Floats:
+    """w lies between the places of a lattice, so it moves by as much as the place nearest to it has to."""
+    place = context.space.snap(w)
+    return w if context.known is None else context.space.clip(context.known.projected(place) + (w - place))
+
+
+def reaction(context: Context, w: Floats, gradient: Floats) -> Floats | float:
+    """What the known constraints that w touches add to the Lagrangian's gradient."""
+    rows, slopes, multipliers = _balance(context, w, gradient)
+    return slopes @ multipliers if len(rows) else 0.0
+
+
+def with_known(context: Context, duals: Duals, w: Floats, gradient: Floats) -> Duals:
+    """With the multipliers of the known constraints. They have no part in p, so each gets an even share of it."""
+    rows, _, multipliers = _balance(context, w, gradient)
+    if context.known is None or not (len(rows) and len(context.known_rows)):
+        return duals
+    p = np.r_[duals.p, np.full(len(rows), duals.p.mean() if len(duals.p) else 1 / len(rows))]
+    values = np.r_[duals.values, context.known.rows(w)[rows]]
+    return Duals(np.r_[duals.rows, context.known_rows[rows]], p, np.r_[duals.multipliers, multipliers], values)
+
+
+def _balance(context: Context, w: Floats, gradient: Floats) -> tuple[Indices, Floats, Floats]:
+    """The rows that hold w back, their slopes, and the multipliers that cancel the most of `gradient`."""
+    known, x = context.known, context.space.snap(w)
+    if known is None or not np.isfinite(gradient).all():
+        return no_rows(), np.zeros(0), np.zeros(0)
+    slopes = known.slopes(x) * (context.space.continuous & ~context.space.held(x, gradient))[:, None]
+    norms = np.linalg.norm(slopes.T * context.problem.first_scales, axis=1)
+    rows = np.flatnonzero((norms > 0) & (known.values(x) > -_TOUCHING * norms))
+    multipliers = nnls(slopes[:, rows] / norms[rows], -gradient)[0] / norms[rows] if len(rows) else np.zeros(0)
+    return rows[multipliers > 0], slopes[:, rows[multipliers > 0]], multipliers[multipliers > 0]

@@ -1,0 +1,193 @@
+"""The points that may be evaluated, and the way to a near one from any other."""
+
+import warnings
+from functools import cached_property
+
+import numpy as np
+
+from ..._backend import Floats, Indices, Mask, no_rows
+from ..constraints import EQUALITY_TOLERANCE, ConstraintLayout
+from ..space import Space
+from .edges import Edges, centred, crossing
+from .projection import INSIDE, Equalities, Projection
+from .rules import Rules
+
+_DRAWS, _PROJECTED_DRAWS = 3000, 30  # in search of any allowed point, and those of them that get a repair
+_NEAREST_DRAW = 0.01  # over the scales; the draws widen from this to the whole box
+_SAMPLES = 48  # that tell a rule which only says yes or no from one of the discrete variables alone
+_THIN, _THIN_AT_DEFAULT = 1e-6, 1e-3  # over the scales: room that makes an equality, and at the default tolerance
+_TURNS = 6  # between the rules that give a distance and those that do not
+_NAMED = 8  # constraints in a message
+
+
+class Unsatisfiable(ValueError):
+    """No point was found that meets the known constraints."""
+
+
+class Region:
+    """The known constraints over one space. Its answers depend on its arguments alone, as a replay needs."""
+
+    def __init__(self, rules: Rules, space: Space, origin: Floats, *, binding: bool = True) -> None:
+        """`start` becomes an allowed point near `origin`. Rules that are not `binding` only give their rows."""
+        self.layout, self.space = rules.layout, space
+        self._rules, self._kept, self._scales = rules, rules.kept & binding, space.guess_scales(origin)
+        self.yes_no = no_rows()
+        self._projection = Projection(space, self._scales, self._graded_values)
+        with np.errstate(all="ignore"):
+            self.start = self._find_a_point(origin)
+            self._classify()
+            polished = self._projection.nearest(self.start, space.continuous)
+            self.start = polished if self.allows(polished) else self.start
+
+    # Where a point stands
+
+    def values(self, x: Floats) -> Floats:
+        """As the functions give them, with -inf for a row that need not be kept."""
+        return np.where(self._kept, self._rules(x), -np.inf)
+
+    def _graded_values(self, x: Floats) -> Floats:
+        values = self.values(x)
+        values[self.yes_no] = -np.inf
+        return values
+
+    def allows(self, x: Floats) -> bool:
+        return not (self.values(x) > 0).any()
+
+    def admits(self, x: Floats) -> bool:
+        """Whether it is allowed, and on each equality to the last digits."""
+        return self._projection.is_met(self.values(x))
+
+    def broken(self, x: Floats) -> str:
+        """The names of the constraints that `x` breaks, for a message."""
+        indices = np.unique(self.layout.locate(np.flatnonzero(self.values(x) > 0))[0]).tolist()
+        more = f" and {len(indices) - _NAMED} more" if len(indices) > _NAMED else ""
+        return ", ".join(repr(self.layout.name(index)) for index in indices[:_NAMED]) + more
+
+    def warn_if_broken(self, x: Floats, stacklevel: int) -> None:
+        if not self.allows(x):
+            message = f"The start breaks the known constraint {self.broken(x)}, and was moved to a point that does not."
+            warnings.warn(message, stacklevel=stacklevel + 1)
+
+    def rows(self, x: Floats) -> Floats:
+        """The rows as a search sees them: a yes/no rule gives its distance."""
+        rows = self._rules(x)
+        if len(self.yes_no):
+            rows[self.yes_no] = self._edges.distances(x, self.yes_no)
+        return rows
+
+    def slopes(self, x: Floats) -> Floats:
+        """A line for each variable, and 0 outside the `graded` rows."""
+        with np.errstate(all="ignore"):
+            return self._projection.slopes(x)
+
+    @cached_property
+    def graded(self) -> Mask:
+        return self._kept & ~np.isin(np.arange(len(self._kept)), self.yes_no)
+
+    @property
+    def equalities(self) -> Equalities:
+        return self._projection.equalities
+
+    def rows_in(self, layout: ConstraintLayout | None) -> Indices:
+        """The places of the rows among all of a problem's; none if it lacks any."""
+        found = [None if layout is None else layout.by_name.get(family.name) for family in self.layout.families]
+        if any(pair is None or pair[0].rows != own.rows for pair, own in zip(found, self.layout.families, strict=True)):
+            return no_rows()
+        return np.concatenate([no_rows(), *(first + np.arange(family.rows) for family, first in filter(None, found))])
+
+    # The way in
+
+    def admitted(self, x: Floats) -> Floats:
+        """`x` if it may be evaluated, or else an allowed point that is as near to it as can be found."""
+        near = self.nearest(x)
+        return self._walked(self.start, x, np.ones(len(x), bool)) if near is None else near
+
+    def projected(self, x: Floats) -> Floats:
+        """Like `admitted`, but square to the edge of a yes/no rule too, which takes d times as many calls."""
+        if self._breaks(x).any():
+            distances = Projection(self.space, self._scales, lambda at: np.where(self._kept, self.rows(at), -np.inf))
+            with np.errstate(all="ignore"):
+                x = distances.newton(x, self.space.continuous, steps=2)
+        return self.admitted(x)
+
+    def nearest(self, x: Floats, movable: Mask | None = None, anchor: Floats | None = None) -> Floats | None:
+        """None if it finds no way. From an allowed `anchor` nearby, it also finds one around a yes/no rule."""
+        if self.admits(x):
+            return x
+        movable, near = np.ones(len(x), bool) if movable is None else movable, x
+        with np.errstate(all="ignore"):
+            for _ in range(_TURNS):
+                near = self._projection.nearest(near, movable)
+                if self.allows(near):
+                    return near
+                pulled = self._edges.pulled_in(near, INSIDE) if self._breaks(near).any() else None
+                if pulled is None or (pulled != near)[~movable].any():
+                    break
+                near = pulled
+        walked = None if anchor is None else self._walked(anchor, x, self.space.discrete)
+        return walked if walked is not None and (walked == x)[~movable].all() else None
+
+    def _walked(self, x: Floats, target: Floats, variables: Mask) -> Floats:
+        """From an allowed point towards `target`, one variable at a time, each as far as is allowed."""
+        space = self.space
+        for move in np.diag(target - x)[(target != x) & variables]:
+
+            def moved(share: float, x: Floats = x, move: Floats = move) -> Floats:
+                point = space.snap(x + share * move)
+                with np.errstate(all="ignore"):
+                    return self._projection.nearest(point, space.continuous) if len(self.equalities.rows) else point
+
+            def is_broken(share: float) -> bool:
+                return not self.allows(moved(share))
+
+            precision = max(float(np.max(space.spacing(x) * (move != 0)) / np.abs(move).max()), 1e-3)
+            share = crossing(is_broken, 0.0, 1.0, precision) if is_broken(1.0) else 1.0
+            x = moved(share) if share else x
+        return x
+
+    def _breaks(self, x: Floats) -> Mask:
+        return (self.values(x) > 0) & ~self.graded
+
+    @cached_property
+    def _edges(self) -> Edges:
+        centre = centred(self.start, self.space, self._scales, self._breaks)
+        return Edges(self.space, self._scales, self._breaks, centre)
+
+    # Before the first evaluation
+
+    def _find_a_point(self, origin: Floats) -> Floats:
+        space, rng, everything = self.space, np.random.default_rng(0), np.ones(len(origin), bool)
+        least = x = self._projection.nearest(origin, everything)
+        for k, spread in enumerate(np.geomspace(_NEAREST_DRAW, 1.0, _DRAWS)):
+            if self.allows(x):
+                return x
+            least = min(least, x, key=lambda point: np.count_nonzero(self.values(point) > 0))
+            x = space.anywhere(origin, self._scales, rng) if k % 2 else space.around(origin, spread * self._scales, rng)
+            if len(self.slopes(least).nonzero()[0]) and (k < _PROJECTED_DRAWS or not self._breaks_flat_rows(x, least)):
+                x = self._projection.nearest(x, everything) if k < 10 * _PROJECTED_DRAWS else x
+        raise Unsatisfiable(
+            f"No point within the bounds was found that meets the known constraints: the best breaks "
+            f"{self.broken(least)}. If there is one, start from it."
+        )
+
+    def _breaks_flat_rows(self, x: Floats, at: Floats) -> bool:
+        flat = ~self.slopes(at).any(axis=0)
+        return not flat.any() or bool((self.values(x)[flat] > 0).any())
+
+    def _classify(self) -> None:
+        space, start, rng = self.space, self.start, np.random.default_rng(1)
+        if not space.continuous.any():
+            return
+        far = space.anywhere(np.tile(start, (_SAMPLES, 1)), self._scales, rng)
+        samples = np.where(space.continuous, start + (far - start) * rng.choice([0.1, 1.0], (_SAMPLES, 1)), start)
+        values, here = np.array([self.values(x) for x in samples]), self.values(start)
+        # Constant wherever it is met: a boolean, a flag, or a violation that is clipped at 0.
+        flat = ((values == here) | (values > 0)).all(axis=0) & self._kept
+        flat &= (here == -np.inf) | ((values > 0).any(axis=0) & ~self.slopes(start)[space.continuous].any(axis=0))
+        self.yes_no = np.flatnonzero(flat)
+        self._projection = Projection(space, self._scales, self._graded_values)
+
+        def widest(norms: Floats) -> Floats:
+            return np.maximum(_THIN * norms, np.minimum(1.01 * EQUALITY_TOLERANCE, _THIN_AT_DEFAULT * norms))
+
+        self._projection.find_equalities(start, samples[0], widest)

@@ -1,0 +1,104 @@
+"""The user's known constraints as one function from a point to a vector of rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._backend import Backend, Floats, Mask
+from ..constraints import ConstraintFamily, ConstraintLayout, check_same_families, distinct_names
+from ..functions import IndexedConstraints
+from ..scipy_forms import listed, read_constraint
+from ..whole_vector import WholeConstraints
+
+NAME = "known"
+# Their slopes are a dense matrix, and a repair solves a dense quadratic program.
+MOST_VARIABLES, MOST_ROWS = 1000, 100_000
+
+_REFUSED = 1.0  # the value of a rule that says no; one that says yes has no distance to give, so it is -inf
+
+Present = Callable[[Floats, bool], Any]  # from coordinates to a point as the functions take it, flat or not
+
+
+class Rule(NamedTuple):
+    """One function, and which of its constraints must never be broken."""
+
+    constraints: WholeConstraints
+    kept: Mask | bool = True
+
+
+def read_rules(known_constraints: Any, dimension: int) -> list[Rule]:
+    items = listed(known_constraints)
+    names = [NAME] if len(items) == 1 else [f"{NAME}{i}" for i in range(len(items))]
+    return [Rule(_read(item, name, dimension)) for item, name in zip(items, names, strict=True)]
+
+
+def _read(item: Any, name: str, dimension: int) -> WholeConstraints:
+    if isinstance(item, IndexedConstraints):
+        _check_size(item.m)
+        return WholeConstraints(name, partial(_with_verdicts, partial(_all_rows, item), 1.0))
+    if isinstance(item, Mapping) and callable(item.get("fun")):  # SciPy's sign
+        item = {**item, "fun": partial(_with_verdicts, item["fun"], -1.0)}
+    return read_constraint(partial(_with_verdicts, item, 1.0) if callable(item) else item, name, dimension)
+
+
+def _all_rows(constraints: IndexedConstraints, x: Any) -> Any:
+    return constraints.c(x, np.arange(constraints.m))
+
+
+def _with_verdicts(function: Callable[..., Any], sign: float, *arguments: Any) -> Any:
+    return _as_numbers(function(*arguments), sign)
+
+
+def _as_numbers(value: Any, sign: float) -> Any:
+    """True means allowed."""
+    if isinstance(value, Mapping):
+        return {name: _as_numbers(item, sign) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_numbers(item, sign) for item in value]
+    if isinstance(value, bool) or getattr(getattr(value, "dtype", None), "kind", "") == "b":
+        return sign * np.where(value, -np.inf, _REFUSED)
+    return value
+
+
+def _check_size(rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise ValueError(
+            f"There can be at most {MOST_ROWS:,} known constraints, not {rows:,}. Pass the others as `constraints`."
+        )
+
+
+class Rules:
+    """Calls the functions at points in the space's coordinates. NaN counts as broken."""
+
+    def __init__(self, rules: list[Rule], present: Present, at: Floats, vectorized: Backend | None = None) -> None:
+        """With `vectorized`, the functions take a matrix of one point, on that backend."""
+        if len(at) > MOST_VARIABLES:
+            raise ValueError(f"Known constraints take at most {MOST_VARIABLES:,} variables, not {len(at):,}.")
+        self._rules, self._present = rules, present
+        self._backend, self._lead = vectorized or Backend(), int(vectorized is not None)
+        groups = self._evaluate(at)
+        self._families = [family for group in groups for family, _ in group]
+        names = iter(distinct_names(family.name for family in self._families))
+        self.groups = [[replace(family, name=next(names)) for family, _ in group] for group in groups]  # by rule
+        self.layout = ConstraintLayout([family for group in self.groups for family in group])
+        _check_size(self.layout.whole_size)
+        kept = (np.resize(rule.kept, f.rows) for rule, group in zip(rules, self.groups, strict=True) for f in group)
+        self.kept: Mask = np.concatenate([np.zeros(0, bool), *kept])
+
+    def __call__(self, x: Floats) -> Floats:
+        found = [pair for group in self._evaluate(x) for pair in group]
+        if (families := [family for family, _ in found]) != self._families:
+            check_same_families(families, self._families)
+            found.sort(key=lambda pair: [family.name for family in self._families].index(pair[0].name))
+        rows = np.concatenate([np.zeros(0), *(self._backend.host(rows).ravel() for _, rows in found)])
+        return np.where(np.isnan(rows), np.inf, rows)
+
+    def _evaluate(self, x: Floats) -> list[list[tuple[ConstraintFamily, Any]]]:
+        point = x[None] if self._lead else x
+        return [
+            rule.constraints.evaluate(partial(self._present, point), self._lead, self._backend, ())
+            for rule in self._rules
+        ]

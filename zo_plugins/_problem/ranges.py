@@ -1,0 +1,62 @@
+"""What may stand in place of a pair of bounds."""
+
+import math
+from collections.abc import Iterable, Set
+from dataclasses import dataclass
+from itertools import islice
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+MOST_PARTS = 100_000  # in a catalogue, unless it is a `range`
+
+
+@dataclass(frozen=True)
+class LogRange:
+    """A positive variable from `low` to `high`, for which ratios matter more than differences."""
+
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.low, Real) and isinstance(self.high, Real)):
+            raise TypeError(f"The ends of a LogRange must be numbers, not {self.low!r} and {self.high!r}.")
+        if not self.low > 0:
+            raise ValueError(f"A LogRange must stay above 0, which has no logarithm, but its low end is {self.low}.")
+        if not self.low <= self.high < math.inf:
+            raise ValueError(f"A LogRange needs a finite high end that is not below {self.low}, not {self.high}.")
+
+
+@dataclass(frozen=True, init=False)
+class Catalogue:
+    """A variable that takes one of the given values. Numbers are ordered by size; anything else has no order."""
+
+    values: tuple[Any, ...] | range
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+            raise TypeError(f"A Catalogue needs a list of values, not {values!r}.")
+        parts = values[:: 1 if values.step > 0 else -1] if isinstance(values, range) else _listed(values)
+        if not parts:
+            raise ValueError("A Catalogue must not be empty.")
+        object.__setattr__(self, "values", parts)
+
+    @property
+    def ordered(self) -> bool:
+        return isinstance(self.values, range) or all(map(_is_number, self.values))
+
+
+def _listed(values: Iterable[Any]) -> tuple[Any, ...]:
+    parts = [part.item() if isinstance(part, np.generic) else part for part in islice(values, MOST_PARTS + 1)]
+    if len(parts) > MOST_PARTS:
+        raise ValueError(f"A Catalogue takes at most {MOST_PARTS:,} values, unless they are a range.")
+    if not all(map(_is_number, parts)):
+        return tuple(sorted(parts, key=repr) if isinstance(values, Set) else parts)  # a set's order varies by process
+    if not all(map(math.isfinite, parts)):
+        raise ValueError("The numbers in a Catalogue must be finite.")
+    return tuple(sorted(set(parts)))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

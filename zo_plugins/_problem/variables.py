@@ -1,0 +1,106 @@
+"""A point as the user writes it, a vector or a dict, to and from a vector of numbers with categories as indices."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Floats
+from .._storage import durable
+
+_STORABLE = (type(None), bool, int, float, str)
+
+
+@durable("variables")
+@dataclass(frozen=True)
+class Variables:
+    """The names of the variables, and the choices of the unordered ones. By default, a plain vector."""
+
+    shapes: dict[str, list[int]] = field(default_factory=dict)  # by name; empty for a vector
+    choices: dict[int, list[Any]] = field(default_factory=dict)  # by variable; stored empty if they are objects
+    whole: list[int] = field(default_factory=list)  # the variables that a dict holds as ints
+
+    def storable(self) -> "Variables":
+        plain = {i: parts * all(type(part) in _STORABLE for part in parts) for i, parts in self.choices.items()}
+        return replace(self, choices=plain)
+
+    def with_choices_from(self, bounds: Any) -> "Variables":
+        """The inverse of `storable`, given the bounds again."""
+        choices = dict(self.choices)
+        for i in [i for i, parts in choices.items() if not parts]:
+            if bounds is None:
+                raise ValueError(f"The Catalogue of variable {self.label(i)} holds objects: pass `bounds` again.")
+            choices[i] = list(bounds[next((name for name, span in self.spans.items() if i in span), i)].values)
+        return replace(self, choices=choices)
+
+    @cached_property
+    def spans(self) -> dict[str, range]:
+        ends = np.cumsum([0, *map(math.prod, self.shapes.values())]).tolist()
+        return {name: range(ends[k], ends[k + 1]) for k, name in enumerate(self.shapes)}
+
+    def label(self, variable: int) -> str:
+        return next((repr(name) for name, span in self.spans.items() if variable in span), str(variable))
+
+    def vector(self, values: Floats) -> Any:
+        """With each category's choice in place of its index. `values` may have a line for each of several points."""
+        if not self.choices:
+            return values
+        shown = values.astype(object)
+        for i, parts in self.choices.items():
+            for line in np.ndindex(values.shape[:-1]):
+                shown[(*line, i)] = parts[int(values[(*line, i)])]
+        return shown
+
+    def present(self, values: Floats, place: Callable[[Any], Array] = np.asarray) -> Any:
+        """What the user's functions get. `place` puts an array of floats where they want it."""
+        shown = self.vector(values)
+        if not self.shapes:
+            return shown if self.choices else place(shown)
+        found = {}
+        for name, span in self.spans.items():
+            shape, is_choice = (*values.shape[:-1], *self.shapes[name]), span.start in self.choices
+            part = (shown if is_choice else values)[..., span.start : span.stop].reshape(shape)
+            part = part.astype(np.int64) if span.start in self.whole else part
+            found[name] = part[()] if is_choice else place(part) if shape else part.item()
+        return found
+
+    def numbers(self, point: Any, what: str) -> Floats:
+        """The inverse of `present`. `what` names the point in an error."""
+        items = self._items(point, what) if self.shapes or self.choices else point
+        if self.choices:
+            items = [self._index(i, item, what) if i in self.choices else item for i, item in enumerate(items)]
+        try:
+            return np.atleast_1d(np.array(items, dtype=float))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{what} must be a vector of real numbers, or a dict of them: {error}") from error
+
+    def _items(self, point: Any, what: str) -> list[Any]:
+        if not self.shapes:
+            return list(point)
+        if not isinstance(point, Mapping):
+            raise TypeError(f"{what} must be a dict of {', '.join(map(repr, self.shapes))}, as the start was.")
+        check_same_names(self.shapes, point, what)
+        items: list[Any] = []
+        for name, shape in self.shapes.items():
+            if shape and list(np.shape(point[name])) != shape:
+                raise ValueError(f"{what}[{name!r}] must have shape {tuple(shape)}, not {np.shape(point[name])}.")
+            items.extend(np.array(point[name], object).ravel() if shape else [point[name]])
+        return items
+
+    def _index(self, variable: int, choice: Any, what: str) -> int:
+        parts = self.choices[variable]
+        found = [k for k, part in enumerate(parts) if part is choice]
+        found = found or [k for k, part in enumerate(parts) if np.all(part == choice)]
+        if not found:
+            raise ValueError(f"{what} has {choice!r} for variable {self.label(variable)}, which its Catalogue lacks.")
+        return found[0]
+
+
+def check_same_names(names: Mapping[str, Any], given: Mapping[str, Any], what: str) -> None:
+    lacking, others = [name for name in names if name not in given], [name for name in given if name not in names]
+    if lacking or others:
+        faults = [f"it lacks {lacking}"] * bool(lacking) + [f"the start lacks {others}"] * bool(others)
+        raise ValueError(f"The names in {what} differ from those of the start: {' and '.join(faults)}.")
