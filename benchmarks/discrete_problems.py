@@ -72,7 +72,9 @@ def knapsack(seed, items=12, limits=1):
     weights = rng.uniform(1, 20, (limits, items))
     values, room = weights.mean(axis=0) + rng.uniform(0, 10, items), 0.45 * weights.sum(axis=1)
     found = milp(-values, integrality=1, bounds=Bounds(0, 1), constraints=LinearConstraint(weights, ub=room))
-    return Discrete(lambda z: -values @ z, np.zeros(items), [Catalogue([0, 1])] * items, found.fun, lambda z: weights @ z - room)
+    return Discrete(
+        lambda z: -values @ z, np.zeros(items), [Catalogue([0, 1])] * items, found.fun, lambda z: weights @ z - room
+    )
 
 
 def assignment(seed, n=4):
@@ -105,7 +107,9 @@ def best_subset(seed, n=8, k=3, product=False):
     rng = np.random.default_rng([seed, n, k])
     terms = rng.normal(size=(30, n)) + 0.6 * rng.normal(size=(30, 1))
     target = terms @ rng.uniform(-1.5, 1.5, n) + 0.3 * rng.normal(size=30)
-    best = min(2 * lsq_linear(terms[:, list(subset)], target, (-3, 3), tol=1e-12).cost for subset in combinations(range(n), k))
+    best = min(
+        2 * lsq_linear(terms[:, list(subset)], target, (-3, 3), tol=1e-12).cost for subset in combinations(range(n), k)
+    )
 
     def evaluate(x):
         return np.sum((terms @ (x[:n] * x[n:] if product else x[:n]) - target) ** 2)

@@ -1,31 +1,62 @@
-"""Parallel rounds, and the cost of an Optuna trial. usage: workers.py [rounds] [memory] [sqlite]"""
+"""Parallel rounds, and the cost of an Optuna trial. usage: workers.py [rounds] [wall] [memory] [sqlite]"""
 
 import sections  # isort: skip
 
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import optuna
 
 import problems
-from zo_plugins import Solver, ZOMinimaxSampler, set_constraints
+from zo_plugins import Solver, ZOMinimaxSampler, minimize, set_constraints
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 def rounds():
-    """Rounds of parallel evaluations until planted(15, 500) is within 0.1%."""
+    """Rounds of parallel evaluations, told in shuffled order, until the answer to planted(15, 500) is within 0.1%."""
     for workers in (1, 4, 16, 64):
         counts = []
-        for seed in range(9):
-            problem = problems.planted(15, 500, seed)[0]
-            solver, meter = Solver(problem.start, bounds=problem.bounds, seed=seed), sections.Metered(problem)
-            while meter.reached is None and meter.calls < 500 * workers:
-                for x in [solver.ask() for _ in range(workers)]:
-                    solver.tell(x, *meter(x))
-            counts.append(meter.calls // workers)
-        print(f"{workers} workers: median {np.median(counts):.0f}, worst {max(counts)}")
+        for seed in range(20):
+            problem, rng = problems.planted(15, 500, seed)[0], np.random.default_rng(seed)
+            solver = Solver(problem.start, bounds=problem.bounds, seed=seed)
+            counts.append(0)
+            while counts[-1] < 500 and not is_near(solver.result()):
+                for x in rng.permutation([solver.ask() for _ in range(workers)]):
+                    solver.tell(x, *problem.evaluate(x))
+                counts[-1] += 1
+        print(f"{workers} workers: median {np.median(counts):.0f}, worst {max(counts)}", flush=True)
+
+
+def is_near(result):
+    return result.feasible and result.fun <= 1.001
+
+
+def seconds_to_target(seed, workers):
+    problem, rng, reached = problems.planted(12, 300, seed)[0], np.random.default_rng(seed), []
+
+    def simulate(x):
+        time.sleep(rng.uniform(0.025, 0.075))
+        f, c = problem.evaluate(x)
+        reached.extend([time.perf_counter()] * bool(f <= 1.001 and c.max() <= 0))
+        return f, c
+
+    def stop(x):
+        if reached:
+            raise StopIteration
+
+    began = time.perf_counter()
+    with ThreadPoolExecutor(workers) as pool:
+        minimize(simulate, problem.start, bounds=problem.bounds, seed=seed, executor=pool, callback=stop)
+    return reached[0] - began
+
+
+def wall():
+    """Wall time to a feasible point within 0.1% on planted(12, 300), whose runs take 25 to 75 ms: 1 worker over 8."""
+    ratios = [seconds_to_target(seed, 1) / seconds_to_target(seed, 8) for seed in range(8)]
+    print(f"median {np.median(ratios):.1f}, from {min(ratios):.1f} to {max(ratios):.1f}")
 
 
 def trial_times(sampler, m, trials, storage=None):
@@ -65,4 +96,4 @@ def sqlite():
 
 
 if __name__ == "__main__":
-    sections.main(rounds, memory, sqlite)
+    sections.main(rounds, wall, memory, sqlite)

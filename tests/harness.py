@@ -35,7 +35,7 @@ class Harness:
         try:
             with np.errstate(all="ignore"):
                 while True:
-                    results = BatchResults([[self.evaluate(x)] for x in piece.send(results).points], 0, 0)
+                    results = BatchResults([[self.evaluate(x)] for x in piece.send(results).points], 0)
         except StopIteration as end:
             return end.value
 

@@ -4,11 +4,12 @@ import importlib
 import logging
 from typing import TYPE_CHECKING, Any
 
-from ._minimize import minimize, scipy_method
+from ._minimize import minimize
 from ._pickles import install_moved_names
 from ._problem.constraints import equality
 from ._problem.functions import FiniteSum, IndexedConstraints
 from ._problem.ranges import Catalogue, LogRange
+from ._scipy_method import scipy_method
 from ._solver import Solver
 
 if TYPE_CHECKING:

@@ -3,7 +3,6 @@
 import inspect
 import logging
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from functools import partial
@@ -18,9 +17,9 @@ from ._problem.evaluator import Evaluator, read_constraints
 from ._problem.functions import FiniteSum
 from ._problem.known import Region
 from ._problem.problem import Problem
-from ._problem.scipy_forms import with_arguments
 from ._problem.start import Setting, read_start
-from ._session import Result, Session, Settings, Status, Stopped
+from ._problem.workers import Workers, check_workers
+from ._session import Result, Session, Settings, Stopped
 
 logger = logging.getLogger("zo_plugins")
 
@@ -43,6 +42,8 @@ def minimize(
     backend: str | Backend = "numpy",
     vectorized: bool = False,
     executor: Executor | None = None,
+    workers: int | None = None,
+    timeout: float | None = None,
     catch: type[BaseException] | Iterable[type[BaseException]] = (),
     checkpoint: str | os.PathLike[str] | None = None,
     callback: Callable[..., Any] | None = None,
@@ -69,7 +70,9 @@ def minimize(
         seed: Makes the run repeatable.
         backend: "numpy", or "cupy" for a GPU.
         vectorized: Functions get a `(k, d)` array of points, and return k results along their first axis.
-        executor: Evaluates probes, and shards of a pass over indexed constraints, in parallel.
+        executor: Runs evaluations, and shards of a pass over indexed constraints, in parallel.
+        workers: How many evaluations run at once: by default, the executor's size. Without one, they are threads.
+        timeout: Seconds after which an evaluation counts as failed. It needs `executor` or `workers`.
         catch: Exception types that count as a failed evaluation. Any other exception, Ctrl-C included, is raised
             with the result so far as its attribute `result`.
         checkpoint: A file in which the run is saved, and from which it resumes, also after a change to the problem.
@@ -83,12 +86,15 @@ def minimize(
     space, start, variables = setting = read_start(x0, bounds, integrality)
     parts, rules = read_constraints(constraints, known_constraints, setting, arrays if vectorized else None)
     evaluator = Evaluator(fun, parts, setting, arrays, vectorized, catch)
-    _check_arguments(max_evals, max_constraint_evals, executor, callback)
+    _check_arguments(max_evals, max_constraint_evals, callback)
+    check_workers(executor, workers, timeout, vectorized=vectorized)
     problem = Problem(space, start, evaluator.indexed, evaluator.data_size, variables=variables.storable())
     known = None if rules is None else Region(rules, space, start)
     if known is not None:
         known.warn_if_broken(start, stacklevel=2)
-    rows = partial(evaluator.query, executor=executor)
+    parallel = executor is not None or timeout is not None or (workers or 1) > 1
+    pool = Workers(evaluator, executor, workers, timeout) if parallel else None
+    rows = partial(evaluator.query, submit=pool.query if pool else None)
     session = Session.begin(
         problem, settings, arrays, rows=rows, known=known, restarts=bool(restarts), checkpoint=checkpoint
     )
@@ -99,7 +105,7 @@ def minimize(
         try:
             result = session.run(
                 evaluator,
-                executor,
+                pool,
                 max_evals=budget,
                 max_queries=max_constraint_evals or np.inf,
                 after_evaluation=partial(_show_progress, bar, session),
@@ -131,12 +137,12 @@ def _show_progress(bar: "tqdm[Any] | None", session: Session) -> None:
 def _call_back(callback: Callable[..., Any] | None, session: Session, setting: Setting) -> None:
     if callback is not None:
         try:
-            _notify(callback, setting.describe(session.result(brief=True)))
+            notify(callback, setting.describe(session.result(brief=True)))
         except StopIteration:
             raise Stopped from None
 
 
-def _notify(callback: Callable[..., Any], result: Result) -> None:
+def notify(callback: Callable[..., Any], result: Result) -> None:
     """SciPy's convention: a parameter named `intermediate_result` gets the result, any other gets x."""
     try:
         wants_result = set(inspect.signature(callback).parameters) == {"intermediate_result"}
@@ -148,46 +154,9 @@ def _notify(callback: Callable[..., Any], result: Result) -> None:
         callback(result.get("params", result.x))
 
 
-def _check_arguments(max_evals: Any, max_constraint_evals: Any, executor: Any, callback: Any) -> None:
+def _check_arguments(max_evals: Any, max_constraint_evals: Any, callback: Any) -> None:
     for name, limit in (("max_evals", max_evals), ("max_constraint_evals", max_constraint_evals)):
         if limit is not None and not (isinstance(limit, Real) and 1 <= float(limit) < np.inf and float(limit) % 1 == 0):
             raise ValueError(f"{name} must be a positive whole number, not {limit!r}.")
-    if executor is not None and not isinstance(executor, Executor):
-        raise TypeError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor().")
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function, not {type(callback).__name__}.")
-
-
-_KEYWORDS = frozenset(minimize.__kwdefaults__ or ()) - {"options"}
-
-
-def scipy_method(
-    fun: Callable[..., Any], x0: Any, args: tuple[Any, ...] = (), *,
-    jac: Any = None, hess: Any = None, hessp: Any = None, callback: Callable[..., Any] | None = None, **options: Any,
-) -> Result:  # fmt: skip
-    """For `scipy.optimize.minimize(method=scipy_method)`.
-
-    SciPy's `options` may hold the keywords of our `minimize`, the options of the paper's methods, and `maxfev`,
-    `maxiter` and `disp`.
-    """
-    if any(callable(derivative) for derivative in (jac, hess, hessp)):
-        warnings.warn("scipy_method does not use jac, hess or hessp.", RuntimeWarning, stacklevel=3)
-    most_iterations, display = options.pop("maxiter", None) or np.inf, options.pop("disp", False)
-    if "maxfev" in options:
-        options["max_evals"] = options.pop("maxfev")
-    keywords = {name: options.pop(name) for name in _KEYWORDS & options.keys()}
-
-    def watch(intermediate_result: Result) -> None:
-        if callback is not None:
-            _notify(callback, intermediate_result)
-        if intermediate_result.nit >= most_iterations and not intermediate_result.success:
-            raise StopIteration
-
-    watched = callback is not None or most_iterations < np.inf
-    objective = partial(with_arguments, fun, args) if args else fun
-    result = minimize(objective, x0, options=options, callback=watch if watched else None, **keywords)
-    if result.status == Status.STOPPED and result.nit >= most_iterations:
-        result.update(status=Status.BUDGET, message="The limit `maxiter` was reached before the search converged.")
-    if display:
-        print(result)
-    return result

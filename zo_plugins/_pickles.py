@@ -9,6 +9,7 @@ from typing import Any
 
 from ._problem.constraints import equality
 from ._problem.functions import FiniteSum, IndexedConstraints
+from ._scipy_method import scipy_method
 from ._session import Result, Status
 
 _MOVED: dict[str, dict[str, Any]] = {
@@ -17,6 +18,7 @@ _MOVED: dict[str, dict[str, Any]] = {
     "_functions": {"FiniteSum": FiniteSum, "IndexedConstraints": IndexedConstraints},
     "_inspector": {"Inspector": SimpleNamespace},
     "_layout": {"equality": equality},
+    "_minimize": {"scipy_method": scipy_method},
     "_result": {"Result": Result},
     "_round": {"Ticket": SimpleNamespace},
     "_space": {"Space": SimpleNamespace},

@@ -162,9 +162,9 @@ class Archive:
         else:
             self.best_unchecked = point
 
-    def begin_iteration(self, capacity: Capacity, pending: Floats) -> News:
+    def begin_iteration(self, capacity: Capacity, pending: Floats, workers: int = 1) -> News:
         """Let the method see what has arrived."""
-        news = News(self.best, self.best_unsolicited, min(len(self.arrivals), capacity.latest), pending)
+        news = News(self.best, self.best_unsolicited, min(len(self.arrivals), capacity.latest), pending, workers)
         self.entries = capacity.fit(self.entries + self.arrivals)
         self.arrivals, self.best_unsolicited = [], None
         return news

@@ -70,7 +70,6 @@ class BatchProgress:
     fingerprint: int
     results: list[dict[int, Evaluation]]  # for each slot, by substitute
     failures: list[int]
-    received: int = 0
     explored: int = 0
     answered: bool = False  # whether any evaluation has come in
 
@@ -143,11 +142,11 @@ class PendingBatch:
                 yield self.first[slot]
 
     def spare(self, busy: KeyTest, old: KeyTest) -> Ticket:
-        """A point for one more worker. A substitute comes first, since the worker that holds a slot may be dead."""
+        """A point for one more worker. First those of the next batch; then substitutes, in case a worker is dead."""
         slots = list(self._open)
         per_slot = _LEAST_SUBSTITUTES + _SUBSTITUTES // max(len(slots), 1)
-        early = [(slot, 1) for slot in slots] + [(SPECULATIVE, k) for k in range(len(self._speculative))]
-        later = ((slot, k) for k in range(2, per_slot) for slot in slots)
+        early = [(SPECULATIVE, k) for k in range(len(self._speculative))]
+        later = ((slot, k) for k in range(1, per_slot) for slot in slots)
         for role in chain(early, later):
             ticket = self._ticket(*role)
             if not busy(ticket.key) and not old(ticket.key):
@@ -182,7 +181,6 @@ class PendingBatch:
         """Put a result into the slots that want it. Returns what it was for."""
         self.progress.answered, role = True, self._role(ticket)
         if role is not None:
-            self.progress.received += 1
             self.progress.explored += role.slot == EXPLORING
             if role.slot not in (SPECULATIVE, EXPLORING):
                 for slot in self.slots_by_key.get(ticket.key, [role.slot]):

@@ -96,6 +96,10 @@ class Engine:
         return int(self._search.log.method.revision)
 
     @property
+    def workers(self) -> int:
+        return self._search.workers
+
+    @property
     def finished(self) -> bool:
         return not self._restarts and self._search.log.method.finished
 
@@ -143,6 +147,7 @@ class Engine:
 
         `elsewhere` are the pending points of a front end that keeps them itself.
         """
+        self._search.workers = max(len(elsewhere or self._pending) + 1, self.workers - 1)
         if self._replayer.awaits_replay:
             self.resume()  # first, so that a restored run has as many free rounds as an unbroken one
         for rounds in count():
@@ -175,7 +180,9 @@ class Engine:
         settings, news = self.settings, self._search.log.news
         if news is None:
             pending = [ticket.x for ticket in elsewhere or islice(reversed(self._pending.values()), TOLD_PENDING)]
-            news = self.archive.begin_iteration(self.capacity, np.reshape(pending, (-1, self.space.dimension)))
+            news = self.archive.begin_iteration(
+                self.capacity, np.reshape(pending, (-1, self.space.dimension)), self.workers
+            )
         seed, oracle = [settings.seed, self.counts.nit], self._replayer.oracle
         wishes = settings.tol, self._restarts, settings.method == "auto", settings.startup
         known = self.gate.known, self.gate.rows_in(self.layout)
@@ -225,7 +232,7 @@ class Engine:
             for _ in set(flat) - extended.keys():
                 self.archive.note_late_failure("an indexed constraint was NaN or infinite")
             by_slot = [[extended[result] for result in slot if result in extended] for slot in by_slot]
-        return BatchResults(by_slot, max(progress.received - len(by_slot), 0), progress.fingerprint)
+        return BatchResults(by_slot, progress.fingerprint)
 
     # Handing out points
 
@@ -268,6 +275,9 @@ class Engine:
         """Whether the point could be the answer, unlike a probe."""
         return self._in_flight is None or self._in_flight.is_candidate(ticket)
 
+    def is_old(self, ticket: Ticket) -> bool:
+        return ticket.key in self._recent or ticket.key in self._pending
+
     def is_busy(self, taken: Container[int], key: int) -> bool:
         return key in self._pending or key in taken
 
@@ -300,14 +310,14 @@ class Engine:
         self._record(told.ticket, result, told.info.estimate, check=check)
         return result
 
-    def tell_many(self, tickets: list[Ticket], f: Array, rows: Array) -> None:
+    def tell_many(self, tickets: list[Ticket], f: Array, rows: Array, *, sampled: bool) -> None:
         """One entry of `f` and one line of `rows` for each ticket, with one wait for the device."""
         rows = self.gate.filled(rows, np.array([ticket.x for ticket in tickets]), self.layout)
         xp, outputs, no_info = self.backend.xp, join_outputs(f[:, None], rows), TrialInfo()
         largest = self._largest(rows)
         self._count_rows(len(tickets), 0)
         for i, (value, max_constraint) in enumerate(self.backend.host(xp.stack([f, largest], axis=1)).tolist()):
-            result = self._evaluation(tickets[i], outputs[i, :], value, max_constraint, no_info)
+            result = self._evaluation(tickets[i], outputs[i, :], value, max_constraint, no_info, sampled)
             if result.failed:
                 self.archive.note_cause(cause_of(value, rows[i, :], self.layout, self.backend))
             self._record(tickets[i], result)
@@ -325,21 +335,22 @@ class Engine:
         return self.layout.whole_size - self.gate.size_in(self.layout) if self.layout else 0
 
     def evaluation_of(self, told: Told) -> Evaluation:
-        ticket, f, rows, info, _ = told
+        ticket, f, rows, info, _, sampled = told
         if rows is None:
-            return self._evaluation(ticket, None, np.nan, np.nan, info)
+            return self._evaluation(ticket, None, np.nan, np.nan, info, sampled)
         rows = self.gate.filled(rows, ticket.x if info.actual is None else info.actual, self.layout)
         outputs = join_outputs(self.backend.asarray([f]), rows)
-        return self._evaluation(ticket, outputs, f, self.backend.maximum(rows), info)
+        return self._evaluation(ticket, outputs, f, self.backend.maximum(rows), info, sampled)
 
-    def _evaluation(self, ticket: Ticket, outputs: Array, f: float, largest: float, info: TrialInfo) -> Evaluation:
+    def _evaluation(
+        self, ticket: Ticket, outputs: Array, f: float, largest: float, info: TrialInfo, sampled: bool
+    ) -> Evaluation:
         x = (ticket.x if info.actual is None else info.actual).copy()
         source_id = self.counts.nfev if info.source_id is None else info.source_id
         max_constraint = info.max_constraint(largest)
         in_range = abs(f) < LARGEST_VALUE and max_constraint < LARGEST_VALUE
         if not in_range or is_penalty(f, self.archive.latest(_NEIGHBOURS)):
             return replace(Evaluation.failure(x, source_id), inactive=info.inactive)
-        sampled = self.batch is not None and self.batch.data is not None and ticket.asked
         checked = (not self.problem.indexed or info.indexed_checked) and not sampled
         return Evaluation(x, outputs, f, max_constraint, checked, source_id, 1, info.inactive, sampled)
 
@@ -356,12 +367,14 @@ class Engine:
         ticket, purpose = self._retire(ticket), Purpose.CHECK if check else Purpose.UNSOLICITED
         if self._in_flight is not None and not check:
             purpose = self._in_flight.record(ticket, result)
+        if ticket.slot == SPECULATIVE:
+            purpose = Purpose.PROBE
         self.archive.add(Entry(result, purpose, ticket.key, estimate), self.capacity)
         if (estimate is not None or result.inactive is not None) and self._in_flight is not None:
             self._spare_repeats(self._in_flight)
         if ticket.slot == SPECULATIVE and not result.failed:
             self._search.speculative[ticket.key] = result
-            _drop_oldest(self._search.speculative, self.space.dimension + 2)  # one round of probes
+            _drop_oldest(self._search.speculative, self.space.dimension + 3)  # one round of probes
 
     @property
     def recheck(self) -> Recheck:

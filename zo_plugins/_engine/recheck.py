@@ -16,6 +16,7 @@ from .archive import Archive
 
 _JITTER = 1e-13  # over the scales: it keeps a check from being a duplicate, and changes no value that matters
 _WAIT = 12  # evaluations beyond d for which an answer may stand unchecked; a change then shows within 4 more
+_ROUNDS = 4  # and so many more rounds of parallel workers, or each round would lose a probe to a check
 _SAME = 1e-9  # of an output's slope: less is the jitter
 _LAST_DIGITS = 1e-3  # times that, of its size: less is another order of summation
 _ANOTHER = 1e-4  # over the scales: an answer that has moved farther is another one
@@ -128,8 +129,8 @@ class Recheck:
     refuted: Comparison | None = None  # the answer's, while `comparison` is the runner-up's
     noise: Annotated[Array | None, Truncation.DROPPED] = None
 
-    def is_due(self, nfev: int, dimension: int) -> bool:
-        return self.answer is not None and nfev >= self.since + dimension + _WAIT
+    def is_due(self, nfev: int, dimension: int, workers: int) -> bool:
+        return self.answer is not None and nfev >= self.since + dimension + _WAIT + _ROUNDS * (workers - 1)
 
     def follow(self, answer: Evaluation, born: int, report: MethodReport, scales: Floats) -> None:
         """`born` is the number of evaluations when `answer` had its value.
@@ -145,9 +146,9 @@ class Recheck:
         self.answer, self.doubted, self.since = answer, doubted, max(self.since, born)
         self.settled &= not moved
 
-    def begin_if_due(self, nfev: int, dimension: int) -> None:
+    def begin_if_due(self, nfev: int, dimension: int, workers: int) -> None:
         """Also in place of a check whose worker has not come back."""
-        if self.answer is not None and self.is_due(nfev, dimension):
+        if self.answer is not None and self.is_due(nfev, dimension, workers):
             self.begin(self.answer)
             self.since, self.settled = nfev, True
 

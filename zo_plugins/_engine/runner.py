@@ -1,8 +1,7 @@
 """The loop of `minimize`: evaluate what the engine needs, within the budgets, and check the answer at the end."""
 
 import contextlib
-from collections.abc import Callable
-from concurrent.futures import Executor, as_completed
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -11,11 +10,13 @@ import numpy as np
 from .._backend import Indices
 from .._problem.evaluation import Evaluation
 from .._problem.evaluator import SHARDS, Evaluator, Failure, Values
-from .dispatch import Ticket
+from .._problem.workers import Workers
+from .dispatch import SPECULATIVE, Ticket
 from .engine import FREE_ROUNDS, Engine
 from .indexed import QueriesSpent
 from .told import Told
 
+_LEAST_ROUNDS = 20  # of all the workers, that the budget must hold before any gets a point which is not needed
 _ROOM_FOR_A_PASS = 1.05  # a budget of this many passes can hold one back, and still leave some queries for the search
 
 
@@ -25,11 +26,11 @@ class Stopped(Exception):
 
 @dataclass
 class Runner:
-    """Calls the user's functions one point at a time, vectorized, or on an executor."""
+    """Calls the user's functions one point at a time, vectorized, or on workers."""
 
     engine: Engine
     evaluator: Evaluator
-    executor: Executor | None
+    workers: Workers | None
     max_evals: int
     max_queries: float
     after_evaluation: Callable[[], None]
@@ -40,27 +41,76 @@ class Runner:
         if scanner is not None:
             scanner.limit = self.max_queries
             scanner.reserve = scanner.m if self.max_queries > _ROOM_FOR_A_PASS * scanner.m else 0
-            scanner.chunk *= 1 if self.executor is None else SHARDS
+            scanner.chunk *= 1 if self.workers is None else SHARDS
 
     def search(self) -> None:
         """Until the method has finished, or a budget is spent."""
-        engine, free_iterations = self.engine, 0
-        with contextlib.suppress(QueriesSpent):
-            while not engine.finished:
-                engine.advance(pause=True)
-                batch = engine.batch
-                if batch is None:
-                    free_iterations += 1
-                    self.after_iteration()
-                    if free_iterations <= FREE_ROUNDS:
-                        continue
-                wanted = engine.needed() if batch else filter(None, [engine.unseen()])
-                tickets = list(islice({ticket.key: ticket for ticket in wanted}.values(), self._affordable()))
-                if not tickets:
-                    break
+        workers = self._asynchronous
+        try:
+            with contextlib.suppress(QueriesSpent):
+                self._search()
+            self._collect(workers.remaining(stragglers=not self.engine.finished) if workers else ())
+        except BaseException as error:
+            # What has been paid for is kept. Only Ctrl-C does not wait for it.
+            with contextlib.suppress(Exception):
+                waits = isinstance(error, Exception)
+                self._collect(() if not workers else workers.remaining() if waits else workers.finished(0.0))
+            raise
+        finally:
+            if workers:
+                workers.cancel()
+
+    @property
+    def _asynchronous(self) -> Workers | None:
+        return None if self.evaluator.vectorized else self.workers
+
+    def _search(self) -> None:
+        engine, workers, free_iterations = self.engine, self._asynchronous, 0
+        while not engine.finished:
+            engine.advance(pause=True)
+            batch = engine.batch
+            if batch is None:
+                free_iterations += 1
+                self.after_iteration()
+                if free_iterations <= FREE_ROUNDS:
+                    continue
+            wanted = engine.needed() if batch else filter(None, [engine.unseen()])
+            tickets = list(islice({ticket.key: ticket for ticket in wanted}.values(), self._affordable()))
+            if workers is not None:
+                self._keep_busy(workers, tickets)
+            if not (tickets or (workers and workers.running)):
+                break
+            if workers is None:
                 self._evaluate(tickets, batch.data if batch else None)
-                # Once the method keeps to known points, each of its iterations is mostly wasted time.
-                free_iterations = 0 if batch else FREE_ROUNDS - 1
+            else:
+                self._collect(workers.finished(workers.patience))
+            # Once the method keeps to known points, each of its iterations is mostly wasted time.
+            free_iterations = 0 if batch else FREE_ROUNDS - 1
+
+    def _keep_busy(self, workers: Workers, needed: list[Ticket]) -> None:
+        """The points that are needed, and then spare ones, as long as those leave the budget enough rounds."""
+        engine, batch = self.engine, self.engine.batch
+        data = batch.data if batch else None
+        for count in range(workers.free()):
+            if count < len(needed):
+                ticket = needed[count]
+            elif batch is None or workers.running >= self._affordable() // _LEAST_ROUNDS:
+                break
+            elif engine.is_old(ticket := engine.next_ticket()):
+                break  # a small lattice has no more
+            elif not (ticket.slot == SPECULATIVE or batch.impatient or self._races(workers)):
+                break
+            engine.hand_out(ticket)
+            workers.submit((ticket, data is not None), ticket.x, data)
+
+    def _races(self, workers: Workers) -> bool:
+        """Whether a substitute is worth a worker. It must not take the start's place, or hold up the next round."""
+        plenty = workers.count > self.engine.space.dimension + 1
+        return workers.has_straggler or (plenty and self.engine.counts.nit > 0)
+
+    def _collect(self, results: Iterable[tuple[tuple[Ticket, bool], Values | Failure]]) -> None:
+        for (ticket, sampled), values in results:
+            self._tell([ticket], values, sampled=sampled)
 
     def check_answer(self) -> None:
         """Give the last iterate the full data and a full pass if it has had neither; failing that, the start."""
@@ -92,42 +142,32 @@ class Runner:
     def _affordable(self) -> int:
         """How many evaluations the budgets still allow."""
         engine, batch = self.engine, self.engine.batch
+        running = self.workers.running if self.workers else 0
         reserve = int(batch is not None and batch.data is not None)  # for the last iterate, on all the data
         left = self.max_evals - (engine.counts.nfev - engine.counts.renewed_at) - reserve
         if self.max_queries < np.inf:
             if engine.layout is None:
-                return max(min(left, 1), 0)  # the cost of an evaluation is not known yet
+                return max(min(left, 1) - running, 0)  # the cost of an evaluation is not known yet
             queries = self.max_queries - engine.counts.ncev - (engine.scanner.reserve if engine.scanner else 0)
             if engine.rows_charged:
                 left = min(left, int(queries // engine.rows_charged) - reserve)
-        return max(left, 0)
+        return max(left - running, 0)
 
     def _evaluate(self, tickets: list[Ticket], data: Indices | None) -> None:
-        evaluate = self.evaluator.evaluate
+        evaluate, sampled = (self._asynchronous or self.evaluator).evaluate, data is not None
         if self.evaluator.vectorized:
-            self._tell(tickets, evaluate(np.array([ticket.x for ticket in tickets]), data))
-        elif self.executor is None:
-            for ticket in tickets:
-                self._tell([ticket], evaluate(ticket.x, data))
+            self._tell(tickets, evaluate(np.array([ticket.x for ticket in tickets]), data), sampled=sampled)
         else:
-            futures = {self.executor.submit(evaluate, ticket.x, data): ticket for ticket in tickets}
-            try:
-                for future in as_completed(list(futures)):
-                    if future.exception() is None:
-                        self._tell([futures.pop(future)], future.result())
-                for future in futures:  # the failures come last, so that no finished evaluation is lost
-                    future.result()
-            finally:
-                for future in futures:
-                    future.cancel()
+            self._collect(((ticket, sampled), evaluate(ticket.x, data)) for ticket in tickets)
 
-    def _tell(self, tickets: list[Ticket], values: Values | Failure) -> None:
+    def _tell(self, tickets: list[Ticket], values: Values | Failure, *, sampled: bool) -> None:
         engine = self.engine
         if isinstance(values, Failure):
             for ticket in tickets:
                 engine.tell(Told(ticket, cause=values.cause))
         elif self.evaluator.vectorized:
-            engine.tell_many(tickets, values.f, engine.align(values.parts, values.families, (len(tickets),)))
+            rows = engine.align(values.parts, values.families, (len(tickets),))
+            engine.tell_many(tickets, values.f, rows, sampled=sampled)
         else:
-            engine.tell(Told(tickets[0], values.f, engine.align(values.parts, values.families)))
+            engine.tell(Told(tickets[0], values.f, engine.align(values.parts, values.families), sampled=sampled))
         self.after_evaluation()

@@ -66,6 +66,7 @@ class SearchState:
     speculative: dict[int, Evaluation] = field(default_factory=dict)  # results for a batch to come, by key
     inherited: MethodReport | None = None  # the last word of a state that was dropped
     recheck: Recheck = field(default_factory=Recheck)
+    workers: int = 1  # the most that were lately seen at work at once
 
 
 @durable("saved search")

@@ -37,3 +37,4 @@ class Told(NamedTuple):
     rows: Array | None = None  # None for a failed evaluation
     info: TrialInfo = TrialInfo()
     cause: str | None = None  # of a failure, in words
+    sampled: bool = False  # whether f is the mean over only a batch of the data

@@ -7,7 +7,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from .._backend import Floats, Indices, Mask
 
-_NODES = 400  # of the branch and bound. A limit on time would make the result depend on the machine.
+_NODES = 100  # of the branch and bound. A limit on time would make the result depend on the machine.
 _GAP = 1e-4
 _LARGEST = 1e6  # scaled coefficient: beyond it, HiGHS loses the small ones
 

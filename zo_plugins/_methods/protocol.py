@@ -119,7 +119,6 @@ class BatchResults:
     """The successful evaluations of a batch."""
 
     by_slot: list[list[Evaluation]]  # the point that was asked for first, then its substitutes
-    spare: int  # results that came in beyond one for each slot
     fingerprint: int  # of the batch's points, so that a replay notices when it has gone another way
 
     def first(self) -> list[Evaluation | None]:
@@ -184,6 +183,7 @@ class News:
     best_unsolicited: Evaluation | None  # set once, when a point that the method did not ask for is the one to beat
     arrivals: int  # how many of the archive's last entries came since the iteration before began
     pending: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # the latest points that are being evaluated
+    workers: int = 1
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Calls the functions of one `minimize` call, and checks what they return."""
 
 import warnings
-from concurrent.futures import Executor
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -145,12 +146,14 @@ class Evaluator:
             total = total + backend.xp.sum(indexed_values(losses, idx, points.shape[:-1], backend), axis=-1)
         return total / count
 
-    def query(self, points: Floats, rows: Array, executor: Executor | None = None) -> Array:
-        """The indexed rows at each point."""
+    def query(
+        self, points: Floats, rows: Array, submit: Callable[[Floats, Array], Future[Array]] | None = None
+    ) -> Array:
+        """The indexed rows at each point. `submit` has a worker query a shard of them."""
         xp, count = self._backend.xp, rows.shape[0]
-        if executor is not None and count >= _SMALLEST_SHARD * SHARDS:
+        if submit is not None and count >= _SMALLEST_SHARD * SHARDS:
             edges = np.linspace(0, count, SHARDS + 1).astype(int).tolist()
-            shards = [executor.submit(self.query, points, rows[a:b]) for a, b in pairwise(edges)]
+            shards = [submit(points, rows[a:b]) for a, b in pairwise(edges)]
             return xp.concat([shard.result() for shard in shards], axis=1)
         if len(self._indexed) == 1:
             return self._query_one(self._indexed[0][1], points, rows)

@@ -15,6 +15,7 @@ _WIDEST_USEFUL_BOX = 100.0
 _LEAST_LATTICE_SCALE = 4  # places: an unbounded integer must be able to move by a quarter of its scale
 _ON_LATTICE = 1e-8  # of a step: a value this close to an allowed one differs by rounding alone
 _AS_GOOD_AS_ZERO = 1e-40  # no unit makes a quantity so small, and the square of such a scale could underflow
+_HELD_AT_ZERO = 1e-9  # over the scales: ten times the margin by which steps aim inside
 _UNBOXED_SPREAD = 2  # scales: the standard deviation that stands in for a missing box
 
 
@@ -83,6 +84,19 @@ class Space:
     @cached_property
     def has_lattice(self) -> bool:
         return bool(self.discrete.any())
+
+    @cached_property
+    def switches(self) -> Mask:
+        """The variables with two values."""
+        bounded = np.where(self.boxed, self.lower, 0.0)
+        return self.discrete & self.boxed & (self.shifted(bounded, 1) >= self.upper)
+
+    def zeroed(self, x: Floats, scales: Floats) -> Floats:
+        """A switch may hold a variable at 0 from both sides, where no solver lands by itself."""
+        if not self.switches.any():
+            return x
+        zero = -self.offset / self.factor
+        return np.where(self.continuous & ~self.log & (np.abs(x - zero) < _HELD_AT_ZERO * scales), zero, x)
 
     def coordinates(self, values: Floats) -> Floats:
         return (_logged(values, self.log) - self.offset) / self.factor

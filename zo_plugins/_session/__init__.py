@@ -5,6 +5,7 @@ from .._engine.engine import TOLD_PENDING
 from .._engine.runner import Stopped
 from .._engine.saved_run import SavedRun, Settings
 from .._engine.told import PRUNED, Told, TrialInfo
+from .._methods.dszog.options import PAPER_OPTIONS
 from .._methods.protocol import Status
 from .._results.message import STATUS_TEXTS
 from .._results.result import Result
@@ -14,6 +15,7 @@ from .standing import Standing
 
 __all__ = [
     "CHECK",
+    "PAPER_OPTIONS",
     "PRUNED",
     "STATUS_TEXTS",
     "TOLD_PENDING",

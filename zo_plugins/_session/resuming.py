@@ -17,6 +17,7 @@ from .._engine.told import Told
 from .._methods.protocol import Diagnosis, Status
 from .._problem.evaluation import Evaluation
 from .._problem.evaluator import Evaluator, Failure
+from .._problem.workers import Workers
 
 _SAME = 1e-9  # relative change of an indexed row that another order of summation can explain
 
@@ -39,8 +40,9 @@ def adapted(engine: Engine, call: SavedRun) -> Engine:
 class FunctionCheck:
     """Evaluates a few stored points again. If nothing has changed, the run is left as it is, counts included."""
 
-    def __init__(self, engine: Engine, evaluator: Evaluator) -> None:
-        self._engine, self._evaluator = engine, evaluator
+    def __init__(self, engine: Engine, evaluator: Evaluator, workers: Workers | None) -> None:
+        self._engine, self._vectorized = engine, evaluator.vectorized
+        self._call = evaluator.evaluate if workers is None or evaluator.vectorized else workers.evaluate
         self._told: list[Told] = []
         self._other_rows = False
 
@@ -97,9 +99,9 @@ class FunctionCheck:
         return bool(failed) and not self._engine.evaluation_of(self._evaluate(failed[-1].x)).failed
 
     def _evaluate(self, x: Floats) -> Told:
-        engine, x, many = self._engine, self._engine.gate.admitted(x), self._evaluator.vectorized
+        engine, x, many = self._engine, self._engine.gate.admitted(x), self._vectorized
         ticket = Ticket.unasked(x)
-        values = self._evaluator.evaluate(x[None] if many else x, None)
+        values = self._call(x[None] if many else x, None)
         if isinstance(values, Failure):
             return Told(ticket, cause=values.cause)
         if engine.has_other_constraints(values.parts, values.families):

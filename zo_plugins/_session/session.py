@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +22,7 @@ from .._problem.evaluator import Evaluator
 from .._problem.functions import RowFunction
 from .._problem.known import Region
 from .._problem.problem import Problem
+from .._problem.workers import Workers
 from .._results.result import Result, build_result
 from .._results.selection import choose_answer
 from .._storage import Checkpoint, backend_of, pack, reading, unpack
@@ -175,7 +175,7 @@ class Session:
     def run(
         self,
         evaluator: Evaluator,
-        executor: Executor | None,
+        workers: Workers | None,
         *,
         max_evals: int,
         max_queries: float,
@@ -190,8 +190,8 @@ class Session:
             after_evaluation()
 
         if self._unverified:
-            self._engine, self._unverified = FunctionCheck(self._engine, evaluator).run(), False
-        runner = Runner(self._engine, evaluator, executor, max_evals, max_queries, save_and_notify, after_iteration)
+            self._engine, self._unverified = FunctionCheck(self._engine, evaluator, workers).run(), False
+        runner = Runner(self._engine, evaluator, workers, max_evals, max_queries, save_and_notify, after_iteration)
         stopped = True
         with contextlib.suppress(Stopped):
             runner.search()

@@ -29,7 +29,7 @@ def schedule_check(engine: Engine) -> None:
     if (answer := engine.witness(report)) is not None:
         age = max((point.source_id - answer.source_id for point in engine.archive.latest(1)), default=0)
         engine.recheck.follow(answer, nfev - max(age, 0), report, engine.problem.first_scales)
-        engine.recheck.begin_if_due(nfev, engine.space.dimension)
+        engine.recheck.begin_if_due(nfev, engine.space.dimension, engine.workers)
         if (comparison := engine.recheck.comparison) and not comparison.attempts and _is_a_waste(engine, comparison):
             engine.recheck.end()
 
@@ -45,7 +45,9 @@ def _is_a_waste(engine: Engine, comparison: Comparison) -> bool:
 def awaits_check(engine: Engine, untold: int) -> bool:
     """Whether so many more results would end a check, or make one due."""
     recheck = engine.recheck
-    return recheck.comparison is not None or recheck.is_due(engine.counts.nfev + untold, engine.space.dimension)
+    return recheck.comparison is not None or recheck.is_due(
+        engine.counts.nfev + untold, engine.space.dimension, engine.workers
+    )
 
 
 def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket | None:

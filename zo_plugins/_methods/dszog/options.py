@@ -8,7 +8,7 @@ from typing import Any
 
 _COUNTS = ("q", "data_batch", "constraint_batch", "dual_batch")
 _SHARES = ("a", "b")
-_NAMES = ("beta", "lam", "mu", "eta_w", "eta_p", *_SHARES, *_COUNTS)
+PAPER_OPTIONS = ("beta", "lam", "mu", "eta_w", "eta_p", *_SHARES, *_COUNTS)
 
 _SETTLING_DISTANCE = 0.01  # the default beta settles about this far outside, over the variables' scale
 _PROBE_LENGTH = 1e-6  # over that scale: the bias of smoothing is then as small as the rounding error allows
@@ -22,9 +22,11 @@ def read_options(options: Mapping[str, Any]) -> dict[str, float]:
     if not isinstance(options, Mapping):
         raise TypeError(f"options must be a mapping, not {type(options).__name__}.")
     for name, value in options.items():
-        if name not in _NAMES:
-            (nearest,) = difflib.get_close_matches(str(name).lower(), _NAMES, 1, 0.0)
-            raise ValueError(f"Unknown option {name!r}. Did you mean {nearest!r}? The options are {', '.join(_NAMES)}.")
+        if name not in PAPER_OPTIONS:
+            (nearest,) = difflib.get_close_matches(str(name).lower(), PAPER_OPTIONS, 1, 0.0)
+            raise ValueError(
+                f"Unknown option {name!r}. Did you mean {nearest!r}? The options are {', '.join(PAPER_OPTIONS)}."
+            )
         if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
             raise ValueError(f"Option {name!r} must be a positive, finite number, not {value!r}.")
         if name in _COUNTS and float(value) % 1:

@@ -11,7 +11,7 @@ from ..._problem.evaluation import Evaluation
 from ..._problem.repeats import is_worth_repeating
 from ..._storage import disposable, snapshot
 from ..protocol import Batch, Context, Diagnosis, MethodReport, Requests, Status
-from ..proxlinear import JITTER, LocalSearch, LocalState, Shape, WorkingSet, report_of
+from ..proxlinear import JITTER, LocalSearch, LocalState, Shape, WorkingSet, first_probes, report_of
 from .exploration import Exploration
 from .starts import Start, Starts, second_evaluation
 from .streams import Stream
@@ -220,7 +220,9 @@ class Portfolio:
 
         first = substitute(0, 0) if tried else x
         rows = None if self.working_set is None else self.working_set.rows
-        results = yield Batch(first[None], substitute, _START_TRIES, candidate=True, rows=rows)
+        may_explore = context.portfolio and context.restarts and not self.exploration.decided
+        probes = None if may_explore else first_probes(context, first, scales)
+        results = yield Batch(first[None], substitute, _START_TRIES, candidate=True, rows=rows, speculative=probes)
         return min(results.by_slot[0], key=lambda point: point.rank, default=None)
 
     def _continue_search(self, context: Context, state: LocalState) -> Requests[None]:

@@ -3,12 +3,12 @@
 `search` is the top. Lengths are measured over the variables' scales, and a row's values over its slope.
 """
 
-from .integers import other_categories
 from .reporting import report_of
 from .sampling import JITTER
-from .search import LocalSearch
+from .search import LocalSearch, first_probes
 from .shape import Shape
 from .state import LocalState
+from .survey import other_categories
 from .trust_region import FIRST_RADIUS
 from .working_set import WorkingSet
 
@@ -19,6 +19,7 @@ __all__ = [
     "LocalState",
     "Shape",
     "WorkingSet",
+    "first_probes",
     "other_categories",
     "report_of",
 ]

@@ -55,6 +55,8 @@ def widths(work: Workspace, x: Floats, *, central: bool) -> Floats:
     scales, noise = state.scales_at(x, space), state.noise.estimate
     hessian = None if state.iterate.model is None else state.quasi_newton.hessian
     if noise is None:
+        # Spare workers probe before a step has corrected B, and must choose the same points.
+        hessian = None if work.spare_workers and not central else hessian
         width = _smooth_widths(work, hessian, scales, space.size(x)) * (_CENTRAL if central else 1.0)
     elif hessian is None:
         width = _FIRST_WIDE * scales
@@ -161,11 +163,13 @@ def probe(
 ) -> Requests[Derivatives]:
     """Measure the slopes along `moves`, which are orthogonal over the scales. Other directions keep `known`."""
     points = probe_points(work, at.x, moves)
-    if work.context.known is None:
+    if work.context.known is None and not work.space.has_lattice:
         return (yield from _differences(work, at, moves, points, known, central=central))
     moves, answered = points - at.x, np.ones(len(moves), bool)
     made = moves.any(axis=1)
-    found = yield from _differences(work, at, moves[made], points[made], None, central=central)
+    found = yield from _differences(
+        work, at, moves[made], points[made], known if work.space.has_lattice else None, central=central
+    )
     answered[made] = found.answered
     second = None if found.second is None else like(np.eye(len(moves))[:, made], found.second) @ found.second
     return Derivatives(with_exact_slopes(work, at.x, found.jacobian), second, answered, moves)
@@ -187,7 +191,9 @@ def _differences(
         factor = side * (1 + _SUBSTITUTE_GROWTH * k / (1 + _SUBSTITUTE_DAMPING * k))
         return place(space, at.x, factor * (points[slot] - at.x))
 
-    results = yield from work.requests.probes(points, substitute, max_failures=_MAX_FAILURES)
+    planned = partial(np.array, work.state.iterate.planned)
+    results = yield from work.requests.probes(points, substitute, max_failures=_MAX_FAILURES, speculative=planned)
+    work.state.iterate.plan([])
     at, *screened = yield from screen_probes(work, at, [slot[0] for slot in results if slot])
     results = [slot and [screened.pop(0), *slot[1:]] for slot in results]
     scales = work.state.scales_at(at.x, space)
@@ -197,11 +203,13 @@ def _differences(
     first, second = stencils([[(sample.x - at.x) / scales for sample in group] for group in samples], units, central)
     answered = np.count_nonzero(first, axis=1) > 0
     values = work.xp.stack([sample.outputs for group in samples for sample in group] or [at.outputs])
-    # Known constraints may have left the directions oblique.
-    dual = units if work.context.known is None else np.linalg.pinv(units * answered[:, None]).T
+    # Known constraints, or followers, may have left the directions oblique.
+    dual = (
+        units if work.context.known is None and not space.has_lattice else np.linalg.pinv(units * answered[:, None]).T
+    )
     slopes = jacobian(at.outputs, values, (dual / scales).T @ first)
     if known is not None:
-        unmeasured = np.eye(len(scales)) - (units[answered] / scales).T @ (units[answered] * scales)
+        unmeasured = np.eye(len(scales)) - (dual[answered] / scales).T @ (units[answered] * scales)
         unmeasured[np.abs(unmeasured) < _CANCELLED] = 0.0  # so that a wild old slope leaves no rounding error behind
         if unmeasured.any():
             slopes = slopes + like(unmeasured, known) @ known

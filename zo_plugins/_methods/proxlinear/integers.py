@@ -1,114 +1,183 @@
-"""A neighbourhood search for what slopes cannot see: another category, an integer one place away, or two such moves."""
-
-from collections.abc import Iterator
-from typing import NamedTuple
+"""A search for what slopes cannot see: another category, a near integer, or several such moves at once."""
 
 import numpy as np
 
-from ..._backend import Mask, finite_or_zero, like, pick
+from ..._backend import Mask, like, pick
 from ..._problem.evaluation import Evaluation, lagrangian, outputs_of_rows
-from ..._problem.space import Space
 from ..protocol import Culprit, Diagnosis, Requests
-from .finite_differences import probed_variables
+from .additive_model import AdditiveModel
+from .finite_differences import axis_moves, probe, probed_variables
+from .following import with_followers
+from .host_model import NEARLY_MET, HostModel, Proposal, Proposer
 from .outliers import screen_gain
+from .relaxed_model import RelaxedModel
 from .state import Event
-from .steps import Ending, StepLoop
+from .steps import Ending, StepLoop, StepResult
+from .subproblem import solve_step
+from .survey import Survey, survey
 from .tolerance import unwanted_gain
 from .trust_region import FIRST_RADIUS
 from .workspace import Workspace
 
-_REPAIRS = 3  # loops, and steps in each, in which the other variables may follow a move on the old slopes
-_REPAIR_PLACES = 1.5  # a repair's radius reaches the next place of every other integer, with room to round
-_MOST_CHOICES = 16  # of one categorical variable in one search, so that a long list cannot take the whole budget
+SURVEY_HOLDS = 0.01  # over the scales
+
+_LITTLE_GAIN, _LITTLE_REPAIR = 2e-3, 0.1  # of one round: over the objective's scale, and of the violation
+_TRIALS, _TRIALS_PER_VARIABLE = 6, 2  # combinations that the model favours, and that may fail before it is given up
+_ROUNDS, _STEPS = 4, 3  # of probes in which the continuous variables follow one combination, and steps after each
+_LOOKS = 2  # surveys on the way from a near miss
+_HOPE = 2.0  # times the predicted gain of a round, which the later ones may add up to
+_LESS_VIOLATED = 0.99
 _STRICT_PENALTY = 30  # times beta, which only supports small steps
 _LEAST_GAIN = 1e-7  # over the objective's scale: less could be the same point again, converged a little further
 _NOISE_ALLOWANCE = 2  # standard errors
 _BLOCKERS = 3  # violated rows that are named for one move
 
 
-class Move(NamedTuple):
-    """One discrete variable's change."""
+def has_settled(work: Workspace, before: Evaluation, result: StepResult) -> bool:
+    """Whether the last digits of the continuous variables can wait until the discrete ones have been chosen."""
+    space, merit = work.space, work.merit
+    if not (space.has_lattice and space.continuous.any()) or work.state.noise.random or is_surveyed(work, np.inf):
+        return False
+    little = _LITTLE_GAIN * merit.objective_scale() + _LITTLE_REPAIR * (merit(work.point).value - work.point.f)
+    return result.gain < little and not (work.point.x != before.x)[space.discrete].any()
 
-    variable: int
-    coordinate: float
 
-
-def other_categories(space: Space, at: Evaluation, rng: np.random.Generator) -> Iterator[Move]:
-    active = space.categorical if at.inactive is None else space.categorical & ~at.inactive
-    now = space.values(at.x)
-    for i in np.flatnonzero(active):
-        choices = np.setdiff1d(np.arange(space.low[i], space.high[i] + 1), now[i])
-        for choice in rng.permutation(choices)[:_MOST_CHOICES]:
-            yield Move(int(i), float((choice - space.offset[i]) / space.factor[i]))
+def is_surveyed(work: Workspace, within: float) -> bool:
+    x = work.state.obstacles.surveyed_at
+    return (
+        x is not None and not (x != work.point.x)[work.space.discrete].any() and work.length(x - work.point.x) <= within
+    )
 
 
 def search_neighbourhood(work: Workspace) -> Requests[Event | None]:
-    """Try each move, keeping those that pay. If none does, try the pairs that promise a gain."""
-    space, start, rng = work.space, work.point, work.requests.stream()()
-    moves = list(other_categories(space, start, rng))
-    sides = space.shifted(start.x, 1), space.shifted(start.x, -1)
-    for i in rng.permutation(np.flatnonzero(probed_variables(space, start) & space.discrete)):
-        moves += [Move(int(i), float(side[i])) for side in sides if side[i] != start.x[i]]
-    results = {}
-    for move in moves:
-        if point := (yield from _try(work, [move])):
-            results[move] = point
-    for pair in _promising_pairs(work, results) if work.point is start else ():
-        yield from _try(work, pair)
-        if work.point is not start:
-            break
+    """Try what the models favour. If nothing pays, look again from the nearest miss, where they err in other ways."""
+    start = work.point
+    found, trials = yield from _improve(work)
+    misses = [point for point in trials if point.f + _least_gain(work) < start.f and not point.feasible]
+    if work.point is start and start.feasible and misses:
+        yield from _look_from(work, min(misses, key=work.merit.violation))
     if work.point is not start:
         return Event.DISCRETE_MOVE
-    work.state.obstacles.note_neighbourhood(_blockers(work, list(results.values())))
+    singles = [point for point in found.points if found.taken(point.x).sum() == 1]
+    work.state.obstacles.note_neighbourhood(start.x, _blockers(work, singles))
     return None
 
 
-def _try(work: Workspace, moves: list[Move]) -> Requests[Evaluation | None]:
-    """Go there if it pays. Gives the result of the moves alone."""
-    x, held = work.point.x, np.isin(np.arange(work.space.dimension), [move.variable for move in moves])
-    for move in moves:
-        x = work.space.with_coordinate(x, *move)
-    (moved,) = yield from work.requests.exactly(x[None], max_failures=1)
-    if moved is None:
-        return None
-    moved = yield from work.requests.replicate((yield from screen_gain(work, moved)))
-    point = yield from _repaired(work, moved, held)
+def _improve(work: Workspace) -> Requests[tuple[Survey, list[Evaluation]]]:
+    """Measure each move, and try combinations until one pays. Gives the trials of the relaxed model too."""
+    start, found = work.point, (yield from survey(work))
+    host = HostModel(work, found.points)
+    additive = AdditiveModel(host, found)
+    for point in found.points:
+        _keep_if_better(work, point)
+    measured = work.point
+    trials = yield from _consult(work, host, RelaxedModel(host, found.points), blind=False)
+    if work.point is measured:
+        yield from _consult(work, host, additive, blind=bool(found.woken))
+    for proposal in additive.for_each_switch() if work.point is start else ():
+        yield from _try(work, host, proposal, blind=True)
+        if work.point is not start:
+            break
+    return found, trials
+
+
+def _look_from(work: Workspace, miss: Evaluation) -> Requests[None]:
+    branch = work.branch()
+    branch.state.iterate.move_to(miss)
+    for _ in range(_LOOKS):
+        before = branch.point
+        yield from _probe_again(branch, probed_variables(work.space, before))
+        yield from _improve(branch)
+        _keep_if_better(work, branch.point)
+        if (
+            work.point is branch.point
+            or branch.point is before
+            or np.array_equal(branch.point.x * work.space.discrete, work.point.x * work.space.discrete)
+        ):
+            return
+
+
+def _probe_again(work: Workspace, variables: Mask) -> Requests[None]:
+    moves = with_followers(work, axis_moves(work, work.point.x, variables))
+    found = yield from probe(work, work.point, moves, work.model.jacobian, central=False)
+    work.state.iterate.linearize(found.jacobian, work.scales, work.space, work.backend)
+
+
+def _consult(work: Workspace, host: HostModel, model: Proposer, *, blind: bool) -> Requests[list[Evaluation]]:
+    """Try what the model favours, until something pays. Gives the trials."""
+    trials: list[Evaluation] = []
+    for _ in range(_TRIALS + _TRIALS_PER_VARIABLE * int(work.space.discrete.sum())):
+        rise = work.point.f - host.at.f - _least_gain(work)
+        proposal = model.best(rise)
+        if proposal is None or not _is_promising(work, proposal, rise):
+            break
+        point = yield from _try(work, host, proposal, blind=blind)
+        model.learn(proposal, point)
+        trials += filter(None, [point])
+        if work.point is not host.at:
+            break
+    return trials
+
+
+def _is_promising(work: Workspace, proposal: Proposal, rise: float) -> bool:
+    violation = work.merit.violation(work.point)
+    if violation.flat or (not work.point.feasible and violation.scaled > NEARLY_MET):
+        return proposal.violation <= _LESS_VIOLATED * violation.scaled
+    return not proposal.violation and proposal.rise < rise
+
+
+def _try(work: Workspace, host: HostModel, proposal: Proposal, *, blind: bool) -> Requests[Evaluation | None]:
+    """`blind` says that the iterate's slopes tell little of what the continuous variables can do there."""
+    point = yield from work.requests.candidate_at(proposal.x)
+    if point is not None:
+        point = yield from work.requests.replicate((yield from screen_gain(work, point)))
+        point = yield from _solved_again(work, point, host.radius, blind=blind)
+        _keep_if_better(work, point)
+    return point
+
+
+def _solved_again(work: Workspace, point: Evaluation, radius: float, *, blind: bool) -> Requests[Evaluation]:
+    """Let the continuous variables follow, for as long as their model says that this point could win."""
+    branch, free = work.branch(), probed_variables(work.space, point) & work.space.continuous
+    state = branch.state
+    state.iterate.move_to(point)
+    state.region.reset(min(radius, FIRST_RADIUS))
+    if (
+        not free.any()
+        or _is_better(work, point)
+        or not (blind or _could_win(work, branch, _beta(work) / _STRICT_PENALTY))
+    ):
+        return point
+    for _ in range(_ROUNDS):
+        yield from _probe_again(branch, free)
+        if not (blind or _could_win(work, branch, _beta(work))):
+            break
+        result = yield from StepLoop(branch, free).run(fresh=True, limit=_STEPS)
+        work.state.noise.keep_if_surely_feasible(branch.point, work.backend)
+        behind = branch.point.feasible and branch.point.f - _HOPE * result.gain > work.point.f
+        if result.ending is not Ending.MOVED or _is_better(work, branch.point) or (behind and work.point.feasible):
+            break
+    return branch.point
+
+
+def _could_win(work: Workspace, branch: Workspace, beta: float) -> bool:
+    """`beta` is the price of what the branch's model cannot mend."""
+    point, free = branch.point, probed_variables(work.space, branch.point) & work.space.continuous
+    reach = FIRST_RADIUS * work.scales
+    box = work.space.clip(point.x - reach), work.space.clip(point.x + reach)
+    step = solve_step(branch, branch.model, branch.state.quasi_newton.matrix, point, box, free)
+    value = point.f + min(step.objective, _HOPE * step.objective) + beta * step.min_violation
+    return value + _least_gain(work) < work.point.f + _beta(work) * work.merit.violation(work.point).scaled
+
+
+def _keep_if_better(work: Workspace, point: Evaluation) -> None:
     work.state.noise.keep_if_surely_feasible(point, work.backend)
     if _is_better(work, point):
         work.state.iterate.move_to(point)
-    return moved
 
 
-def _promising_pairs(work: Workspace, results: dict[Move, Evaluation]) -> list[list[Move]]:
-    """Those that would be feasible and better if the effects of two moves added up, the best first."""
-    moves, points, centre, xp = list(results), list(results.values()), work.point, work.xp
-    if not (moves and centre.row_count):  # without rows, two moves that each lose promise nothing
-        return []
-    rises, variables = np.array([point.f - centre.f for point in points]), np.array([move.variable for move in moves])
-    changes = xp.stack([finite_or_zero(point.constraints - centre.constraints) for point in points])
-    bar, found = -_least_gain(work) if centre.feasible else np.inf, []
-    for i, point in enumerate(points):
-        wanted = (rises[i] + rises < bar) & (variables > variables[i])
-        if wanted.any():
-            met = work.backend.host(xp.max(point.constraints + changes, axis=1)) <= 0
-            found += [(rises[i] + rises[j], i, j) for j in np.flatnonzero(wanted & met)]
-    return [[moves[i], moves[j]] for _, i, j in sorted(found)]
-
-
-def _repaired(work: Workspace, point: Evaluation, held: Mask) -> Requests[Evaluation]:
-    """Where constraints bind, let the other variables follow the move of those `held`."""
-    if point.feasible and not len(work.state.iterate.duals.rows):
-        return point
-    space, branch = work.space, work.branch()
-    branch.state.iterate.move_to(point)
-    movable = probed_variables(space, point) & ~held
-    branch.state.region.reset(max(FIRST_RADIUS, _REPAIR_PLACES * work.length(space.spacing(point.x) * movable)))
-    for _ in range(_REPAIRS):
-        result = yield from StepLoop(branch, movable).run(fresh=False, limit=_REPAIRS)
-        # Go on only while it would be a gain but for what is still violated.
-        if result.ending is not Ending.MOVED or branch.point.feasible or branch.point.f >= work.point.f:
-            break
-    return branch.point
+def _beta(work: Workspace) -> float:
+    return _STRICT_PENALTY * max(work.state.penalty.beta, work.merit.objective_scale())
 
 
 def _least_gain(work: Workspace) -> float:
@@ -117,12 +186,13 @@ def _least_gain(work: Workspace) -> float:
 
 
 def _is_better(work: Workspace, point: Evaluation) -> bool:
-    merit = work.merit
-    beta = _STRICT_PENALTY * max(work.state.penalty.beta, merit.objective_scale())
-    new, old = merit.violation(point), merit.violation(work.point)
-    if not work.space.continuous.any() and work.state.noise.is_sure(work.point, work.backend):
-        # Nothing could mend a violation later, however small.
-        return work.state.noise.is_sure(point, work.backend) and point.f + _least_gain(work) < work.point.f
+    noise, beta = work.state.noise, _beta(work)
+    new, old = work.merit.violation(point), work.merit.violation(work.point)
+    if not work.space.continuous.any():  # nothing could mend a violation later, however small
+        if noise.is_sure(work.point, work.backend):
+            return noise.is_sure(point, work.backend) and point.f + _least_gain(work) < work.point.f
+        if noise.is_sure(point, work.backend):
+            return True
     return (new.flat, point.f + beta * new.scaled + _least_gain(work)) < (old.flat, work.point.f + beta * old.scaled)
 
 

@@ -23,6 +23,8 @@ class Iterate:
     model: Annotated[LinearModel | None, Truncation.DROPPED] = None  # None until the first probes
     duals: Duals = field(default_factory=Duals)  # its rows are positions in `point.constraints`
     stationarity: float = 0.0  # the norm of the Lagrangian's gradient; NaN at a kink
+    secants_at: Floats | None = None  # where the discrete variables were last probed, if there are others too
+    planned: list[Floats] = field(default_factory=list)  # for spare workers, beside the next probes
     borrowed_slopes: Annotated[Array | None, Truncation.DROPPED] = None  # an earlier problem's, until the first round
 
     @property
@@ -67,8 +69,14 @@ class Iterate:
 
     def release_jacobian(self) -> None:
         """The next round measures the slopes afresh, and without them the state is small enough to store often."""
-        if self.model is not None:
+        if self.model is not None and self.secants_at is None:
             self.model = replace(self.model, jacobian=None)
+
+    def plan(self, points: list[Floats]) -> None:
+        self.planned = points
+
+    def note_secants(self) -> None:
+        self.secants_at = self.point.x
 
     def forget_model(self) -> None:
         self.model = None

@@ -7,7 +7,9 @@ from ..._problem.evaluation import OBJECTIVE, lagrangian, outputs_of_rows
 from ..protocol import Requests, Status
 from . import hidden_constraints, outliers, restoration, scaling
 from .finite_differences import Derivatives, axis_moves, central_moves, probe, probed_variables, widths
+from .following import with_followers
 from .hessian import SecantPoint
+from .integers import has_settled, search_neighbourhood
 from .noise_estimation import estimate_noise
 from .state import Event
 from .steps import Ending, StepLoop, StepResult
@@ -22,6 +24,7 @@ _DIAGONAL_NOISE = 2.5  # standard deviations of one value: the root of 6, that o
 # A measured curvature overrules B only beyond this factor. Under noise, secant pairs seldom correct B, so it is less.
 _SMOOTH_BAND, _ROUGH_BAND = 3.0, 1.3
 _SHORTEST_SECANT = 0.5  # probes: over a shorter step, the change in noisy slopes is all noise
+_SECANTS_HOLD = 0.1  # over the scales
 _WIDENED = 1.5  # factor by which the next probes must be wider, for these not to count
 _HEAVY_NOISE = 0.02  # of the value: forward differences would show nothing
 
@@ -42,12 +45,15 @@ def run_round(work: Workspace) -> Requests[Event | Status]:
     lost_before = state.obstacles.lost_steps
     movable = yield from _linearize(work)
     yield from restoration.keep_an_answer(work, before_steps=True)
+    before = work.point
     result = yield from _take_steps(work, movable)
     if state.obstacles.lost_steps == lost_before:
         state.obstacles.forget_lost_steps()
     yield from outliers.check_answer(work)
     yield from restoration.keep_an_answer(work, before_steps=False)
     state.progress.count_round()
+    if has_settled(work, before, result) and (event := (yield from search_neighbourhood(work))):
+        return event
     return (yield from check_termination(work, result))
 
 
@@ -89,10 +95,12 @@ def _linearize(work: Workspace) -> Requests[Mask]:
     """Probe, and update B. Gives the variables whose slopes are known."""
     state = work.state
     variables, central = probed_variables(work.space, work.point), state.noise.central_differences
+    answered, variables = variables.copy(), variables & ~_has_secants(work)
     moves = central_moves(work, variables) if central else axis_moves(work, work.point.x, variables)
-    derivatives = yield from _measure(work, moves, central=central)
-    answered = variables.copy()
+    derivatives = yield from _measure(work, with_followers(work, moves), central=central)
     answered[variables] = derivatives.answered
+    if (variables & work.space.discrete).any():
+        state.iterate.note_secants()
     if not derivatives.answered.all():
         state.obstacles.count_lost_step()
     elif OBJECTIVE in state.bundle.kinked:
@@ -104,6 +112,18 @@ def _linearize(work: Workspace) -> Requests[Mask]:
         if state.noise.rough and _breadth(work, central_moves(work, variables)) > _WIDENED * _breadth(work, moves):
             state.progress.forget_idle_rounds()  # these probes were too narrow to show a gain
     return answered
+
+
+def _has_secants(work: Workspace) -> Mask:
+    """The slope across a whole step is too coarse for a short move of the continuous variables to matter."""
+    iterate, space = work.state.iterate, work.space
+    move = None if iterate.model is None or iterate.secants_at is None else work.point.x - iterate.secants_at
+    return space.discrete & (
+        move is not None
+        and space.continuous.any()
+        and not move[space.discrete].any()
+        and work.length(move) < _SECANTS_HOLD
+    )
 
 
 def _breadth(work: Workspace, moves: Floats) -> float:
@@ -148,12 +168,16 @@ def _take_steps(work: Workspace, movable: Mask) -> Requests[StepResult]:
     """Step from the point that was just probed, and keep what its exact slopes are good for afterwards."""
     state, probed_at, measured = work.state, work.point, work.model
     result = yield from StepLoop(work, movable).run(fresh=True)
-    rows, multipliers, kinked = state.iterate.duals.rows, state.iterate.duals.multipliers, state.bundle.kinked
+    duals, kinked = state.iterate.duals, state.bundle.kinked
+    rows, multipliers = duals.rows, duals.multipliers
     if kinked:  # a jump in the slope is not curvature
         multipliers = multipliers * ~np.isin(outputs_of_rows(rows), kinked)
     gradient = measured.lagrangian_gradient(rows, multipliers, work.backend)
-    state.quasi_newton.remember(SecantPoint(probed_at.x, gradient, rows, multipliers))
     state.iterate.measure_stationarity(gradient, work.space, kinked=bool(kinked))
+    if state.iterate.secants_at is probed_at.x and not kinked:  # B must hold the rows that bind the relaxation
+        rows, multipliers = result.last_step.relaxed.rows, result.last_step.relaxed.multipliers
+        gradient = measured.lagrangian_gradient(rows, multipliers, work.backend)
+    state.quasi_newton.remember(SecantPoint(probed_at.x, gradient, rows, multipliers))
     if kinked and result.ending is Ending.MOVED:
         state.bundle.add_cuts(np.array(kinked), measured, probed_at, work.scales, work.backend)
     return result

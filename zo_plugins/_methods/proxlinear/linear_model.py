@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._backend import TINY, Array, Backend, Floats, Indices, finite_or_zero, like, namespace
+from ..._backend import TINY, Array, Backend, Floats, Indices, Mask, finite_or_zero, like, namespace
 from ..._problem.evaluation import LARGEST_VALUE, OBJECTIVE, Evaluation, constraints_of, lagrangian, objective_of
 from ..._problem.space import Space
 from ..._storage import disposable
 
+_IDLE = 1e-12  # of the steepest slope: the rounding error of a mixture of probes
 _SCALE_MEMORY = 0.3  # a row's scale falls by at most this factor in a round, lest a passing flat spot inflate it
 
 
@@ -21,6 +22,7 @@ class LinearModel:
     gradient: Floats  # the objective's column, on the host
     row_norms: Array  # length of each row's slopes over the variables' scales; 0 for a flat row
     row_scaling: Array  # 1 / each row's scale; 0 if it has never had a slope
+    idle: Mask  # the variables on which the objective did not depend at all
     mixed_norms: Array | None  # on a lattice: `row_norms` over the continuous variables alone
 
     @classmethod
@@ -51,7 +53,9 @@ class LinearModel:
             if space.has_lattice
             else None
         )
-        return cls(jacobian, backend.host(objective_of(jacobian)).copy(), xp.where(sloped, norms, zero), scaling, mixed)
+        gradient = backend.host(objective_of(jacobian)).copy()
+        idle = np.abs(gradient * scales) <= _IDLE * np.abs(gradient * scales).max()
+        return cls(jacobian, gradient, xp.where(sloped, norms, zero), scaling, idle, mixed)
 
     @property
     def continuous_norms(self) -> Array:

@@ -56,7 +56,11 @@ class MeritFunction:
         """The rows' values plus the margins by which steps aim inside."""
         noise = self._state.noise
         values = self._backend.xp.maximum(at.constraints, like(-LARGEST_VALUE, at.outputs))
-        values = values + self.inside() * model.continuous_norms
+        margins = self.inside() * model.continuous_norms
+        # A row that is exactly at its limit may be held there by a switch.
+        values = values + (
+            self._backend.xp.where(values == 0, values, margins) if self._space.switches.any() else margins
+        )
         values = values if noise.estimate is None else values + noise.estimate.aimed_margins(noise.replicates)
         return self.on_equalities(values, at, model.continuous_norms)
 

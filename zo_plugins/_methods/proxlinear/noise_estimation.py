@@ -19,6 +19,7 @@ from ..._problem.evaluation import (
     objectives_of,
 )
 from ..protocol import Requests
+from .finite_differences import coming_probes
 from .known import along_the_limits, as_smooth_as, inward
 from .noise_model import NoiseEstimate
 from .outliers import screen_line
@@ -200,7 +201,8 @@ def _walk(work: Workspace, direction: Floats, offsets: Floats) -> Requests[list[
         return work.space.clip(x + offsets[slot] * factor * direction)
 
     points = np.array([spot(slot, 0) for slot in range(len(offsets))])
-    found = yield from work.requests.probes(points, spot, max_failures=_MAX_FAILURES)
+    first_probes = coming_probes(work, x) if work.state.iterate.model is None else None
+    found = yield from work.requests.probes(points, spot, max_failures=_MAX_FAILURES, speculative=first_probes)
     return (yield from screen_line(work, [slot[0] for slot in found if slot]))
 
 

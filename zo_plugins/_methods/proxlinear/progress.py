@@ -35,7 +35,6 @@ class Progress:
     idle_rounds: int = 0  # in a row, without a gain
     best_round: BestRound = BestRound()
     reopenings: int = 0  # times that it was about to end, and a doubt sent it on
-    spare_workers: bool = False  # if so, rounds count for more than evaluations
 
     @property
     def running(self) -> bool:
@@ -60,9 +59,6 @@ class Progress:
     def set_best_round(self, violation: float, f: float) -> None:
         self.best_round = BestRound(min(violation, self.best_round.violation), f)
 
-    def note_workers(self, *, spare: bool) -> None:
-        self.spare_workers = spare
-
     def forget_idle_rounds(self) -> None:
         self.idle_rounds = 0
 
@@ -81,6 +77,7 @@ class Obstacles:
     flat_violation: bool = False  # a violated constraint gave no slope
     flat_rows: list[Culprit] = field(default_factory=list)  # which, as far as is known
     blockers: list[Culprit] | None = None  # None until the lattice neighbours have been shown to be no better
+    surveyed_at: Floats | None = None  # where that was
     implicit_equality: bool = False  # two constraints leave no room between them
     lost_steps: int = 0  # to failures or to flat violations, since the last round that lost none
 
@@ -99,11 +96,11 @@ class Obstacles:
         self.flat_violation = True
         self.flat_rows = [Culprit(Diagnosis.FLAT_VIOLATION, output) for output in outputs_of_rows(rows).tolist()]
 
-    def note_neighbourhood(self, blockers: list[Culprit]) -> None:
-        self.blockers = blockers
+    def note_neighbourhood(self, x: Floats, blockers: list[Culprit]) -> None:
+        self.surveyed_at, self.blockers = x, blockers
 
     def forget_rows(self) -> None:
-        self.flat_rows, self.blockers = [], None
+        self.flat_rows, self.blockers, self.surveyed_at = [], None, None
 
     def note_implicit_equality(self, *, found: bool) -> None:
         self.implicit_equality = found

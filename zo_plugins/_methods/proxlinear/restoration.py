@@ -4,6 +4,7 @@ SQP iterates approach curved limits from outside, and may stay there until the v
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from .workspace import Workspace
 
 LAST_TRIES = 8  # at the end of a search, when nothing else is left to spend on
 
+OV = (0.3, 1.0)
 _NEAR = 0.05  # scaled violation beyond which the next round's step is the better way in
 _OVERSHOOT, _MOST_OVERSHOOT = 0.3, 2.0  # of the violation: carried slopes err by about so much; each miss doubles it
 _REACH = 300  # violations: rows that need a longer move are nearly parallel, and the model would not hold
@@ -58,9 +60,27 @@ def keep_an_answer(work: Workspace, *, before_steps: bool) -> Requests[None]:
     """
     if not is_due(work) or (before_steps and work.state.progress.rounds == 0):
         return
+    if _leaves_it_to_others(work):
+        ways_in = () if before_steps else (nearest_inside(work, work.model, work.point, each) for each in OV)
+        work.state.iterate.plan([x for x in ways_in if x is not None])
+        return
     point = yield from restore(work, work.point, _TRIES if _lead(work) < _FAR_AHEAD else _TRIES_FAR_AHEAD)
-    if work.merit(point) < work.merit(work.point) and not (before_steps or work.state.progress.spare_workers):
+    if work.merit(point) < work.merit(work.point) and not (before_steps or work.spare_workers):
         work.state.iterate.move_to(point)
+
+
+def _leaves_it_to_others(work: Workspace) -> bool:
+    """Under noise a point must be judged by the search itself."""
+    return work.spare_workers and not work.state.noise.rough
+
+
+def beside_a_step(work: Workspace, x: Floats) -> Callable[[], Floats] | None:
+    """For spare workers: an answer near the iterate, for which nobody waits, and the probes of a round at `x`."""
+    probes = coming_probes(work, x)
+    if probes is None or not (_leaves_it_to_others(work) and is_due(work)):
+        return probes
+    inside = nearest_inside(work, work.model, work.point)
+    return probes if inside is None else lambda: np.r_[inside[None], probes()]
 
 
 def restore(work: Workspace, point: Evaluation, tries: int) -> Requests[Evaluation]:
@@ -112,6 +132,8 @@ def nearest_inside(work: Workspace, model: LinearModel, at: Evaluation, overshoo
     if lacking:
         s, lacking = solved(max(_ROOM * (margin - lacking), 0.0))
     x = space.clip(at.x + scales * s)
+    if space.has_lattice and work.length(x - at.x) > max(2 * work.state.region.radius, 10 * distance):
+        return None  # it is the discrete variables that must move
     return None if lacking > _NO_WAY_IN or np.array_equal(x, at.x) else x
 
 

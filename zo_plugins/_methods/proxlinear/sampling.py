@@ -33,9 +33,16 @@ class PointRequests:
         family = self._streams
         return lambda *key: self._context.rng(family, *key)
 
-    def probes(self, points: Floats, substitute: Substitute, *, max_failures: int) -> Requests[list[list[Evaluation]]]:
+    def probes(
+        self,
+        points: Floats,
+        substitute: Substitute,
+        *,
+        max_failures: int,
+        speculative: Callable[[], Floats] | None = None,
+    ) -> Requests[list[list[Evaluation]]]:
         """The results for each point, which may be none."""
-        results = yield self._batch(points, substitute, max_failures)
+        results = yield replace(self._batch(points, substitute, max_failures), speculative=speculative)
         self.spent += len(points)
         return results.by_slot
 
@@ -45,8 +52,6 @@ class PointRequests:
         """The results for a point that could be the answer, and for any of its substitutes."""
         results = yield replace(self._batch(x[None], substitute, max_failures), candidate=True, speculative=speculative)
         self.spent += 1
-        # With half a round of probes to spare, another round costs no more time than another step.
-        self._state.progress.note_workers(spare=results.spare >= max(2, len(x) // 2))
         return results.by_slot[0]
 
     def exactly(self, points: Floats, *, max_failures: int = _RETRIES) -> Requests[list[Evaluation | None]]:

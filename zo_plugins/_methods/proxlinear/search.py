@@ -1,11 +1,14 @@
 """A local search from the outside: all that the portfolio may know of it."""
 
+from collections.abc import Callable
+
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
 from ..protocol import Context, Requests, Status
 from .constraint_generation import update_working_set
+from .finite_differences import coming_probes
 from .hidden_constraints import follow_boundary
-from .integers import search_neighbourhood
+from .integers import SURVEY_HOLDS, is_surveyed, search_neighbourhood
 from .iteration import run_round
 from .shape import Shape
 from .state import Event, LocalState
@@ -18,6 +21,12 @@ _CLEAR_OF_NOISE = 3  # standard deviations, since the best of many outside point
 _LEAST_ROUNDS = 3  # before its last gain says anything of how far a search will get
 _HOPELESS_GAINS = 30  # a search that trails by this many of its last gains will not catch up
 _HOPELESS_NOISE = 10  # nor one that trails by this many standard deviations, once it has begun to average
+
+
+def first_probes(context: Context, x: Floats, scales: Floats) -> Callable[[], Floats] | None:
+    """For spare workers, while `x` itself is being evaluated."""
+    state = LocalState.begin(Evaluation.failure(x), Shape(scales), FIRST_RADIUS, None)
+    return coming_probes(Workspace(state, context), x)
 
 
 class LocalSearch:
@@ -42,7 +51,7 @@ class LocalSearch:
         state, work, model = self._state, self._work, self._state.iterate.model
         stopped = state.progress.status not in (Status.RUNNING, Status.UNBOUNDED)
         if stopped and state.boundary_search is None and model is not None:
-            if work.space.has_lattice and model.jacobian is not None:
+            if work.space.has_lattice and model.jacobian is not None and not is_surveyed(work, SURVEY_HOLDS):
                 self._apply((yield from search_neighbourhood(work)))
             if not state.progress.running and (state.obstacles.at_wall or work.merit.violation(self.point).flat):
                 state.begin_boundary_search()

@@ -106,7 +106,7 @@ class StepLoop:
         if trial is not None and after < (before.flat, before.value + doubt):
             self._accept(trial, length, before.value - after.value, predicted)
             # Slopes cannot be carried across a kink, and with spare workers new ones take no longer than a step.
-            return after < before and not (state.bundle.kinked or state.progress.spare_workers)
+            return after < before and not (state.bundle.kinked or work.spare_workers)
         lost = trial is None or (after.flat and not before.flat)
         if trial is not None and fresh:
             cuts = yield from self._kinks.cut(work, trial.point, lost=lost)

@@ -31,6 +31,7 @@ class Step:
     min_violation: float  # the smallest violation within reach
     multiplier_sum: float  # the least beta that supports this step
     duals: Duals
+    relaxed: Duals  # those of the step before its integers were rounded
     conflict: Duals | None  # the rows that cannot all be met, if `min_violation` is positive
 
 
@@ -73,19 +74,21 @@ def solve_step(
         expected=state.iterate.duals.rows,
     )
     lower, upper = (np.where(movable, corner - at.x, 0.0) / scales for corner in box)
-    solution = problem.solve(lower, upper, max(_DEAR, state.penalty.beta / unit))
+    solution = relaxed = problem.solve(lower, upper, max(_DEAR, state.penalty.beta / unit))
     if (work.space.discrete & movable).any():
         solution = _rounded(work, problem, solution, at.x, (lower, upper), state.penalty.beta / unit)
     # A step that ends on a bound must land on it exactly.
     x = np.where(solution.s <= lower + _ON_EDGE, box[0], at.x + scales * solution.s)
     x = np.where(solution.s >= upper - _ON_EDGE, box[1], x)
+    duals = _duals(work, model, at, cuts, solution.rows, solution.multipliers * unit)
     return Step(
-        work.space.snap(np.where(movable, x, at.x)),
+        work.space.snap(np.where(movable, work.space.zeroed(x, scales), at.x)),
         solution.objective * unit,
         solution.violation,
         solution.min_violation,
-        float(solution.multipliers.sum()) * unit,
-        _duals(work, model, at, cuts, solution.rows, solution.multipliers * unit),
+        float(max(solution.multipliers.sum(), relaxed.multipliers.sum())) * unit,
+        duals,
+        duals if relaxed is solution else _duals(work, model, at, cuts, relaxed.rows, relaxed.multipliers * unit),
         None if solution.conflict is None else _duals(work, model, at, cuts, *solution.conflict),
     )
 

@@ -11,6 +11,7 @@ from . import finite_differences
 from .hessian import STRETCH, stretched
 from .linear_model import LinearModel
 from .outliers import screen_gain
+from .restoration import beside_a_step
 from .subproblem import Box, Step, solve_step
 from .workspace import Workspace
 
@@ -69,7 +70,7 @@ def _needs_correction(work: Workspace, step: Step, predicted: float, point: Eval
         return False  # slopes cannot help, or have nothing to mend
     if point.feasible and (paid or not state.noise.rough):
         return False  # only a margin is missed
-    if state.progress.spare_workers and gain > 0:
+    if work.spare_workers and gain > 0:
         return False  # new probes take no longer
     return not (paid and (step.min_violation > 0 or length > _LONG_STEP))
 
@@ -92,7 +93,7 @@ def _evaluate(work: Workspace, start: Evaluation, x: Floats) -> Requests[Evaluat
         share = _LENGTHS[k % len(_LENGTHS)] * _NEXT_LENGTHS ** (k // len(_LENGTHS))
         return space.snap(start.x + share * (x - start.x))
 
-    speculative = finite_differences.coming_probes(work, x)
+    speculative = beside_a_step(work, x)
     found = yield from work.requests.candidate(x, substitute, max_failures=_MAX_FAILURES, speculative=speculative)
     if not found:
         return None

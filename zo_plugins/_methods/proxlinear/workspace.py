@@ -34,6 +34,11 @@ class Workspace:
     def scales(self) -> Floats:
         return self.state.scales_at(self.point.x, self.space)
 
+    @property
+    def spare_workers(self) -> bool:
+        """With half a round of probes to spare, another round costs no more time than another step."""
+        return self.context.news.workers > max(2, self.space.dimension // 2)
+
     def length(self, move: Floats) -> float:
         """In the norm of the trust region."""
         return float(np.abs(move / self.scales).max())

@@ -65,13 +65,13 @@ class Projection:
     def find_equalities(self, x: Floats, elsewhere: Floats, widest: Callable[[Floats], Floats]) -> None:
         """At an allowed point. `widest` gives the room, from a row's slope, up to which a pair counts."""
         values, slopes = self._values(x), self.slopes(x) * self._space.continuous[:, None]
-        norms, there = np.linalg.norm(slopes.T * self._scales, axis=1), self._values(elsewhere)
+        norms, there = np.linalg.norm(slopes.T * self._scales, axis=1), np.array([*map(self._values, elsewhere)])
         near = np.flatnonzero((norms > 0) & (values > -2 * widest(norms)))
         pairs: list[int] = []
         for k, i in enumerate(near.tolist()):
             others = np.setdiff1d(near[k + 1 :], pairs)
             opposite = np.linalg.norm((slopes[:, others].T + slopes[:, i]) * self._scales, axis=1) < 1e-6 * norms[i]
-            drift = np.abs(finite_or_zero(there[others] + there[i] - values[others] - values[i]))
+            drift = np.abs(finite_or_zero(there[:, others] + there[:, [i]] - values[others] - values[i])).max(axis=0)
             opposite &= (drift < 1e-9 * norms[i]) & (values[others] + values[i] >= -2 * widest(norms[others]))
             if i not in pairs and opposite.any():
                 pairs += [i, int(others[opposite][0])]
@@ -113,7 +113,7 @@ class Projection:
                 continue
             move = self._step(x, values, slopes, norms, free)
             for halving in range(_HALVINGS if fresh else 1):
-                trial = self._space.snap(x + move / 2**halving)
+                trial = self._space.snap(np.where(free, self._space.zeroed(x + move / 2**halving, self._scales), x))
                 left = self._distance(found := self._values(trial), norms)
                 if left < distance:
                     x, values = trial, found

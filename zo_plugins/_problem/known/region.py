@@ -15,6 +15,7 @@ from .rules import Rules
 _DRAWS, _PROJECTED_DRAWS = 3000, 30  # in search of any allowed point, and those of them that get a repair
 _NEAREST_DRAW = 0.01  # over the scales; the draws widen from this to the whole box
 _SAMPLES = 48  # that tell a rule which only says yes or no from one of the discrete variables alone
+_ELSEWHERE = 16  # of them, at which the two rows of an equality must be as far apart
 _THIN, _THIN_AT_DEFAULT = 1e-6, 1e-3  # over the scales: room that makes an equality, and at the default tolerance
 _TURNS = 6  # between the rules that give a distance and those that do not
 _NAMED = 8  # constraints in a message
@@ -190,4 +191,4 @@ class Region:
         def widest(norms: Floats) -> Floats:
             return np.maximum(_THIN * norms, np.minimum(1.01 * EQUALITY_TOLERANCE, _THIN_AT_DEFAULT * norms))
 
-        self._projection.find_equalities(start, samples[0], widest)
+        self._projection.find_equalities(start, far[:_ELSEWHERE], widest)

@@ -1,0 +1,200 @@
+"""Evaluations on an executor: how many may run at once, how the functions get there, and when one is given up."""
+
+import os
+import signal
+import statistics
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, Floats, Indices
+from .evaluator import Evaluator, Failure, Values
+
+_GRACE = 10.0  # seconds that a worker elsewhere may take to start, and to report its own timeout
+_GRACE_ON_DASK = 1.0  # whose workers are up, and cannot stop a task
+_PATIENCE = 10  # timeouts for which a run waits when every worker is held by an evaluation that it has given up
+_STRAGGLER, _TIMED = 3.0, 100  # times the median run time of so many evaluations
+_LEAST_WAIT = 0.2  # seconds
+
+
+class _Expired(BaseException):
+    """Not an `Exception`, so that the user's own handlers let it pass."""
+
+
+class _Threads(Executor):
+    """A new thread for each call. One that never returns holds no place, and does not keep the program alive."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()
+
+        def call() -> None:
+            try:
+                future.set_result(fn(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=call, daemon=True).start()
+        return future
+
+
+@dataclass
+class _Job:
+    """One evaluation that has been submitted."""
+
+    tag: Any
+    submitted: float
+    started: list[float]  # a worker in this process notes the time here
+
+
+def check_workers(executor: Any, workers: Any, timeout: Any, *, vectorized: bool) -> None:
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor().")
+    if workers is not None and (isinstance(workers, bool) or not isinstance(workers, Integral) or int(workers) < 1):
+        raise ValueError(f"workers must be a positive whole number, not {workers!r}.")
+    if timeout is None:
+        return
+    if isinstance(timeout, bool) or not (isinstance(timeout, Real) and 0 < float(timeout) < np.inf):
+        raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+    if vectorized:
+        raise ValueError("timeout cannot be enforced with vectorized=True, since one call evaluates many points.")
+    if executor is None and workers is None:
+        raise ValueError("timeout cannot be enforced on a function that runs in the caller. Pass executor or workers.")
+
+
+class Workers:
+    """Runs evaluations, and gives each result once, as soon as it is there."""
+
+    def __init__(
+        self, evaluator: Evaluator, executor: Executor | None, count: int | None, timeout: float | None
+    ) -> None:
+        self._executor, self._timeout = executor or _Threads(), timeout
+        self._evaluator: Any = evaluator
+        self._options: dict[str, Any] = {}
+        self._grace = np.inf if isinstance(self._executor, ThreadPoolExecutor | _Threads) else _GRACE
+        size = getattr(executor, "_max_workers", None)
+        self.count: int = min(count or size or os.cpu_count() or 1, size or np.iinfo(int).max)
+        if (client := getattr(executor, "_client", None)) is not None:
+            # Dask would merge equal calls, and pickle the functions for each. A task outlives a worker's death.
+            self._evaluator, self._options = client.submit(_first, [evaluator], pure=False), {"pure": False}
+            self.count, self._grace = count or sum(client.nthreads().values()) or 1, _GRACE_ON_DASK
+        self._jobs: dict[Future[Any], _Job] = {}
+        self._abandoned: set[Future[Any]] = set()
+        self._seconds: deque[float] = deque(maxlen=_TIMED)
+
+    @property
+    def running(self) -> int:
+        return len(self._jobs)
+
+    @property
+    def patience(self) -> float:
+        """Seconds after which an evaluation is a straggler."""
+        return max(_STRAGGLER * statistics.median(self._seconds), _LEAST_WAIT) if self._seconds else np.inf
+
+    @property
+    def has_straggler(self) -> bool:
+        return any(time.monotonic() - job.submitted > self.patience for job in list(self._jobs.values())[:1])
+
+    def free(self) -> int:
+        """It waits for a worker if all are held by evaluations that were given up."""
+        own = isinstance(self._executor, _Threads)
+        self._abandoned = {future for future in self._abandoned if not (future.done() or own)}
+        if len(self._abandoned) >= self.count and self._timeout is not None:
+            if isinstance(self._executor, ThreadPoolExecutor):
+                self._executor = _Threads()
+            elif not wait(self._abandoned, _PATIENCE * self._timeout + _GRACE, FIRST_COMPLETED).done:
+                raise TimeoutError("Every worker is held by an evaluation that has timed out, and cannot be stopped.")
+            return self.free()
+        return self.count - len(self._jobs) - len(self._abandoned)
+
+    def submit(self, tag: Any, x: Floats, data: Indices | None) -> None:
+        job = _Job(tag, time.monotonic(), [])
+        arguments = self._evaluator, x, data, self._timeout, job.started
+        self._jobs[self._executor.submit(_evaluate, *arguments, **self._options)] = job
+
+    def query(self, points: Floats, rows: Array) -> Future[Array]:
+        """A shard of the indexed constraints."""
+        return self._executor.submit(Evaluator.query, self._evaluator, points, rows, **self._options)
+
+    def evaluate(self, x: Floats, data: Indices | None) -> Values | Failure:
+        """For when nothing else is running."""
+        self.free()
+        self.submit(None, x, data)
+        return next(self.remaining())[1]
+
+    def finished(self, most_seconds: float = np.inf) -> Iterator[tuple[Any, Values | Failure]]:
+        """The tags and results that are there, after waiting for the first. An exception comes after all of them."""
+        now = time.monotonic()
+        seconds = min(
+            [most_seconds, self._timeout or np.inf, *(self._deadline(job) - now for job in self._jobs.values())]
+        )
+        wait(self._jobs, None if seconds == np.inf else max(seconds, 0.0), FIRST_COMPLETED)
+        failed = None
+        for future, job in list(self._jobs.items()):
+            if future.done() and not future.cancelled() and future.exception() is None:
+                self._seconds.append(time.monotonic() - self._jobs.pop(future).submitted)
+                yield job.tag, future.result()
+            elif future.done():
+                failed = failed or future
+                del self._jobs[future]
+            elif time.monotonic() >= self._deadline(job):
+                self._abandoned.add(future)
+                yield self._jobs.pop(future).tag, _timed_out(self._timeout)
+        if failed is not None:
+            failed.result()
+
+    def remaining(self, *, stragglers: bool = True) -> Iterator[tuple[Any, Values | Failure]]:
+        """Those of all that are running. Without `stragglers`, one that takes far longer than usual is left behind."""
+        end = np.inf if stragglers else time.monotonic() + self.patience
+        while self._jobs and time.monotonic() < end:
+            yield from self.finished(end - time.monotonic())
+
+    def cancel(self) -> None:
+        for future in [*self._jobs, *self._abandoned]:
+            future.cancel()
+        self._jobs = {}
+
+    def _deadline(self, job: _Job) -> float:
+        return (job.started[0] if job.started else job.submitted + self._grace) + (self._timeout or np.inf)
+
+
+def _first(items: list[Any]) -> Any:
+    return items[0]
+
+
+def _timed_out(timeout: float | None) -> Failure:
+    return Failure(f"it timed out after {timeout:g} s")
+
+
+def _expire(*_: Any) -> None:
+    raise _Expired
+
+
+def _evaluate(
+    evaluator: Evaluator, x: Floats, data: Indices | None, timeout: float | None, started: list[float]
+) -> Values | Failure:
+    """Runs on the worker. In a process's main thread, a signal can stop it, and `subprocess.run` then its child."""
+    started.append(begun := time.monotonic())
+    if timeout is None:
+        return evaluator.evaluate(x, data)
+    if not (hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()):
+        values = evaluator.evaluate(x, data)
+        return values if time.monotonic() - begun <= timeout else _timed_out(timeout)
+    before = signal.signal(signal.SIGALRM, _expire)
+    try:
+        try:
+            signal.setitimer(signal.ITIMER_REAL, timeout)
+            return evaluator.evaluate(x, data)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    except _Expired:
+        return _timed_out(timeout)
+    finally:
+        signal.signal(signal.SIGALRM, before)
