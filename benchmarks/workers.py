@@ -55,7 +55,7 @@ def seconds_to_target(seed, workers):
 
 def wall():
     """Wall time to a feasible point within 0.1% on planted(12, 300), whose runs take 25 to 75 ms: 1 worker over 8."""
-    ratios = [seconds_to_target(seed, 1) / seconds_to_target(seed, 8) for seed in range(8)]
+    ratios = [seconds_to_target(seed, 1) / seconds_to_target(seed, 8) for seed in range(12)]
     print(f"median {np.median(ratios):.1f}, from {min(ratios):.1f} to {max(ratios):.1f}")
 
 

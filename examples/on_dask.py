@@ -1,4 +1,4 @@
-"""Run the truss's probes on a Dask cluster. For several machines, give `Client` your scheduler's address."""
+"""Size the truss on a Dask cluster. For several machines, give `Client` your scheduler's address."""
 
 import numpy as np
 from distributed import Client, LocalCluster

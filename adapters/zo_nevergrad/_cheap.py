@@ -25,12 +25,13 @@ def checkers(parameter: Any) -> Iterator[tuple[Any, Any]]:
 
 def region_of(variables: Variables, start: Floats) -> Region | None:
     """Where no allowed point is found, Nevergrad goes on, so there they become ordinary constraints."""
-    candidate = variables.candidate(start)
+    candidate, at = variables.candidate(start), start.copy()
     if not (functions := list(checkers(candidate))):
         return None
 
     def rows(x: Floats) -> Floats:
-        variables.move(candidate, x)  # a new candidate would take ten times as long
+        variables.move(candidate, x, at)  # a new candidate would take ten times as long
+        at[:] = x
         return np.array([_violation(function(parameter.value)) for parameter, function in functions])
 
     rules = Rules([Rule(WholeConstraints(_NAME, rows))], lambda x, _: x, start)

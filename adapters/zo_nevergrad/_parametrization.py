@@ -67,8 +67,8 @@ class Variables:
         self._leaves.append(_Leaf(path, span, shape, bool(columns[2]), conditions))
         return span
 
-    def _nodes(self, candidate: Any) -> Iterator[tuple[_Leaf, Any]]:
-        for leaf in self._leaves:
+    def _nodes(self, candidate: Any, wanted: Mask | None = None) -> Iterator[tuple[_Leaf, Any]]:
+        for leaf in (leaf for leaf in self._leaves if wanted is None or wanted[leaf.span].any()):
             node = candidate
             for key in leaf.path:
                 node = node[key]
@@ -79,9 +79,10 @@ class Variables:
         self.move(child, x)
         return child
 
-    def move(self, candidate: Any, x: Floats) -> None:
+    def move(self, candidate: Any, x: Floats, before: Floats | None = None) -> None:
+        """If it is known to be at `before`, only what differs is set."""
         values = self.space.values(x)
-        for leaf, node in self._nodes(candidate):
+        for leaf, node in self._nodes(candidate, None if before is None else x != before):
             part = values[leaf.span].astype(np.int64 if leaf.whole else float)
             with np.errstate(divide="ignore"):  # a bound lies at infinity under tanh
                 node.value = part.reshape(leaf.shape) if leaf.shape else part.item()

@@ -1,6 +1,7 @@
 """The examples, the code in the README and the docs, and what an import loads."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -35,6 +36,18 @@ def python(*arguments, cwd=ROOT):
 )
 def test_example(command, expected):
     assert re.search(expected, python(*command.split()))
+
+
+@pytest.mark.skipif(not shutil.which("ngspice"), reason="ngspice is not installed")
+def test_the_circuit_example():
+    printed = python("examples/circuit.py", "--workers", 1, "--runs", 200)
+    assert re.search(r"value: 1\.[67]\d*e-08, feasible", printed)
+    assert "stage3.c2=" in printed
+
+
+def test_the_circuit_example_says_how_to_get_its_simulator():
+    done = subprocess.run([sys.executable, "examples/circuit.py"], cwd=ROOT, env={"PATH": ""}, capture_output=True)
+    assert b"apt-get install ngspice" in done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

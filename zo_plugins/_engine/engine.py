@@ -142,12 +142,13 @@ class Engine:
 
     # Running the method
 
-    def advance(self, elsewhere: Sequence[Ticket] = (), *, pause: bool = False) -> None:
+    def advance(self, elsewhere: Sequence[Ticket] = (), *, pause: bool = False, workers: int = 1) -> None:
         """Run the method until it needs a point that is not yet known. `pause` also returns between iterations.
 
-        `elsewhere` are the pending points of a front end that keeps them itself.
+        `elsewhere` are the pending points of a front end that keeps them itself. `workers` is their number,
+        if it is known.
         """
-        self._search.workers = max(len(elsewhere or self._pending) + 1, self.workers - 1)
+        self._search.workers = max(len(elsewhere or self._pending) + 1, self.workers - 1, workers)
         if self._replayer.awaits_replay:
             self.resume()  # first, so that a restored run has as many free rounds as an unbroken one
         for rounds in count():

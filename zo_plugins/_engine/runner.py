@@ -67,7 +67,7 @@ class Runner:
     def _search(self) -> None:
         engine, workers, free_iterations = self.engine, self._asynchronous, 0
         while not engine.finished:
-            engine.advance(pause=True)
+            engine.advance(pause=True, workers=min(workers.count, self.max_evals // _LEAST_ROUNDS) if workers else 1)
             batch = engine.batch
             if batch is None:
                 free_iterations += 1

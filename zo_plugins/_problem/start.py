@@ -122,7 +122,9 @@ def _ends(bounds: Any, name: str) -> tuple[float, float]:
         return (bounds.values[0], bounds.values[-1]) if bounds.ordered else (0, len(bounds.values) - 1)
     try:
         low, high = bounds
-        return -np.inf if low is None else float(low), np.inf if high is None else float(high)
+        return -np.inf if low is None else np.array(low, float).item(), np.inf if high is None else np.array(
+            high, float
+        ).item()
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"The bounds of variable {name} must be one (low, high) pair, a LogRange or a Catalogue, not {bounds!r}."

@@ -34,7 +34,7 @@ STATUS_TEXTS = {
 _DIAGNOSES = {
     Diagnosis.NO_BETTER_NEIGHBOUR: (
         "No neighbour is better: each integer was moved by one place, each category to up to 16 other choices, "
-        "and each pair of moves was tried that promised a gain."
+        "and combinations of moves were tried where a model promised a gain."
     ),
     Diagnosis.IMPLICIT_EQUALITY: (
         "The constraints leave no room between them, like an equality written as two inequalities: "

@@ -17,8 +17,8 @@ _THERE = 1e-10  # a result from farther away is no check: the user has overridde
 
 def within_known(engine: Engine) -> Engine:
     """The engine to go on with: a new one if a known constraint has changed, and now forbids the answer."""
-    leader = engine.archive.leader
-    if leader is None or not leader.feasible or engine.gate.allows(leader.x):
+    leader, known = engine.archive.leader, engine.gate.known
+    if leader is None or known is None or not (known.has_come_to_forbid(leader.x) and leader.feasible):
         return engine
     run = renewed(engine.saved(), engine.problem, leader.x, [], engine.capacity)
     return engine.successor(run if len(engine.gate.rows_in(run.layout)) else replace(run, layout=None))

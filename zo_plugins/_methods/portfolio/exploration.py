@@ -40,13 +40,13 @@ class Exploration:
     def open(self, context: Context, first: Evaluation, *, cold: bool) -> None:
         """Decide from the space and the first evaluation. Plain floats under many rows are the local search's."""
         space, rows = context.space, first.row_count if first.outputs is not None else _MANY_ROWS
-        rows -= 0 if context.known is None else len(context.known.graded)
+        unconstrained, rows = not rows, rows - (0 if context.known is None else len(context.known.graded))
         self.decided, asked_for = True, context.startup is not None
         if not (context.portfolio and context.restarts) or context.oracle is not None or refusal(space):
             return
         if not (asked_for or (space.dimension <= _MOST_VARIABLES and (_is_mixed(space) or rows <= _FEW_ROWS))):
             return
-        like_a_model = space.categorical.any() or space.log.any() or not rows
+        like_a_model = space.categorical.any() or space.log.any() or unconstrained
         tuning = asked_for or (space.has_lattice and like_a_model and rows <= _MANY_ROWS)
         if tuning or space.continuous.any():
             self.search, self.active, self.on_trial = SurrogateSearch.begin(context), cold, not tuning

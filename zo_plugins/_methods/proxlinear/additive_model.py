@@ -52,6 +52,7 @@ class AdditiveModel:
             columns = outputs_of_rows(np.flatnonzero(host.known))
             rows = np.array([known.rows(x)[own] for x in places])
             effects[:, columns] = finite(rows / host.units[columns]) - host.outputs[columns]
+            effects[:, columns] *= np.isfinite(known.rows(host.at.x)[own])  # a verdict alone does not add up
         curvature = float(np.median(np.diag(host.hessian)[host.free])) if host.free.any() else np.inf
         for move, slope in survey.woken.items():  # what a Newton step would gain, were they like the others
             effects[survey.moves.index(move), OBJECTIVE] -= (slope / host.unit) ** 2 / (2 * curvature)

@@ -25,6 +25,7 @@ class Iterate:
     stationarity: float = 0.0  # the norm of the Lagrangian's gradient; NaN at a kink
     secants_at: Floats | None = None  # where the discrete variables were last probed, if there are others too
     planned: list[Floats] = field(default_factory=list)  # for spare workers, beside the next probes
+    ahead: Floats | None = None  # the one of them that is a further step
     borrowed_slopes: Annotated[Array | None, Truncation.DROPPED] = None  # an earlier problem's, until the first round
 
     @property
@@ -72,8 +73,8 @@ class Iterate:
         if self.model is not None and self.secants_at is None:
             self.model = replace(self.model, jacobian=None)
 
-    def plan(self, points: list[Floats]) -> None:
-        self.planned = points
+    def plan(self, points: list[Floats], ahead: Floats | None = None) -> None:
+        self.planned, self.ahead = points, ahead
 
     def note_secants(self) -> None:
         self.secants_at = self.point.x

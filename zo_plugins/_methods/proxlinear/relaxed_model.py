@@ -16,7 +16,7 @@ _PRICE, _STRICT_PRICE = 1.5, 30.0  # of a violation, over the multipliers' sum: 
 _BENEFITS = ((0.0, 1.0), (0.5, 0.4), (1.0, 0.15))
 _LEARNED = 0.25  # share of a trial's error that the slopes take up; the rest is curvature
 _SHRINK = 0.95  # of the radius, with each trial
-_REFUSALS = 5  # by the known constraints, for one proposal
+_REFUSALS, _CALLS = 2, 300  # by the known constraints, for one proposal; and further calls of them
 _RIDGE = 1e-4
 
 
@@ -40,9 +40,8 @@ class RelaxedModel:
         """It judges a near miss by its price, so whatever it proposes is worth a trial."""
         if not self._stepped.any() or len(self._moving) > _MOST_VARIABLES:
             return None
-        benefits = _BENEFITS if self._misfits.max(initial=0.0) > NEARLY_MET else _BENEFITS[:1]
         slack = constraints_of(self._misfits) * ~self._host.known
-        found = (self._search(rise, share * slack, softness) for share, softness in benefits)
+        found = (self._search(rise, share * slack, softness) for share, softness in _BENEFITS)
         return next((Proposal(0.0, -np.inf, x) for x in found if x is not None), None)
 
     def _search(self, rise: float, slack: Floats, softness: float) -> Floats | None:
@@ -60,13 +59,40 @@ class RelaxedModel:
         program, bar = self._program(reach, slack, softness, price), rise / host.unit + price * violation
         for _ in range(_REFUSALS):
             if (s := best_on_levels(program, levels, self._tried, bar, _NODES)) is None:
-                break
+                return None
             self._tried.add(tuple(s[list(levels)].tolist()))
             x = host.at.x.copy()
             x[moving] += s[:-1] * host.scales[moving]
             if (allowed := host.allowed(x)) is not None:
                 return allowed
-        return None
+        return self._by_pairs(program, list(levels), list(levels.values()), bar)
+
+    def _by_pairs(self, program: Program, stepped: list[int], levels: list[Floats], bar: float) -> Floats | None:
+        """A yes/no rule shows in no row. So go down the model by one or two places at a time, asking the rule."""
+        host, count = self._host, len(stepped)
+        moves = np.r_[np.eye(count), -np.eye(count), np.zeros((1, count))].astype(np.int64)
+        pairs = np.unique((moves[:, None] + moves).reshape(-1, count), axis=0)
+        table, last = np.array([np.resize(each, 2 * _MOST_PLACES + 1) for each in levels]), [len(e) - 1 for e in levels]
+        places, best, calls = np.array([np.abs(each).argmin() for each in levels]), None, 0
+        while calls < _CALLS:
+            near = (places + pairs)[((places + pairs >= 0) & (places + pairs <= last)).all(axis=1)]
+            s = np.zeros((len(near), len(program.gradient)))
+            s[:, stepped] = table[np.arange(count), near]
+            s[:, -1] = (s @ program.matrix.T - program.limits).max(axis=1, initial=0.0)
+            costs = s @ program.gradient + np.sum(s @ program.hessian * s, axis=1) / 2
+            for k in np.argsort(costs, kind="stable")[: min(np.count_nonzero(costs < bar), _CALLS - calls)]:
+                x, calls = host.at.x.copy(), calls + 1
+                x[self._moving] += s[k, :-1] * host.scales[self._moving]
+                if (key := tuple(s[k, stepped].tolist())) not in self._tried and (
+                    allowed := host.allowed(x)
+                ) is not None:
+                    places, bar, best = near[k], float(costs[k]), (key, allowed)
+                    break
+            else:
+                break
+        if best is not None:
+            self._tried.add(best[0])
+        return best and best[1]
 
     def _program(self, reach: Floats, slack: Floats, softness: float, price: float) -> Program:
         """Its last variable is the largest violation."""

@@ -18,7 +18,6 @@ from .workspace import Workspace
 
 LAST_TRIES = 8  # at the end of a search, when nothing else is left to spend on
 
-OV = (0.3, 1.0)
 _NEAR = 0.05  # scaled violation beyond which the next round's step is the better way in
 _OVERSHOOT, _MOST_OVERSHOOT = 0.3, 2.0  # of the violation: carried slopes err by about so much; each miss doubles it
 _REACH = 300  # violations: rows that need a longer move are nearly parallel, and the model would not hold
@@ -61,8 +60,8 @@ def keep_an_answer(work: Workspace, *, before_steps: bool) -> Requests[None]:
     if not is_due(work) or (before_steps and work.state.progress.rounds == 0):
         return
     if _leaves_it_to_others(work):
-        ways_in = () if before_steps else (nearest_inside(work, work.model, work.point, each) for each in OV)
-        work.state.iterate.plan([x for x in ways_in if x is not None])
+        inside = None if before_steps else nearest_inside(work, work.model, work.point, 2 * _OVERSHOOT)
+        work.state.iterate.plan([] if inside is None else [inside])
         return
     point = yield from restore(work, work.point, _TRIES if _lead(work) < _FAR_AHEAD else _TRIES_FAR_AHEAD)
     if work.merit(point) < work.merit(work.point) and not (before_steps or work.spare_workers):

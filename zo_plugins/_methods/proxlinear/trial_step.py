@@ -87,7 +87,9 @@ def _second_order_correction(
 
 
 def _evaluate(work: Workspace, start: Evaluation, x: Floats) -> Requests[Evaluation | None]:
-    space, noise = work.space, work.state.noise
+    space, noise, known = work.space, work.state.noise, work.context.known
+    if known is not None and space.has_lattice and (near := known.nearest(x, anchor=start.x)) is not None:
+        x = near
 
     def substitute(_: int, k: int) -> Floats:
         share = _LENGTHS[k % len(_LENGTHS)] * _NEXT_LENGTHS ** (k // len(_LENGTHS))
@@ -137,3 +139,24 @@ def _with_curvature_along(work: Workspace, start: TrialStep, move: Floats, error
     expected, doubt = float(move @ start.hessian @ move), _NOISE_ALLOWANCE * work.merit.lagrangian_noise()
     factor = float(np.clip((curvature + doubt) / (expected + doubt), *STRETCH))
     return replace(start, hessian=stretched(start.hessian, move, factor), linear=False)
+
+
+def plan_ahead(work: Workspace, movable: Mask) -> None:
+    """A further step on the carried model, for a worker that the next probes would leave idle."""
+    state, idle = work.state, -(work.space.dimension + 1) % work.context.news.workers
+    if work.spare_workers and idle > 1 and not (state.noise.rough or state.bundle.kinked):
+        box = state.region.box(work.space, work.point, work.scales)
+        cushion = _CUSHION * work.merit.violation(work.point).scaled * work.model.continuous_norms
+        x = solve_step(work, work.model, state.quasi_newton.matrix, work.point, box, movable, cushion).x
+        state.iterate.plan([x, *state.iterate.planned], x)
+
+
+def catch_up(work: Workspace, x: Floats) -> Requests[None]:
+    """Go on from a step that a spare worker has taken during the probes, if it has paid."""
+    if (point := (yield from work.requests.candidate_at(x))) is not None:
+        work.state.noise.keep_if_surely_feasible(point, work.backend)
+        trial, _ = _carry_model(
+            work, TrialStep(work.point, work.model, work.state.quasi_newton.matrix), point, fresh=True
+        )
+        if work.merit(point) < work.merit(work.point):
+            work.state.iterate.move_to(point, trial.model)

@@ -58,6 +58,10 @@ class Region:
         """Whether it is allowed, and on each equality to the last digits."""
         return self._projection.is_met(self.values(x))
 
+    def has_come_to_forbid(self, x: Floats) -> bool:
+        """For a point that was allowed: whether the functions have changed. They are really called."""
+        return bool((self._rules.afresh(x)[self._kept] > 0).any())
+
     def broken(self, x: Floats) -> str:
         """The names of the constraints that `x` breaks, for a message."""
         indices = np.unique(self.layout.locate(np.flatnonzero(self.values(x) > 0))[0]).tolist()
@@ -72,7 +76,7 @@ class Region:
     def rows(self, x: Floats) -> Floats:
         """The rows as a search sees them: a yes/no rule gives its distance."""
         rows = self._rules(x)
-        if len(self.yes_no):
+        if len(self.yes_no) and self.space.continuous.any():
             rows[self.yes_no] = self._edges.distances(x, self.yes_no)
         return rows
 
@@ -118,7 +122,7 @@ class Region:
         movable, near = np.ones(len(x), bool) if movable is None else movable, x
         with np.errstate(all="ignore"):
             for _ in range(_TURNS):
-                near = self._projection.nearest(near, movable)
+                near = self._projection.nearest(near, movable) if self.graded.any() else near
                 if self.allows(near):
                     return near
                 pulled = self._edges.pulled_in(near, INSIDE) if self._breaks(near).any() else None
@@ -178,6 +182,7 @@ class Region:
     def _classify(self) -> None:
         space, start, rng = self.space, self.start, np.random.default_rng(1)
         if not space.continuous.any():
+            self.yes_no = np.flatnonzero((self.values(start) == -np.inf) & self._kept)
             return
         far = space.anywhere(np.tile(start, (_SAMPLES, 1)), self._scales, rng)
         samples = np.where(space.continuous, start + (far - start) * rng.choice([0.1, 1.0], (_SAMPLES, 1)), start)

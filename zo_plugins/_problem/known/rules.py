@@ -17,6 +17,7 @@ NAME = "known"
 # Their slopes are a dense matrix, and a repair solves a dense quadratic program.
 MOST_VARIABLES, MOST_ROWS = 1000, 100_000
 
+_REMEMBERED = 50_000  # numbers
 _REFUSED = 1.0  # the value of a rule that says no; one that says yes has no distance to give, so it is -inf
 
 Present = Callable[[Floats, bool], Any]  # from coordinates to a point as the functions take it, flat or not
@@ -79,6 +80,7 @@ class Rules:
             raise ValueError(f"Known constraints take at most {MOST_VARIABLES:,} variables, not {len(at):,}.")
         self._rules, self._present = rules, present
         self._backend, self._lead = vectorized or Backend(), int(vectorized is not None)
+        self._remembered: dict[bytes, Floats] = {}
         groups = self._evaluate(at)
         self._families = [family for group in groups for family, _ in group]
         names = iter(distinct_names(family.name for family in self._families))
@@ -89,12 +91,27 @@ class Rules:
         self.kept: Mask = np.concatenate([np.zeros(0, bool), *kept])
 
     def __call__(self, x: Floats) -> Floats:
+        """A search comes back to the same points, so the latest are remembered."""
+        if (key := x.tobytes()) not in self._remembered:
+            if len(self._remembered) * (len(x) + len(self.kept)) > _REMEMBERED:
+                self._remembered.clear()
+            self._remembered[key] = self._rows(x)
+        return self._remembered[key].copy()
+
+    def _rows(self, x: Floats) -> Floats:
         found = [pair for group in self._evaluate(x) for pair in group]
         if (families := [family for family, _ in found]) != self._families:
             check_same_families(families, self._families)
             found.sort(key=lambda pair: [family.name for family in self._families].index(pair[0].name))
         rows = np.concatenate([np.zeros(0), *(self._backend.host(rows).ravel() for _, rows in found)])
         return np.where(np.isnan(rows), np.inf, rows)
+
+    def afresh(self, x: Floats) -> Floats:
+        """If that differs from what is remembered, nothing that is remembered holds."""
+        rows = self._rows(x)
+        if not np.array_equal(self._remembered.setdefault(x.tobytes(), rows), rows):
+            self._remembered.clear()
+        return rows.copy()
 
     def _evaluate(self, x: Floats) -> list[list[tuple[ConstraintFamily, Any]]]:
         point = x[None] if self._lead else x
