@@ -10,10 +10,9 @@ from scipy.optimize import Bounds, OptimizeWarning
 
 from ._minimize import minimize, notify
 from ._problem.scipy_forms import listed, with_arguments
-from ._session import PAPER_OPTIONS, Result, Status
+from ._session import PAPER_OPTIONS, AbsoluteTolerance, Result, Status
 
 _KEYWORDS = frozenset(minimize.__kwdefaults__ or ()) - {"options"}
-_TOLERANCES = ("ftol", "tol", "final_tr_radius")  # the first that is given counts
 _ALWAYS_MET = ("catol", "feasibility_tol", "scale")  # our answers are strictly feasible, and variables are scaled
 
 
@@ -65,7 +64,8 @@ def _has_reached(result: Result, target: float) -> bool:
 
 def _keywords(options: dict[str, Any], dimension: int) -> dict[str, Any]:
     """Those of `minimize`, which are taken out of `options`."""
-    tolerances = [options.pop(name) for name in _TOLERANCES if name in options]
+    tol = options.pop("tol", 0.0)
+    tol = AbsoluteTolerance(options.pop("ftol")) if "ftol" in options else tol
     if (limit := options.pop("maxfev", np.inf)) < np.inf:
         options["max_evals"] = max(int(limit), 1)
     if callable(options.get("workers")) or options.get("workers") == -1:  # SLSQP's map for its differences
@@ -76,7 +76,7 @@ def _keywords(options: dict[str, Any], dimension: int) -> dict[str, Any]:
     if (bounds := keywords.get("bounds")) is not None and not isinstance(bounds, Bounds):
         pairs = list(bounds)
         keywords["bounds"] = (pairs * dimension if len(pairs) == 1 else pairs) or None
-    return keywords | ({"tol": tolerances[0]} if tolerances and tolerances[0] > 0 else {})
+    return keywords | ({"tol": tol} if tol > 0 else {})
 
 
 def _with_listed_arguments(item: Any) -> Any:

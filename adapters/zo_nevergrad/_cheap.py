@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from zo_plugins._problem.whole_vector import WholeConstraints
 from ._parametrization import Variables
 
 _NAME = "cheap"
+
+CheapConstraints = SimpleNamespace  # format 1 dumps name this class, and get a bag of its attributes
 
 
 def checkers(parameter: Any) -> Iterator[tuple[Any, Any]]:

@@ -1,5 +1,6 @@
 """A declared search space, and the known constraints over it."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,9 +37,22 @@ class Declared:
             def present(x: Floats, flat: bool) -> Any:
                 return space.values(x)[order] if flat else self._own(parameters.params(x, self.distributions))
 
-            rules = Rules(read_rules(self.functions, len(order)), present, space.middle())
+            try:
+                rules = Rules(read_rules(self.functions, len(order)), present, space.middle())
+            except KeyError as error:
+                error.add_note(f"A known constraint gets only the parameters in search_space: {[*self.distributions]}.")
+                raise
             self._last = parameters, Region(rules, space, space.middle())
         return self._last[1]
+
+    def warn_if_misnamed(self, params: Mapping[str, Any]) -> None:
+        lacking, others = self.distributions.keys() - params.keys(), params.keys() - self.distributions.keys()
+        if self.functions and lacking and others:
+            warnings.warn(
+                f"A trial has not suggested {sorted(lacking)}, which search_space declares. "
+                f"Known constraints do not cover the undeclared {sorted(others)}.",
+                stacklevel=1,
+            )
 
     def _own(self, params: Mapping[str, Any]) -> dict[str, Any]:
         return {name: params[name] for name in self.distributions}

@@ -234,6 +234,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         """A trial stores them with its other constraints, so that a reader needs no function."""
         if not self._declared.functions:
             return {}
+        self._declared.warn_if_misnamed(trial.params)
         ticket = search and search.ticket(trial)
         parameters = search.state.parameters if search and ticket else self._declared.parameters
         default = ticket.x if ticket else parameters.space.middle()

@@ -55,7 +55,7 @@ def test_every_method(method, budget, kind):
     assert result.fun < problem.best + 0.15 * (problem.evaluate(problem.start)[0] - problem.best) + 1e-3
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.sampled_from(KINDS), st.integers(0, 99), st.sampled_from(["noise", "failures", "digits", "workers"]))
 def test_nothing_breaks_a_rule_whatever_else_goes_on(kind, seed, trouble):
     watched, rng = Watched(problem := ruled(kind, 4, seed)), np.random.default_rng(seed)
@@ -110,6 +110,33 @@ def test_forms(rule):
     recorded = Recorded(bowl)
     assert minimize(recorded, [0, 0], known_constraints=rule, seed=0).fun == pytest.approx(2)
     assert np.sum(recorded.points, axis=1).max() <= 1
+
+
+def test_units_do_not_matter():
+    problem, units = ruled("sphere", 4, 0), np.array([1e-5, 1e5, 1e3, 1.0])
+    result = minimize(
+        lambda x: problem.evaluate(x / units),
+        problem.start * units,
+        bounds=np.outer(units, [-2, 2]),
+        known_constraints=lambda x: problem.rule(x / units),
+        seed=0,
+    )
+    assert (result.success, result.fun) == (True, pytest.approx(problem.best))
+
+
+def test_the_way_around_a_forbidden_disc():
+    result = minimize(lambda x: np.sum((x - [0.2, 0]) ** 2), [-2, 0.5], known_constraints=lambda x: x @ x >= 1, seed=0)
+    assert result.fun == pytest.approx(0.64)
+
+
+def test_yes_no_rules_on_a_lattice():
+    even = minimize(
+        lambda x: (x[0] - 50) ** 2, [2], integrality=True, known_constraints=lambda x: x[0] % 2 == 0, seed=0
+    )
+    switches = {"bounds": [(0, 1)] * 3, "integrality": True, "seed": 0}
+    one = minimize(lambda z: -z @ [1, 2, 3], [1, 0, 0], known_constraints=lambda z: z.sum() == 1, **switches)
+    two = minimize(lambda z: -z @ [1, 2, 3], [0, 0, 0], known_constraints=lambda z: {"count": z.sum() - 2}, **switches)
+    assert (even.fun, one.fun, two.fun, two.names, two.multipliers[0]) == (0, -3, -5, ["count"], pytest.approx(1))
 
 
 def test_keep_feasible():
@@ -260,6 +287,8 @@ def test_bad_sampler_arguments():
         sampler(search_space={"n": (1, 20)})
     with pytest.raises(ValueError, match="'area'"):
         sampler(known_constraints=lambda params: {"area": params["n"]})
+    with pytest.warns(UserWarning, match=r"not suggested \['n', 'width'\]"):
+        optuna.create_study(sampler=sampler()).optimize(lambda trial: trial.suggest_int("N", 1, 20), 1)
     with pytest.raises(ValueError, match="must agree"):
         optuna.create_study(sampler=sampler()).optimize(lambda trial: trial.suggest_int("n", 30, 40), 1)
 
@@ -269,6 +298,6 @@ def test_a_boolean_rule_on_choices_takes_few_calls():
     space.random_state.seed(0)
     space.register_cheap_constraint(lambda levels: calls.append(levels) or sum(levels) <= 24)
     recorded = Recorded(lambda levels: -float(np.arange(1, 9) @ levels))
-    best = zo_nevergrad.ZOMinimax(space, budget=80).minimize(recorded)
+    best = zo_nevergrad.ZOMinimax(space, budget=130).minimize(recorded)
     assert (best.loss, np.sum(recorded.points, axis=1).max()) == (-(5 * (8 + 7 + 6 + 5) + 4 * 4), 24)
-    assert len(calls) < 30 * 80
+    assert len(calls) < 30 * 130

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, OptimizeWarning, minimize
+from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, OptimizeWarning, minimize, rosen
 
 from zo_plugins import scipy_method
 
@@ -60,3 +60,8 @@ def test_limits(capsys):
     assert "Converged" in capsys.readouterr().out
     reached = run(f_target=4.0)
     assert (reached.success, reached.fun <= 4, reached.nfev < run().nfev) == (True, True, True)
+
+
+def test_ftol_is_absolute():
+    found = minimize(lambda x: 1e6 + rosen(x), [-1.2, 1], method=scipy_method, options={"ftol": 1e-6, "seed": 0})
+    assert found.x == pytest.approx([1, 1], abs=0.02)

@@ -96,7 +96,7 @@ def test_no_move_or_swap_improves_a_converged_knapsack(seed):
         lambda x: (-values @ x, [weights @ x - room]), np.zeros(12), bounds=[(0, 1)] * 12, integrality=True, seed=0
     )
     assert result.status.name == "CONVERGED"
-    assert "pair of moves" in result.message
+    assert "combinations of moves" in result.message
     for pair in itertools.combinations_with_replacement(range(12), 2):
         other = np.where(np.isin(np.arange(12), pair), 1 - result.x, result.x)
         assert weights @ other > room or -values @ other >= result.fun

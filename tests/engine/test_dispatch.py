@@ -34,15 +34,15 @@ def test_a_failure_brings_a_substitute_until_the_slot_is_given_up():
     assert [[point.f for point in slot] for slot in batch.results()] == [[], [3]]
 
 
-def test_spare_workers_get_stand_ins_and_then_the_next_probes():
+def test_spare_workers_get_the_next_probes_and_then_stand_ins():
     batch = pending(candidate=True, speculative=lambda: np.array([[7.0, 7]]))
     busy, spares = {ticket.key for ticket in batch.first}, []
     for _ in range(4):
         spares.append(batch.spare(busy.__contains__, never))
         busy.add(spares[-1].key)
-    assert [ticket.x.tolist() for ticket in spares] == [[0, 1], [1, 1], [7, 7], [0, 2]]
+    assert [ticket.x.tolist() for ticket in spares] == [[7, 7], [0, 1], [1, 1], [0, 2]]
     purposes = [batch.record(ticket, evaluation(ticket.x, 0.0)) for ticket in spares[:3]]
-    assert purposes == [Purpose.CANDIDATE, Purpose.PROBE, Purpose.UNSOLICITED]
+    assert purposes == [Purpose.UNSOLICITED, Purpose.CANDIDATE, Purpose.PROBE]
 
 
 def test_a_ticket_of_another_batch_fills_no_slot():

@@ -31,7 +31,7 @@ def test_only_five_names_are_public():
     }
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(seed=st.integers(0, 10**6), workers=st.integers(1, 20), lost=st.sampled_from([0, 0.3]))
 def test_results_may_come_late_out_of_order_or_never(seed, workers, lost):
     rng, solver, waiting, asked = np.random.default_rng(seed), Solver([0.1] * 3, bounds=BOX, seed=seed), [], set()

@@ -90,7 +90,7 @@ class PendingBatch:
         """
         self.batch, self._explore, self._gate = batch, explore, gate
         self.first = [
-            Ticket(x if batch.allowed and gate.allows(x) else gate.admitted(x), slot, 0)
+            Ticket(x if batch.allowed and gate.allows(x) else gate.admitted(x, batch.scales), slot, 0)
             for slot, x in enumerate(batch.points)
         ]
         fingerprint = key_of(batch.points)
@@ -125,7 +125,7 @@ class PendingBatch:
                 x = self._explore(k)
             else:
                 x = self.batch.substitute(slot, k)
-            self._made[slot, k] = Ticket(self._gate.admitted(x), slot, k)
+            self._made[slot, k] = Ticket(self._gate.admitted(x, self.batch.scales), slot, k)
         return self._made[slot, k]
 
     def needed(self, busy: KeyTest, old: KeyTest) -> Iterator[Ticket]:

@@ -185,7 +185,7 @@ class Engine:
                 self.capacity, np.reshape(pending, (-1, self.space.dimension)), self.workers
             )
         seed, oracle = [settings.seed, self.counts.nit], self._replayer.oracle
-        wishes = settings.tol, self._restarts, settings.method == "auto", settings.startup
+        wishes = settings.tol, self._restarts, settings.method == "auto", settings.startup, settings.absolute
         known = self.gate.known, self.gate.rows_in(self.layout)
         return self._replayer.begin(
             Context(self.problem, self.backend, seed, self.archive.entries, news, oracle, *wishes, *known)

@@ -19,8 +19,8 @@ class Gate:
     def allows(self, x: Floats) -> bool:
         return self.known is None or self.known.allows(x)
 
-    def admitted(self, x: Floats) -> Floats:
-        return x if self.known is None else self.known.admitted(x)
+    def admitted(self, x: Floats, scales: Floats | None = None) -> Floats:
+        return x if self.known is None else self.known.scaled(scales).admitted(x)
 
     def rows_in(self, layout: ConstraintLayout | None) -> Indices:
         return no_rows() if self.known is None else self.known.rows_in(layout)

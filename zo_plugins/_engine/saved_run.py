@@ -27,6 +27,10 @@ _MOST_STARTUP = 100  # the surrogate's data hold little more
 _SEEDS = 2**53  # a drawn seed must survive a JSON reader that has only floats
 
 
+class AbsoluteTolerance(float):
+    """A `tol` in the units of f, as SciPy's `ftol` is."""
+
+
 @durable("settings")
 @dataclass(frozen=True)
 class Settings:
@@ -37,6 +41,7 @@ class Settings:
     seed: int
     tol: float | None = None
     startup: int | None = None
+    absolute: bool = False  # whether `tol` is in the units of f
 
     @classmethod
     def read(
@@ -53,7 +58,14 @@ class Settings:
         name, checked = check_method(method, options)
         if startup is not None and (checked or name not in ("auto", "surrogate")):
             raise ValueError("n_startup_trials belongs to the methods 'auto' and 'surrogate', without options.")
-        return cls(name, checked, int(seed), tol, None if startup is None else int(startup))
+        return cls(
+            name,
+            checked,
+            int(seed),
+            tol and float(tol),
+            None if startup is None else int(startup),
+            isinstance(tol, AbsoluteTolerance),
+        )
 
 
 @disposable

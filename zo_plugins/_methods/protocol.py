@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._backend import Array, Backend, Floats, Indices, no_rows
+from .._backend import Array, Backend, Floats, Indices, finite_or_zero, no_rows
 from .._problem.evaluation import Evaluation
 from .._problem.known import Region
 from .._problem.problem import Problem
@@ -69,7 +69,7 @@ class Duals:
     @property
     def complementarity(self) -> float:
         """The third residual of Proposition 1."""
-        return float(np.sum((self.multipliers * self.values) ** 2))
+        return float(np.sum((self.multipliers * finite_or_zero(self.values)) ** 2))
 
 
 @durable("report")
@@ -110,6 +110,7 @@ class Batch:
     speculative: Callable[[], Floats] | None = None  # points that will probably be needed next, for spare workers
     fresh: bool = False  # whether a point that has been evaluated before is to be evaluated again
     impatient: bool = False  # whether any result ends it, for a method that reads its results in the archive
+    scales: Floats | None = None  # over which a point that breaks a known constraint is moved least
     allowed: bool = False  # whether the points need only meet the known constraints, and not lie on their equalities
 
 
@@ -200,12 +201,17 @@ class Context:
     restarts: bool  # whether the run goes on for as long as it is asked
     portfolio: bool = False  # whether the user has left the choice of a search to the method
     startup: int | None = None  # points that the user wants spread over the box before any model
+    absolute: bool = False  # whether `tol` is in the units of f
     known: Region | None = None
     known_rows: Indices = field(default_factory=no_rows)  # the places of its rows, once a point has had values
 
     @property
     def space(self) -> Space:
         return self.problem.space
+
+    def unwanted_gain(self, f: float) -> float:
+        """What the user's `tol` makes light of, at that value."""
+        return (self.tol or 0.0) * (1.0 if self.absolute else abs(f))
 
     def is_admitted(self, x: Floats) -> bool:
         return self.known is None or self.known.admits(x)

@@ -27,7 +27,7 @@ def explain(engine: Engine, report: MethodReport, point: Evaluation | None, stat
     near = iterate is not None and np.abs((iterate.x - point.x) / scales).max() <= _NEAR
     if point.feasible and not (near or status in (Status.CONVERGED, Status.NOISE)):
         return Duals()
-    duals = _with_blocked_steps(_priced(engine, duals, status), report)
+    duals = _priced(engine, _with_blocked_steps(duals, report), status)
     known = (duals.rows < whole) & (point.outputs is not None)
     values = duals.values.copy()
     if known.any():
@@ -63,7 +63,12 @@ def _priced(engine: Engine, duals: Duals, status: Status) -> Duals:
         return duals
     measured = status == Status.CONVERGED and not has_soft_constraints(engine.method_name)
     unpriced = rows[np.r_[known.yes_no, known.equalities.rows[: 0 if measured else None]]]
-    return replace(duals, multipliers=np.where(np.isin(duals.rows, unpriced), 0.0, duals.multipliers))
+    pairs, room = rows[known.equalities.rows].reshape(-1, 2), known.equalities.room[::2]
+    unlisted = ~np.isin(pairs, duals.rows[duals.p > 0]).any(axis=1)  # an equality always binds
+    share = np.full(unlisted.sum(), duals.p.mean() if len(duals.p) else 1 / max(len(pairs), 1))
+    multipliers = np.r_[np.where(np.isin(duals.rows, unpriced), 0.0, duals.multipliers), 0 * share]
+    p = np.r_[duals.p, share] / (1 + share.sum() * (len(duals.p) > 0))
+    return Duals(np.r_[duals.rows, pairs[unlisted, 0]], p, multipliers, np.r_[duals.values, -room[unlisted]])
 
 
 def _with_blocked_steps(duals: Duals, report: MethodReport) -> Duals:

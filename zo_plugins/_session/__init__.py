@@ -3,7 +3,7 @@
 from .._engine.dispatch import CHECK, Ticket
 from .._engine.engine import TOLD_PENDING
 from .._engine.runner import Stopped
-from .._engine.saved_run import SavedRun, Settings
+from .._engine.saved_run import AbsoluteTolerance, SavedRun, Settings
 from .._engine.told import PRUNED, Told, TrialInfo
 from .._methods.dszog.options import PAPER_OPTIONS
 from .._methods.protocol import Status
@@ -20,6 +20,7 @@ __all__ = [
     "STATUS_TEXTS",
     "TOLD_PENDING",
     "UNCHECKED",
+    "AbsoluteTolerance",
     "FeasibilityChecker",
     "Result",
     "SavedRun",

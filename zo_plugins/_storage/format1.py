@@ -165,7 +165,7 @@ _BUILDERS: Builders = {
     "Outcome": _report,
     "EngineState": _run,
     "Commit": lambda node: node | {"revision": _REVISION, "fingerprint": None, "running": []},
-    "Settings": lambda node: node | {"startup": None},
+    "Settings": lambda node: node | {"startup": None, "absolute": False},
     "Observation": lambda node: node | {"estimate": None},
     "Parameters": lambda node: record("parameters", node, "described", floating=[]),
     "SearchState": _study_state,

@@ -272,9 +272,7 @@ class Portfolio:
         holder = best.surely_feasible
         if holder is None:
             return True
-        return holder.f - point.f > max(
-            _WORTH_A_SEARCH * self._resolution(holder), (context.tol or 0.0) * abs(holder.f)
-        )
+        return holder.f - point.f > max(_WORTH_A_SEARCH * self._resolution(holder), context.unwanted_gain(holder.f))
 
     def _beats_best(self, challenger: MethodReport) -> bool:
         holder = self.best

@@ -10,6 +10,7 @@ from ..._backend import Backend, Floats, Mask
 from ..._kernels.moves import MoveProblem
 from ..._kernels.step import Rows, StepProblem
 from ..._problem.evaluation import OBJECTIVE, Evaluation, constraints_of, objective_of, outputs_of_rows
+from ..protocol import Culprit, Diagnosis
 from .host_model import HARD, HostModel, Proposal, finite
 from .survey import Survey
 
@@ -28,7 +29,8 @@ class AdditiveModel:
         self._variables = np.array([move.variable for move in survey.moves], np.int64)
         self._mixed = constraints_of(host.slopes[host.free]).any(axis=0)  # the rows that continuous variables can mend
         self._woken = np.array([move in survey.woken for move in survey.moves], bool)
-        self._effects = self._fitted()
+        self._measured = self._fitted()
+        self._effects = self._measured.copy()
         self._tried = [np.zeros(len(survey.moves), bool)]
         self._in_program = np.argsort(-host.values, kind="stable")[:_FIRST_ROWS]
 
@@ -41,7 +43,7 @@ class AdditiveModel:
         return rises
 
     def _fitted(self) -> Floats:
-        host, survey, known = self._host, self._survey, self._host.work.context.known
+        host, survey, known = self._host, self._survey, self._host.work.known
         places = np.reshape([host.space.moved(host.at.x, [move]) for move in survey.moves], (-1, len(host.scales)))
         effects: Floats = (places - host.at.x) / host.scales * host.space.ordered @ host.slopes
         if points := [point for point in survey.points if self._is_made_of_moves(point.x)]:
@@ -83,6 +85,20 @@ class AdditiveModel:
                 waiting = waiting & ~taken
                 yield proposal
 
+    def blocked_steps(self) -> Iterator[Culprit]:
+        """The known rows that forbid a switch whose gain the measured points determine."""
+        host, known, survey = self._host, self._host.work.known, self._survey
+        if known is None or not (survey.points and host.known.any()):
+            return
+        taken = np.array([survey.taken(point.x) for point in survey.points], float)
+        determined = (np.diag(np.linalg.pinv(taken) @ taken) > 0.999) & host.space.switches[self._variables]
+        for k in np.flatnonzero(determined & (objective_of(self._measured) < -_MET)):
+            x, gain = host.space.moved(host.at.x, [survey.moves[k]]), -float(self._measured[k, OBJECTIVE]) * host.unit
+            values = known.values(x)
+            for row in np.flatnonzero((values > 0) & known.graded) if known.nearest(x, host.free) is None else ():
+                output = outputs_of_rows(int(host.work.context.known_rows[row]))
+                yield Culprit(Diagnosis.BLOCKED_STEP, output, gain, float(values[row]))
+
     def _moved(self, taken: Mask) -> Floats:
         return self._host.space.moved(self._host.at.x, (self._survey.moves[k] for k in np.flatnonzero(taken)))
 
@@ -111,7 +127,7 @@ class AdditiveModel:
     @cached_property
     def _pairs(self) -> list[Proposal]:
         """The program sees neither curvature nor a yes/no rule. So single moves and pairs are scored one by one."""
-        host, count, known = self._host, len(self._variables), self._host.work.context.known
+        host, count, known = self._host, len(self._variables), self._host.work.known
         paired = range(min(count, _MOST_PAIRED))
         pairs = [(i, j) for i, j in combinations(paired, 2) if self._variables[i] != self._variables[j]]
         first, second = np.reshape([*pairs, *((i, count) for i in paired)], (-1, 2)).astype(np.int64).T

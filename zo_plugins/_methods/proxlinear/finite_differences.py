@@ -148,13 +148,13 @@ def coming_probes(work: Workspace, x: Floats) -> Callable[[], Floats] | None:
 
 
 def _probes_around(work: Workspace, x: Floats, variables: Mask) -> Floats:
-    x = x if work.context.known is None else work.context.known.admitted(x)
+    x = x if work.known is None else work.known.admitted(x)
     points = probe_points(work, x, axis_moves(work, x, variables))
     return np.compress((points != x).any(axis=1), points, axis=0)
 
 
 def probe_points(work: Workspace, x: Floats, moves: Floats) -> Floats:
-    known = work.context.known
+    known = work.known
     return place(work.space, x, moves) if known is None else allowed_probes(work, known, x, moves)
 
 
@@ -163,7 +163,7 @@ def probe(
 ) -> Requests[Derivatives]:
     """Measure the slopes along `moves`, which are orthogonal over the scales. Other directions keep `known`."""
     points = probe_points(work, at.x, moves)
-    if work.context.known is None and not work.space.has_lattice:
+    if work.known is None and not work.space.has_lattice:
         return (yield from _differences(work, at, moves, points, known, central=central))
     moves, answered = points - at.x, np.ones(len(moves), bool)
     made = moves.any(axis=1)
@@ -204,9 +204,7 @@ def _differences(
     answered = np.count_nonzero(first, axis=1) > 0
     values = work.xp.stack([sample.outputs for group in samples for sample in group] or [at.outputs])
     # Known constraints, or followers, may have left the directions oblique.
-    dual = (
-        units if work.context.known is None and not space.has_lattice else np.linalg.pinv(units * answered[:, None]).T
-    )
+    dual = units if work.known is None and not space.has_lattice else np.linalg.pinv(units * answered[:, None]).T
     slopes = jacobian(at.outputs, values, (dual / scales).T @ first)
     if known is not None:
         unmeasured = np.eye(len(scales)) - (dual[answered] / scales).T @ (units[answered] * scales)
@@ -218,7 +216,7 @@ def _differences(
 
 def _opposite(work: Workspace, x: Floats, points: Floats) -> Floats:
     """The second point of each central difference: on the other side or, where a limit is near, twice as far."""
-    space, known, taken = work.space, work.context.known, points - x
+    space, known, taken = work.space, work.known, points - x
     back = space.snap(x - taken)
     cramped = np.abs(back - x).sum(axis=1, keepdims=True) < np.abs(taken).sum(axis=1, keepdims=True) / 2
     for i in range(len(points) if known else 0):

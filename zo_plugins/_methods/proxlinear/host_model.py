@@ -83,7 +83,7 @@ class HostModel:
 
     def allowed(self, x: Floats) -> Floats | None:
         """With the same discrete values, if the known constraints leave room for them."""
-        known, x = self.work.context.known, self.space.snap(self.space.zeroed(x, self.scales))
+        known, x = self.work.known, self.space.snap(self.space.zeroed(x, self.scales))
         return x if known is None else known.nearest(x, self.free)
 
 

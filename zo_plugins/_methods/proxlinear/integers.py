@@ -52,18 +52,19 @@ def is_surveyed(work: Workspace, within: float) -> bool:
 def search_neighbourhood(work: Workspace) -> Requests[Event | None]:
     """Try what the models favour. If nothing pays, look again from the nearest miss, where they err in other ways."""
     start = work.point
-    found, trials = yield from _improve(work)
+    found, additive, trials = yield from _improve(work)
     misses = [point for point in trials if point.f + _least_gain(work) < start.f and not point.feasible]
     if work.point is start and start.feasible and misses:
         yield from _look_from(work, min(misses, key=work.merit.violation))
     if work.point is not start:
         return Event.DISCRETE_MOVE
     singles = [point for point in found.points if found.taken(point.x).sum() == 1]
-    work.state.obstacles.note_neighbourhood(start.x, _blockers(work, singles))
+    known = {each.output: each for each in sorted(additive.blocked_steps(), key=lambda each: each.gain / each.excess)}
+    work.state.obstacles.note_neighbourhood(start.x, [*_blockers(work, singles), *known.values()])
     return None
 
 
-def _improve(work: Workspace) -> Requests[tuple[Survey, list[Evaluation]]]:
+def _improve(work: Workspace) -> Requests[tuple[Survey, AdditiveModel, list[Evaluation]]]:
     """Measure each move, and try combinations until one pays. Gives the trials of the relaxed model too."""
     start, found = work.point, (yield from survey(work))
     host = HostModel(work, found.points)
@@ -78,7 +79,7 @@ def _improve(work: Workspace) -> Requests[tuple[Survey, list[Evaluation]]]:
         yield from _try(work, host, proposal, blind=True)
         if work.point is not start:
             break
-    return found, trials
+    return found, additive, trials
 
 
 def _look_from(work: Workspace, miss: Evaluation) -> Requests[None]:

@@ -1,5 +1,7 @@
 """Probes under known constraints: they turn inward at a limit, and follow the surface of an equality."""
 
+from itertools import islice
+
 import numpy as np
 from scipy.linalg import orth
 
@@ -25,6 +27,9 @@ def allowed_probes(work: Workspace, known: Region, x: Floats, moves: Floats) -> 
     for i in np.flatnonzero(whole):
         sides = [side for side in work.space.snap(x + np.outer([1, -1], moves[i])) if (side != x).any()]
         others = work.space.ordered & (moves[i] == 0)
+        if not any(map(known.allows, sides)) and np.count_nonzero(moves[i]) == 1:
+            beyond = (known.stepping_over(x, int(np.flatnonzero(moves[i])[0]), sign) for sign in (1, -1))
+            sides += islice((side for side in beyond if side is not None), 1)
         for side in sorted(sides, key=lambda side: not known.allows(side)):
             point = known.nearest(side, others)
             more = steps if point is None else np.r_[steps, [(point - x) / work.scales * work.space.discrete]]
@@ -73,7 +78,7 @@ def _narrow_probes(work: Workspace, known: Region, x: Floats, moves: Floats) -> 
 
 def with_exact_slopes(work: Workspace, x: Floats, jacobian: Array) -> Array:
     """Those of the known constraints need no probes, and an equality would show none."""
-    known, rows = work.context.known, work.context.known_rows
+    known, rows = work.known, work.context.known_rows
     if known is None or not len(rows):
         return jacobian
     exact, replaced = np.zeros(jacobian.shape), np.zeros(jacobian.shape[1])
@@ -82,13 +87,13 @@ def with_exact_slopes(work: Workspace, x: Floats, jacobian: Array) -> Array:
 
 
 def equality_rows(work: Workspace) -> Indices:
-    known, rows = work.context.known, work.context.known_rows
+    known, rows = work.known, work.context.known_rows
     return rows[:0] if known is None or not len(rows) else rows[known.equalities.rows]
 
 
 def inward(work: Workspace, direction: Floats) -> Floats:
     """`direction`, or a mixture of allowed probes that is about as long, if a short line along it is not allowed."""
-    known, x, step = work.context.known, work.point.x, _NEAR / 100
+    known, x, step = work.known, work.point.x, _NEAR / 100
     if known is None or not direction.any() or known.admits(work.space.clip(x + _NEAR * direction)):
         return direction
     moves = allowed_probes(work, known, x, np.diag(step * direction)[direction != 0]) - x
@@ -108,7 +113,8 @@ def along_the_limits(work: Workspace, direction: Floats) -> Floats:
         return direction
     normals = orth(slopes[:, near] / norms[near], rcond=1e-5)
     rest: Floats = (direction - work.scales * (normals @ (normals.T @ (direction / work.scales)))) * (direction != 0)
-    return rest * (work.length(rest) > _LEAST)
+    # A longer line would leave a curved limit.
+    return rest * (work.length(rest) > _LEAST) / max(float(np.linalg.norm(rest / work.scales)), 1.0)
 
 
 def as_smooth_as(work: Workspace, spots: Floats, outputs: Array) -> Array:
@@ -121,7 +127,7 @@ def as_smooth_as(work: Workspace, spots: Floats, outputs: Array) -> Array:
 
 def price_equalities(work: Workspace) -> Requests[None]:
     """No probe has left their surface, so each gets one that does, by far less than its tolerance."""
-    known, space, point, duals = work.context.known, work.space, work.point, work.state.iterate.duals
+    known, space, point, duals = work.known, work.space, work.point, work.state.iterate.duals
     rows = equality_rows(work)
     if known is None or not len(rows):
         return

@@ -119,7 +119,9 @@ class PointRequests:
     def _batch(self, points: Floats, substitute: Substitute, max_failures: int) -> Batch:
         """Under noise, the value that a lattice point had before is no reason not to evaluate it."""
         fresh = self._state.noise.random and not self._context.space.continuous.any()
-        return Batch(points, substitute, max_failures, rows=self._state.working_rows, fresh=fresh)
+        space, x = self._context.space, self._state.iterate.point.x
+        scales = None if self._context.known is None else self._state.scales_at(x, space)
+        return Batch(points, substitute, max_failures, rows=self._state.working_rows, fresh=fresh, scales=scales)
 
     def _twins(self, points: Floats) -> Substitute:
         space, stream = self._context.space, self.stream()

@@ -74,7 +74,7 @@ def _move(work: Workspace, scales: Floats, variables: Mask) -> Requests[dict[int
     if not variables.any():
         return {}
     points = place(work.space, work.point.x, np.diag(_MOVE * scales)[variables])
-    if known := work.context.known:
+    if known := work.known:
         points = np.array([x if known.allows(x) else work.space.clip(2 * work.point.x - x) for x in points])
 
     def other_side(slot: int, k: int) -> Floats:

@@ -46,8 +46,9 @@ def survey(work: Workspace) -> Requests[Survey]:
     ordered = probed_variables(space, at) & space.discrete
     few = ordered & (space.shifted(space.lower, _FEW_VALUES - 1) >= space.upper) & (at.row_count > 0)
     near = [*space.moves(at.x, ordered, (1, -1)), *space.moves(at.x, few, range(1 - _FEW_VALUES, _FEW_VALUES))]
+    known = work.known
+    near += () if known is None else _beyond_the_forbidden(known, at.x, space.moves(at.x, ordered, (1, -1)))
     measured = list(dict.fromkeys([*other_categories(space, at, rng), *near]))
-    known = work.context.known
     singles = np.reshape([space.moved(at.x, [move]) for move in measured], (-1, space.dimension))
     followed = with_followers(work, singles - at.x)
     singles = np.where((followed != singles - at.x).any(axis=1, keepdims=True), space.snap(at.x + followed), singles)
@@ -60,6 +61,12 @@ def survey(work: Workspace) -> Requests[Survey]:
 
 def _taken(moves: list[Move], x: Floats) -> Mask:
     return np.array([x[variable] == coordinate for variable, coordinate in moves], bool)
+
+
+def _beyond_the_forbidden(known: Region, x: Floats, moves: list[Move]) -> Iterator[Move]:
+    for variable, coordinate in moves:
+        if (found := known.stepping_over(x, variable, 1 if coordinate > x[variable] else -1)) is not None:
+            yield Move(variable, float(found[variable]))
 
 
 def _allowed(
@@ -96,7 +103,7 @@ def _allowed(
 
 def _woken(work: Workspace, moves: list[Move], points: list[Evaluation]) -> Requests[dict[Move, float]]:
     """A variable whose switch is off has no slope at the iterate. One nudge after each switch shows if it has then."""
-    space, known, switches = work.space, work.context.known, work.space.switches
+    space, known, switches = work.space, work.known, work.space.switches
     idle = probed_variables(space, work.point) & space.continuous & work.model.idle
     if not (idle.any() and switches.any()):
         return {}

@@ -13,7 +13,7 @@ _HOPELESS = 1e-5  # share of a violation that cannot be removed, below which les
 
 def unwanted_gain(work: Workspace) -> float:
     """The gain of one step that the user's `tol` makes light of."""
-    return (work.context.tol or 0.0) * abs(work.point.f) / _STEPS_LEFT
+    return work.context.unwanted_gain(work.point.f) / _STEPS_LEFT
 
 
 def negligible_gain(work: Workspace, length: float) -> float:

@@ -87,7 +87,7 @@ def _second_order_correction(
 
 
 def _evaluate(work: Workspace, start: Evaluation, x: Floats) -> Requests[Evaluation | None]:
-    space, noise, known = work.space, work.state.noise, work.context.known
+    space, noise, known = work.space, work.state.noise, work.known
     if known is not None and space.has_lattice and (near := known.nearest(x, anchor=start.x)) is not None:
         x = near
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._backend import TINY, Array, Floats
 from ..._problem.evaluation import Evaluation
+from ..._problem.known import Region
 from ..._storage import snapshot
 from ..protocol import Context
 from .linear_model import LinearModel
@@ -33,6 +34,10 @@ class Workspace:
     @property
     def scales(self) -> Floats:
         return self.state.scales_at(self.point.x, self.space)
+
+    @property
+    def known(self) -> Region | None:
+        return self.context.known and self.context.known.scaled(self.scales)
 
     @property
     def spare_workers(self) -> bool:

@@ -16,7 +16,7 @@ from .observations import Observations
 _UNIFORM, _BROOD = 200, 150  # candidates in the first generation, and in each later one
 _STEPS: tuple[float, ...] = (0.3, 0.2, 0.12, 0.07, 0.04, 0.02)  # of each generation's mutations, over the ranges
 _PARENTS, _LEADERS = 10, 4
-_REPAIRS = 4  # in each generation
+_CHECKS, _REPAIRS = 40, 3  # in each generation
 _POOL = 150  # candidates that are scored again for a further worker
 _LEAST_GAIN = 0.02  # of the warped objective, whose unit is the median's distance from the best: less is mere polishing
 _REACH = 0.35  # of the ranges: the trust region while nothing is feasible, since the rows' trends hold only so far
@@ -103,7 +103,9 @@ class Acquisition:
         if known is None:
             return x, scores
         order = np.argsort(-scores, kind="stable")
-        allowed = islice((x[i] for i in order if known.admits(x[i])), _PARENTS)
+        allowed = islice(
+            (x[i] for i in order[: 0 if len(known.equalities.rows) else _CHECKS] if known.admits(x[i])), _PARENTS
+        )
         movable = self._space.continuous if self._space.continuous.any() else None
         repairs = (known.nearest(x[i], movable) for i in order[: _REPAIRS if movable is not None else 1])
         x = np.array([*allowed, *(point for point in repairs if point is not None), known.start])

@@ -1,7 +1,7 @@
 """A yes/no rule as a distance, so that a search can follow its edge like that of any other constraint.
 
-The distance is measured along the line from a fixed inner point, as in Minkowski's gauge of a set. Bisection finds
-it, since the rule is cheap. Lengths are over the variables' scales.
+It is the shortest way to the edge along any one continuous variable, over the scales. For a flat edge, that is linear.
+Bisection finds it, since the rule is cheap.
 """
 
 from collections.abc import Callable
@@ -12,9 +12,11 @@ import numpy as np
 from ..._backend import Floats, Indices, Mask
 from ..space import Space
 
-_LOOKS = (1e-6, 1e-3, 0.03, 0.12, 0.3, 0.6)  # distances at which an edge is sought, on both sides
-_LAST_BIT = 1e-15  # narrow probes must find the distance smooth
+_LOOKS = (1e-6, 2e-3, 0.05, 0.2, 0.6)  # distances at which an edge is sought
+_HALVINGS = 56  # narrow probes must find the distance smooth, even if the scales are far too large
+_ROUGH_HALVINGS = 26
 _CENTRING_SWEEPS, _CENTRING_PRECISION = 2, 1e-2
+_INSIDE = 1e-7  # of the way in, by which a repair overshoots
 
 Broken = Callable[[Floats], Mask]
 
@@ -27,46 +29,52 @@ def crossing(is_broken: Callable[[float], bool], allowed: float, broken: float, 
     return allowed
 
 
+def _first_change(has_changed: Callable[[int, float], bool], count: int, halvings: int) -> tuple[int, float] | None:
+    """Which of `count` directions changes the verdict soonest, and a distance at which it just has."""
+    for near, far in zip((0.0, *_LOOKS), _LOOKS, strict=False):
+        if ways := [way for way in range(count) if has_changed(way, far)]:
+            for _ in range(halvings):
+                middle = (near + far) / 2
+                first = next((k for k, way in enumerate(ways) if has_changed(way, middle)), None)
+                near, far, ways = (middle, far, ways) if first is None else (near, middle, ways[first:])
+                if first is not None and len(ways) > 1:
+                    ways = [way for way in ways if has_changed(way, far)]
+            return ways[0], far
+    return None
+
+
 class Edges:
-    """The edges of the rules, as seen from `centre`. Only the continuous variables move."""
+    """The edges of the rules. `centre` lies well inside them all."""
 
     def __init__(self, space: Space, scales: Floats, broken: Broken, centre: Floats) -> None:
-        self._space, self._scales, self._broken, self.centre = space, scales, broken, centre
+        self._space, self._scales, self._broken, self._centre = space, scales, broken, centre
+        self._axes = np.kron(np.diag(scales)[space.continuous], [[1.0], [-1.0]])
 
     def distances(self, x: Floats, rows: Indices) -> Floats:
         """To the nearest edge of each of those rules: positive where it is broken."""
-        outward = (x - self.centre) * self._space.continuous
-        outward = outward / (np.linalg.norm(outward / self._scales) or 1.0)
-        broken = cache(lambda t: self._broken(self._space.clip(x + t * outward))[rows])
-        here, found, before = broken(0.0), np.full(len(rows), np.inf), 0.0
-        for look in _LOOKS:
-            for side in (1.0, -1.0):
-                for k in np.flatnonzero((broken(side * look) != here) & (found > before)):
-                    ends = (side * look, side * before) if here[k] else (side * before, side * look)
-                    edge = crossing(lambda t, k=k: bool(broken(t)[k]), *ends, _LAST_BIT)  # type: ignore[misc]
-                    found[k] = min(found[k], abs(edge))
-            before = look
-            if (found <= look).all():
-                break
-        distances: Floats = np.minimum(found, _LOOKS[-1]) * np.where(here, 1.0, -1.0)
-        return distances
+        broken, here = cache(lambda way, t: self._broken(self._space.clip(x + t * self._axes[way]))), self._broken(x)
 
-    def pulled_in(self, x: Floats, margin: float) -> Floats | None:
-        """`x`, moved towards the centre until it is that far inside all the rules. None if that does not help."""
-        inward = (self.centre - x) * self._space.continuous
+        def distance(row: int) -> float:
+            found = _first_change(lambda way, t: broken(way, t)[row] != here[row], len(self._axes), _HALVINGS)
+            return (_LOOKS[-1] if found is None else found[1]) * (1.0 if here[row] else -1.0)
+
+        return np.array([distance(row) for row in rows.tolist()])
+
+    def pulled_in(self, x: Floats, movable: Mask) -> Floats | None:
+        """The nearest point inside all the rules along one variable or towards the centre; None if there is none."""
+        inward = (self._centre - x) * (self._space.continuous & movable)
         length = float(np.linalg.norm(inward / self._scales))
-        if not length:
-            return None
+        ways = np.r_[[inward / (length or 1.0)], self._axes[~self._axes[:, ~movable].any(axis=1)]]
 
-        def is_broken(t: float) -> bool:
-            return bool(self._broken(x + t / length * inward).any())
+        def is_allowed(way: int, t: float) -> bool:
+            return not self._broken(self._space.clip(x + t * ways[way])).any()
 
-        before = 0.0
-        for look in [*(look for look in _LOOKS if look < length), length]:
-            if not is_broken(look):
-                return x + min(crossing(is_broken, look, before, margin) + margin, look) / length * inward
-            before = look
-        return None
+        if (found := _first_change(is_allowed, len(ways), _ROUGH_HALVINGS)) is None:
+            if not (length and is_allowed(0, length)):
+                return None
+            found = 0, crossing(lambda t: not is_allowed(0, t), length, 0.0, _INSIDE * length)
+        way, t = found
+        return self._space.clip(x + t * (1 + _INSIDE * is_allowed(way, t * (1 + _INSIDE))) * ways[way])
 
 
 def centred(x: Floats, space: Space, scales: Floats, broken: Broken) -> Floats:

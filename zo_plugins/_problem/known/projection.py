@@ -11,13 +11,13 @@ from ..._kernels.scatter import ROUNDING
 from ..._kernels.step import Rows, StepProblem
 from ..space import Space
 
-INSIDE = 1e-10  # over the scales: a repair aims as far inside as a step does
+_INSIDE = 1e-10  # over the scales: a repair aims as far inside as a step does
 
 _DIFFERENCE = 1e-7  # over the scales
 _CELL = 2.0**-10  # of the scales: near points share their slopes, which must not depend on the order of the calls
 _NEWTON_STEPS, _HALVINGS = 40, 8
 _FAST = 0.1  # share of the distance that a step on old slopes may leave
-_ON_SURFACE = 1e-14  # over the scales: a narrow probe divides what is left of it by 1e-7
+_ON_SURFACE = 3e-15  # over the scales: a narrow probe divides what is left of it by 1e-7
 _ROOM = 1e-9  # of the distance: what the quadratic program leaves between the two sides of an equality
 _PROGRAMS, _MOST_MOVES, _MOST_ROWS = 3, 1000, 200  # mixed-integer programs for one repair, and their size
 _PLACES = (1, -1, 2, -2)
@@ -28,7 +28,7 @@ class Equalities(NamedTuple):
 
     rows: Indices = no_rows()  # the two of each pair are neighbours
     room: Floats = np.zeros(0)  # each row's slack in the middle
-    precision: Floats = np.zeros(0)  # how nearly that can be met
+    steepness: Floats = np.zeros((0, 0))  # the sizes of their slopes at the start
 
 
 class Projection:
@@ -36,7 +36,7 @@ class Projection:
 
     def __init__(self, space: Space, scales: Floats, values: Callable[[Floats], Floats]) -> None:
         """`values` gives the rows, with -inf for those that do not count."""
-        self._space, self._scales, self._values, self._backend = space, scales, values, Backend()
+        self._space, self.scales, self._values, self._backend = space, scales, values, Backend()
         self._last: dict[bool, tuple[bytes, Floats]] = {}
         self.equalities = Equalities()
 
@@ -44,9 +44,9 @@ class Projection:
         """A line for each variable. A discrete one has the secant to its next value, and a category nothing."""
         space = self._space
         if rough:
-            x = space.clip(np.where(space.continuous, np.round(x / self._scales / _CELL) * _CELL * self._scales, x))
+            x = space.clip(np.where(space.continuous, np.round(x / self.scales / _CELL) * _CELL * self.scales, x))
         if self._last.get(rough, (None,))[0] != x.tobytes():
-            here, width = self._values(x), _DIFFERENCE * space.scales_at(x, self._scales)
+            here, width = self._values(x), _DIFFERENCE * space.scales_at(x, self.scales)
             up, down = (np.where(space.discrete, space.shifted(x, k), space.clip(x + k * width)) for k in (1, -1))
             found = np.zeros((len(x), len(here)))
             for i in np.flatnonzero(space.ordered):
@@ -58,27 +58,35 @@ class Projection:
             self._last[rough] = x.tobytes(), found
         return self._last[rough][1]
 
-    def is_met(self, values: Floats) -> bool:
-        rows, room, precision = self.equalities
-        return not (values > 0).any() and bool((values[rows] + room <= precision).all())
+    def scaled(self, scales: Floats) -> "Projection":
+        other = Projection(self._space, scales, self._values)
+        other.equalities = self.equalities
+        return other
+
+    def is_met(self, x: Floats, values: Floats) -> bool:
+        rows, room, steepness = self.equalities
+        if (values > 0).any() or not len(rows):
+            return not (values > 0).any()
+        return bool(
+            (values[rows] + room <= (_ON_SURFACE * self.scales + ROUNDING * self._space.size(x)) @ steepness).all()
+        )
 
     def find_equalities(self, x: Floats, elsewhere: Floats, widest: Callable[[Floats], Floats]) -> None:
         """At an allowed point. `widest` gives the room, from a row's slope, up to which a pair counts."""
         values, slopes = self._values(x), self.slopes(x) * self._space.continuous[:, None]
-        norms, there = np.linalg.norm(slopes.T * self._scales, axis=1), np.array([*map(self._values, elsewhere)])
+        norms, there = np.linalg.norm(slopes.T * self.scales, axis=1), np.array([*map(self._values, elsewhere)])
         near = np.flatnonzero((norms > 0) & (values > -2 * widest(norms)))
         pairs: list[int] = []
         for k, i in enumerate(near.tolist()):
             others = np.setdiff1d(near[k + 1 :], pairs)
-            opposite = np.linalg.norm((slopes[:, others].T + slopes[:, i]) * self._scales, axis=1) < 1e-6 * norms[i]
+            opposite = np.linalg.norm((slopes[:, others].T + slopes[:, i]) * self.scales, axis=1) < 1e-6 * norms[i]
             drift = np.abs(finite_or_zero(there[:, others] + there[:, [i]] - values[others] - values[i])).max(axis=0)
             opposite &= (drift < 1e-9 * norms[i]) & (values[others] + values[i] >= -2 * widest(norms[others]))
             if i not in pairs and opposite.any():
                 pairs += [i, int(others[opposite][0])]
         rows = np.array(pairs, np.int64)
         room = np.repeat(-values[rows].reshape(-1, 2).mean(axis=1), 2)
-        precision = _ON_SURFACE * norms[rows] + ROUNDING * (self._space.size(x) @ np.abs(slopes[:, rows]))
-        self.equalities = Equalities(rows, room, precision)
+        self.equalities = Equalities(rows, room, np.abs(slopes[:, rows]))
 
     def nearest(self, x: Floats, movable: Mask) -> Floats:
         """As near to allowed as it gets. The continuous variables move first, and the others only if they must."""
@@ -100,11 +108,11 @@ class Projection:
     def newton(self, x: Floats, free: Mask, steps: int = _NEWTON_STEPS) -> Floats:
         values, slopes = self._values(x), None
         for count in range(steps if free.any() else 0):
-            if self.is_met(values):
+            if self.is_met(x, values):
                 break
             fresh = slopes is None and count > 0
             slopes = self.slopes(x, rough=not fresh) if slopes is None else slopes
-            norms = np.linalg.norm(slopes.T * self._scales * free, axis=1)
+            norms = np.linalg.norm(slopes.T * self.scales * free, axis=1)
             distance = self._distance(values, norms)
             if not 0 < distance < np.inf:
                 if fresh:
@@ -113,7 +121,7 @@ class Projection:
                 continue
             move = self._step(x, values, slopes, norms, free)
             for halving in range(_HALVINGS if fresh else 1):
-                trial = self._space.snap(np.where(free, self._space.zeroed(x + move / 2**halving, self._scales), x))
+                trial = self._space.snap(np.where(free, self._space.zeroed(x + move / 2**halving, self.scales), x))
                 left = self._distance(found := self._values(trial), norms)
                 if left < distance:
                     x, values = trial, found
@@ -132,12 +140,12 @@ class Projection:
     def _step(self, x: Floats, values: Floats, slopes: Floats, norms: Floats, free: Mask) -> Floats:
         """Lengths are in units of the distance, so that the solver's tolerance is relative to it."""
         space, (rows, room, _), unit = self._space, self.equalities, self._distance(values, norms)
-        margins = np.linalg.norm(slopes.T * free * (INSIDE * self._scales + ROUNDING * space.size(x)), axis=1)
+        margins = np.linalg.norm(slopes.T * free * (_INSIDE * self.scales + ROUNDING * space.size(x)), axis=1)
         # A row that is met keeps what room it has, or a probe beside it would be pushed away.
         aimed = np.where(values > 0, values + margins, np.minimum(values + margins, 0.0))
         off = (values[rows] - values[rows.reshape(-1, 2)[:, ::-1].ravel()]) / 2 if len(rows) else room
         aimed[rows] = off - _ROOM * unit * norms[rows]
-        scales, sloped = unit * self._scales, norms > 0
+        scales, sloped = unit * self.scales, norms > 0
         table = Rows(np.where(sloped, aimed, -np.inf), slopes, 1 / (unit * np.where(sloped, norms, 1.0)), scales)
         lower, upper = (
             np.where(free, np.clip((end - x) / scales, -1e6, 1e6), 0.0) for end in (space.lower, space.upper)
@@ -153,7 +161,7 @@ class Projection:
             return None
         effects = np.array([self._values(space.with_coordinate(x, *move)) - values for move in moves])
         free = np.flatnonzero(movable & space.continuous)
-        slopes = self.slopes(x)[free] * self._scales[free, None] if len(free) else effects[:0]
+        slopes = self.slopes(x)[free] * self.scales[free, None] if len(free) else effects[:0]
         effects = np.r_[np.nan_to_num(effects, nan=0.0, posinf=1e100, neginf=0.0), slopes, -slopes]
         sizes = np.abs(effects).max(axis=0, where=effects < 1e100, initial=0.0)
         if ((values > 0) & (sizes == 0)).any():
@@ -163,7 +171,7 @@ class Projection:
         variables, coordinates = np.array([move.variable for move in moves]), np.array([m.coordinate for m in moves])
         places = np.abs(coordinates - x[variables]) / space.spacing(x)[variables]
         costs = np.r_[np.where(space.categorical[variables], 1.0, places), np.ones(2 * len(free))]
-        room = np.r_[(space.upper - x)[free], (x - space.lower)[free]] / np.tile(self._scales[free], 2)
+        room = np.r_[(space.upper - x)[free], (x - space.lower)[free]] / np.tile(self.scales[free], 2)
         problem = MoveProblem(
             variables, costs, effects[:, rows] / sizes[rows], values[rows] / sizes[rows], (np.zeros(len(room)), room)
         )

@@ -1,7 +1,10 @@
 """The points that may be evaluated, and the way to a near one from any other."""
 
 import warnings
+from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -9,7 +12,7 @@ from ..._backend import Floats, Indices, Mask, no_rows
 from ..constraints import EQUALITY_TOLERANCE, ConstraintLayout
 from ..space import Space
 from .edges import Edges, centred, crossing
-from .projection import INSIDE, Equalities, Projection
+from .projection import Equalities, Projection
 from .rules import Rules
 
 _DRAWS, _PROJECTED_DRAWS = 3000, 30  # in search of any allowed point, and those of them that get a repair
@@ -17,6 +20,7 @@ _NEAREST_DRAW = 0.01  # over the scales; the draws widen from this to the whole 
 _SAMPLES = 48  # that tell a rule which only says yes or no from one of the discrete variables alone
 _ELSEWHERE = 16  # of them, at which the two rows of an equality must be as far apart
 _THIN, _THIN_AT_DEFAULT = 1e-6, 1e-3  # over the scales: room that makes an equality, and at the default tolerance
+_FARTHEST, _NEAR_MOVES = 16, 32  # places by which one discrete variable is moved in a repair, and such moves
 _TURNS = 6  # between the rules that give a distance and those that do not
 _NAMED = 8  # constraints in a message
 
@@ -33,12 +37,25 @@ class Region:
         self.layout, self.space = rules.layout, space
         self._rules, self._kept, self._scales = rules, rules.kept & binding, space.guess_scales(origin)
         self.yes_no = no_rows()
+        self._rescaled: Region | None = None
         self._projection = Projection(space, self._scales, self._graded_values)
         with np.errstate(all="ignore"):
             self.start = self._find_a_point(origin)
             self._classify()
             polished = self._projection.nearest(self.start, space.continuous)
             self.start = polished if self.allows(polished) else self.start
+        centre = centred(self.start, space, self._scales, self._breaks) if len(self.yes_no) else self.start
+        self._edges = Edges(space, self._scales, self._breaks, centre)
+
+    def scaled(self, scales: Floats | None) -> "Region":
+        """The same region, in which near means near over those scales. Its own are only a guess from the start."""
+        if scales is None:
+            return self
+        if self._rescaled is None or not np.array_equal(self._rescaled._projection.scales, scales):
+            other = copy(self)
+            other._projection, other._rescaled = self._projection.scaled(scales), None
+            self._rescaled = other
+        return self._rescaled
 
     # Where a point stands
 
@@ -56,15 +73,17 @@ class Region:
 
     def admits(self, x: Floats) -> bool:
         """Whether it is allowed, and on each equality to the last digits."""
-        return self._projection.is_met(self.values(x))
+        return self._projection.is_met(x, self.values(x))
 
     def has_come_to_forbid(self, x: Floats) -> bool:
         """For a point that was allowed: whether the functions have changed. They are really called."""
         return bool((self._rules.afresh(x)[self._kept] > 0).any())
 
-    def broken(self, x: Floats) -> str:
-        """The names of the constraints that `x` breaks, for a message."""
-        indices = np.unique(self.layout.locate(np.flatnonzero(self.values(x) > 0))[0]).tolist()
+    def broken(self, x: Floats, share: float = 0.0) -> str:
+        """For a message: the constraints that `x` breaks, or meets by less than that share of its violation."""
+        values = self.values(x)
+        bar = -share * values.max(where=values < np.inf, initial=0.0)
+        indices = np.unique(self.layout.locate(np.flatnonzero(values > bar))[0]).tolist()
         more = f" and {len(indices) - _NAMED} more" if len(indices) > _NAMED else ""
         return ", ".join(repr(self.layout.name(index)) for index in indices[:_NAMED]) + more
 
@@ -125,12 +144,29 @@ class Region:
                 near = self._projection.nearest(near, movable) if self.graded.any() else near
                 if self.allows(near):
                     return near
-                pulled = self._edges.pulled_in(near, INSIDE) if self._breaks(near).any() else None
-                if pulled is None or (pulled != near)[~movable].any():
+                pulled = self._edges.pulled_in(near, movable) if self._breaks(near).any() else None
+                if pulled is None:
                     break
                 near = pulled
+        for near in filter(self.admits, self._one_move_away(x, movable)):
+            return near
         walked = None if anchor is None else self._walked(anchor, x, self.space.discrete)
         return walked if walked is not None and (walked == x)[~movable].all() else None
+
+    def _one_move_away(self, x: Floats, movable: Mask) -> Iterator[Floats]:
+        """The nearest first."""
+        space = self.space
+        if not (movable & space.discrete).any():
+            return
+        places = [sign * count for count in range(1, _FARTHEST + 1) for sign in (1, -1)]
+        moves = dict.fromkeys([*space.moves(x, movable, places[:2]), *space.moves(x, movable, places)])
+        yield from (space.moved(x, [move]) for move in islice(moves, _NEAR_MOVES + 2 * len(x)))
+
+    def stepping_over(self, x: Floats, variable: int, sign: int) -> Floats | None:
+        """The first allowed value of a discrete variable in that direction, for a rule that forbids some between."""
+        alone = np.arange(len(x)) == variable
+        moves = self.space.moves(x, alone, range(sign, sign * (_FARTHEST + 1), sign))
+        return next(filter(self.allows, (self.space.moved(x, [move]) for move in moves)), None)
 
     def _walked(self, x: Floats, target: Floats, variables: Mask) -> Floats:
         """From an allowed point towards `target`, one variable at a time, each as far as is allowed."""
@@ -153,11 +189,6 @@ class Region:
     def _breaks(self, x: Floats) -> Mask:
         return (self.values(x) > 0) & ~self.graded
 
-    @cached_property
-    def _edges(self) -> Edges:
-        centre = centred(self.start, self.space, self._scales, self._breaks)
-        return Edges(self.space, self._scales, self._breaks, centre)
-
     # Before the first evaluation
 
     def _find_a_point(self, origin: Floats) -> Floats:
@@ -171,8 +202,8 @@ class Region:
             if len(self.slopes(least).nonzero()[0]) and (k < _PROJECTED_DRAWS or not self._breaks_flat_rows(x, least)):
                 x = self._projection.nearest(x, everything) if k < 10 * _PROJECTED_DRAWS else x
         raise Unsatisfiable(
-            f"No point within the bounds was found that meets the known constraints: the best breaks "
-            f"{self.broken(least)}. If there is one, start from it."
+            f"No point within the bounds was found that meets the known constraints: in the way are "
+            f"{self.broken(least, 1e-3)}. If there is one, start from it."
         )
 
     def _breaks_flat_rows(self, x: Floats, at: Floats) -> bool:
