@@ -15,7 +15,7 @@ from .whole_vector import WholeConstraints
 
 def listed(constraints: Any) -> list[Any]:
     """The items of an argument that holds any number of constraints."""
-    if isinstance(constraints, Iterable) and not isinstance(constraints, Mapping | str):
+    if isinstance(constraints, Iterable) and not (isinstance(constraints, Mapping | str) or callable(constraints)):
         return list(constraints)
     return [] if constraints is None else [constraints]
 

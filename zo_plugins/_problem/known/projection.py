@@ -18,6 +18,8 @@ _CELL = 2.0**-10  # of the scales: near points share their slopes, which must no
 _NEWTON_STEPS, _HALVINGS = 40, 8
 _FAST = 0.1  # share of the distance that a step on old slopes may leave
 _ON_SURFACE = 3e-15  # over the scales: a narrow probe divides what is left of it by 1e-7
+_OPPOSITE, _STEADY = 1e-6, 1e-9  # of its slope: by how much the rows of an equality may differ, and their gap vary
+_REACH = 1e6  # distances
 _ROOM = 1e-9  # of the distance: what the quadratic program leaves between the two sides of an equality
 _PROGRAMS, _MOST_MOVES, _MOST_ROWS = 3, 1000, 200  # mixed-integer programs for one repair, and their size
 _PLACES = (1, -1, 2, -2)
@@ -79,9 +81,9 @@ class Projection:
         pairs: list[int] = []
         for k, i in enumerate(near.tolist()):
             others = np.setdiff1d(near[k + 1 :], pairs)
-            opposite = np.linalg.norm((slopes[:, others].T + slopes[:, i]) * self.scales, axis=1) < 1e-6 * norms[i]
+            opposite = np.linalg.norm((slopes[:, others].T + slopes[:, i]) * self.scales, axis=1) < _OPPOSITE * norms[i]
             drift = np.abs(finite_or_zero(there[:, others] + there[:, [i]] - values[others] - values[i])).max(axis=0)
-            opposite &= (drift < 1e-9 * norms[i]) & (values[others] + values[i] >= -2 * widest(norms[others]))
+            opposite &= (drift < _STEADY * norms[i]) & (values[others] + values[i] >= -2 * widest(norms[others]))
             if i not in pairs and opposite.any():
                 pairs += [i, int(others[opposite][0])]
         rows = np.array(pairs, np.int64)
@@ -148,7 +150,7 @@ class Projection:
         scales, sloped = unit * self.scales, norms > 0
         table = Rows(np.where(sloped, aimed, -np.inf), slopes, 1 / (unit * np.where(sloped, norms, 1.0)), scales)
         lower, upper = (
-            np.where(free, np.clip((end - x) / scales, -1e6, 1e6), 0.0) for end in (space.lower, space.upper)
+            np.where(free, np.clip((end - x) / scales, -_REACH, _REACH), 0.0) for end in (space.lower, space.upper)
         )
         step: Floats = StepProblem(np.zeros(len(x)), np.eye(len(x)), table, self._backend).solve(lower, upper).s
         return step * scales

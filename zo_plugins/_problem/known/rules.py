@@ -32,6 +32,8 @@ class Rule(NamedTuple):
 
 def read_rules(known_constraints: Any, dimension: int) -> list[Rule]:
     items = listed(known_constraints)
+    if items and dimension > MOST_VARIABLES:
+        raise ValueError(f"Known constraints take at most {MOST_VARIABLES:,} variables, not {dimension:,}.")
     names = [NAME] if len(items) == 1 else [f"{NAME}{i}" for i in range(len(items))]
     return [Rule(_read(item, name, dimension)) for item, name in zip(items, names, strict=True)]
 
@@ -76,8 +78,6 @@ class Rules:
 
     def __init__(self, rules: list[Rule], present: Present, at: Floats, vectorized: Backend | None = None) -> None:
         """With `vectorized`, the functions take a matrix of one point, on that backend."""
-        if len(at) > MOST_VARIABLES:
-            raise ValueError(f"Known constraints take at most {MOST_VARIABLES:,} variables, not {len(at):,}.")
         self._rules, self._present = rules, present
         self._backend, self._lead = vectorized or Backend(), int(vectorized is not None)
         self._remembered: dict[bytes, Floats] = {}
