@@ -22,6 +22,7 @@ _SUBSTITUTES = 200  # handed out for one batch, over all its slots, before rando
 _LEAST_SUBSTITUTES = 4  # for each slot, however many slots there are
 _REPEATED_TRIES = 8  # substitutes that may prove to be old points, before a slot gives up on new ones
 _REPEATED_DRAWS = 100  # random draws that repeat each other, which shows that a small lattice has run out of points
+_REPEATED_REPAIRS = 20  # the same under known constraints, where each may cost an integer program
 _EXPLORERS = 48  # results from elsewhere after which a slot that has no more substitutes stops waiting
 
 KeyTest = Callable[[int], bool]
@@ -147,14 +148,18 @@ class PendingBatch:
         per_slot = _LEAST_SUBSTITUTES + _SUBSTITUTES // max(len(slots), 1)
         early = [(SPECULATIVE, k) for k in range(len(self._speculative))]
         later = ((slot, k) for k in range(1, per_slot) for slot in slots)
-        for role in chain(early, later):
+        met: set[int] = set()
+        for k, role in enumerate(chain(early, later)):
             ticket = self._ticket(*role)
             if not busy(ticket.key) and not old(ticket.key):
                 return ticket
-        met: set[int] = set()
+            met.add(ticket.key)
+            if self._gate.known is not None and k - len(met) > _REPEATED_REPAIRS:
+                break
+        met, most = set(), _REPEATED_DRAWS if self._gate.known is None else _REPEATED_REPAIRS
         for k in count():
             ticket = self._ticket(EXPLORING, k)
-            if not (busy(ticket.key) or old(ticket.key)) or k - len(met) > _REPEATED_DRAWS:
+            if not (busy(ticket.key) or old(ticket.key)) or k - len(met) > most:
                 break
             met.add(ticket.key)
         return ticket

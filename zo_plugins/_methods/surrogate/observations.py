@@ -84,7 +84,8 @@ class Observations:
         distances = np.abs((self.x - point.x) / scales * ~inactive).max(axis=1, initial=0.0)
         twins, keep, compared = (distances < _TWIN) & self.complete, distances >= _CLOSE, self
         if twins.any() and not point.failed:
-            changes = np.abs(finite_or_zero(np.c_[self.f, self.values][twins] - np.r_[f, values]))
+            with np.errstate(invalid="ignore"):  # a row may be -inf
+                changes = np.abs(finite_or_zero(np.c_[self.f, self.values][twins] - np.r_[f, values]))
             compared = replace(self, scatter=np.maximum(self.scatter, changes.max(axis=0)), repeated=True)
         if 0 < twins.sum() < _MOST_REPEATS and compared.noisy.any():
             keep = keep | twins

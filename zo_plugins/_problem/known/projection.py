@@ -16,6 +16,7 @@ _INSIDE = 1e-10  # over the scales: a repair aims as far inside as a step does
 _DIFFERENCE = 1e-7  # over the scales
 _CELL = 2.0**-10  # of the scales: near points share their slopes, which must not depend on the order of the calls
 _NEWTON_STEPS, _HALVINGS = 40, 8
+_STALLED = 0.9  # share of the distance that a step on fresh slopes may leave, unless the rows conflict
 _FAST = 0.1  # share of the distance that a step on old slopes may leave
 _ON_SURFACE = 3e-15  # over the scales: a narrow probe divides what is left of it by 1e-7
 _OPPOSITE, _STEADY = 1e-6, 1e-9  # of its slope: by how much the rows of an equality may differ, and their gap vary
@@ -128,7 +129,7 @@ class Projection:
                 if left < distance:
                     x, values = trial, found
                     break
-            if fresh and not left < distance:
+            if fresh and not left < _STALLED * distance:
                 break
             slopes = slopes if left < _FAST * distance else None
         return x

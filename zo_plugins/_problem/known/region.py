@@ -21,6 +21,7 @@ _SAMPLES = 48  # that tell a rule which only says yes or no from one of the disc
 _ELSEWHERE = 16  # of them, at which the two rows of an equality must be as far apart
 _THIN, _THIN_AT_DEFAULT = 1e-6, 1e-3  # over the scales: room that makes an equality, and at the default tolerance
 _FARTHEST, _NEAR_MOVES = 16, 32  # places by which one discrete variable is moved in a repair, and such moves
+_REPAIRS = 512  # that are remembered: on a small lattice, the same ones are wanted again and again
 _TURNS = 6  # between the rules that give a distance and those that do not
 _NAMED = 8  # constraints in a message
 
@@ -38,6 +39,7 @@ class Region:
         self._rules, self._kept, self._scales = rules, rules.kept & binding, space.guess_scales(origin)
         self.yes_no = no_rows()
         self._rescaled: Region | None = None
+        self._repairs: dict[bytes, Floats] = {}
         self._projection = Projection(space, self._scales, self._graded_values)
         with np.errstate(all="ignore"):
             self.start = self._find_a_point(origin)
@@ -123,8 +125,15 @@ class Region:
 
     def admitted(self, x: Floats) -> Floats:
         """`x` if it may be evaluated, or else an allowed point that is as near to it as can be found."""
-        near = self.nearest(x)
-        return self._walked(self.start, x, np.ones(len(x), bool)) if near is None else near
+        if self.admits(x):
+            return x
+        key = x.tobytes() + self._projection.scales.tobytes()
+        if key not in self._repairs or not self.allows(self._repairs[key]):
+            if len(self._repairs) >= _REPAIRS:
+                self._repairs.clear()
+            near = self.nearest(x)
+            self._repairs[key] = self._walked(self.start, x, np.ones(len(x), bool)) if near is None else near
+        return self._repairs[key]
 
     def projected(self, x: Floats) -> Floats:
         """Like `admitted`, but square to the edge of a yes/no rule too, which takes d times as many calls."""
