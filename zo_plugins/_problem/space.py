@@ -176,7 +176,7 @@ class Space:
         return len(mine) == len(theirs) and all(map(np.array_equal, mine, theirs))
 
     def with_coordinate(self, x: Floats, variable: int, coordinate: float) -> Floats:
-        return self.snap(np.where(np.arange(len(x)) == variable, coordinate, x))
+        return self.moved(x, [Move(variable, coordinate)])
 
     def spacing(self, x: Floats) -> Floats:
         """Distance to the next allowed value; 0 for continuous variables."""

@@ -27,10 +27,8 @@ def adapted(engine: Engine, call: SavedRun) -> Engine:
     old, new, tol = engine.problem, call.problem, call.settings.tol
     # No tol means a tight one.
     tighter = tol != engine.settings.tol and (tol or 0.0) < (engine.settings.tol or np.inf)
-    engine.settings, engine.problem = (
-        replace(engine.settings, tol=tol, absolute=call.settings.absolute),
-        replace(old, known=new.known),
-    )
+    engine.settings = replace(engine.settings, tol=tol, absolute=call.settings.absolute)
+    engine.problem = replace(old, known=new.known)
     if (old.indexed, old.data_size) != (new.indexed, new.data_size):
         return engine.successor(
             replace(renewed(engine.saved(), new, engine.foothold, [], engine.capacity), layout=None)

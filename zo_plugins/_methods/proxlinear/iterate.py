@@ -23,7 +23,7 @@ class Iterate:
     model: Annotated[LinearModel | None, Truncation.DROPPED] = None  # None until the first probes
     duals: Duals = field(default_factory=Duals)  # its rows are positions in `point.constraints`
     stationarity: float = 0.0  # the norm of the Lagrangian's gradient; NaN at a kink
-    secants_at: Floats | None = None  # where the discrete variables were last probed, if there are others too
+    secants_at: Floats | None = None  # where the discrete variables were last probed
     planned: list[Floats] = field(default_factory=list)  # for spare workers, beside the next probes
     ahead: Floats | None = None  # the one of them that is a further step
     borrowed_slopes: Annotated[Array | None, Truncation.DROPPED] = None  # an earlier problem's, until the first round

@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 from scipy.linalg import orth
 
-from ..._backend import Array, Floats, Indices, Mask, like, pick
+from ..._backend import TINY, Array, Floats, Indices, Mask, like, pick
 from ..._problem.evaluation import Evaluation, lagrangian, outputs_of_rows
 from ..._problem.known import Region
 from ..protocol import Duals, Requests
@@ -49,7 +49,7 @@ def _narrow_probes(work: Workspace, known: Region, x: Floats, moves: Floats) -> 
     rest = np.eye(count)  # projects on the directions that are still to be measured
     if len(rows := known.equalities.rows):
         normals = moves @ known.slopes(x)[:, rows]
-        normals = orth(normals / (np.linalg.norm(normals, axis=0) + 1e-300), rcond=1e-6)
+        normals = orth(normals / (np.linalg.norm(normals, axis=0) + TINY), rcond=1e-6)
         rest -= normals @ normals.T
     for i in range(0 if len(rows) else count):
         inside = (side for side in (x + moves[i], x - moves[i]) if np.array_equal(space.clip(side), side))
@@ -133,7 +133,7 @@ def price_equalities(work: Workspace) -> Requests[None]:
         return
     free = space.continuous & (np.minimum(point.x - space.lower, space.upper - point.x) > _OFF_SURFACE * work.scales)
     slopes = known.slopes(point.x)[:, known.equalities.rows[::2]] * (work.scales * free)[:, None]
-    moves = np.linalg.pinv(slopes / (np.linalg.norm(slopes, axis=0) + 1e-300)) * work.scales * _OFF_SURFACE
+    moves = np.linalg.pinv(slopes / (np.linalg.norm(slopes, axis=0) + TINY)) * work.scales * _OFF_SURFACE
     points = [x for x in space.clip(point.x + moves) if known.allows(x) and (x != point.x).any()]
     found: list[Evaluation] = list(filter(None, (yield from work.requests.as_they_are(points))))
     others = ~np.isin(duals.rows, rows)

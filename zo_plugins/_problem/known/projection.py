@@ -68,11 +68,12 @@ class Projection:
 
     def is_met(self, x: Floats, values: Floats) -> bool:
         rows, room, steepness = self.equalities
-        if (values > 0).any() or not len(rows):
-            return not (values > 0).any()
-        return bool(
-            (values[rows] + room <= (_ON_SURFACE * self.scales + ROUNDING * self._space.size(x)) @ steepness).all()
-        )
+        if (values > 0).any():
+            return False
+        if not len(rows):
+            return True
+        precision = (_ON_SURFACE * self.scales + ROUNDING * self._space.size(x)) @ steepness
+        return bool((values[rows] + room <= precision).all())
 
     def find_equalities(self, x: Floats, elsewhere: Floats, widest: Callable[[Floats], Floats]) -> None:
         """At an allowed point. `widest` gives the room, from a row's slope, up to which a pair counts."""
