@@ -141,6 +141,7 @@ class CommitLog:
         busy = search.session is not None and search.session.can_wait_for(
             len(finished), self._taken(search, trial.number)
         )
+        busy = busy and not search.state.parameters.floating  # a result may show that the next point is its twin
         if not taking_over and (busy or not finished):
             return None
         changes = search.session.counts.changes if search.session else 0

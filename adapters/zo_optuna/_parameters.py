@@ -122,6 +122,20 @@ class Parameters:
         x, allowed = space.locate(np.where(same, asked, values))
         return np.where(same, default, x), lacking if lacking.any() else None, allowed
 
+    def cell(self, params: Mapping[str, Any], actual: Mapping[str, Any], x: Floats) -> Floats | None:
+        """The corners of the box around `x` that gives these `params`; None unless a floating one has steps."""
+        stepped = [name for name in self.floating if getattr(actual.get(name), "step", None)]
+        corners = np.array([x, x])
+        for name in stepped:
+            own, value, i = actual[name], params[name], list(self.described).index(name)
+            ends = space_of(own).coordinates(np.clip(value + np.array([[-0.5], [0.5]]) * own.step, own.low, own.high))
+            if self.space.discrete[i]:  # a position that lies just halfway belongs to one of the two values
+                last = self.distributions[name].high
+                near = np.clip(np.round(ends * last) + np.arange(-1, 2), 0, last).ravel()
+                ends = np.array([p for p in near if self.value_at(name, p, own) == value] or [x[i] * last]) / last
+            corners[:, i] = min(ends.min(), x[i]), max(ends.max(), x[i])
+        return corners if stepped else None
+
 
 def space_of(*distributions: BaseDistribution) -> Space:
     low, high, step, log, categorical = zip(*map(_variable, distributions), strict=True)

@@ -254,6 +254,7 @@ class StudySearch:
         state, backend, ticket = self.state, self._vectors.backend, self.ticket(trial)
         default = start if ticket is None else ticket.x
         x, inactive, inside = state.parameters.locate(trial.params, trial.distributions, default)
+        cell = state.parameters.cell(trial.params, trial.distributions, x) if inside else None
         check: TrialInfo = read(trial.system_attrs, trial.number, "check", backend) or TrialInfo()
         unset = parts is not None and state.families and not has_set_constraints(trial, parts)
         if parts is None or unset or trial.value is None or not inside:
@@ -261,9 +262,10 @@ class StudySearch:
                 return None
             info = TrialInfo(trial.number, x if inside else None)
             if trial.state == TrialState.PRUNED:
-                info = replace(info, inactive=inactive, estimate=np.nan if check.estimate is None else check.estimate)
+                estimate = np.nan if check.estimate is None else check.estimate
+                info = replace(info, inactive=inactive, cell=cell, estimate=estimate)
             return Told(ticket or Ticket.unasked(x), info=info, cause=_cause(trial, inside))
-        info = replace(check, source_id=trial.number, actual=x, inactive=inactive)
+        info = replace(check, source_id=trial.number, actual=x, inactive=inactive, cell=cell)
         rows = join(parts, ConstraintLayout(state.families), backend)
         return Told(ticket or Ticket.unasked(x), self._sign * trial.value, rows, info)
 

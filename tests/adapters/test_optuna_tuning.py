@@ -271,14 +271,15 @@ def test_the_shortlist_and_the_notebook_table():
         result.shortlist(0)
 
 
-def test_a_dependent_integer_range_is_a_lattice():
+@pytest.mark.parametrize("log", [False, True])
+def test_two_positions_that_give_one_integer_are_tried_once(log):
     def objective(trial):
         a = trial.suggest_int("a", 1, 10)
-        return (a - 4) ** 2 + (trial.suggest_int("b", a, 10) - 7) ** 2
+        return (a - 4) ** 2 + (trial.suggest_int("b", a, 10, log=log) - 7) ** 2
 
     study = run(objective, 30)
     assert study.best_params == {"a": 4, "b": 7}
-    assert sum(trial.params == study.best_params for trial in study.trials) <= 6
+    assert len({repr(trial.params) for trial in study.trials}) >= 29  # one repeat tests for noise
     assert len({repr(each["params"]) for each in study_result(study).shortlist()}) == 5
 
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, islice
 
-import numpy as np
-
 from .._backend import Floats
 from .._methods.protocol import Entry, News, Purpose
 from .._problem.evaluation import Evaluation
@@ -18,7 +16,6 @@ _NUMBERS = 2**17  # 1 MB for the points' coordinates, and as much for their cons
 # On a lattice the same points come up again, and each one that is still known saves an evaluation.
 _LATEST_ON_LATTICE = 1024
 _COORDINATES_ON_LATTICE = 2**20  # 8 MB: a round of probes at the default method's 1,000 variables
-_TWIN = 1e-11  # over the scales: a retry is so near
 _CAUSES = 8  # kinds of failure that are counted, since an exception's text may differ each time
 _LATEST_PER_ELITE = 6  # a few good points outlive the rest, so that the archive is more than the last rounds of probes
 
@@ -177,7 +174,7 @@ class Archive:
     def reusable(self, *, successes: bool) -> list[Evaluation]:
         """The pruned points and, if wanted, the whole evaluations. None if no key could hide a repeat of one."""
         entries = self.entries + self.arrivals
-        if all(entry.estimate is None and entry.point.inactive is None for entry in entries):
+        if all(entry.estimate is None and not entry.point.has_twins for entry in entries):
             return []
         return [e.point for e in entries if e.estimate is not None or (successes and e.point.outputs is not None)]
 
@@ -211,12 +208,3 @@ class Archive:
                     replace(entry, point=point, purpose=outline.purposes[i])
                 )
         self.entries, self.arrivals = entries + self.entries, arrivals + self.arrivals
-
-
-def recall(known: list[Evaluation], scales: Floats, points: Floats) -> list[Evaluation | None]:
-    """For each point, the result of an evaluation that agrees with it in every variable which that one has read."""
-    unread = np.array([np.zeros(len(scales), bool) if old.inactive is None else old.inactive for old in known])
-    reach = np.where(unread, np.inf, np.outer([_TWIN * old.failed for old in known], scales))
-    places = np.array([old.x for old in known])
-    matches = ((np.abs(places - x) <= reach).all(axis=1) for x in points)
-    return [replace(known[same.argmax()], x=x) if same.any() else None for x, same in zip(points, matches, strict=True)]

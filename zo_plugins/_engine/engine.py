@@ -17,7 +17,8 @@ from .._problem.constraints import ConstraintFamily, ConstraintLayout, check_sam
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, join_outputs
 from .._problem.functions import RowFunction
 from .._problem.known import Region
-from .archive import Archive, Capacity, Outline, recall
+from .._problem.repeats import recall
+from .archive import Archive, Capacity, Outline
 from .dispatch import SPECULATIVE, PendingBatch, Ticket, key_of
 from .failures import cause_of, is_penalty
 from .gate import Gate
@@ -351,9 +352,9 @@ class Engine:
         max_constraint = info.max_constraint(largest)
         in_range = abs(f) < LARGEST_VALUE and max_constraint < LARGEST_VALUE
         if not in_range or is_penalty(f, self.archive.latest(_NEIGHBOURS)):
-            return replace(Evaluation.failure(x, source_id), inactive=info.inactive)
+            return replace(Evaluation.failure(x, source_id), inactive=info.inactive, cell=info.cell)
         checked = (not self.problem.indexed or info.indexed_checked) and not sampled
-        return Evaluation(x, outputs, f, max_constraint, checked, source_id, 1, info.inactive, sampled)
+        return Evaluation(x, outputs, f, max_constraint, checked, source_id, 1, info.inactive, sampled, info.cell)
 
     def _retire(self, ticket: Ticket) -> Ticket:
         """Mark a point as done, and return the ticket under which it was handed out."""
@@ -371,7 +372,7 @@ class Engine:
         if ticket.slot == SPECULATIVE:
             purpose = Purpose.PROBE
         self.archive.add(Entry(result, purpose, ticket.key, estimate), self.capacity)
-        if (estimate is not None or result.inactive is not None) and self._in_flight is not None:
+        if (estimate is not None or result.has_twins) and self._in_flight is not None:
             self._spare_repeats(self._in_flight)
         if ticket.slot == SPECULATIVE and not result.failed:
             self._search.speculative[ticket.key] = result

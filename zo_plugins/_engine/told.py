@@ -24,6 +24,7 @@ class TrialInfo:
     indexed_checked: bool = False
     queries: int = 0
     estimate: float | None = None  # as in `Entry`
+    cell: Floats | None = None  # as in `Evaluation`
 
     def max_constraint(self, of_whole_rows: float) -> float:
         return of_whole_rows if self.indexed_max is None else max(of_whole_rows, self.indexed_max)

@@ -74,6 +74,7 @@ class Evaluation:
     repeats: int = 1
     inactive: Mask | None = None  # conditional variables that the user's function did not read
     sampled: bool = False  # whether f is the mean over only a batch of the data
+    cell: Floats | None = None  # the two corners of a box whose points all give the function the same arguments
 
     @classmethod
     def failure(cls, x: Floats, source_id: int = -1) -> "Evaluation":
@@ -83,6 +84,11 @@ class Evaluation:
     @property
     def failed(self) -> bool:
         return self.f == np.inf
+
+    @property
+    def has_twins(self) -> bool:
+        """Whether other points would give the function the same arguments."""
+        return self.inactive is not None or self.cell is not None
 
     @property
     def objectives(self) -> Array:
@@ -121,4 +127,4 @@ class Evaluation:
         """With just these rows: of a front end's look at the others, only a proof that all are met is kept."""
         # Spelled out, since it runs for each evaluation and `replace` takes three times as long.
         rest = self.fully_checked and self.feasible, self.source_id, self.repeats, self.inactive, self.sampled
-        return Evaluation(self.x, outputs, self.f, max_constraint, *rest)
+        return Evaluation(self.x, outputs, self.f, max_constraint, *rest, self.cell)

@@ -1,10 +1,15 @@
 """Whether evaluating a point again, with the very same values, could teach anything."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
+from .._backend import Floats, Mask
 from .evaluation import Evaluation
+from .space import Space
+
+_TWIN = 1e-11  # over the scales: a retry is so near
 
 
 def is_worth_repeating(point: Evaluation, evaluations: Iterable[Evaluation]) -> bool:
@@ -22,5 +27,32 @@ def is_worth_repeating(point: Evaluation, evaluations: Iterable[Evaluation]) -> 
     return not others or bool(min(others) - point.f > np.median(others) - min(others))
 
 
+def recall(known: list[Evaluation], scales: Floats, points: Floats) -> list[Evaluation | None]:
+    """For each point, the result of an evaluation that gave the function the same arguments."""
+    lower, upper = np.stack([_corners(old) for old in known], axis=1)
+    reach = np.outer([_TWIN * old.failed for old in known], scales)
+    matches = (((lower - reach <= x) & (x <= upper + reach)).all(axis=1) for x in points)
+    return [replace(known[same.argmax()], x=x) if same.any() else None for x, same in zip(points, matches, strict=True)]
+
+
+def among(known: list[Evaluation], points: Floats) -> Mask:
+    """The points that would give the function the arguments of one of those evaluations."""
+    lower, upper = np.reshape([_corners(old) for old in known], (-1, 2, points.shape[1])).swapaxes(0, 1)
+    found: Mask = np.any(np.all((lower <= points[:, None]) & (points[:, None] <= upper), axis=2), axis=1)
+    return found
+
+
+def movable(point: Evaluation, space: Space) -> Mask:
+    """The variables whose slightest change the function would see."""
+    lower, upper = _corners(point)
+    seen: Mask = space.continuous & (lower == upper)
+    return seen
+
+
+def _corners(point: Evaluation) -> Floats:
+    corners = np.array([point.x, point.x]) if point.cell is None else point.cell
+    return corners if point.inactive is None else np.where(point.inactive, [[-np.inf], [np.inf]], corners)
+
+
 def _what_was_read(point: Evaluation) -> bytes:
-    return (point.x if point.inactive is None else np.where(point.inactive, np.nan, point.x)).tobytes()
+    return _corners(point).tobytes()

@@ -10,7 +10,7 @@ from .._engine.engine import Engine
 from .._engine.recheck import Comparison, Verdict
 from .._engine.renewal import renewed
 from .._engine.told import Told
-from .._problem.repeats import is_worth_repeating
+from .._problem.repeats import is_worth_repeating, movable
 
 _THERE = 1e-10  # a result from farther away is no check: the user has overridden the point
 
@@ -37,9 +37,8 @@ def schedule_check(engine: Engine) -> None:
 def _is_a_waste(engine: Engine, comparison: Comparison) -> bool:
     """An exact repeat of a deterministic function is worth its cost only where feasibility rests on it."""
     old, space = comparison.old, engine.space
-    movable = space.continuous if old.inactive is None else space.continuous & ~old.inactive
     unconstrained = not (engine.layout and engine.layout.families)
-    return unconstrained and not movable.any() and not is_worth_repeating(old, engine.archive.points())
+    return unconstrained and not movable(old, space).any() and not is_worth_repeating(old, engine.archive.points())
 
 
 def awaits_check(engine: Engine, untold: int) -> bool:

@@ -166,7 +166,8 @@ _BUILDERS: Builders = {
     "EngineState": _run,
     "Commit": lambda node: node | {"revision": _REVISION, "fingerprint": None, "running": []},
     "Settings": lambda node: node | {"startup": None, "absolute": False},
-    "Observation": lambda node: node | {"estimate": None},
+    "Observation": lambda node: node | {"estimate": None, "cell": None},
+    "Evaluation": lambda node: node | {"cell": None},
     "Parameters": lambda node: record("parameters", node, "described", floating=[]),
     "SearchState": _study_state,
 }

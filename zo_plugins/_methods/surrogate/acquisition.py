@@ -1,13 +1,13 @@
 """The next points: the largest log expected improvement plus the log chance of being feasible."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import erfcx, ndtr
 
-from ..._backend import Floats
+from ..._backend import Floats, Mask
 from ..._problem.known import Region
 from .design import inside, uniform
 from .model import Model
@@ -37,8 +37,16 @@ def log_improvement(z: Floats) -> Floats:
 class Acquisition:
     """Searches one model by mutation and selection, which needs no slopes and so suits every kind of variable."""
 
-    def __init__(self, model: Model, data: Observations, rng: np.random.Generator, known: Region | None) -> None:
-        self._known = known
+    def __init__(
+        self,
+        model: Model,
+        data: Observations,
+        rng: np.random.Generator,
+        known: Region | None,
+        is_twin: Callable[[Floats], Mask],
+    ) -> None:
+        """`is_twin` tells the points that would repeat a trial, though they look new to the model."""
+        self._known, self._is_twin = known, is_twin
         self._model, self._rng, self._space = model, rng, model.encoder.space
         order = data.order()
         self._leaders, self._tried = data.x[order[:_LEADERS]], model.encoder.features(data.x)
@@ -119,4 +127,4 @@ class Acquisition:
             mean, spread = model.value(features)
             scores = scores + np.log(spread) + log_improvement((self._target - _LEAST_GAIN - mean) / spread)
         new = cdist(features, self._tried, "sqeuclidean").min(axis=1) > _NEW**2
-        return np.where(new, np.nan_to_num(scores, nan=-1e300), -np.inf)
+        return np.where(new & ~self._is_twin(x), np.nan_to_num(scores, nan=-1e300), -np.inf)

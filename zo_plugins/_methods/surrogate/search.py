@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import softmax
 
 from ..._backend import TINY, Floats, finite_or_zero
 from ..._problem.evaluation import Evaluation
+from ..._problem.repeats import among, movable
 from ..._storage import disposable
 from ..protocol import Batch, Context, Diagnosis, Duals, Entry, IndexedOracle, MethodReport, Purpose, Requests
 from .acquisition import Acquisition
@@ -116,10 +118,10 @@ class SurrogateSearch:
     def _repeat(self, context: Context, point: Evaluation, rng: np.random.Generator) -> list[Floats]:
         """Only a repeat tells noise from a rough function. An exact one is left to the checks, where there are any."""
         space = context.space
-        movable = space.continuous if point.inactive is None else space.continuous & ~point.inactive
-        if self.data.repeated or (context.restarts and not movable.any()):
+        free = movable(point, space)
+        if self.data.repeated or (context.restarts and not free.any()):
             return []
-        return [space.around(point.x, REPEAT * (space.upper - space.lower) * movable, rng)]
+        return [space.around(point.x, REPEAT * (space.upper - space.lower) * free, rng)]
 
     def is_opening(self, context: Context) -> bool:
         data, pending = self.data, context.news.pending
@@ -132,14 +134,16 @@ class SurrogateSearch:
 
     def _proposals(self, context: Context, rng: np.random.Generator) -> Iterator[Floats]:
         data, space, pending = self.data, context.space, context.news.pending[-_BELIEVED:]
+        twinned = [entry.point for entry in context.archive if entry.point.cell is not None]
         if self.is_opening(context):
             encoder = Encoder.learn(space, data.x[data.complete], data.inactive[data.complete])
-            return opening(encoder, np.r_[data.x, pending], rng, context.admitted)
+            spread = opening(encoder, np.r_[data.x, pending], rng, context.admitted)
+            return (x for x in spread if not among(twinned, x[None])[0])
         model = Model.fit(space, data.without(context.known_rows), self.p, self.hyperparameters, self.fits, rng)
         self.hyperparameters, self.fits = model.hyperparameters, self.fits + 1
         if self.noisy:
             self._choose_leader(context, model)
-        proposals = Acquisition(model, data, rng, context.known).proposals(pending)
+        proposals = Acquisition(model, data, rng, context.known, partial(among, twinned)).proposals(pending)
         first = list(islice(proposals, 1))
         if first and len(model.columns):
             self._update_weights(model, first[0])
