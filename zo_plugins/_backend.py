@@ -76,6 +76,11 @@ class Backend:
     def arange(self, start: int, stop: int) -> Array:
         return self.xp.arange(start, stop, dtype=self.xp.int64)
 
+    def draws(self, seed: list[int], normal: tuple[int, ...], uniform: int) -> tuple[Array, Array]:
+        """Standard normals in that shape, and so many uniforms in [0, 1). They depend on `seed` and the backend."""
+        rng = np.random.default_rng(seed)
+        return self.asarray(rng.standard_normal(normal)), self.asarray(rng.random(uniform))
+
     def download(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 

@@ -206,7 +206,8 @@ class PendingBatch:
         if result.failed:
             self.progress.failures[slot] += 1
         else:
-            self.progress.results[slot].setdefault(substitute, result)
+            kept = self.batch.kept
+            self.progress.results[slot].setdefault(substitute, result if kept is None else result.with_rows(kept))
         if self._settled(slot):
             self._open.pop(slot, None)
 

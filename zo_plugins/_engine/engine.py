@@ -226,6 +226,8 @@ class Engine:
             xp, values = self.backend.xp, self.scanner.query(np.array([result.x for result in flat]), rows)
             outputs = xp.concat([xp.stack([result.outputs for result in flat]), values], axis=1)
             largest = self.backend.host(self._largest(constraints_of(outputs))).tolist()
+            if finished.batch.kept is not None:  # a row that was left out may be the largest
+                largest = np.maximum(largest, [result.max_constraint for result in flat]).tolist()
             extended = {
                 result: result.with_outputs(outputs[i, :], largest[i])
                 for i, result in enumerate(flat)

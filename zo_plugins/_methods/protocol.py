@@ -106,6 +106,7 @@ class Batch:
     max_failures: int  # after which a slot stays empty
     candidate: bool = False  # whether the first slot could hold the answer, rather than a probe
     rows: Indices | None = None  # indexed constraints to query at each point
+    kept: Indices | None = None  # the whole-vector rows that the results need hold, in this order; None for all
     data: Indices | None = None  # the terms of a finite sum to evaluate; None for all
     speculative: Callable[[], Floats] | None = None  # points that will probably be needed next, for spare workers
     fresh: bool = False  # whether a point that has been evaluated before is to be evaluated again

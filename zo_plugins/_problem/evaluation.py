@@ -4,7 +4,7 @@ The *outputs* of an evaluation are one vector: the objective, then the rows. Slo
 same layout along their last axis. Only this module knows the layout; other code takes parts by name.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, TypeVar
 
 import numpy as np
@@ -122,6 +122,10 @@ class Evaluation:
 
     def summary(self) -> "Evaluation":
         return self if self.outputs is None else self.with_outputs(None, self.max_constraint)
+
+    def with_rows(self, rows: Indices) -> "Evaluation":
+        """With the values of these rows alone. `max_constraint` still covers them all."""
+        return replace(self, outputs=pick(self.outputs, objective_and_rows(rows)))
 
     def with_outputs(self, outputs: Array, max_constraint: float) -> "Evaluation":
         """With just these rows: of a front end's look at the others, only a proof that all are met is kept."""

@@ -147,7 +147,7 @@ class DSZOG:
 
         points = np.r_[centre[None], probes(rng.standard_normal((int(self.options["q"]), len(w))))]
         candidate = self.steps == 0 or _checks_by(self.steps + 1) > _checks_by(self.steps)
-        results = yield Batch(points, substitute, _MAX_FAILURES, candidate, samples.rows, samples.data)
+        results = yield Batch(points, substitute, _MAX_FAILURES, candidate, samples.rows, data=samples.data)
         return results.first()
 
     def _retreat(self, context: Context, w: Floats, rng: np.random.Generator) -> None:
