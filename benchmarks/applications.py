@@ -18,7 +18,7 @@ import fairness
 import pairwise
 import tabular
 from zo_plugins import FiniteSum, IndexedConstraints, minimize
-from zo_plugins._methods.dszog.dual import BulkWeights
+from zo_plugins._methods.dszog.dual import BulkOnDevice
 
 AGE, MARITAL_STATUS, RACE, SEX = "1", "6", "9", "10"
 
@@ -73,8 +73,8 @@ def fair():
         )
 
 
-def uniform_draws(weights, count, rng):
-    return rng.integers(weights.m, size=count)
+def uniform_draws(bulk, p, uniforms):
+    return (uniforms * bulk.m).astype(int), np.full(len(uniforms), 1 / bulk.m)
 
 
 def ablate(loss, limits, options, steps, train, test):
@@ -84,7 +84,7 @@ def ablate(loss, limits, options, steps, train, test):
             constraints = (lambda w: limits.c(w, everything)) if sampling == "full" else limits
             settings = {"method": method, "options": options, "max_evals": steps * (options["q"] + 1), "seed": 0}
             # Uniform draws are not part of the product, so they are patched in.
-            with patch.object(BulkWeights, "sample", uniform_draws if sampling == "uniform" else BulkWeights.sample):
+            with patch.object(BulkOnDevice, "sample", uniform_draws if sampling == "uniform" else BulkOnDevice.sample):
                 result, seconds = sections.timed(
                     minimize, loss, start, constraints=constraints, vectorized=True, **settings
                 )

@@ -40,5 +40,5 @@ def test_every_class_has_a_docstring():
 
 
 def test_front_ends_do_not_reach_into_the_session():
-    front_ends = [path for path in SOURCES if "_session" not in path.parts]
+    front_ends = [path for path in SOURCES if not {"_session", "_engine"} & set(path.parts)]
     assert [place for place, node in nodes(front_ends, ast.Attribute) if node.attr == "_engine"] == []

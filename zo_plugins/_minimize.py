@@ -109,7 +109,7 @@ def minimize(
                 max_evals=budget,
                 max_queries=max_constraint_evals or np.inf,
                 after_evaluation=partial(_show_progress, bar, session),
-                after_iteration=partial(_call_back, callback, session, setting),
+                after_iteration=None if callback is None else partial(_call_back, callback, session, setting),
             )
             setting.describe(result)
         finally:
@@ -134,12 +134,11 @@ def _show_progress(bar: "tqdm[Any] | None", session: Session) -> None:
         bar.update(counts.nfev - counts.renewed_at - bar.n)
 
 
-def _call_back(callback: Callable[..., Any] | None, session: Session, setting: Setting) -> None:
-    if callback is not None:
-        try:
-            notify(callback, setting.describe(session.result(brief=True)))
-        except StopIteration:
-            raise Stopped from None
+def _call_back(callback: Callable[..., Any], session: Session, setting: Setting) -> None:
+    try:
+        notify(callback, setting.describe(session.result(brief=True)))
+    except StopIteration:
+        raise Stopped from None
 
 
 def notify(callback: Callable[..., Any], result: Result) -> None:

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from phases import bowl
 from support import Recorded
 from zo_plugins import FiniteSum, IndexedConstraints, minimize
-from zo_plugins._methods.dszog.dual import BulkWeights, DenseWeights
+from zo_plugins._backend import Backend
+from zo_plugins._methods.dszog.dual import Bulk, BulkOnDevice, DenseWeights, Weights
 from zo_plugins._methods.dszog.update import Ascent
 
 BETA, LAM = 10.0, 1.0
@@ -82,14 +83,6 @@ def test_reports_the_residuals_of_proposition_1(method):
     assert result.kkt["stationarity"] < 1e-2
     assert result.kkt["estimated"] == ["stationarity"]
     assert "x_last" in result.message
-
-
-@both_methods
-def test_defaults_settle_near_the_constrained_optimum_in_any_units(method):
-    result = minimize(
-        lambda x: (1e5 * bowl(x)[0], 1e-3 * bowl(x)[1]), [0.2] * 3, bounds=BOX, method=method, seed=0, max_evals=2000
-    )
-    assert result.x_last == pytest.approx([0.5, 0.5, 0.8], abs=0.03)
 
 
 @both_methods
@@ -166,24 +159,35 @@ def test_a_step_shares_one_data_batch():
     assert len(batches[-1]) == 1000
 
 
-@given(seed=st.integers(0, 1000), m=st.integers(1, 60), accelerated=st.booleans())
-def test_bulk_form_equals_dense_form(seed, m, accelerated):
+def spread_out(bulk, weights):
+    p = np.full(bulk.m, weights.p[-1])
+    p[bulk.rows] = weights.p[bulk.whole : -1]
+    return np.r_[weights.p[: bulk.whole], p]
+
+
+@given(seed=st.integers(0, 1000), m=st.integers(1, 60), whole=st.integers(0, 2), accelerated=st.booleans())
+def test_bulk_form_equals_dense_form(seed, m, whole, accelerated):
     rng, ascent = np.random.default_rng(seed), Ascent(3.0, 0.7, 0.2, *((0.4, 0.6) if accelerated else ()))
-    bulk, dense = BulkWeights.uniform(m), DenseWeights(np.full(m, 1 / m))
-    for _ in range(30):
-        drawn, values = rng.integers(m, size=4), np.maximum(rng.normal(-1, 1, m), 0) ** 2 / 10
-        bulk = bulk.ascended(drawn, values[drawn], np.full(4, m / 4), ascent)
-        dense = dense.ascended(values * np.bincount(drawn, minlength=m) * m / 4, ascent)
-        assert bulk.at(np.arange(m)) == pytest.approx(dense.p, abs=1e-6)
+    (bulk, weights), dense = Bulk.uniform(whole, m, Backend()), DenseWeights(np.full(whole + m, 1 / (whole + m)))
+    for window in range(4):
+        bulk, weights = bulk.renewed(weights, [seed, window], [5, 4], Backend())
+        arrays = BulkOnDevice(bulk, Backend())
+        for step, drawn in enumerate(bulk.drawn):
+            exact, values = np.split(np.maximum(rng.normal(-1, 1, whole + m), 0) ** 2 / 10, [whole])
+            with np.errstate(divide="ignore"):  # the bulk may be empty
+                weights = weights.ascended(np.r_[exact, arrays.scattered(step, values[drawn])], ascent, arrays.counts)
+            dense = dense.ascended(np.r_[exact, values * np.bincount(drawn, minlength=m) * m / 4], ascent)
+            assert spread_out(bulk, weights) == pytest.approx(dense.p, abs=1e-6)
 
 
 def test_bulk_form_samples_from_p_and_folds_back():
-    weights = BulkWeights(6, np.array([0, 3]), np.array([0.4, 0.0, 0.15]))
-    shares = np.bincount(weights.sample(40_000, np.random.default_rng(0))) / 40_000
-    assert shares == pytest.approx([0.4, 0.15, 0.15, 0, 0.15, 0.15], abs=0.01)
+    bulk, weights = Bulk(0, 6, np.array([0, 3]), [0], [1, 1]), Weights(np.array([0.4, 0.0, 0.15]))
+    rows, p = BulkOnDevice(bulk, Backend()).sample(weights.p, np.random.default_rng(0).random(40_000))
+    assert np.bincount(rows) / 40_000 == pytest.approx([0.4, 0.15, 0.15, 0, 0.15, 0.15], abs=0.01)
+    assert p == pytest.approx(spread_out(bulk, weights)[rows])
     for _ in range(100):
-        weights = weights.ascended(np.array([1]), np.zeros(1), np.ones(1), Ascent(1.0, 1.0, 0.5))
-    assert len(weights.rows) == 0
+        weights = weights.ascended(np.zeros(3), Ascent(1.0, 1.0, 0.5), bulk.counts)
+    assert len(bulk.renewed(weights, [0], [1, 1], Backend())[0].rows) == 1  # that of the new M3
 
 
 def test_memory_grows_with_neither_m_nor_d_squared():

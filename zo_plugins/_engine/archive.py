@@ -117,9 +117,15 @@ class Archive:
         earlier = [point for point in others if point.source_id < answer.source_id]
         return min(earlier, key=lambda point: point.rank, default=None)
 
-    def note_cause(self, cause: str) -> None:
+    def note_cause(self, cause: str, count: int = 1) -> None:
         if cause in self.causes or len(self.causes) < _CAUSES:
-            self.causes[cause] = self.causes.get(cause, 0) + 1
+            self.causes[cause] = self.causes.get(cause, 0) + count
+
+    def note_failures(self, cause: str, count: int) -> None:
+        """Of evaluations that get no entries."""
+        self.counts.nfev += count
+        self.counts.nfail += count
+        self.note_cause(cause, count)
 
     def note_late_failure(self, cause: str) -> None:
         """Of an evaluation that was added as a success."""

@@ -11,8 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import TINY, Array, Backend, Floats, like
-from .._methods.protocol import Batch, BatchResults, Context, Diagnosis, Entry, Method, MethodReport, Purpose
+from .._backend import TINY, Array, Backend, Floats
+from .._kernels.branchless import largest_of_lines
+from .._methods.protocol import (
+    Batch,
+    BatchResults,
+    Context,
+    DeviceMethod,
+    DeviceOracle,
+    Diagnosis,
+    Entry,
+    Method,
+    MethodReport,
+    News,
+    Purpose,
+)
 from .._problem.constraints import ConstraintFamily, ConstraintLayout, check_same_families, have_same_names, join
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, join_outputs
 from .._problem.functions import RowFunction
@@ -37,7 +50,7 @@ TOLD_PENDING = 64  # the latest pending points, which a method gets to know
 
 _RECENT_KEYS = 1024  # a method seldom comes back to an older point by chance, and each key is stored
 _MOST_PENDING = 16_384  # far beyond any pool of workers: older tickets belong to the dead
-_NEIGHBOURS = 20  # latest evaluations, beside which a value is judged to be a penalty
+_NEIGHBOURS = 20  # enough for a median that a few penalties do not sway
 _PRINTED = 1e-11  # relative error of a number that was printed with 12 digits or more
 _COARSELY_PRINTED = 1e-4  # and with 5 or more
 _DRAWS = 200  # random points that must all be old before a lattice counts as used up
@@ -179,18 +192,28 @@ class Engine:
                     self._open(batch)
 
     def _begin_iteration(self, elsewhere: Sequence[Ticket] = ()) -> Batch | None:
-        settings, news = self.settings, self._search.log.news
+        news = self._search.log.news
         if news is None:
             pending = [ticket.x for ticket in elsewhere or islice(reversed(self._pending.values()), TOLD_PENDING)]
             news = self.archive.begin_iteration(
                 self.capacity, np.reshape(pending, (-1, self.space.dimension)), self.workers
             )
+        return self._replayer.begin(self._context(news))
+
+    def _context(self, news: News) -> Context:
+        settings = self.settings
         seed, oracle = [settings.seed, self.counts.nit], self._replayer.oracle
         wishes = settings.tol, self._restarts, settings.method == "auto", settings.startup, settings.absolute
         known = self.gate.known, self.gate.rows_in(self.layout)
-        return self._replayer.begin(
-            Context(self.problem, self.backend, seed, self.archive.entries, news, oracle, *wishes, *known)
-        )
+        return Context(self.problem, self.backend, seed, self.archive.entries, news, oracle, *wishes, *known)
+
+    def run_on(self, device: DeviceOracle) -> None:
+        """Between two iterations, let a method that can do so take some without tickets."""
+        method, before = self._search.log.method, self.counts.nit
+        if isinstance(method, DeviceMethod) and self._search.log.news is None:
+            method.run_on(device, self._context(News(self.archive.best, None, 0)))
+            if self.counts.nit > before:
+                self._note_iteration()
 
     def _note_iteration(self) -> None:
         history, best = self.archive.history, self.archive.best
@@ -225,7 +248,7 @@ class Engine:
         if self.scanner is not None and rows is not None and flat:
             xp, values = self.backend.xp, self.scanner.query(np.array([result.x for result in flat]), rows)
             outputs = xp.concat([xp.stack([result.outputs for result in flat]), values], axis=1)
-            largest = self.backend.host(self._largest(constraints_of(outputs))).tolist()
+            largest = self.backend.host(largest_of_lines(constraints_of(outputs))).tolist()
             if finished.batch.kept is not None:  # a row that was left out may be the largest
                 largest = np.maximum(largest, [result.max_constraint for result in flat]).tolist()
             extended = {
@@ -318,17 +341,13 @@ class Engine:
         """One entry of `f` and one line of `rows` for each ticket, with one wait for the device."""
         rows = self.gate.filled(rows, np.array([ticket.x for ticket in tickets]), self.layout)
         xp, outputs, no_info = self.backend.xp, join_outputs(f[:, None], rows), TrialInfo()
-        largest = self._largest(rows)
+        largest = largest_of_lines(rows)
         self._count_rows(len(tickets), 0)
         for i, (value, max_constraint) in enumerate(self.backend.host(xp.stack([f, largest], axis=1)).tolist()):
             result = self._evaluation(tickets[i], outputs[i, :], value, max_constraint, no_info, sampled)
             if result.failed:
                 self.archive.note_cause(cause_of(value, rows[i, :], self.layout, self.backend))
             self._record(tickets[i], result)
-
-    def _largest(self, rows: Array) -> Array:
-        """Of each line."""
-        return self.backend.xp.max(rows, axis=1) if rows.shape[1] else like(np.full(rows.shape[0], -np.inf), rows)
 
     def _count_rows(self, points: int, queries: int) -> None:
         self.counts.ncev += points * self.rows_charged + queries
@@ -353,10 +372,14 @@ class Engine:
         source_id = self.counts.nfev if info.source_id is None else info.source_id
         max_constraint = info.max_constraint(largest)
         in_range = abs(f) < LARGEST_VALUE and max_constraint < LARGEST_VALUE
-        if not in_range or is_penalty(f, self.archive.latest(_NEIGHBOURS)):
+        if not in_range or is_penalty(f, self.neighbours()):
             return replace(Evaluation.failure(x, source_id), inactive=info.inactive, cell=info.cell)
         checked = (not self.problem.indexed or info.indexed_checked) and not sampled
         return Evaluation(x, outputs, f, max_constraint, checked, source_id, 1, info.inactive, sampled, info.cell)
+
+    def neighbours(self) -> Iterator[Evaluation]:
+        """The evaluations beside which a value is judged to be a penalty."""
+        return self.archive.latest(_NEIGHBOURS)
 
     def _retire(self, ticket: Ticket) -> Ticket:
         """Mark a point as done, and return the ticket under which it was handed out."""

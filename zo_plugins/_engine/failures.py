@@ -10,6 +10,8 @@ from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import LARGEST_VALUE, Evaluation
 from .._problem.functions import objective_fault
 
+PENALTY = "which looks like a penalty"
+
 _SMALLEST = 9999.0  # a smaller round number may well be a true value
 _FAR_ABOVE = 100  # times the size of the other values
 _APART = 0.01  # relative distance from them: nearer, it may be a large constant in f plus 0
@@ -23,11 +25,7 @@ def cause_of(f: float, rows: Array | None, layout: ConstraintLayout | None, back
         return objective_fault(f)
     xp = backend.xp
     if backend.maximum(rows) < LARGEST_VALUE:
-        return (
-            f"{objective_fault(f)}, which looks like a penalty"
-            if _begins_typed(f)
-            else "an indexed constraint had no value"
-        )
+        return f"{objective_fault(f)}, {PENALTY}" if _begins_typed(f) else "an indexed constraint had no value"
     where, _ = backend.top(xp.where(xp.isnan(rows), like(np.inf, rows), rows), 1)
     return f"constraint {layout.name(int(layout.locate(where)[0][0]))!r} was NaN or infinite"
 

@@ -33,6 +33,9 @@ class ConstraintScanner:
         self.limit = np.inf
         self.reserve = 0  # queries held back for a full pass at the end
 
+    def spare(self) -> float:
+        return float(self.limit - self.reserve - self._archive.counts.ncev)
+
     def query(self, points: Floats, rows: Indices) -> Array:
         if not len(rows):
             return self._backend.asarray(np.zeros((len(points), 0)))

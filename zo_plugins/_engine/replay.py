@@ -116,6 +116,9 @@ class _LoggedOracle:
         found: ScanResult = self._reply(question, lambda: self._scanner.scan(at, start, least, most, keep))
         return found
 
+    def spare(self) -> float:
+        return float(self._reply(np.zeros(0), self._scanner.spare))
+
     def _reply(self, question: Floats, ask: Callable[[], Any]) -> Any:
         reply = self._replayer.recall(OracleReply, question)
         if reply is None:

@@ -11,6 +11,7 @@ from .._backend import Indices
 from .._problem.evaluation import Evaluation
 from .._problem.evaluator import SHARDS, Evaluator, Failure, Values
 from .._problem.workers import Workers
+from .device_loop import DeviceLoop
 from .dispatch import SPECULATIVE, Ticket
 from .engine import FREE_ROUNDS, Engine
 from .indexed import QueriesSpent
@@ -34,7 +35,7 @@ class Runner:
     max_evals: int
     max_queries: float
     after_evaluation: Callable[[], None]
-    after_iteration: Callable[[], None]
+    after_iteration: Callable[[], None] | None
 
     def __post_init__(self) -> None:
         scanner = self.engine.scanner
@@ -66,12 +67,17 @@ class Runner:
 
     def _search(self) -> None:
         engine, workers, free_iterations = self.engine, self._asynchronous, 0
+        fast = DeviceLoop(engine, self.evaluator, stepwise=self.after_iteration is not None)
         while not engine.finished:
+            if fast.run(*self._left_for_iterations()):
+                self.after_evaluation()
+                self._end_iteration()
+                continue
             engine.advance(pause=True, workers=min(workers.count, self.max_evals // _LEAST_ROUNDS) if workers else 1)
             batch = engine.batch
             if batch is None:
                 free_iterations += 1
-                self.after_iteration()
+                self._end_iteration()
                 if free_iterations <= FREE_ROUNDS:
                     continue
             wanted = engine.needed() if batch else filter(None, [engine.unseen()])
@@ -86,6 +92,17 @@ class Runner:
                 self._collect(workers.finished(workers.patience))
             # Once the method keeps to known points, each of its iterations is mostly wasted time.
             free_iterations = 0 if batch else FREE_ROUNDS - 1
+
+    def _end_iteration(self) -> None:
+        if self.after_iteration is not None:
+            self.after_iteration()
+
+    def _left_for_iterations(self) -> tuple[int, float]:
+        """Evaluations and queries, less those that the check of the answer may need."""
+        engine, reserve = self.engine, int(self.engine.problem.data_size is not None)
+        queries = self.max_queries - engine.counts.ncev - (engine.scanner.reserve if engine.scanner else 0)
+        evaluations = self.max_evals - (engine.counts.nfev - engine.counts.renewed_at)
+        return evaluations - reserve, queries - reserve * engine.rows_charged
 
     def _keep_busy(self, workers: Workers, needed: list[Ticket]) -> None:
         """The points that are needed, and then spare ones, as long as those leave the budget enough rounds."""

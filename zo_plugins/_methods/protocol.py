@@ -1,9 +1,9 @@
 """What a method and the engine hand to each other."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
-from typing import ClassVar, Protocol, TypeAlias, TypeVar
+from typing import ClassVar, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -155,6 +155,24 @@ class IndexedOracle(Protocol):
     def scan(self, at: Evaluation, start: int, least: int, most: int, keep: int) -> ScanResult:
         """Check `least` rows from position `start`, and go on to `most` while none is violated."""
 
+    def spare(self) -> float:
+        """How many queries the budget has left."""
+
+
+class DeviceOracle(Protocol):
+    """The user's vectorized functions, for points that stay on the backend. Only `settle` waits for the device."""
+
+    def steps(self, most: int, points: int, queries: int) -> Iterator[list[int]]:
+        """The seed of each iteration that the budgets allow, if each takes so many points and indexed queries."""
+
+    def evaluate(self, points: Array, data: Array | None, rows: Array | None) -> Array:
+        """A line of outputs for each point, as in a `Batch`. A failure is NaN."""
+
+    def query(self, points: Array, rows: Array) -> Array: ...
+
+    def settle(self, wanted: dict[str, Array]) -> dict[str, Floats] | None:
+        """Record the evaluations, and download `wanted`. None if a value has turned out to be a penalty."""
+
 
 class Purpose(StrEnum):
     """Why a point was evaluated."""
@@ -250,3 +268,11 @@ class Method(Protocol):
 
         The `evaluations` are the old problem's, so they are only hints.
         """
+
+
+@runtime_checkable
+class DeviceMethod(Protocol):
+    """A method whose iterations mostly need no decision from the host."""
+
+    def run_on(self, device: DeviceOracle, context: Context) -> None:
+        """Do what `iterate` would, up to the next iteration that needs the host. An exception keeps those done."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, Backend, Floats, Indices
+from .._backend import Array, Backend, Floats
 from .constraints import UNNAMED, ConstraintFamily, distinct_names
 from .evaluation import LARGEST_VALUE
 from .functions import (
@@ -91,14 +91,20 @@ class Evaluator:
             raise TypeError(f"catch must hold exception types, not {catch!r}.")
         self._fun, self._parts, self._setting = fun, constraints, setting
         self._backend, self.vectorized = backend, vectorized
+        self._device_values: Callable[[Array], Array] | None = None
         self._indexed = [part for part in constraints if isinstance(part, tuple) and part[0].size]
         self.indexed = sum(family.size for family, _ in self._indexed)
         check_count(self.indexed, "The total number of indexed constraints", 0)
         self.data_size = int(fun.n) if isinstance(fun, FiniteSum) else None
 
-    def evaluate(self, points: Floats, data: Indices | None) -> Values | Failure:
+    @property
+    def takes_device_points(self) -> bool:
+        """Whether `points` and `data` may be on the backend. Whole numbers and choices are found on the host."""
+        return self.vectorized and not (self._setting.space.step.any() or self._setting.variables.choices)
+
+    def evaluate(self, points: Array, data: Array | None) -> Values | Failure:
         """`points` is one point, or with `vectorized` a matrix of them."""
-        backend, lead = self._backend, len(points) if self.vectorized else 0
+        backend, lead = self._backend, points.shape[0] if self.vectorized else 0
         # Each function gets its own copy, which it may overwrite.
         x = partial(self._on_backend if self.vectorized else self._setting.present, points)
         try:
@@ -127,8 +133,12 @@ class Evaluator:
         parts = {family.name: rows for family, rows in families if rows is not None}
         return Values(f, [family for family, _ in families], parts)
 
-    def _on_backend(self, x: Floats, flat: bool = False) -> Any:
-        return self._setting.present(x, flat, self._backend.asarray)
+    def _on_backend(self, x: Array, flat: bool = False) -> Any:
+        if isinstance(x, np.ndarray):
+            return self._setting.present(x, flat, self._backend.asarray)
+        self._device_values = self._device_values or self._setting.space.values_on(self._backend)
+        values = self._device_values(x)
+        return values if flat else self._setting.variables.named(values)
 
     def _objectives(self, f: Any, lead: int) -> Array:
         values = self._backend.asarray(f)
@@ -136,12 +146,12 @@ class Evaluator:
             raise ValueError(f"With vectorized=True, fun must return shape ({lead},), not {tuple(values.shape)}.")
         return values
 
-    def _mean_loss(self, points: Floats, data: Indices | None) -> Array:
+    def _mean_loss(self, points: Array, data: Array | None) -> Array:
         backend, total = self._backend, 0.0
-        count = self._fun.n if data is None else len(data)
+        count = self._fun.n if data is None else data.shape[0]
         for start in range(0, count, _DATA_CHUNK):
             stop = min(start + _DATA_CHUNK, count)
-            idx = backend.arange(start, stop) if data is None else backend.indices(data[start:stop].copy())
+            idx = backend.arange(start, stop) if data is None else backend.indices(data[start:stop] + 0)
             losses = guarded(self._fun.loss, self._catch, self._on_backend(points), idx)
             total = total + backend.xp.sum(indexed_values(losses, idx, points.shape[:-1], backend), axis=-1)
         return total / count

@@ -1,13 +1,13 @@
 """The search space: bounds, lattices and categories, and the map between the user's values and our coordinates."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Floats, Indices, Mask
+from .._backend import Array, Backend, Floats, Indices, Mask, namespace
 from .._storage import durable
 
 # A box more than this many times wider than a variable's size says little about its scale.
@@ -110,6 +110,11 @@ class Space:
             for i, levels in self.levels.items():
                 values[..., i] = levels[self._places(x, i)]
         return np.minimum(np.maximum(values, self.low), self.high)
+
+    def values_on(self, backend: Backend) -> Callable[[Array], Array]:
+        """`values` for points on the backend, in a space without a lattice."""
+        vectors = self.offset, self.factor, self.low, self.high, 1.0 * self.log
+        return partial(_continuous_values, *map(backend.asarray, vectors))
 
     def _places(self, x: Floats, variable: int) -> Indices:
         """Of the nearest values in its catalogue."""
@@ -214,6 +219,11 @@ class Space:
         """A Gaussian neighbour of `x` with the same categories."""
         move = spread * rng.standard_normal(x.shape) * self.ordered
         return self.snap(np.where((x + move < self.lower) | (x + move > self.upper), x - move, x + move))
+
+
+def _continuous_values(offset: Array, factor: Array, low: Array, high: Array, log: Array, x: Array) -> Array:
+    xp, values = namespace(x), offset + factor * x
+    return xp.minimum(xp.maximum(xp.where(log > 0, xp.exp(log * values), values), low), high)
 
 
 def _logged(values: Floats, log: Mask) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Floats
+from .._backend import Array, Floats, namespace
 from .._storage import durable
 
 _STORABLE = (type(None), bool, int, float, str)
@@ -66,6 +66,12 @@ class Variables:
             part = part.astype(np.int64) if span.start in self.whole else part
             found[name] = part[()] if is_choice else place(part) if shape else part.item()
         return found
+
+    def named(self, values: Array) -> Any:
+        """`present`, for lines of floats that are on a backend already."""
+        xp, count = namespace(values), values.shape[0]
+        parts = {name: values[:, span.start : span.stop] for name, span in self.spans.items()}
+        return {name: xp.reshape(part, (count, *self.shapes[name])) for name, part in parts.items()} or values
 
     def numbers(self, point: Any, what: str) -> Floats:
         """The inverse of `present`. `what` names the point in an error."""

@@ -180,7 +180,7 @@ class Session:
         max_evals: int,
         max_queries: float,
         after_evaluation: Callable[[], None],
-        after_iteration: Callable[[], None],
+        after_iteration: Callable[[], None] | None,
     ) -> Result:
         """Ask, evaluate and tell until the end. `after_iteration` may raise `Stopped`."""
 

@@ -1,12 +1,14 @@
 """The dual player of the paper's methods: p and its momentum z_p, in dense form and in bulk form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
 
-from ..._backend import Array, Floats, Indices, no_rows
-from ..._kernels import estimates, simplex
+from ..._backend import TINY, Array, Backend, Floats, Indices, namespace, no_rows
+from ..._kernels import estimates
+from ..._kernels.branchless import at_least, at_most
 from ..._storage import Truncation, disposable
 from .update import Ascent
 
@@ -16,77 +18,92 @@ _MOST_EXPLICIT = 2**14  # beyond this, the entries closest to the bulk rejoin it
 
 @disposable
 @dataclass(frozen=True, eq=False)
-class DenseWeights:
-    """For constraints that come as a whole vector. The arrays live on the backend."""
+class Weights:
+    """p and z_p, on the backend: an entry for each whole-vector row, and then any entries of a `Bulk`."""
 
-    p: Annotated[Array, Truncation.SAME_SUM]
-    z: Annotated[Array, Truncation.SAME_SUM] = None
+    p: Array
+    z: Array = None
 
-    def ascended(self, phi: Array, ascent: Ascent) -> "DenseWeights":
-        return DenseWeights(*ascent.step(self.p, self.z, estimates.dual_gradient(phi, self.p, ascent.beta, ascent.lam)))
+    def ascended(self, phi: Array, ascent: Ascent, counts: Array | None = None) -> "Weights":
+        """Entry i stands for `counts[i]` rows."""
+        h = estimates.dual_gradient(phi, self.p, ascent.beta, ascent.lam)
+        return type(self)(*ascent.step(self.p, self.z, h, counts))
 
 
 @disposable
 @dataclass(frozen=True, eq=False)
-class BulkWeights:
-    """Every row that no sample has found violated has the same p and z_p: the last entry stands for them all."""
+class DenseWeights(Weights):
+    """Without indexed constraints. Only its heaviest entries need be stored."""
 
+    p: Annotated[Array, Truncation.SAME_SUM]
+    z: Annotated[Array, Truncation.SAME_SUM] = None
+
+
+@disposable
+@dataclass(frozen=True, eq=False)
+class Bulk:
+    """Every indexed row that no sample has found violated has the same p and z_p: one last entry stands for them all.
+
+    M3 does not depend on the search, so it is drawn for a whole window, and its rows get entries in advance.
+    Then no array changes its length from step to step.
+    """
+
+    whole: int  # rows before the indexed ones
     m: int
-    rows: Indices  # sorted
-    p: Floats
-    z: Floats | None = None
+    rows: Indices  # the indexed ones that have an entry, sorted
+    seed: list[int]  # of M3
+    shape: list[int]  # of M3: steps, and draws in each
 
     @classmethod
-    def uniform(cls, m: int) -> "BulkWeights":
-        return cls(m, no_rows(), np.array([1 / m]))
+    def uniform(cls, whole: int, m: int, backend: Backend) -> tuple["Bulk", Weights]:
+        return cls(whole, m, no_rows(), [], []), Weights(backend.asarray(np.full(whole + 1, 1 / (whole + m))))
 
-    def at(self, rows: Indices) -> Floats:
-        return self.p[self._entries(rows)]
+    @cached_property
+    def drawn(self) -> Indices:
+        return np.sort(np.random.default_rng(self.seed).integers(self.m, size=self.shape), axis=1)
 
-    def heaviest(self, count: int) -> Indices:
-        """Among the rows with an entry of their own."""
-        return self.rows[np.argsort(-self.p[:-1], kind="stable")[:count]]
+    @property
+    def counts(self) -> Floats:
+        return np.append(np.ones(self.whole + len(self.rows)), self.m - len(self.rows))
 
-    def sample(self, count: int, rng: np.random.Generator) -> Indices:
-        entries = simplex.sample(self.p * _counts(self.m, len(self.rows)), rng.random(count))
-        ranks = rng.integers(max(self.m - len(self.rows), 1), size=count)
-        # The k-th row of the bulk is k plus the number of explicit rows before it.
-        bulk = ranks + np.searchsorted(self.rows - np.arange(len(self.rows)), ranks, side="right")
-        return np.where(entries < len(self.rows), np.r_[self.rows, 0][entries], bulk)
-
-    def ascended(self, rows: Indices, phi: Floats, weight: Floats, ascent: Ascent) -> "BulkWeights":
-        """One step, given phi at the sampled `rows` and the weight of each draw in H."""
-        rows, terms = rows[phi > 0], (weight * phi)[phi > 0]
-        merged = np.union1d(self.rows, rows)
-        source = np.r_[self._entries(merged), len(self.rows)]
-        p, z = self.p[source], None if self.z is None else self.z[source]
-        summed = np.bincount(np.searchsorted(merged, rows), terms, len(p))
-        counts = _counts(self.m, len(merged))
-        if counts[-1] == 0:  # no bulk is left, and its entry must not sway the projection
-            p, summed, counts, z = p[:-1], summed[:-1], counts[:-1], None if z is None else z[:-1]
-        p, z = ascent.step(p, z, estimates.dual_gradient(summed, p, ascent.beta, ascent.lam), counts)
-        if len(p) == len(merged):
-            return BulkWeights(self.m, merged, np.r_[p, 0.0], None if z is None else np.r_[z, 0.0])
-        return BulkWeights(self.m, merged, p, z)._folded()
-
-    def _entries(self, rows: Indices) -> Indices:
-        where = np.searchsorted(self.rows, rows)
-        return np.where(np.r_[self.rows, -1][where] == rows, where, len(self.rows))
-
-    def _folded(self) -> "BulkWeights":
-        apart = np.abs(self.p - self.p[-1]) / self.p.max()
-        if self.z is not None:
-            apart = np.maximum(apart, np.abs(self.z - self.z[-1]) / (np.abs(self.z).max() or 1.0))
+    def renewed(self, weights: Weights, seed: list[int], shape: list[int], backend: Backend) -> tuple["Bulk", Weights]:
+        """For the next window: fold back the entries that are like the bulk's, and add those of a new M3."""
+        lines = backend.host(backend.xp.stack([weights.p] if weights.z is None else [weights.p, weights.z]))
+        whole, lines = lines[:, : self.whole], lines[:, self.whole :]
+        apart = (np.abs(lines - lines[:, -1:]) / (np.abs(lines).max(axis=1, keepdims=True) + TINY)).max(axis=0)
         limit = np.partition(apart, -_MOST_EXPLICIT)[-_MOST_EXPLICIT] if len(apart) > _MOST_EXPLICIT else 0.0
         stays = apart > max(_FOLD_TOLERANCE, limit)
-        shares = _counts(self.m, len(self.rows))[~stays]
+        shares = self.counts[self.whole :][~stays] + TINY
+        bulk = lines[:, ~stays] @ (shares / shares.sum())  # the mean keeps p on the simplex
+        kept, later = self.rows[stays[:-1]], replace(self, seed=seed, shape=shape)
+        rows = np.union1d(kept, later.drawn)
+        entries = np.repeat(bulk[:, None], len(rows) + 1, axis=1)
+        entries[:, np.searchsorted(rows, kept)] = lines[:, stays]
+        return replace(later, rows=rows), Weights(*map(backend.asarray, np.c_[whole, entries]))
 
-        def fold(values: Floats) -> Floats:  # the mean keeps p on the simplex
-            folded: Floats = np.r_[values[stays], values[~stays] @ shares / shares.sum()]
-            return folded
 
-        return BulkWeights(self.m, self.rows[stays[:-1]], fold(self.p), None if self.z is None else fold(self.z))
+class BulkOnDevice:
+    """The arrays of a `Bulk` that a step needs."""
 
+    def __init__(self, bulk: Bulk, backend: Backend) -> None:
+        self.whole, self.m, self.counts = bulk.whole, bulk.m, backend.asarray(bulk.counts)
+        self.drawn, self._rows = backend.indices(bulk.drawn), backend.indices(np.r_[bulk.rows, bulk.m])
+        self._gaps = backend.indices(bulk.rows - np.arange(len(bulk.rows)))  # rows of the bulk before each other row
 
-def _counts(m: int, explicit: int) -> Floats:
-    return np.append(np.ones(explicit), m - explicit)
+    def sample(self, p: Array, uniforms: Array) -> tuple[Array, Array]:
+        """Indexed rows drawn in proportion to p, and p at each."""
+        xp, p, explicit = namespace(p), p[self.whole :], self._gaps.shape[0]
+        totals = xp.cumulative_sum(p * self.counts[self.whole :])
+        spots = uniforms * totals[-1]
+        entries = at_most(xp.searchsorted(totals, spots, side="right"), explicit - (explicit == self.m))
+        ranks = at_least((spots - totals[-2]) / (p[-1] + TINY), 0.0)
+        ranks = xp.astype(at_most(ranks, max(self.m - explicit - 1, 0)), xp.int64)
+        in_bulk = ranks + xp.searchsorted(self._gaps, ranks, side="right")
+        return xp.where(entries < explicit, xp.take(self._rows, entries), in_bulk), xp.take(p, entries)
+
+    def scattered(self, step: int, phi: Array) -> Array:
+        """m / |M3| times the sum of phi over each entry's draws, which makes H unbiased."""
+        xp, drawn = namespace(phi), self.drawn[step, :]
+        first, beyond = (xp.searchsorted(drawn, self._rows, side=side) for side in ("left", "right"))
+        draws = xp.astype(beyond - first, xp.float64)
+        return self.m / drawn.shape[0] * draws * xp.take(phi, at_most(first, drawn.shape[0] - 1))

@@ -24,10 +24,10 @@ def projected(context: Context, w: Floats) -> Floats:
     return w if context.known is None else context.space.clip(context.known.projected(place) + (w - place))
 
 
-def reaction(context: Context, w: Floats, gradient: Floats) -> Floats | float:
+def reaction(context: Context, w: Floats, gradient: Floats) -> Floats:
     """What the known constraints that w touches add to the Lagrangian's gradient."""
     rows, slopes, multipliers = _balance(context, w, gradient)
-    return slopes @ multipliers if len(rows) else 0.0
+    return slopes @ multipliers if len(rows) else np.zeros(len(w))
 
 
 def with_known(context: Context, duals: Duals, w: Floats, gradient: Floats) -> Duals:

@@ -2,12 +2,13 @@
 
 import difflib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
 _COUNTS = ("q", "data_batch", "constraint_batch", "dual_batch")
 _SHARES = ("a", "b")
+_IN_GIVEN_UNITS = ("beta", "lam", "eta_w", "eta_p")  # these mean nothing once the rows are scaled
 PAPER_OPTIONS = ("beta", "lam", "mu", "eta_w", "eta_p", *_SHARES, *_COUNTS)
 
 _SETTLING_DISTANCE = 0.01  # the default beta settles about this far outside, over the variables' scale
@@ -34,6 +35,11 @@ def read_options(options: Mapping[str, Any]) -> dict[str, float]:
         if name in _SHARES and float(value) > 1:
             raise ValueError(f"Option {name!r} must lie in (0, 1], not {value!r}.")
     return {name: int(float(value)) if name in _COUNTS else float(value) for name, value in options.items()}
+
+
+def asks_for_paper(given: Iterable[str]) -> bool:
+    """Whether these options call for the paper's iteration on c as it is."""
+    return any(name in _IN_GIVEN_UNITS for name in given)
 
 
 def probes_per_step(dimension: int) -> int:

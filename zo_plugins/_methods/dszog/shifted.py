@@ -1,0 +1,154 @@
+"""Our default game: each row over its slope, and shifted so that the minimum of its square lies on the limit.
+
+That is the method of multipliers (docs/mathematics.md, equations S1 to S3). Lengths are over the variables' scales,
+and each output is over its slope.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+
+from ..._backend import TINY, Array, Floats, Indices, finite_or_zero, pick
+from ..._kernels import estimates
+from ..._kernels.branchless import at_least, at_most, either, largest_of_lines
+from ..._problem.evaluation import constraints_of, objective_and_rows, objective_of
+from ..._storage import Truncation, disposable
+from . import update
+from .frame import Frame, Pressure, Probed, Stride, Walk
+
+_SLOPE_RATE = 0.05  # of the running means of the slopes and of the moves: about one window
+_STIFFNESS = 1.0  # share of a violation that one step takes back
+_CROWDING_FALL = 0.9  # its estimate rises at once, but one lucky round must not lower it
+_DUAL_SHARE = 0.1  # of `a`: the shifts must move more slowly than w, or the two circle each other
+_FARTHEST = 0.05  # a row counts as no farther outside, and the next as its largest multiplier: else a row that is
+_DEAREST = 50.0  # long violated builds up a multiplier that takes as long to unwind
+_FIRST_ETA, _LARGEST_ETA = 0.02, 0.07
+_LONGEST_MOVE, _LONGEST_DIRECTION = (
+    0.1,
+    3.0,
+)  # by the second, a smaller eta also tames the penalty, which grows as 1/eta
+_ADAPTATION, _DECAY = 0.1, 0.1  # how fast eta follows the agreement of G with the last move, and where it stays
+_HELD_RATE = 0.2  # of the running mean that stands for the gradient along held variables
+_MARGIN_OF_PATH, _MARGIN_OF_ETA = 0.1, 0.02  # the second keeps a wide margin from leaving no feasible point
+_LEAST_MARGIN = 1e-9  # so that an approach from outside ends inside
+_CUSHION_FALL = 0.6  # in a window, of the margin that is added for each violation seen at a review
+_CUSHION_OF_ETA, _WIDEST_CUSHION = 0.5, 1e-3  # where the cushion is itself the trouble, eta falls and takes it along
+_CEILING_GROWTH, _CEILING_SHRINK = 1.2, 0.7
+_HEADWAY = 0.7  # factor by which the violation must fall in a window
+
+
+@disposable
+@dataclass(frozen=True)
+class Tuning:
+    """What a review sets for the next window."""
+
+    ceiling: float = _LARGEST_ETA
+    cushion: float = _LEAST_MARGIN  # the least margin
+    least: float = np.inf  # `ShiftedGame.least` of the window before
+
+
+@disposable
+@dataclass(frozen=True, eq=False)
+class ShiftedGame:
+    """The multipliers, and the running estimates that take the units out of the problem."""
+
+    multipliers: Annotated[Array, Truncation.SAME_SUM]  # in the units of f and c
+    slopes: Annotated[Array, Truncation.DROPPED]  # of each output; 0 or None where none has been seen
+    held: Array  # a running mean of G, for the control variate
+    crowding: Array  # by how much the rows that push add up, the noise of their slopes included
+    path: Array  # the mean length of a move
+    last: Array  # the largest row at the last step
+    least: Array  # the smallest of those in this window
+    tuning: Tuning = Tuning()
+
+    @classmethod
+    def begin(cls, frame: Frame, rows: int) -> "ShiftedGame":
+        place = frame.backend.asarray
+        vectors = place(np.zeros(rows)), None, place(np.zeros(frame.dimension))
+        return cls(*vectors, crowding=place(1.0), path=place(0.0), last=place(np.inf), least=place(np.inf))
+
+    def played(self, walk: Walk, probed: Probed, frame: Frame) -> tuple["ShiftedGame", Stride, Pressure]:
+        xp, scales, values = frame.xp, frame.scales, constraints_of(probed.outputs)[0, :]
+        rises = finite_or_zero(probed.outputs[1:, :] - probed.outputs[0, :])
+        slopes = self._slopes(xp.sum(rises * rises, axis=0) / (probed.count * frame.reach**2), frame)
+        units = either(slopes > 0, slopes, 1.0)
+        f_unit, row_units = objective_of(units), constraints_of(units)
+        eta = xp.where(walk.eta > 0, walk.eta, _FIRST_ETA)
+
+        path = self.path + _SLOPE_RATE * (frame.length(walk.last_move / scales) - self.path)
+        margin = at_least(xp.minimum(_MARGIN_OF_PATH * path, _MARGIN_OF_ETA * eta), self.tuning.cushion)
+        scaled = values / row_units
+        rows, shifts = at_most(scaled + margin, _FARTHEST), self.multipliers * (row_units / f_unit)
+        pushing = xp.astype(shifts + _STIFFNESS / (eta * self.crowding) * rows > 0, xp.float64)
+        crowding = self._crowding(_combined(rises, 0.0, pushing / row_units, frame), xp.sum(pushing), probed, frame)
+        push = _STIFFNESS / (eta * crowding) * rows  # S1
+
+        # The bounds keep the gradient along a held variable from vanishing, and with it G's noise. So subtract it.
+        known = self.held - frame.free(walk.w, self.held)
+        heights = _combined(rises, 1.0, at_least(shifts + push, 0.0) * (f_unit / row_units), frame)
+        directions = probed.moves / frame.widths
+        gradient = known + estimates.gradient(heights - probed.moves @ known, directions, probed.count) / frame.widths
+        z = update.momentum(walk.z, gradient, frame.momentum)
+        longest = at_most(_LONGEST_MOVE / eta, _LONGEST_DIRECTION)
+        brake = at_most(longest * f_unit / (frame.length(frame.free(walk.w, z) * scales) + TINY), 1.0)
+        move = -(brake * eta / f_unit) * scales * (scales * z)  # S2
+        shifts = at_most(at_least(shifts + _DUAL_SHARE * frame.options["a"] * brake * push, 0.0), _DEAREST)  # S3
+
+        agreement = frame.agreement(frame.free(walk.w, gradient) * scales, walk.last_move / scales)
+        factor = xp.where(agreement == 0, 1.0, xp.exp(_ADAPTATION * (agreement - _DECAY)))  # 0 where w cannot move
+        rate = _HELD_RATE * min(1.0, 2 * frame.options["q"] / frame.dimension)
+        multipliers, held = shifts * (f_unit / row_units), self.held + rate * (gradient - self.held)
+        last = largest_of_lines(scaled)
+        return (
+            ShiftedGame(multipliers, slopes, held, crowding, path, last, xp.minimum(self.least, last), self.tuning),
+            Stride(gradient, z, at_most(eta * factor, self.tuning.ceiling), move),
+            Pressure(shifts / (xp.sum(shifts) + TINY), multipliers, xp.sum(estimates.squared_violation(values))),
+        )
+
+    def _slopes(self, squares: Array, frame: Frame) -> Array:
+        """The root mean square of a rise, over the probes' length, is the length of the gradient."""
+        if self.slopes is not None:
+            before = self.slopes * self.slopes
+            squares = either(before > 0, before + _SLOPE_RATE * (squares - before), squares)
+        return frame.xp.sqrt(squares)
+
+    def _crowding(self, rises: Array, pushing: Array, probed: Probed, frame: Frame) -> Array:
+        """`rises` are those of the sum of the rows that push. Rows that are parallel push as one stiffer row."""
+        pushing = at_least(pushing, 1.0)
+        overlap = (rises @ rises) / (probed.count * frame.reach**2 * pushing)
+        return frame.xp.maximum(at_least(overlap, 1.0) + pushing / probed.count, _CROWDING_FALL * self.crowding)
+
+    def readings(self) -> dict[str, Array]:
+        """What `reviewed` needs on the host."""
+        return {"last": self.last, "least": self.least, "path": self.path, "slope": objective_of(self.slopes)}
+
+    def reviewed(self, seen: dict[str, Floats], unseen: float, frame: Frame) -> "ShiftedGame":
+        """Aim inside by as much as w is outside. After a window without headway, stiffen the penalty too.
+
+        `unseen` is the largest of the rows that are not in the game.
+        """
+        last, least, eta, ceiling = (
+            max(float(seen["last"]), unseen),
+            float(seen["least"]),
+            float(seen["eta"]),
+            self.tuning.ceiling,
+        )
+        cushion = _CUSHION_FALL * self.tuning.cushion + max(last, 0.0)
+        cushion = max(min(cushion, _CUSHION_OF_ETA * eta, _WIDEST_CUSHION), _LEAST_MARGIN)
+        if least <= 0:
+            ceiling = min(ceiling * _CEILING_GROWTH, _LARGEST_ETA)
+        elif least > max(float(seen["path"]), _HEADWAY * self.tuning.least):
+            ceiling = max(_CEILING_SHRINK * min(ceiling, eta), _LEAST_MARGIN)
+        return replace(self, least=frame.backend.asarray(np.inf), tuning=Tuning(ceiling, cushion, least))
+
+    def with_rows(self, kept: Indices, added: int, frame: Frame) -> "ShiftedGame":
+        xp, new = frame.xp, frame.backend.asarray(np.zeros(added))
+        multipliers, slopes = pick(self.multipliers, kept), pick(self.slopes, objective_and_rows(kept))
+        return replace(self, multipliers=xp.concat([multipliers, new]), slopes=xp.concat([slopes, new]))
+
+
+def _combined(rises: Array, objective: float, rows: Array, frame: Frame) -> Array:
+    """One product with the whole matrix, since a device would first copy a slice of its columns."""
+    first = frame.xp.full_like(rises[0, :1], objective)
+    return rises @ frame.xp.concat([first, rows])
