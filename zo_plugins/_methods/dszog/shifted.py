@@ -20,7 +20,7 @@ from .frame import Frame, Pressure, Probed, Stride, Walk
 _SLOPE_RATE = 0.05  # of the running means of the slopes and of the moves: about one window
 _STIFFNESS = 1.0  # share of a violation that one step takes back
 _CROWDING_FALL = 0.9  # its estimate rises at once, but one lucky round must not lower it
-_DUAL_SHARE = 0.1  # of `a`: the shifts must move more slowly than w, or the two circle each other
+_DUAL_SHARE = 0.15  # of `a`: the shifts must move more slowly than w, or the two circle each other
 _FARTHEST = 0.05  # a row counts as no farther outside, and the next as its largest multiplier: else a row that is
 _DEAREST = 50.0  # long violated builds up a multiplier that takes as long to unwind
 _FIRST_ETA, _LARGEST_ETA = 0.02, 0.07
@@ -32,8 +32,9 @@ _ADAPTATION, _DECAY = 0.1, 0.1  # how fast eta follows the agreement of G with t
 _HELD_RATE = 0.2  # of the running mean that stands for the gradient along held variables
 _MARGIN_OF_PATH, _MARGIN_OF_ETA = 0.1, 0.02  # the second keeps a wide margin from leaving no feasible point
 _LEAST_MARGIN = 1e-9  # so that an approach from outside ends inside
-_CUSHION_FALL = 0.6  # in a window, of the margin that is added for each violation seen at a review
-_CUSHION_OF_ETA, _WIDEST_CUSHION = 0.5, 1e-3  # where the cushion is itself the trouble, eta falls and takes it along
+_CUSHION_FALL = 0.5  # in a window, of the margin that is added for each violation seen at a review
+_CUSHION_OF_ETA, _WIDEST_CUSHION = 0.5, 5e-3  # where the cushion is itself the trouble, eta falls and takes it along
+_UNSEEN = 1e-4  # a row that is farther outside is better met by joining the game than by a wider margin
 _CEILING_GROWTH, _CEILING_SHRINK = 1.2, 0.7
 _HEADWAY = 0.7  # factor by which the violation must fall in a window
 
@@ -129,7 +130,7 @@ class ShiftedGame:
         `unseen` is the largest of the rows that are not in the game.
         """
         last, least, eta, ceiling = (
-            max(float(seen["last"]), unseen),
+            max(float(seen["last"]), min(unseen, _UNSEEN)),
             float(seen["least"]),
             float(seen["eta"]),
             self.tuning.ceiling,
