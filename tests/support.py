@@ -1,46 +1,44 @@
 """Small problems, and one way to run each front end on them."""
 
+import importlib
+import os
+
 import array_api_strict as strict
 import nevergrad as ng
 import numpy as np
 import optuna
+import pytest
 
 import zo_nevergrad
 from zo_plugins import ZOMinimaxSampler, minimize, set_constraints, study_result
-from zo_plugins._backend import Backend
+from zo_plugins._device import DeviceBackend
 from zo_plugins._methods.dszog.method import DSZOG
 from zo_plugins._methods.portfolio.method import Portfolio
 from zo_plugins._methods.surrogate import Surrogate
 from zo_plugins._problem.evaluation import Evaluation
 
 DEVICE = strict.Device("device1")
+STRICT_ARRAY = type(strict.asarray(0.0))
 
 
-class StrictBackend(Backend):
+class StrictBackend(DeviceBackend):
     """Stands in for a GPU: its arrays refuse to mix with NumPy's, and it records every transfer to the host."""
 
-    name, xp = "strict", strict
+    name, xp, device = "strict", strict, DEVICE
 
-    def __init__(self):
+    def __init__(self, free=np.inf):
         super().__init__()
-        self.largest_transfer = 0
+        self.largest_transfer, self.free = 0, free
 
-    def asarray(self, values):
-        values = np.array(values, float) if isinstance(values, list | np.ndarray | np.generic) else values
-        return strict.asarray(values, dtype=strict.float64, device=DEVICE)
+    def owns(self, array):
+        return isinstance(array, STRICT_ARRAY)
 
-    def indices(self, values):
-        return strict.asarray(values, dtype=strict.int64, device=DEVICE)
-
-    def arange(self, start, stop):
-        return strict.arange(start, stop, dtype=strict.int64, device=DEVICE)
+    def free_bytes(self):
+        return self.free
 
     def download(self, array):
         self.largest_transfer = max(self.largest_transfer, array.size)
         return to_host(array)
-
-    def largest(self, values, count):
-        return strict.argsort(values, descending=True)[: min(count, values.shape[0])]
 
 
 def to_host(array):
@@ -117,3 +115,12 @@ def records(data, tag):
 
 def evaluation(x, f, constraints=(), **fields):
     return Evaluation(np.array(x, float), np.r_[f, constraints], f, max(constraints, default=-np.inf), **fields)
+
+
+def flat_values(result):
+    return np.concatenate([np.ravel(values) for values in result.constraints.values()]).tolist()
+
+
+def optional_library(name):
+    """torch and JAX are too large for `./run test`. CI installs them, and there their tests may not skip."""
+    return importlib.import_module(name) if os.environ.get("ZO_REQUIRE_TORCH") else pytest.importorskip(name)

@@ -7,6 +7,8 @@ import array_api_compat
 import numpy as np
 from numpy.typing import NDArray
 
+from ._foreign import to_host
+
 Array: TypeAlias = Any  # lives on the backend
 Floats: TypeAlias = NDArray[np.float64]  # this and the next two live on the host
 Indices: TypeAlias = NDArray[np.int64]
@@ -15,7 +17,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 TINY = 1e-300  # keeps a denominator from 0, and changes no other
 
 _ON_HOST = (np.ndarray, np.generic)
-_BACKEND_MODULES = {"cupy": "zo_cupy"}
+_BACKEND_MODULES = {"cupy": "zo_cupy", "torch": "zo_torch"}
 
 
 def no_rows() -> Indices:
@@ -31,8 +33,12 @@ def like(values: Any, array: Array, dtype: Any = None) -> Array:
     """Host `values` on the device of `array`, in its dtype unless another is given."""
     if isinstance(array, np.ndarray):
         return np.asarray(values, dtype=dtype or array.dtype)
-    device = array_api_compat.device(array)
-    return namespace(array).asarray(values, dtype=array.dtype if dtype is None else dtype, device=device)
+    xp, device, dtype = namespace(array), array_api_compat.device(array), array.dtype if dtype is None else dtype
+    if isinstance(values, float):
+        return xp.full((), float(values), dtype=dtype, device=device)  # an upload would wait for the device
+    if isinstance(values, _ON_HOST):
+        values = np.array(values)  # torch takes neither a read-only array nor negative strides
+    return xp.asarray(values, dtype=dtype, device=device)
 
 
 def pick(array: Array, indices: Indices) -> Array:
@@ -41,6 +47,11 @@ def pick(array: Array, indices: Indices) -> Array:
         return array[..., indices]  # `take` would first copy the whole of a sliced array
     xp = namespace(array)
     return xp.take(array, like(indices, array, xp.int64), axis=array.ndim - 1)
+
+
+def times_columns(vector: Array, matrix: Array, first: int) -> Array:
+    """`vector @ matrix[:, first:]`. NumPy reads such a slice where it lies, but CuPy would first copy it."""
+    return vector @ matrix[:, first:] if isinstance(matrix, np.ndarray) else (vector @ matrix)[first:]
 
 
 def positive_part(array: Array) -> Array:
@@ -54,12 +65,18 @@ def finite_or_zero(array: Array) -> Array:
     return xp.where(xp.isfinite(array), array, like(0.0, array))
 
 
+def key_of(seed: list[int]) -> int:
+    """64 well-mixed bits, for a generator that takes one number as its seed."""
+    return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+
+
 class Backend:
     """NumPy on the host. A subclass moves the arrays that grow with the number of constraints elsewhere."""
 
     name = "numpy"
     xp: Any = np
     chunk_entries = 2**19  # rows times variables in one call of a constraint pass: sized for a CPU's cache
+    survives_fork = True  # whether a forked process can go on using the library
 
     def __init__(self) -> None:
         self.syncs = 0
@@ -68,7 +85,8 @@ class Backend:
         return type(self), ()  # modules do not pickle
 
     def asarray(self, values: Any) -> Array:
-        return self.xp.asarray(values, dtype=self.xp.float64)
+        """Float64 on this backend, from numbers, arrays of any library, or lists of those. It may share memory."""
+        return np.asarray(to_host(values), dtype=np.float64)
 
     def indices(self, values: Any) -> Array:
         return self.xp.asarray(values, dtype=self.xp.int64)
@@ -80,6 +98,10 @@ class Backend:
         """Standard normals in that shape, and so many uniforms in [0, 1). They depend on `seed` and the backend."""
         rng = np.random.default_rng(seed)
         return self.asarray(rng.standard_normal(normal)), self.asarray(rng.random(uniform))
+
+    def pass_bytes(self) -> float:
+        """The memory that one chunk of a constraint pass may take now."""
+        return np.inf
 
     def download(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
@@ -112,9 +134,10 @@ def load_backend(backend: str | Backend) -> Backend:
         return backend
     if backend == "numpy":
         return Backend()
-    if backend not in _BACKEND_MODULES:
-        raise ValueError(f"Unknown backend {backend!r}: choose 'numpy' or 'cupy'.")
-    loaded: Backend = importlib.import_module(_BACKEND_MODULES[backend]).load()
+    module = _BACKEND_MODULES.get(backend.partition(":")[0]) if isinstance(backend, str) else None
+    if module is None:
+        raise ValueError(f"Unknown backend {backend!r}: choose 'numpy', 'torch', 'torch:cuda' or 'cupy'.")
+    loaded: Backend = importlib.import_module(module).load(backend)
     return loaded
 
 

@@ -18,7 +18,7 @@ from ._problem.functions import FiniteSum
 from ._problem.known import Region
 from ._problem.problem import Problem
 from ._problem.start import Setting, read_start
-from ._problem.workers import Workers, check_workers
+from ._problem.workers import Workers, check_start_method, check_workers
 from ._session import Result, Session, Settings, Stopped
 
 logger = logging.getLogger("zo_plugins")
@@ -68,7 +68,7 @@ def minimize(
         tol: A gain, relative to the value, that no longer matters. It never loosens feasibility.
         restarts: Spend the rest of `max_evals` on other basins.
         seed: Makes the run repeatable.
-        backend: "numpy", or "cupy" for a GPU.
+        backend: Where the constraint values are kept: "numpy" or "torch", or on a GPU "torch:cuda" or "cupy".
         vectorized: Functions get a `(k, d)` array of points, and return k results along their first axis.
         executor: Runs evaluations, and shards of a pass over indexed constraints, in parallel.
         workers: How many evaluations run at once: by default, the executor's size. Without one, they are threads.
@@ -83,6 +83,7 @@ def minimize(
         An `OptimizeResult` that prints as a report. `success` implies `feasible`.
     """
     settings, arrays = Settings.read(method, options, seed, tol), load_backend(backend)
+    check_start_method(executor, arrays)
     space, start, variables = setting = read_start(x0, bounds, integrality)
     parts, rules = read_constraints(constraints, known_constraints, setting, arrays if vectorized else None)
     evaluator = Evaluator(fun, parts, setting, arrays, vectorized, catch)

@@ -29,7 +29,7 @@ class ZOMinimaxOptimizer(base.ConfiguredOptimizer):  # type: ignore[misc]
 
     Args:
         method: "auto", "proxlinear", "surrogate", "dszog" or "adszog".
-        backend: "numpy", or "cupy" for a GPU.
+        backend: Where the constraint values are kept: "numpy" or "torch", or on a GPU "torch:cuda" or "cupy".
         options: Settings of "dszog" and "adszog", for bounded variables scaled to [0, 1].
         indexed_constraints: `IndexedConstraints` whose function takes a candidate's value and the indices.
     """

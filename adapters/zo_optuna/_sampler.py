@@ -69,7 +69,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
     Args:
         seed: Makes a sequential study repeatable. A stored search keeps the seed that it began with.
         method: "auto", "proxlinear", "surrogate", "dszog" or "adszog".
-        backend: "numpy", or "cupy" for a GPU.
+        backend: Where the constraint values are kept: "numpy" or "torch", or on a GPU "torch:cuda" or "cupy".
         options: Settings of "dszog" and "adszog", for parameters scaled to [0, 1].
         constraints_func: Returns the constraint values of a finished trial, in any form that `set_constraints` takes.
         indexed_constraints: `IndexedConstraints` whose function takes a dict of parameters and the indices.

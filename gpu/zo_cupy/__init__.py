@@ -1,37 +1,43 @@
 """The CuPy side of the array shim, loaded by `backend="cupy"`."""
 
 import importlib
+import math
 from typing import Any
 
-from numpy.typing import NDArray
-
-from zo_plugins._backend import Array, Backend, install_hint
+from zo_plugins._backend import Array, Backend, install_hint, key_of
+from zo_plugins._device import DeviceBackend
+from zo_plugins._kernels import hashed_draws
 
 __all__: list[str] = []
 
 
-class CupyBackend(Backend):
-    """Keeps the arrays that grow with the number of constraints on a CUDA device."""
+class CupyBackend(DeviceBackend):
+    """Keeps the arrays that grow with the number of constraints on the current CUDA device."""
 
     name = "cupy"
-    chunk_entries = 2**28  # 2 GB of float64: few launches, and still within a small card
 
     def __init__(self) -> None:
         super().__init__()
         # Bare CuPy lacks parts of the standard.
-        self.xp = importlib.import_module("array_api_compat.cupy")
+        self.xp, self._cupy = importlib.import_module("array_api_compat.cupy"), importlib.import_module("cupy")
 
-    def download(self, array: Array) -> NDArray[Any]:
-        values: NDArray[Any] = array.get()
-        return values
+    def owns(self, array: Any) -> bool:
+        return isinstance(array, self._cupy.ndarray)
 
-    def largest(self, values: Array, count: int) -> Array:
-        # CuPy's argpartition waits for the device twice; its sort does not.
-        return values.argsort()[-count:]
+    def free_bytes(self) -> float:
+        pool, (free, _) = self._cupy.get_default_memory_pool(), self._cupy.cuda.runtime.memGetInfo()
+        allowed = pool.get_limit() - pool.used_bytes() if pool.get_limit() else math.inf
+        return float(min(free + pool.free_bytes(), allowed))
+
+    def draws(self, seed: list[int], normal: tuple[int, ...], uniform: int) -> tuple[Array, Array]:
+        # CuPy's own generators set up a state for each of many threads whenever they are seeded.
+        return hashed_draws.draws(self.xp, self.device, key_of(seed), normal, uniform)
 
 
-def load() -> Backend:
+def load(name: str) -> Backend:
     """The CuPy backend, or an error that says what is missing. There is no fall back to the CPU."""
+    if name != CupyBackend.name:
+        raise ValueError(f"Unknown backend {name!r}: 'cupy' takes no device. It uses CuPy's current one.")
     try:
         cupy = importlib.import_module("cupy")
     except ImportError as error:

@@ -12,6 +12,10 @@ from .._problem.functions import RowFunction
 from .archive import Archive
 
 _SMALLEST_CHUNK = 4096  # rows: in fewer, the cost of a call outweighs the arithmetic
+_FEWEST_ROWS = 256  # however short memory is
+# Numbers in memory for each row of a chunk. Ours are positions, the shuffle's temporaries, indices, values and masks,
+# with their copies and those left from the chunk before. The user's function is taken to hold a few (rows, d) arrays.
+_OWN_NUMBERS, _NUMBERS_PER_VARIABLE = 16, 3
 _SAMPLE = 3000  # rows of a full pass that are kept for the slack plot
 _OTHER_VIOLATORS = 5  # besides the worst, which tend to be neighbours of each other
 _EXTRA_TIGHTEST = 5  # a full check keeps the d rows that can bind at a vertex, and this many more
@@ -29,6 +33,7 @@ class ConstraintScanner:
     ) -> None:
         self.m, self._function, self._backend, self._archive = m, function, backend, archive
         self.chunk = max(backend.chunk_entries // dimension, _SMALLEST_CHUNK)
+        self._row_bytes = 8 * (_OWN_NUMBERS + _NUMBERS_PER_VARIABLE * dimension)
         self.tightest = dimension + _EXTRA_TIGHTEST
         self.limit = np.inf
         self.reserve = 0  # queries held back for a full pass at the end
@@ -56,8 +61,9 @@ class ConstraintScanner:
         rows, values = no_rows(), np.zeros(0)
         others = sample = np.zeros((2, 0))
         done = violators = 0
+        longest = self._longest_chunk()
         while done < (least if violators else most):
-            count = min(self.chunk, max(least - done, done), most - done)  # doubling, so an early violator is cheap
+            count = min(longest, max(least - done, done), most - done)  # doubling, so an early violator is cheap
             chunk = shuffled(backend.arange(start + done, start + done + count), self.m)
             found = self._call(at.x[None], chunk, 0 if may_be_full else self.reserve)[0, :]
             found = xp.where(xp.isnan(found), like(np.inf, found), found)
@@ -80,6 +86,11 @@ class ConstraintScanner:
             self._archive.keep_if_best(checked, np.c_[sample, np.array([rows, values])].T)
         other_rows, other_values = others[:, (others[1] > 0) & ~np.isin(others[0], rows)]
         return ScanResult(np.r_[rows, other_rows.astype(np.int64)], np.r_[values, other_values], violators, done)
+
+    def _longest_chunk(self) -> int:
+        """Where memory is the limit, a power of two, so that a small change in what is free changes nothing."""
+        fitting = max(self._backend.pass_bytes() / self._row_bytes, _FEWEST_ROWS)
+        return self.chunk if fitting >= self.chunk else 1 << (int(fitting).bit_length() - 1)
 
     def _first_few(self, violated: Array) -> Indices:
         """Positions of the first violators. The order is shuffled, so they are a random few."""

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, Indices, namespace
+from .._backend import Array, Backend, Indices, like, namespace
+from .._foreign import floats, is_foreign, kind_of, to_host
 from .._storage import durable
 
 UNNAMED = "c"
@@ -29,9 +30,10 @@ def equality(h: Any, tol: Any = EQUALITY_TOLERANCE) -> Any:
     """
     if isinstance(h, Mapping):
         return {name: equality(value, tol) for name, value in h.items()}
-    if not np.all(np.asarray(tol) > 0):
+    if not np.all(np.asarray(tol := to_host(tol)) > 0):
         raise ValueError(f"The tolerance of an equality must be positive, not {tol}.")
-    values = h if hasattr(h, "device") else np.asarray(h, float)
+    values: Array = h if isinstance(h, np.ndarray | np.generic) else floats(h)
+    tol = like(tol, values) if is_foreign(values) else tol
     return namespace(values).stack([values - tol, -values - tol], axis=-1)
 
 
@@ -146,7 +148,7 @@ def _named(value: Any, backend: Backend, name: str) -> Iterator[tuple[str, Array
             prefix = f"{label}." if _is_labelled(item) else ""
             yield from ((prefix + inner, array) for inner, array in _named(item, backend, label))
         return
-    if getattr(getattr(value, "dtype", None), "kind", "") == "c":
+    if kind_of(value) == "c":
         raise TypeError(f"Constraint {name!r} is complex; constraints must be real.")
     try:
         # Adding zero copies: a simulator may reuse its output buffer.
@@ -168,13 +170,14 @@ def _is_labelled(value: Any) -> bool:
     )
 
 
+def is_boolean(value: Any) -> bool:
+    return isinstance(value, bool) or kind_of(value) == "b"
+
+
 def warn_if_boolean(value: Any, name: str, true_means: str = "violated, and False as met") -> None:
     """Python shows a warning once for each text and place."""
     items = value if isinstance(value, list | tuple) else [value]
-    if any(
-        isinstance(item, bool) or getattr(getattr(item, "dtype", None), "kind", "") == "b"
-        for item in items[:_BOOLEANS_SOUGHT]
-    ):
+    if any(map(is_boolean, items[:_BOOLEANS_SOUGHT])):
         warnings.warn(
             f"Constraint {name!r} is boolean: True counts as {true_means}. Return how far it is from its limit.",
             stacklevel=1,

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, Backend, Floats
+from .._foreign import to_host
 from .._kernels.shuffle import MAX_ROWS
 
 logger = logging.getLogger("zo_plugins")
@@ -77,6 +78,7 @@ def objective_fault(f: float) -> str:
 
 
 def objective_value(value: Any) -> float:
+    value = to_host(value)
     if hasattr(value, "to_numpy"):  # pandas indexes by label
         value = value.to_numpy()
     if isinstance(value, list | tuple):

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from .._foreign import is_foreign, to_host
+
 MOST_PARTS = 100_000  # in a catalogue, unless it is a `range`
 
 
@@ -35,6 +37,7 @@ class Catalogue:
     values: tuple[Any, ...] | range
 
     def __init__(self, values: Iterable[Any]) -> None:
+        values = to_host(values) if is_foreign(values) else values
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise TypeError(f"A Catalogue needs a list of values, not {values!r}.")
         parts = values[:: 1 if values.step > 0 else -1] if isinstance(values, range) else _listed(values)

@@ -9,6 +9,7 @@ import scipy.sparse
 from scipy.optimize import LinearConstraint, NonlinearConstraint
 
 from .._backend import Array, Floats, Mask, like
+from .._foreign import floats, to_host
 from .constraints import EQUALITY_TOLERANCE, warn_if_boolean
 from .whole_vector import WholeConstraints
 
@@ -49,7 +50,7 @@ def read_constraint(item: Any, name: str, dimension: int) -> WholeConstraints:
 
 
 def _limits(lower: Any, upper: Any, name: str) -> tuple[Floats, Floats]:
-    low, high = np.broadcast_arrays(np.asarray(lower, float), np.asarray(upper, float))
+    low, high = np.broadcast_arrays(np.asarray(to_host(lower), float), np.asarray(to_host(upper), float))
     if not (low <= high).all():
         raise ValueError(f"The bounds of constraint {name!r} are crossed or not numbers.")
     room = np.where(low == high, EQUALITY_TOLERANCE, 0.0)
@@ -65,7 +66,7 @@ def _linear(matrix: Any, x: Array) -> Array:
 def _negated(function: Callable[..., Any], name: str, x: Array) -> Array:
     values = function(x)
     warn_if_boolean(values, name, "met, but so does False, since 0 >= 0")
-    return -1.0 * (values if hasattr(values, "shape") else np.asarray(values, float))
+    return -1.0 * (values if hasattr(values, "shape") else floats(values))
 
 
 def with_arguments(function: Callable[..., Any], arguments: Any, x: Array) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import Bounds
 
 from .._backend import Array, Floats
+from .._foreign import to_host
 from .ranges import Catalogue, LogRange
 from .space import Space
 from .variables import Variables, check_same_names
@@ -42,6 +43,7 @@ class Setting(NamedTuple):
 
 def read_start(x0: Any, bounds: Any, integrality: Any) -> Setting:
     ranges: Bounds | list[Any] | None
+    bounds, integrality = to_host(bounds), to_host(integrality)  # x0 may hold a catalogue's own objects
     if isinstance(x0, Mapping):
         variables, ranges, integrality = _read_named(x0, bounds, integrality)
     elif isinstance(bounds, Mapping):
@@ -94,7 +96,7 @@ def _shape(value: Any, bounds: Any) -> list[int]:
     is_choice = isinstance(bounds, Catalogue) and not bounds.ordered
     if is_choice and (not isinstance(value, list | np.ndarray) or any(value is part for part in bounds.values)):
         return []
-    return list(np.shape(value))
+    return list(np.shape(to_host(value)))
 
 
 def _read_bounds(bounds: Bounds | list[Any] | None, dimension: int, variables: Variables) -> tuple[Floats, Floats]:
@@ -132,7 +134,7 @@ def _ends(bounds: Any, name: str) -> tuple[float, float]:
 
 
 def _per_variable(values: Any, dimension: int, name: str) -> Floats:
-    array = np.array(values, float)
+    array = np.array(to_host(values), float)
     if array.ndim > 1 or array.size not in (1, dimension):
         raise ValueError(f"{name} has shape {array.shape}, but x0 has {dimension} variables.")
     return np.broadcast_to(array, dimension).copy()

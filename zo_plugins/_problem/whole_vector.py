@@ -48,7 +48,8 @@ def flat_families(value: Any, name: str, lead: int, backend: Backend) -> list[tu
     families = []
     for label, array in named_arrays(value, backend, name).items():
         if lead and tuple(array.shape[:1]) != (lead,):
-            raise ValueError(f"With vectorized=True, {label!r} needs a first axis of {lead}, not shape {array.shape}.")
+            shape = tuple(array.shape)
+            raise ValueError(f"With vectorized=True, {label!r} needs a first axis of {lead}, not shape {shape}.")
         family = ConstraintFamily(label, list(array.shape[bool(lead) :]))
         families.append((family, backend.xp.reshape(array, (lead, family.size) if lead else (family.size,))))
     return families

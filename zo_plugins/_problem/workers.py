@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Floats, Indices
+from .._backend import Array, Backend, Floats, Indices
 from .evaluator import Evaluator, Failure, Values
 
 _GRACE = 10.0  # seconds that a worker elsewhere may take to start, and to report its own timeout
@@ -67,6 +67,15 @@ def check_workers(executor: Any, workers: Any, timeout: Any, *, vectorized: bool
         raise ValueError("timeout cannot be enforced with vectorized=True, since one call evaluates many points.")
     if executor is None and workers is None:
         raise ValueError("timeout cannot be enforced on a function that runs in the caller. Pass executor or workers.")
+
+
+def check_start_method(executor: Any, backend: Backend) -> None:
+    context = getattr(executor, "_mp_context", None)
+    if not backend.survives_fork and context is not None and context.get_start_method() == "fork":
+        raise ValueError(
+            f'backend="{backend.name}" cannot run in a forked process, where its device or its threads would fail or '
+            'hang. Use threads, or ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
+        )
 
 
 class Workers:

@@ -37,10 +37,15 @@ def pack(value: Any, backend: Backend) -> dict[str, Any]:
 
 def unpack(data: Any, what: str, backend: Backend) -> Any:
     """The inverse of `pack`, for any earlier version too. `what` names the data in an error."""
-    if (name := backend_of(data, what)) != backend.name:
+    if _without_number(name := backend_of(data, what)) != _without_number(backend.name):
         raise ValueError(f"{what} was written with backend {name!r}, not {backend.name!r}.")
     with reading(what):
         return decode(migrate(data["state"], format_of(data)), backend)
+
+
+def _without_number(backend: str) -> list[str]:
+    """A run may move from one GPU to another, whose random draws are the same."""
+    return backend.split(":")[:2]
 
 
 def backend_of(data: Any, what: str) -> str:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._backend import Backend, Floats, Mask
-from ..constraints import ConstraintFamily, ConstraintLayout, check_same_families, distinct_names
+from ..._backend import Backend, Floats, Mask, like, namespace
+from ..._foreign import is_foreign, to_host
+from ..constraints import ConstraintFamily, ConstraintLayout, check_same_families, distinct_names, is_boolean
 from ..functions import IndexedConstraints
 from ..scipy_forms import listed, read_constraint
 from ..whole_vector import WholeConstraints
@@ -48,7 +49,9 @@ def _read(item: Any, name: str, dimension: int) -> WholeConstraints:
 
 
 def _all_rows(constraints: IndexedConstraints, x: Any) -> Any:
-    return constraints.c(x, np.arange(constraints.m))
+    """The indices go where the point is."""
+    idx, array = np.arange(constraints.m), next(filter(is_foreign, x.values() if isinstance(x, Mapping) else [x]), None)
+    return constraints.c(x, idx if array is None else like(idx, array, namespace(array).int64))
 
 
 def _with_verdicts(function: Callable[..., Any], sign: float, *arguments: Any) -> Any:
@@ -61,8 +64,8 @@ def _as_numbers(value: Any, sign: float) -> Any:
         return {name: _as_numbers(item, sign) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_as_numbers(item, sign) for item in value]
-    if isinstance(value, bool) or getattr(getattr(value, "dtype", None), "kind", "") == "b":
-        return sign * np.where(value, -np.inf, _REFUSED)
+    if is_boolean(value):
+        return sign * np.where(to_host(value), -np.inf, _REFUSED)
     return value
 
 

@@ -1,0 +1,77 @@
+"""What the backends of other libraries than NumPy have in common."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._backend import Array, Backend
+from ._foreign import floats, holds_foreign, is_foreign, to_host
+from ._kernels.selection import largest_by_blocks
+
+_PASS_BYTES = 2**32  # few launches; and with room to spare, a seeded run does not depend on what else holds memory
+_SHARE_OF_FREE = 0.5
+
+
+class DeviceBackend(Backend, ABC):
+    """Keeps the arrays that grow with the number of constraints in another library, on one of its devices."""
+
+    chunk_entries = 2**28  # so many that `pass_bytes` decides
+    survives_fork = False
+    device: Any = None
+
+    @abstractmethod
+    def owns(self, array: Any) -> bool:
+        """Whether it is an array of this library."""
+
+    @abstractmethod
+    def free_bytes(self) -> float:
+        """On the device, with what the library holds in reserve."""
+
+    def upload(self, values: NDArray[Any]) -> Array:
+        """`values` is a new array, whose memory the result may take over."""
+        return self.xp.asarray(values, device=self.device)
+
+    def adopt(self, array: Array) -> Array:
+        """An array of this library, as float64 on our device."""
+        return self.xp.asarray(array, dtype=self.xp.float64, device=self.device)
+
+    def asarray(self, values: Any) -> Array:
+        if self.owns(values):
+            return self.adopt(values)
+        if is_foreign(values):
+            return self._from_other_library(floats(values))
+        if isinstance(values, list | tuple) and holds_foreign(values):
+            items = [self.asarray(item) for item in values]
+            if len({tuple(item.shape) for item in items}) > 1:
+                raise ValueError("the items of the list differ in shape")
+            return self.xp.stack(items)
+        # A copy can be written to and has no negative strides, and the user's function may overwrite it.
+        return self.upload(np.array(values, np.float64, order="C"))
+
+    def _from_other_library(self, array: Any) -> Array:
+        if is_foreign(array):
+            try:
+                return self.adopt(self.xp.from_dlpack(array))
+            except (BufferError, RuntimeError, TypeError, ValueError):  # this library cannot reach its device
+                array = to_host(array)
+        return self.asarray(array)
+
+    def indices(self, values: Any) -> Array:
+        if self.owns(values):
+            return self.xp.astype(values, self.xp.int64, copy=False)
+        return self.upload(np.array(values, np.int64, order="C"))
+
+    def arange(self, start: int, stop: int) -> Array:
+        return self.xp.arange(start, stop, dtype=self.xp.int64, device=self.device)
+
+    def download(self, array: Array) -> NDArray[Any]:
+        values: NDArray[Any] = to_host(array)
+        return values
+
+    def largest(self, values: Array, count: int) -> Array:
+        return largest_by_blocks(values, count)
+
+    def pass_bytes(self) -> float:
+        return min(_PASS_BYTES, _SHARE_OF_FREE * self.free_bytes())
