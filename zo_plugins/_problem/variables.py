@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, Floats, namespace
+from .._foreign import to_host
 from .._storage import durable
 
 _STORABLE = (type(None), bool, int, float, str)
@@ -79,7 +80,7 @@ class Variables:
         if self.choices:
             items = [self._index(i, item, what) if i in self.choices else item for i, item in enumerate(items)]
         try:
-            return np.atleast_1d(np.array(items, dtype=float))
+            return np.atleast_1d(np.array(to_host(items), dtype=float))
         except (TypeError, ValueError) as error:
             raise ValueError(f"{what} must be a vector of real numbers, or a dict of them: {error}") from error
 
@@ -91,9 +92,10 @@ class Variables:
         check_same_names(self.shapes, point, what)
         items: list[Any] = []
         for name, shape in self.shapes.items():
-            if shape and list(np.shape(point[name])) != shape:
-                raise ValueError(f"{what}[{name!r}] must have shape {tuple(shape)}, not {np.shape(point[name])}.")
-            items.extend(np.array(point[name], object).ravel() if shape else [point[name]])
+            value = to_host(point[name]) if shape else point[name]
+            if shape and list(np.shape(value)) != shape:
+                raise ValueError(f"{what}[{name!r}] must have shape {tuple(shape)}, not {np.shape(value)}.")
+            items.extend(np.array(value, object).ravel() if shape else [value])
         return items
 
     def _index(self, variable: int, choice: Any, what: str) -> int:
