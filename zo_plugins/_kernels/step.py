@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._backend import TINY, Array, Backend, Floats, Indices, like, namespace, no_rows, pick
+from .._backend import TINY, Array, Backend, Floats, Indices, like, namespace, no_rows, pick, times_columns
 from .qp import INFINITY, TOLERANCE, Program, solve_qp
 
 _SCREENINGS = 40  # a handful is usual; this many means that rounding keeps finding new violators
@@ -32,20 +32,29 @@ _FAR_OUTSIDE = 1e-4  # a violation above which a large problem may stop short of
 
 @dataclass(frozen=True)
 class Rows:
-    """Linearized constraints `row_scaling * (values + (scales * s) @ jacobian) <= 0`, on the backend."""
+    """Linearized constraints `row_scaling * (values + (scales * s) @ jacobian) <= 0`, on the backend.
+
+    `jacobian` may begin with columns that belong to no row, such as the objective's. They are passed over here,
+    since a device would copy a slice without them at each use.
+    """
 
     values: Array
     jacobian: Array
     row_scaling: Array
     scales: Floats  # of the variables
 
+    @property
+    def _first(self) -> int:
+        return int(self.jacobian.shape[1] - self.values.shape[0])
+
     def at(self, s: Floats) -> Array:
-        return self.row_scaling * (self.values + like(self.scales * s, self.jacobian) @ self.jacobian)
+        rises = times_columns(like(self.scales * s, self.jacobian), self.jacobian, self._first)
+        return self.row_scaling * (self.values + rises)
 
     def gather(self, rows: Indices, backend: Backend) -> Floats:
         """The table of those rows, on the host."""
-        xp = namespace(self.values)
-        block = xp.concat([pick(self.values, rows)[None, :], pick(self.jacobian, rows)]) * pick(self.row_scaling, rows)
+        xp, slopes = namespace(self.values), pick(self.jacobian, rows + self._first)
+        block = xp.concat([pick(self.values, rows)[None, :], slopes]) * pick(self.row_scaling, rows)
         table: Floats = backend.host(block).T * np.r_[1.0, self.scales]
         return table
 

@@ -36,7 +36,7 @@ def _shared_with_twins(work: Workspace, duals: Duals) -> Duals:
     near, distances = backend.top(scaled, _TWINS_PER_ROW * len(duals.rows) + _SPARE_TWINS)
     rows = np.union1d(duals.rows, near[distances > -_TWIN])
     weighted = np.searchsorted(rows, duals.rows)
-    table = Rows(values, model.row_jacobian, model.row_scaling, work.scales).gather(rows, backend)
+    table = Rows(values, model.jacobian, model.row_scaling, work.scales).gather(rows, backend)
     twins = cdist(table[weighted], table, "chebyshev") < _TWIN
     shares = twins / twins.sum(axis=1, keepdims=True)
     row_scaling, values = backend.host(work.xp.stack([pick(model.row_scaling, rows), pick(values, rows)]))

@@ -106,7 +106,7 @@ def along_the_limits(work: Workspace, direction: Floats) -> Floats:
     rows, model = work.context.known_rows, work.model
     if not len(rows):
         return direction
-    slopes = work.backend.host(pick(model.row_jacobian, rows)) * (work.scales * (direction != 0))[:, None]
+    slopes = work.backend.host(model.row_slopes(rows)) * (work.scales * (direction != 0))[:, None]
     values, norms = work.backend.host(pick(work.point.constraints, rows)), np.linalg.norm(slopes, axis=0)
     near = ((values > -_NEAR * norms) | np.isin(rows, equality_rows(work))) & (norms > 0)
     if not near.any():

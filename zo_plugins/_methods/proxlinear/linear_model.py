@@ -4,8 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._backend import TINY, Array, Backend, Floats, Indices, Mask, finite_or_zero, like, namespace
-from ..._problem.evaluation import LARGEST_VALUE, OBJECTIVE, Evaluation, constraints_of, lagrangian, objective_of
+from ..._backend import TINY, Array, Backend, Floats, Indices, Mask, finite_or_zero, like, namespace, pick
+from ..._problem.evaluation import (
+    LARGEST_VALUE,
+    OBJECTIVE,
+    Evaluation,
+    constraints_of,
+    lagrangian,
+    objective_of,
+    outputs_of_rows,
+)
 from ..._problem.space import Space
 from ..._storage import disposable
 
@@ -64,7 +72,11 @@ class LinearModel:
 
     @property
     def row_jacobian(self) -> Array:
+        """A strided view: fit for arithmetic entry by entry, but a device copies it for a product or a `pick`."""
         return constraints_of(self.jacobian)
+
+    def row_slopes(self, rows: Indices) -> Array:
+        return pick(self.jacobian, outputs_of_rows(rows))
 
     def flat_rows(self, at: Evaluation) -> Array:
         """The values of the rows that have never had a slope, and 0 for the others."""

@@ -122,7 +122,7 @@ def nearest_inside(work: Workspace, model: LinearModel, at: Evaluation, overshoo
     def solved(margin: float) -> tuple[Floats, float]:
         values = work.merit.on_equalities(_values(work, at) + margin * distance * norms, at, norms)
         values = xp.where(sloped, values, like(-np.inf, norms))
-        rows = Rows(values, model.row_jacobian, 1 / (distance * norms), scales)
+        rows = Rows(values, model.jacobian, 1 / (distance * norms), scales)
         found = StepProblem(np.zeros(len(scales)), metric, rows, work.backend).solve(lower, upper)
         return found.s, found.min_violation
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ..._backend import pick
 from ..protocol import Requests, Status
 from . import scaling, verification
 from .conclusion import conclude
@@ -84,7 +83,7 @@ def _project_onto_equality(work: Workspace) -> Requests[None]:
     free = space.continuous & (point.x > space.lower) & (point.x < space.upper)
     for _ in range(_LANDINGS):
         rows, values = work.backend.top(point.constraints, space.dimension)
-        slopes = work.backend.host(pick(work.model.row_jacobian, rows[values > 0])).T * free
+        slopes = work.backend.host(work.model.row_slopes(rows[values > 0])).T * free
         last_bits = np.spacing(point.x) * rng.integers(-1, 2, len(free))
         move = np.linalg.lstsq(slopes, -values[values > 0])[0] + last_bits
         (found,) = yield from work.requests.exactly(space.clip(point.x + move * free)[None])

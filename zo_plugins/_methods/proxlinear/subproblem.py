@@ -60,7 +60,7 @@ def solve_step(
         values = values + cushion
     rows = Rows(
         xp.where(sloped, values, like(-np.inf, values)),
-        model.row_jacobian,
+        model.jacobian,
         xp.where(sloped, model.row_scaling, like(1.0, values)),
         scales,
     )

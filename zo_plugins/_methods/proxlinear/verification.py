@@ -219,7 +219,7 @@ def _principal_axes(work: Workspace) -> tuple[Floats, Floats]:
     rows = np.union1d(rows, equality_rows(work))
     reach = 2 * _CURVATURE_MOVE * scales
     free = _movable(work) & (x - reach >= space.lower) & (x + reach <= space.upper)
-    normals = work.backend.host(pick(work.model.row_jacobian, rows) * pick(work.model.row_scaling, rows)).T * scales
+    normals = work.backend.host(work.model.row_slopes(rows) * pick(work.model.row_scaling, rows)).T * scales
     basis = np.eye(len(x))[:, free]
     if len(rows) and free.any():
         basis = basis @ null_space(normals[:, free])
