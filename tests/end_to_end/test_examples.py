@@ -61,4 +61,4 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
 
 def test_importing_the_core_loads_no_front_end():
     loaded = python("-c", "import sys, zo_plugins; print(*sys.modules)").split()
-    assert not {"optuna", "nevergrad", "cupy", "matplotlib", "pandas"} & set(loaded)
+    assert not {"optuna", "nevergrad", "cupy", "torch", "jax", "matplotlib", "pandas"} & set(loaded)
