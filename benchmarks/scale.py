@@ -1,14 +1,16 @@
 """Very many constraints, or very many variables.
 
-usage: scale.py [queries] [wall] [step] [memory] [wide] [solver] [iteration]
+usage: scale.py [queries] [wall] [defaults] [step] [overhead] [memory] [slopes] [wide] [solver] [iteration]
 """
 
 import sections  # isort: skip
 
 import contextlib
 import multiprocessing
+import resource
 import time
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from functools import lru_cache
 
 import numpy as np
@@ -76,6 +78,77 @@ def wall():
         ending = "was stopped short of the target" if worker.is_alive() else "ended"
         worker.kill()
         print(f"{method} {ending} after {seconds:.0f} s: {seconds / ours:.0f} times ours", flush=True)
+
+
+def defaults():
+    """The paper's methods with no options, in 20,000 evaluations: the median and the worst gap of five seeds."""
+    cases = [problems.truss(), problems.planted(20, 1000)[0], problems.planted(60, 5000)[0], problems.chebyshev()]
+    for problem in [*cases, problems.balls(100), problems.cantilever(100)]:
+        for method in ("adszog", "dszog"):
+            settings = {"bounds": problem.bounds, "method": method, "max_evals": 20_000}
+            results = [minimize(problem.evaluate, problem.start, seed=seed, **settings) for seed in range(5)]
+            gaps = [problem.gap(result.x) if result.feasible else np.inf for result in results]
+            print(f"{problem.name}, {method}: {np.median(gaps):.3%}, {max(gaps):.3%}", flush=True)
+    m = 10**6
+    for seed in range(5):
+        problem, objective = problems.planted(20, m, seed)
+        settings = {"bounds": problem.bounds, "method": "adszog", "max_evals": 20_000, "seed": seed}
+        result = minimize(objective, problem.start, constraints=IndexedConstraints(problem.rows, m), **settings)
+        print(f"indexed: {problem.gap(result.x):.3%}, proven {result.feasible}, {result.ncev / m:.1f} m", flush=True)
+
+
+def overhead():
+    """A vectorized ADSZOG step outside the functions, over its random draws, at d = 256, q = 32 and m = 10^7."""
+    inside = [0.0]
+
+    def metered(function):
+        def call(*arguments):
+            value, seconds = sections.timed(function, *arguments)
+            inside[0] += seconds
+            return value
+
+        return call
+
+    objective = metered(lambda x: np.sum((x - 2) ** 2, axis=1))
+    rows = IndexedConstraints(metered(lambda x, idx: half_spaces(x.T[:, :, None], idx)), 10**7)
+    rng, settings = np.random.default_rng(0), {"method": "adszog", "vectorized": True, "restarts": True, "seed": 0}
+    for name, options in (("defaults", None), ("beta given", {"beta": 100})):
+        ratios = []
+        for _ in range(3):
+            inside[0] = 0.0
+            result, seconds = sections.timed(
+                minimize, objective, np.zeros(256), constraints=rows, options=options, max_evals=33_000, **settings
+            )
+            draws = sections.timed(lambda: [rng.standard_normal((32, 256)).size for _ in range(1000)])[1] / 1000
+            ratios.append((seconds - inside[0]) / result.nit / draws)
+        print(
+            f"{name}: {np.median(ratios):.1f} times {draws * 1e3:.2f} ms, passes included ({result.ncev:.1e} queries)"
+        )
+
+
+def on_long_vectors(d, method, evaluations):
+    """A planted optimum among 10^6 rows, each made of two of a thousand, so that the problem takes little memory."""
+    rng, n = np.random.default_rng(0), 1000
+    first, second = rng.normal(size=(2, d, n)) / (2 * d) ** 0.5
+    gaps, active, optimum = rng.uniform(0.02, 1, n * n), rng.choice(n * n, d // 2, replace=False), rng.uniform(-1, 1, d)
+    gaps[active] = 0
+    tilt = -(first[:, active // n] + second[:, active % n]) @ rng.uniform(0.5, 1.5, d // 2)
+
+    def evaluate(x):
+        s = x - optimum
+        a, f = s @ first, 1 + s @ tilt + np.sum(np.hypot(1, s * np.geomspace(0.3, 3, d)) - 1)
+        return f, np.add.outer(a + 0.1 * a * a, s @ second).ravel() - gaps
+
+    result = minimize(evaluate, np.zeros(d), bounds=[(-3, 3)] * d, method=method, seed=0, max_evals=evaluations)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return f"{peak:.2f} GB; {result.status.name} at f = {result.fun:.7f} (best 1) after {result.nfev} evaluations"
+
+
+def slopes():
+    """Peak memory of the whole process, on 10^6 constraints that come as one vector."""
+    for case in ((200, "auto", None), (1000, "auto", 2500), (200, "adszog", 800)):
+        with ProcessPoolExecutor(1) as pool:
+            print(f"d = {case[0]}, {case[1]}: {pool.submit(on_long_vectors, *case).result()}", flush=True)
 
 
 def half_spaces(x, idx):
@@ -166,4 +239,4 @@ def iteration():
 
 
 if __name__ == "__main__":
-    sections.main(queries, wall, step, memory, wide, solver, iteration)
+    sections.main(queries, wall, defaults, step, overhead, memory, slopes, wide, solver, iteration)

@@ -16,6 +16,7 @@ _NUMBERS = 2**17  # 1 MB for the points' coordinates, and as much for their cons
 # On a lattice the same points come up again, and each one that is still known saves an evaluation.
 _LATEST_ON_LATTICE = 1024
 _COORDINATES_ON_LATTICE = 2**20  # 8 MB: a round of probes at the default method's 1,000 variables
+_NUMBERS_OF_A_ROUND = 2**25  # 268 MB
 _CAUSES = 8  # kinds of failure that are counted, since an exception's text may differ each time
 _LATEST_PER_ELITE = 6  # a few good points outlive the rest, so that the archive is more than the last rounds of probes
 
@@ -31,9 +32,16 @@ class Capacity:
     @lru_cache
     def of(cls, d: int, rows: int, *, lattice: bool) -> "Capacity":
         whole = _NUMBERS // max(rows, 1)
-        if lattice:  # whatever m is, the last round of probes and its step can be used again
-            return cls(max(min(_LATEST_ON_LATTICE, _COORDINATES_ON_LATTICE // d), 1), max(whole, d + 2))
+        if lattice:  # the last round of probes and its step can be used again
+            return cls(
+                max(min(_LATEST_ON_LATTICE, _COORDINATES_ON_LATTICE // d), 1), max(whole, cls.of_a_round(d, rows))
+            )
         return cls(max(min(_LATEST, _NUMBERS // d), 1), whole)
+
+    @staticmethod
+    def of_a_round(d: int, rows: int) -> int:
+        """Whole evaluations that may be held for a round of probes and its step."""
+        return min(d + 2, _NUMBERS_OF_A_ROUND // max(rows, 1))
 
     def fit(self, entries: list[Entry]) -> list[Entry]:
         """The latest entries, after the best of the older ones that were not probes."""

@@ -26,7 +26,14 @@ from .._methods.protocol import (
     News,
     Purpose,
 )
-from .._problem.constraints import ConstraintFamily, ConstraintLayout, check_same_families, have_same_names, join
+from .._problem.constraints import (
+    ConstraintFamily,
+    ConstraintLayout,
+    check_same_families,
+    check_size,
+    have_same_names,
+    join,
+)
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, join_outputs
 from .._problem.functions import RowFunction
 from .._problem.known import Region
@@ -317,7 +324,7 @@ class Engine:
     def align(self, parts: Mapping[str, Array], families: list[ConstraintFamily], lead: tuple[int, ...] = ()) -> Array:
         """Named values as rows, in the order of the first successful evaluation, whose names and lengths are final."""
         parts, families = self.gate.with_known(parts, families)
-        self.layout = self.layout or ConstraintLayout(families)
+        self.layout = self.layout or check_size(ConstraintLayout(families), self.space.dimension)
         if families != self.layout.families:
             check_same_families(families, self.layout.families)
         return join(parts, self.layout, self.backend, lead)
@@ -401,7 +408,7 @@ class Engine:
             self._spare_repeats(self._in_flight)
         if ticket.slot == SPECULATIVE and not result.failed:
             self._search.speculative[ticket.key] = result
-            _drop_oldest(self._search.speculative, self.space.dimension + 3)  # one round of probes
+            _drop_oldest(self._search.speculative, 1 + Capacity.of_a_round(self.space.dimension, result.row_count))
 
     @property
     def recheck(self) -> Recheck:

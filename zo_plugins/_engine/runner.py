@@ -17,6 +17,7 @@ from .engine import FREE_ROUNDS, Engine
 from .indexed import QueriesSpent
 from .told import Told
 
+_VALUES_AT_ONCE = 2**24  # 134 MB
 _LEAST_ROUNDS = 20  # of all the workers, that the budget must hold before any gets a point which is not needed
 _ROOM_FOR_A_PASS = 1.05  # a budget of this many passes can hold one back, and still leave some queries for the search
 
@@ -173,7 +174,11 @@ class Runner:
     def _evaluate(self, tickets: list[Ticket], data: Indices | None) -> None:
         evaluate, sampled = (self._asynchronous or self.evaluator).evaluate, data is not None
         if self.evaluator.vectorized:
-            self._tell(tickets, evaluate(np.array([ticket.x for ticket in tickets]), data), sampled=sampled)
+            # A method that keeps only some rows is not to need the memory for all of them at every point.
+            batch, most = self.engine.batch, max(_VALUES_AT_ONCE, self.engine.backend.chunk_entries)
+            size = len(tickets) if batch is None or batch.kept is None else most // (self.engine.rows_charged + 1) or 1
+            for part in (tickets[first : first + size] for first in range(0, len(tickets), size)):
+                self._tell(part, evaluate(np.array([ticket.x for ticket in part]), data), sampled=sampled)
         else:
             self._collect(((ticket, sampled), evaluate(ticket.x, data)) for ticket in tickets)
 

@@ -19,6 +19,7 @@ EQUALITY_TOLERANCE = 1e-6  # as in SciPy's SLSQP, whose constraints we accept
 
 _PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
 _BOOLEANS_SOUGHT = 100  # entries of a list: looking at more would cost as much as converting it
+_MOST_VALUES, _VECTORS_HELD = 10**9, 33  # 8 GB, in the evaluations of one step of a paper method
 _NAMES_SHOWN = 8  # in an error, which should fit on a few lines
 
 
@@ -218,6 +219,17 @@ def have_same_names(found: list[ConstraintFamily], expected: list[ConstraintFami
     """And the same lengths and sides, in any order."""
     now, before = ({(f.name, f.size, f.sides, f.indexed) for f in families} for families in (found, expected))
     return now == before
+
+
+def check_size(layout: ConstraintLayout, dimension: int) -> ConstraintLayout:
+    """Refuse whole vectors so long that the few which any method must hold would fill the memory."""
+    most = _MOST_VALUES // min(dimension + 1, _VECTORS_HELD)
+    if layout.whole_rows > most:
+        raise ValueError(
+            f"An evaluation returned {layout.whole_rows:,} constraint values at once, but with {dimension:,} variables "
+            f"the limit is {most:,}. Give them as IndexedConstraints(c, m), which are queried a few at a time."
+        )
+    return layout
 
 
 def check_same_families(found: list[ConstraintFamily], expected: list[ConstraintFamily]) -> None:

@@ -13,12 +13,12 @@ from ..._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, ob
 from ..._storage import disposable
 from ..protocol import RUNAWAY, Batch, Context, DeviceOracle, MethodReport, Requests, Status
 from .audit import Audit
-from .frame import WINDOW, Frame, Pressure, Probed, Walk
+from .frame import WINDOW, Frame, Probed, Walk
 from .known import turned_inward
 from .options import asks_for_paper, dual_step_default, penalty_defaults, sampling_defaults
 from .paper import PaperGame
 from .shifted import ShiftedGame
-from .step import Draws, Game, Stepper
+from .step import Draws, Game, Stepper, Taken
 from .verdict import Monitor, explained, free_gradient, readings
 
 _MAX_FAILURES = 2  # of one probe, which G can do without
@@ -209,35 +209,18 @@ class DSZOG:
         walk, game, steps = self.walk, self.game, self.steps
         if walk is None or game is None or steps % WINDOW == 0:
             return
-        stepper, xp, last = self._stepper(context), context.backend.xp, None
+        stepper, last = self._stepper(context), None
         try:
             for seed in device.steps(-steps % WINDOW, stepper.points, stepper.queries):
-                draws = stepper.draws(seed, game, steps)
-                points = xp.concat([walk.w[None, :], stepper.probes(walk.w, draws.directions)])
-                outputs = device.evaluate(points, draws.data, draws.rows)
-                audited = None if draws.audited is None else device.query(points[:1, :], draws.audited)[0, :]
-                with np.errstate(all="ignore"):
-                    probed = Probed(None, outputs, None, draws.shares, audited)
-                    walk, game, pressure = stepper.advance_unscreened(walk, game, points, probed, steps)
-                steps += 1
-                last = walk, game, steps, pressure, points[0, :], outputs[0, :], draws
+                last = stepper.taken_on(device, seed, walk, game, steps)
+                walk, game, steps = last.walk, last.game, last.steps
         finally:
             if last is not None:
-                self._settle(device, stepper.frame, *last)
+                self._settle(device, stepper.frame, last)
 
-    def _settle(
-        self,
-        device: DeviceOracle,
-        frame: Frame,
-        walk: Walk,
-        game: Game,
-        steps: int,
-        pressure: Pressure,
-        w: Array,
-        outputs: Array,
-        draws: Draws,
-    ) -> None:
-        """Take over the steps made on the device. The arguments are those of the last."""
+    def _settle(self, device: DeviceOracle, frame: Frame, last: Taken) -> None:
+        """Take over the steps made on the device."""
+        walk, game, pressure, steps, w, outputs, draws = last
         values = constraints_of(outputs)
         centre = {"x": w, "f": objective_of(outputs), "largest": largest_of_lines(values)}
         seen = device.settle(readings(walk, pressure, values, draws.rows, frame) | game.readings() | centre)
@@ -249,8 +232,7 @@ class DSZOG:
             self.last_report = replace(self.last_report, status=Status.FAILING)
         elif not seen["failures"] and abs(f) < LARGEST_VALUE and largest < LARGEST_VALUE:
             checked = draws.rows is None and not sampled
-            # A copy, which lets go of the probes' values.
-            self._note(frame, Evaluation(seen["x"], outputs + 0.0, f, largest, checked, sampled=sampled), seen)
+            self._note(frame, Evaluation(seen["x"], outputs, f, largest, checked, sampled=sampled), seen)
 
     # On the host
 

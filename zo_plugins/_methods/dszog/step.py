@@ -3,10 +3,13 @@
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from ..._backend import Array, Indices
 from ..._kernels import estimates
 from ..._kernels.branchless import either, largest_of_lines, line
 from ..._problem.evaluation import LARGEST_VALUE, constraints_of, objective_of
+from ..protocol import DeviceOracle
 from .dual import BulkOnDevice
 from .frame import WINDOW, Frame, Pressure, Probed, Walk
 from .paper import PaperGame
@@ -23,6 +26,18 @@ class Draws(NamedTuple):
     rows: Array | None  # the indexed rows to query at every point: M2, or the working set
     shares: Array | None  # p at those of M2
     audited: Array | None  # M3
+
+
+class Taken(NamedTuple):
+    """The state after a step on the device, and the point at which it began."""
+
+    walk: Walk
+    game: Game
+    pressure: Pressure
+    steps: int
+    w: Array
+    outputs: Array
+    draws: Draws
 
 
 class Stepper:
@@ -55,9 +70,6 @@ class Stepper:
     def audited(self, steps: int) -> Array | None:
         return None if self._bulk is None else self._bulk.drawn[_since_review(steps), :]
 
-    def probes(self, w: Array, directions: Array) -> Array:
-        return estimates.probes(w, self.frame.widths * directions, self.frame.lower, self.frame.upper)
-
     def advance(self, walk: Walk, game: Game, probed: Probed, steps: int) -> tuple[Walk, Game, Pressure]:
         """The update of w and of p."""
         frame, xp = self.frame, self.frame.xp
@@ -75,7 +87,20 @@ class Stepper:
         w = self.frame.project(walk.w - back)
         return replace(walk, w=w, last_move=back, eta=walk.eta / 2, failures=walk.failures + 1)
 
-    def advance_unscreened(
+    def taken_on(self, device: DeviceOracle, seed: list[int], walk: Walk, game: Game, steps: int) -> Taken:
+        """A whole step, from the draws to the update."""
+        draws, frame = self.draws(seed, game, steps), self.frame
+        probes = estimates.probes(walk.w, frame.widths * draws.directions, frame.lower, frame.upper)
+        points = frame.xp.concat([walk.w[None, :], probes])
+        outputs = device.evaluate(points, draws.data, draws.rows)
+        audited = None if draws.audited is None else device.query(points[:1, :], draws.audited)[0, :]
+        with np.errstate(all="ignore"):
+            after = self._despite_failures(
+                walk, game, points, Probed(None, outputs, None, draws.shares, audited), steps
+            )
+        return Taken(*after, steps + 1, walk.w, outputs[0, :] + 0.0, draws)  # a copy lets go of the probes' values
+
+    def _despite_failures(
         self, walk: Walk, game: Game, points: Array, probed: Probed, steps: int
     ) -> tuple[Walk, Game, Pressure]:
         """`advance`, on values among which some may be failures. A probe stands in for w if that has failed."""

@@ -11,7 +11,7 @@ from ..._problem.evaluation import Evaluation
 from ..._problem.repeats import is_worth_repeating
 from ..._storage import disposable, snapshot
 from ..protocol import Batch, Context, Diagnosis, MethodReport, Requests, Status
-from ..proxlinear import JITTER, LocalSearch, LocalState, Shape, WorkingSet, first_probes, report_of
+from ..proxlinear import JITTER, LocalSearch, LocalState, Shape, WorkingSet, first_probes, first_screen, report_of
 from .exploration import Exploration
 from .starts import Start, Starts, second_evaluation
 from .streams import Stream
@@ -32,7 +32,7 @@ _LESS_VIOLATED = 1e-3  # relative difference below which two infeasible searches
 class Portfolio:
     """Methods "auto" and "proxlinear". One iteration is a local round, a surrogate's proposal, or a new start."""
 
-    revision: ClassVar[int] = 2
+    revision: ClassVar[int] = 3
 
     local: LocalState | None = None  # the search under way
     best: MethodReport | None = None  # of the searches that have ended
@@ -195,7 +195,9 @@ class Portfolio:
             return
         shape = start.shape or Shape(scales)
         repeatable = (self.best is not None and not self.noisy) or self._is_trusted(context, point)
-        self.local = LocalState.begin(point, shape, start.radius, snapshot(self.working_set), repeatable=repeatable)
+        screen = first_screen(context, point, point.row_count - (len(self.working_set.rows) if self.working_set else 0))
+        point, working_set = screen.applied(point) if screen else point, snapshot(self.working_set)
+        self.local = LocalState.begin(point, shape, start.radius, working_set, screen, repeatable=repeatable)
         self.failed_starts = 0
         LocalSearch(self.local, context).update_working_set()
         if not self.exploration.decided:

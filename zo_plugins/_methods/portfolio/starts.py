@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ..._backend import Floats
+from ..._backend import Floats, no_rows
 from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
@@ -134,7 +134,7 @@ class Starts:
             return minima.minimum(space, best)
         count, rng = _TREND_SAMPLES * (space.dimension + 1), partial(context.rng, Stream.TREND)
         points = space.anywhere(np.tile(best, (count, 1)), scales, rng())
-        results = yield Batch(points, lambda slot, k: space.anywhere(best, scales, rng(slot, k)), max_failures=1)
+        results = yield Batch(points, lambda slot, k: space.anywhere(best, scales, rng(slot, k)), 1, kept=no_rows())
         samples = [sample for slot in results.by_slot for sample in slot]
         if not samples:
             return best
@@ -162,7 +162,7 @@ def _scan(context: Context, best: Evaluation, scales: Floats) -> Requests[Floats
     current, runner_up = best, None
     for i in context.rng(Stream.SCAN).permutation(np.flatnonzero(context.space.ordered)).tolist():
         sample = partial(_along, context, current.x, scales, i)
-        results = yield Batch(np.array([sample(slot, 0) for slot in range(_SCANNED)]), sample, max_failures=1)
+        results = yield Batch(np.array([sample(slot, 0) for slot in range(_SCANNED)]), sample, 1, kept=no_rows())
         for found in filter(None, results.first()):
             distant = abs(found.x[i] - best.x[i]) > scales[i] / _SCANNED
             if found.rank < current.rank:

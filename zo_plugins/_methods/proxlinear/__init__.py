@@ -5,6 +5,7 @@
 
 from .reporting import report_of
 from .sampling import JITTER
+from .screening import first_screen
 from .search import LocalSearch, first_probes
 from .shape import Shape
 from .state import LocalState
@@ -20,6 +21,7 @@ __all__ = [
     "Shape",
     "WorkingSet",
     "first_probes",
+    "first_screen",
     "other_categories",
     "report_of",
 ]

@@ -50,7 +50,7 @@ class AdditiveModel:
             taken = np.array([survey.taken(point.x) for point in points], float)
             effects += np.linalg.pinv(taken) @ (np.array([*map(self._discrete_part, points)]) - taken @ effects)
         if known is not None and host.known.any() and len(places):
-            own = np.argmax(host.rows[host.known, None] == host.work.context.known_rows, axis=1)
+            own = np.argmax(host.rows[host.known, None] == host.work.known_rows, axis=1)
             columns = outputs_of_rows(np.flatnonzero(host.known))
             rows = np.array([known.rows(x)[own] for x in places])
             effects[:, columns] = finite(rows / host.units[columns]) - host.outputs[columns]
@@ -96,7 +96,7 @@ class AdditiveModel:
             x, gain = host.space.moved(host.at.x, [survey.moves[k]]), -float(self._measured[k, OBJECTIVE]) * host.unit
             values = known.values(x)
             for row in np.flatnonzero((values > 0) & known.graded) if known.nearest(x, host.free) is None else ():
-                output = outputs_of_rows(int(host.work.context.known_rows[row]))
+                output = outputs_of_rows(int(host.work.known_rows[row]))
                 yield Culprit(Diagnosis.BLOCKED_STEP, output, gain, float(values[row]))
 
     def _moved(self, taken: Mask) -> Floats:

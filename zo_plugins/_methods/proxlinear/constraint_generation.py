@@ -52,7 +52,8 @@ def update_working_set(work: Workspace, working_set: WorkingSet, oracle: Indexed
     if (ended and not violated) or (working_set.position < oracle.m and violated <= sizes.nearly_met):
         batch = working_set.batch or sizes.first_batch
         least = min(batch, oracle.m if ended else oracle.m - working_set.position)
-        found = oracle.scan(work.point, working_set.position, least, oracle.m if ended else least, sizes.reported)
+        at = work.point if state.screen is None else work.point.summary()  # a full check may make it the incumbent
+        found = oracle.scan(at, working_set.position, least, oracle.m if ended else least, sizes.reported)
         new = ~np.isin(found.rows, np.r_[working_set.rows, rows])
         rows, values = np.r_[rows, found.rows[new]], np.r_[values, found.values[new]]
         working_set.watch(found.rows[new], sizes.most_watched)

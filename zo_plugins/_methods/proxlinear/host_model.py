@@ -49,7 +49,7 @@ class HostModel:
         jacobian = work.backend.host(pick(work.model.jacobian, objective_and_rows(self.rows)))
         self.slopes: Floats = jacobian * self.scales[:, None] / self.units
         self.hessian: Floats = work.state.quasi_newton.matrix * np.outer(self.scales, self.scales) / self.unit
-        self.known = np.isin(self.rows, work.context.known_rows)
+        self.known = np.isin(self.rows, work.known_rows)
         duals, self.prices = work.state.iterate.duals, np.zeros(len(self.rows))
         held = np.isin(duals.rows, self.rows)
         self.prices[np.searchsorted(self.rows, duals.rows[held])] = duals.multipliers[held]
@@ -62,8 +62,8 @@ class HostModel:
         for point in neighbours:
             sizes = xp.maximum(sizes, xp.abs(finite_or_zero(point.constraints - at.constraints)))
         sizes = xp.where(sizes > 0, sizes, xp.ones_like(sizes))
-        rows = work.backend.top(at.constraints / sizes, _ROWS)[0] if at.row_count else work.context.known_rows
-        rows = np.union1d(rows, work.context.known_rows[:_ROWS])
+        rows = work.backend.top(at.constraints / sizes, _ROWS)[0] if at.row_count else work.known_rows
+        rows = np.union1d(rows, work.known_rows[:_ROWS])
         unit = max([work.merit.objective_scale(), *(abs(point.f - at.f) for point in neighbours)])
         return rows, np.r_[unit, work.backend.host(pick(sizes, rows))]
 

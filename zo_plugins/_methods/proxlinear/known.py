@@ -78,7 +78,7 @@ def _narrow_probes(work: Workspace, known: Region, x: Floats, moves: Floats) -> 
 
 def with_exact_slopes(work: Workspace, x: Floats, jacobian: Array) -> Array:
     """Those of the known constraints need no probes, and an equality would show none."""
-    known, rows = work.known, work.context.known_rows
+    known, rows = work.known, work.known_rows
     if known is None or not len(rows):
         return jacobian
     exact, replaced = np.zeros(jacobian.shape), np.zeros(jacobian.shape[1])
@@ -87,7 +87,7 @@ def with_exact_slopes(work: Workspace, x: Floats, jacobian: Array) -> Array:
 
 
 def equality_rows(work: Workspace) -> Indices:
-    known, rows = work.known, work.context.known_rows
+    known, rows = work.known, work.known_rows
     return rows[:0] if known is None or not len(rows) else rows[known.equalities.rows]
 
 
@@ -103,7 +103,7 @@ def inward(work: Workspace, direction: Floats) -> Floats:
 
 def along_the_limits(work: Workspace, direction: Floats) -> Floats:
     """The part of `direction` that is allowed both ways."""
-    rows, model = work.context.known_rows, work.model
+    rows, model = work.known_rows, work.model
     if not len(rows):
         return direction
     slopes = work.backend.host(model.row_slopes(rows)) * (work.scales * (direction != 0))[:, None]
@@ -119,7 +119,7 @@ def along_the_limits(work: Workspace, direction: Floats) -> Floats:
 
 def as_smooth_as(work: Workspace, spots: Floats, outputs: Array) -> Array:
     """The outputs along a line, with straight lines for the known constraints, which are neither noisy nor stepped."""
-    if not len(rows := work.context.known_rows):
+    if not len(rows := work.known_rows):
         return outputs
     is_known: Mask = np.isin(np.arange(outputs.shape[1]), outputs_of_rows(rows))
     return work.xp.where(like(is_known, outputs) > 0, like(spots[:, None], outputs), outputs)

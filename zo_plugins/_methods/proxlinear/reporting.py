@@ -20,8 +20,7 @@ def report_of(state: LocalState, *, noisy: bool) -> MethodReport:
         duals = replace(duals, multipliers=np.zeros(len(duals.rows)))
     culprits = [Culprit(Diagnosis.KINK, output) for output in state.bundle.kinked] + obstacles.flat_rows
     culprits += [] if state.progress.running else obstacles.blockers or []
-    if state.working_set is not None:  # from positions in the iterate's rows to the problem's rows
-        rows = np.r_[np.arange(state.whole_rows), state.whole_rows + state.working_set.rows]
+    if (rows := state.row_numbers) is not None:
         duals, culprits = replace(duals, rows=rows[duals.rows]), [_renumbered(each, rows) for each in culprits]
     findings = {
         Diagnosis.FLAT_VIOLATION: obstacles.flat_violation,
@@ -34,8 +33,11 @@ def report_of(state: LocalState, *, noisy: bool) -> MethodReport:
     }
     diagnoses = [diagnosis for diagnosis, holds in findings.items() if holds]
     sure = state.noise.surely_feasible(iterate.point)
+    point = iterate.point
+    if state.screen is not None:  # nobody else could tell which rows their outputs are
+        point, sure = point.summary(), sure and sure.summary()
     return MethodReport(
-        state.progress.status, iterate.point, duals, _residuals(state, duals), noisy, sure, diagnoses, {}, culprits
+        state.progress.status, point, duals, _residuals(state, duals), noisy, sure, diagnoses, {}, culprits
     )
 
 

@@ -80,6 +80,12 @@ class PointRequests:
         self.spent += 1
         return results.first()[0]
 
+    def with_all_rows(self, at: Evaluation) -> Requests[Evaluation | None]:
+        """One more evaluation of a point, with the rows that the screen leaves out."""
+        twins = self._twins(at.x[None])
+        batch = self._batch(twins(0, 1)[None], twins, _RETRIES)
+        return (yield replace(batch, fresh=True, kept=None)).first()[0]
+
     def repeats(self, at: Evaluation, count: int) -> Requests[list[Evaluation]]:
         """The successes among `count` more evaluations. A batch merges equal points, so those go one at a time."""
         twins, found = self._twins(at.x[None]), []
@@ -108,11 +114,17 @@ class PointRequests:
         if len(samples) > 1:
             noise.pool(xp.sum(finite_or_zero(stack - mean) ** 2, axis=0), len(samples) - 1, backend)
         mean = xp.where(reach > 0, mean, shown.outputs)  # even the jitter can break a tight equality
+        largest = backend.maximum(constraints_of(mean))
+        if self._state.screen is not None:  # a row outside it has no mean, so each of its values counts
+            unseen = [
+                each.max_constraint for each in samples if each.max_constraint > backend.maximum(each.constraints)
+            ]
+            largest = max([largest, *unseen])
         return replace(
             shown,
             outputs=mean,
             f=float(backend.host(objective_of(mean))),
-            max_constraint=backend.maximum(constraints_of(mean)),
+            max_constraint=largest,
             repeats=len(samples),
         )
 
@@ -121,7 +133,8 @@ class PointRequests:
         fresh = self._state.noise.random and not self._context.space.continuous.any()
         space, x = self._context.space, self._state.iterate.point.x
         scales = None if self._context.known is None else self._state.scales_at(x, space)
-        return Batch(points, substitute, max_failures, rows=self._state.working_rows, fresh=fresh, scales=scales)
+        rows, kept = self._state.working_rows, None if self._state.screen is None else self._state.screen.rows
+        return Batch(points, substitute, max_failures, rows=rows, kept=kept, fresh=fresh, scales=scales)
 
     def _twins(self, points: Floats) -> Substitute:
         space, stream = self._context.space, self.stream()

@@ -10,6 +10,7 @@ from .finite_differences import coming_probes
 from .hidden_constraints import follow_boundary
 from .integers import SURVEY_HOLDS, is_surveyed, search_neighbourhood
 from .iteration import run_round
+from .screening import update_screen
 from .shape import Shape
 from .state import Event, LocalState
 from .trust_region import FIRST_RADIUS
@@ -48,6 +49,9 @@ class LocalSearch:
 
     def follow_up(self) -> Requests[None]:
         """Before an end is accepted, try what slopes cannot see. Any of it may reopen the search."""
+        if (outcome := (yield from update_screen(self._work))) is not None:
+            self._apply(outcome)
+            self._work = Workspace(self._state, self._work.context)
         state, work, model = self._state, self._work, self._state.iterate.model
         stopped = state.progress.status not in (Status.RUNNING, Status.UNBOUNDED)
         if stopped and state.boundary_search is None and model is not None:

@@ -3,10 +3,12 @@
 Each part is written by its own methods alone. A test holds every class in `_methods` to that.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, Flag, auto
 
-from ..._backend import Floats, Indices
+import numpy as np
+
+from ..._backend import Backend, Floats, Indices
 from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
@@ -20,7 +22,7 @@ from .penalty import Penalty
 from .progress import Obstacles, Progress, Scaling
 from .shape import Shape
 from .trust_region import FIRST_RADIUS, TrustRegion
-from .working_set import WorkingSet
+from .working_set import Screen, WorkingSet
 
 
 class Event(Enum):
@@ -35,7 +37,7 @@ class Event(Enum):
     REFUTED = auto()  # a real evaluation has beaten the point at which the search was about to end
     CURVATURE_MEASURED = auto()  # and it promises a gain that B had hidden
     CUTS_IN_DOUBT = auto()  # they may show a minimum that is none
-    ROWS_CHANGED = auto()  # the working set has new rows
+    ROWS_CHANGED = auto()  # the working set or the screen has new rows
     ROW_FAILED = auto()  # likewise, but one is NaN here: the next search will know it from its start
 
 
@@ -104,6 +106,7 @@ class LocalState:
     progress: Progress
     region: TrustRegion
     working_set: WorkingSet | None  # None without indexed constraints
+    screen: Screen | None = None  # None if it sees every whole-vector row
     penalty: Penalty = field(default_factory=Penalty)
     quasi_newton: QuasiNewton = field(default_factory=QuasiNewton)
     noise: NoiseModel = field(default_factory=NoiseModel)
@@ -113,7 +116,14 @@ class LocalState:
 
     @classmethod
     def begin(
-        cls, point: Evaluation, shape: Shape, radius: float, working_set: WorkingSet | None, *, repeatable: bool = False
+        cls,
+        point: Evaluation,
+        shape: Shape,
+        radius: float,
+        working_set: WorkingSet | None,
+        screen: Screen | None = None,
+        *,
+        repeatable: bool = False,
     ) -> "LocalState":
         """`repeatable` says that an earlier search has found no random noise."""
         return cls(
@@ -122,6 +132,7 @@ class LocalState:
             Progress(point.f),
             TrustRegion(radius),
             working_set,
+            screen,
             quasi_newton=QuasiNewton(shape.hessian),
             noise=NoiseModel(repeatable=repeatable),
         )
@@ -146,6 +157,26 @@ class LocalState:
     @property
     def working_rows(self) -> Indices | None:
         return None if self.working_set is None else self.working_set.rows
+
+    @property
+    def row_numbers(self) -> Indices | None:
+        """The problem's number for each of the iterate's rows; None if they are the same."""
+        if self.screen is None and self.working_set is None:
+            return None
+        screen = self.screen or Screen(np.arange(self.whole_rows), self.whole_rows)
+        return screen.rows if self.working_set is None else np.r_[screen.rows, screen.whole + self.working_set.rows]
+
+    def change_screen(self, before: Screen, screen: Indices, point: Evaluation, backend: Backend) -> None:
+        """`point` is the iterate with the rows of the new `screen`, which include all that have weight."""
+        old, indexed = before.rows, np.arange(point.row_count - len(screen))
+        places = np.r_[np.searchsorted(screen, old), len(screen) + indexed]  # of the old rows that stay
+        # A new row is taken to be as noisy as its neighbour, which is likely to be of its kind.
+        sources = np.r_[np.minimum(np.searchsorted(old, screen), len(old) - 1), len(old) + indexed]
+        self.iterate.set_duals(replace(self.iterate.duals, rows=places[self.iterate.duals.rows]))
+        self.iterate.move_to(point)
+        self.quasi_newton.forget_secant_point()
+        self.noise.change_rows(sources, len(old), 0, backend)
+        self.screen = replace(before, rows=screen)
 
     def begin_boundary_search(self) -> None:
         self.boundary_search = BoundaryES.begin(len(self.iterate.point.x))

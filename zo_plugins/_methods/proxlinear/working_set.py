@@ -1,10 +1,11 @@
-"""Which indexed constraints a search probes, which it watches, and how far its audit of the others has come."""
+"""Which constraints a search probes, which indexed ones it watches, and how far its audit of the others has come."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..._backend import Indices, Mask, no_rows
+from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
 
 _GROWTH = 3  # of an audit's batch while it finds few violators, so that m rows take about log m audits
@@ -37,3 +38,15 @@ class WorkingSet:
         self.kept = np.union1d(self.kept, np.intersect1d(new, self.dropped))
         self.dropped = np.union1d(self.dropped, leaving)
         self.watched = np.r_[np.setdiff1d(self.watched, leaving, assume_unique=True), leaving]
+
+
+@disposable
+@dataclass(frozen=True, eq=False)
+class Screen:
+    """The whole-vector rows that a search sees, where they are too many to keep slopes for."""
+
+    rows: Indices  # sorted
+    whole: int  # how many there are in all
+
+    def applied(self, point: Evaluation) -> Evaluation:
+        return point.with_rows(np.r_[self.rows, self.whole : point.row_count])

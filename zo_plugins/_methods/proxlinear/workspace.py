@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._backend import TINY, Array, Floats
+from ..._backend import TINY, Array, Floats, Indices
 from ..._problem.evaluation import Evaluation
 from ..._problem.known import Region
 from ..._storage import snapshot
@@ -19,7 +19,9 @@ class Workspace:
     def __init__(self, state: LocalState, context: Context) -> None:
         self.state, self.context = state, context
         self.space, self.backend, self.xp = context.space, context.backend, context.backend.xp
-        self.merit = MeritFunction(state, context.space, context.backend, _room_of_equalities(context))
+        rows = context.known_rows
+        self.known_rows = rows if state.screen is None else np.searchsorted(state.screen.rows, rows)
+        self.merit = MeritFunction(state, context.space, context.backend, _room_of_equalities(context, self.known_rows))
         self.requests = PointRequests(state, context)
 
     @property
@@ -53,9 +55,9 @@ class Workspace:
         return Workspace(snapshot(self.state), self.context)
 
 
-def _room_of_equalities(context: Context) -> Array | None:
-    if context.known is None or not (len(context.known_rows) and len(context.known.equalities.rows)):
+def _room_of_equalities(context: Context, rows: Indices) -> Array | None:
+    if context.known is None or not (len(rows) and len(context.known.equalities.rows)):
         return None
-    room, equalities = np.zeros(context.known_rows.max() + 1), context.known.equalities
-    room[context.known_rows[equalities.rows]] = equalities.room + TINY
+    room, equalities = np.zeros(rows.max() + 1), context.known.equalities
+    room[rows[equalities.rows]] = equalities.room + TINY
     return context.backend.asarray(room)
