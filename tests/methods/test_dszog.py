@@ -194,7 +194,12 @@ def test_memory_grows_with_neither_m_nor_d_squared():
     rows = IndexedConstraints(lambda x, idx: x[0] * np.cos(idx) - 0.01, 10**9)
     tracemalloc.start()
     result = minimize(
-        lambda x: np.sum((x - 1) ** 2), np.zeros(10_000), constraints=rows, max_evals=200, max_constraint_evals=10**6
+        lambda x: np.sum((x - 1) ** 2),
+        np.zeros(10_000),
+        constraints=rows,
+        method="adszog",
+        max_evals=200,
+        max_constraint_evals=10**6,
     )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

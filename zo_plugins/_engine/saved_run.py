@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from .._backend import Backend, Indices, no_rows
-from .._methods import check_method, choose_method, new_method
+from .._methods import check_method, choose_method, may_go_on_as, new_method
 from .._methods.protocol import MethodReport
 from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import Evaluation
@@ -143,6 +143,8 @@ class SavedRun:
         """What keeps `other` from being a call of the same run, in words."""
         if not self.problem.has_variables_of(other.problem):
             return "variables"
-        if (self.search.method, self.settings.options) != (other.search.method, other.settings.options):
+        stored, chosen = self.search.method, other.search.method
+        same = stored == chosen or (self.settings.method == "auto" and may_go_on_as(stored, chosen))
+        if not same or self.settings.options != other.settings.options:
             return "method or options"
         return None

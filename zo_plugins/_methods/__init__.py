@@ -9,12 +9,14 @@ from .dszog.method import DSZOG
 from .dszog.options import probes_per_step, read_options
 from .portfolio.method import Portfolio
 from .protocol import Method
+from .proxlinear import LimitedMemory
 from .surrogate import Surrogate, refusal
 
 _PAPER_METHODS = ("dszog", "adszog")
 _NAMES = ("auto", "proxlinear", "surrogate", *_PAPER_METHODS)
+_LIMITED_MEMORY = "limited-memory proxlinear"  # stored, but not a user's choice
 
-_MOST_DENSE_VARIABLES = 1000  # the default method keeps and factors d x d matrices
+_MOST_DENSE_VARIABLES = 1000  # the dense local search keeps and factors d x d matrices
 _MOST_DENSE_TERMS = 10**6  # and evaluates all of a finite sum at every point
 
 # The default budgets only end a run that would not end by itself.
@@ -39,13 +41,29 @@ def choose_method(name: str, options: dict[str, float], problem: Problem) -> str
         raise ValueError(f"Method 'surrogate' {reason}. Use the default method, 'auto'.")
     if name != "auto":
         return name
-    large = problem.space.dimension > _MOST_DENSE_VARIABLES or (problem.data_size or 0) > _MOST_DENSE_TERMS
-    return "adszog" if options or large else "proxlinear"
+    space = problem.space
+    if options or (problem.data_size or 0) > _MOST_DENSE_TERMS:
+        return "adszog"
+    if space.dimension <= _MOST_DENSE_VARIABLES:
+        return "proxlinear"
+    return _LIMITED_MEMORY if space.continuous.any() and not space.has_lattice else "adszog"
+
+
+def public_name(name: str) -> str:
+    """What a result calls the method."""
+    return "proxlinear" if name == _LIMITED_MEMORY else name
+
+
+def may_go_on_as(stored: str, chosen: str) -> bool:
+    """Whether a run that "auto" began with one method may be resumed, now that it would choose the other."""
+    return (stored, chosen) == ("adszog", _LIMITED_MEMORY)
 
 
 def new_method(name: str, options: dict[str, float]) -> Method:
     if name == "proxlinear":
         return Portfolio()
+    if name == _LIMITED_MEMORY:
+        return LimitedMemory()
     if name == "surrogate":
         return Surrogate()
     if name in _PAPER_METHODS:

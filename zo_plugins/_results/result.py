@@ -10,7 +10,7 @@ from .._backend import Floats
 from .._engine.engine import Engine
 from .._engine.history import History
 from .._engine.told import PRUNED
-from .._methods import has_soft_constraints
+from .._methods import has_soft_constraints, public_name
 from .._methods.protocol import Status
 from .._problem.constraints import ConstraintLayout, distinct_names
 from .._problem.evaluation import Evaluation
@@ -87,7 +87,7 @@ def build_result(engine: Engine, *, stopped: bool = False, maximize: bool = Fals
         nfev=counts.nfev,
         nfail=counts.nfail - engine.archive.causes.get(PRUNED, 0),
         ncev=counts.ncev,
-        method=report.search or engine.method_name,
+        method=report.search or public_name(engine.method_name),
         options=dict(report.options),
         maximize=maximize,
     )

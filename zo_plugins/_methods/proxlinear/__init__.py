@@ -3,6 +3,7 @@
 `search` is the top. Lengths are measured over the variables' scales, and a row's values over its slope.
 """
 
+from .limited_memory import LimitedMemory
 from .reporting import report_of
 from .sampling import JITTER
 from .screening import first_screen
@@ -16,6 +17,7 @@ from .working_set import WorkingSet
 __all__ = [
     "FIRST_RADIUS",
     "JITTER",
+    "LimitedMemory",
     "LocalSearch",
     "LocalState",
     "Shape",

@@ -1,0 +1,192 @@
+"""One search. A round is an iteration that plans the probes, one for each block of them, and one that steps."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ...._backend import TINY, Floats, Indices, pick
+from ...._kernels.shuffle import shuffled
+from ...._problem.evaluation import Evaluation, constraints_of, objective_and_rows
+from ...._problem.space import Space
+from ...._storage import disposable
+from ...protocol import RUNAWAY, Context, Diagnosis, Duals, MethodReport, Requests, Status
+from ..trust_region import FIRST_RADIUS, TrustRegion
+from .ending import Outcome, verdict
+from .hessian import Curvature, Hessian, Slope
+from .model import Model
+from .noise import Noise, measure_noise
+from .rows import Visit, WorkingRows
+from .sampling import Sampler
+from .steps import Steps
+from .sweep import Sweep
+from .widths import fitted_scales, probe_widths
+
+_FIRST_PART, _PARTS = 16, 8  # the opening's first step is in so many variables, doubled up to d over the second
+_NEGLIGIBLE = 1e-9  # gain of a round, over the objective's slope
+_BEND_AS_SLOPE = 0.01  # share of the curvature that stands in for that slope at an optimum without limits
+_ROUNDS_TO_COME = 10  # a round must gain `tol` over this, since as many more like it may follow
+_ERROR = 4  # sigmas by which a difference may be off
+_LEAST_MEASURED = 0.5  # share of the variables that must have a slope, or the evaluations count as failing
+_IDLE_ROUNDS = 2  # in a row that end a search; the last has central differences and a measured diagonal
+_BALANCED = 0.5  # share of the objective's slope that multipliers may leave unexplained, and still be prices
+
+
+@disposable
+@dataclass
+class Search:
+    """The state of one search. It opens with steps in a few variables at a time, so that a small budget gains."""
+
+    at: Visit
+    rows: WorkingRows
+    scales: Floats
+    unopened: int  # variables that the opening has yet to step in
+    region: TrustRegion = field(default_factory=TrustRegion)
+    curvature: Curvature | None = None  # from the first full round on
+    last: Slope | None = None  # where the last step began, with that step's multipliers
+    noise: Noise | None = None
+    sweep: Sweep | None = None  # None between rounds
+    careful: bool = False  # whether forward differences have ceased to gain
+    idle: int = 0  # rounds in a row
+    noisy: bool = False
+    sure: Evaluation | None = None  # the best point that is surely feasible
+    duals: Duals = field(default_factory=Duals)
+    stationarity: float | None = None
+    status: Status = Status.RUNNING
+    diagnoses: list[Diagnosis] = field(default_factory=list)
+
+    def report(self) -> MethodReport:
+        duals, violations, kkt = self.duals, np.maximum(constraints_of(self.at.outputs), 0.0), None
+        if self.stationarity is not None:
+            kkt = [self.stationarity, float(violations @ violations), duals.complementarity]
+        diagnoses = [Diagnosis.ROUGH] * (self.noise is not None and bool(self.noise.rough.any())) + self.diagnoses
+        return MethodReport(self.status, self.at.point, duals, kkt, self.noisy, self.sure, diagnoses)
+
+    def move_to(self, point: Evaluation) -> None:
+        """Between rounds, if it is better. The next plan reads its rows."""
+        if point.outputs is not None and point.rank < self.at.point.rank:
+            self.at, self.idle = Visit(point, self.at.outputs), 0
+
+    def advance(self, context: Context) -> Requests[None]:
+        sampler, sweep, noise = Sampler(context, self.rows, self.scales), self.sweep, self.noise
+        if sweep is None or noise is None:
+            yield from self._plan(sampler)
+        elif not sweep.complete:
+            yield from sweep.probe_block(sampler, self.at)
+        elif self.unopened:
+            yield from self._open(sampler, sweep, noise)
+        elif sweep.measured.mean() < _LEAST_MEASURED:
+            self.status = Status.FAILING
+        else:
+            yield from self._end_round(context, sweep, noise)
+
+    def _plan(self, sampler: Sampler) -> Requests[None]:
+        """Choose the rows, measure their noise, and lay out the probes."""
+        context, curvature = sampler.context, self.curvature
+        norms = yield from sampler.norms(self.at.point)
+        self.at = self.rows.choose(self.at.point, constraints_of(norms), context)
+        kept = context.backend.host(pick(norms, objective_and_rows(self.rows.kept)))
+        noise = self.noise = yield from measure_noise(sampler, self.at, kept)
+        self.noisy |= noise.random
+        self._keep_if_sure(self.at, noise)
+        central = noise.random or self.careful or self.idle > 0 or (curvature is not None and curvature.wants_measuring)
+        diagonal = None if curvature is None else curvature.diagonal
+        widths, central = probe_widths(noise, self.at.point.x, self.scales, diagonal, context.space, central=central)
+        self.sweep = Sweep(self._next_variables(context.space), widths, central)
+
+    def _next_variables(self, space: Space) -> Indices:
+        free = np.flatnonzero(space.continuous)
+        if not self.unopened:
+            return free
+        opened = len(free) - self.unopened
+        size = min(max(_FIRST_PART, min(opened, len(free) // _PARTS)), self.unopened)
+        return free[shuffled(opened + np.arange(size), len(free))]
+
+    def _keep_if_sure(self, at: Visit, noise: Noise) -> None:
+        if at.point.fully_checked and noise.holds_at(at) and (self.sure is None or at.point.f <= self.sure.f):
+            self.sure = at.point
+
+    def _open(self, sampler: Sampler, sweep: Sweep, noise: Noise) -> Requests[None]:
+        """A step in one part of the variables, whose multipliers say nothing of the whole."""
+        model = Model.of(sweep, sweep.jacobian(sampler.context.backend), self.scales, self.at, noise)
+        hessian = Hessian.of(_first_diagonal(model, model.scales))
+        yield from self._step(sampler, model, hessian, noise, TrustRegion())
+        self.unopened -= sweep.done
+        variables = self._next_variables(sampler.context.space)
+        self.sweep = Sweep(variables, sweep.widths, sweep.central) if self.unopened else None
+
+    def _step(
+        self, sampler: Sampler, model: Model, hessian: Hessian, noise: Noise, region: TrustRegion
+    ) -> Requests[Outcome]:
+        start, norms, sigma = self.at, None, noise.of_lagrangian(self.rows.weights)
+        if len(self.rows.kept) < self.rows.whole:
+            norms = constraints_of((yield from sampler.norms(start.point)))
+        size = model.slope + _BEND_AS_SLOPE * float(np.median(hessian.diagonal * model.scales**2))
+        unwanted = sampler.context.unwanted_gain(start.point.f) / _ROUNDS_TO_COME
+        negligible = max(_NEGLIGIBLE * size, _ERROR * sigma, unwanted)
+        steps = Steps(sampler, model, hessian, start, norms)
+        origin, best = yield from steps.search(region, negligible)
+        for trial in steps.trials:
+            if not trial.violation:
+                self._keep_if_sure(trial.at, noise)
+        self.at = best.at
+        return Outcome(model, noise, steps, origin, best, sigma, negligible)
+
+    def _end_round(self, context: Context, sweep: Sweep, noise: Noise) -> Requests[None]:
+        space, x, jacobian = context.space, self.at.point.x, sweep.jacobian(context.backend)
+        here = Slope(x, sweep.spread(np.concatenate(sweep.offsets)), sweep.spread(self.rows.weights @ jacobian))
+        if self.curvature is None:
+            self.scales = fitted_scales(self.scales, here.gradient, space)
+        model = Model.of(sweep, jacobian, self.scales, self.at, noise)
+        curvature = self.curvature = self.curvature or Curvature.of(_first_diagonal(model, self.scales))
+        errors = _ERROR * noise.of_lagrangian(self.rows.weights) / (sweep.widths + TINY)
+        if self.last is not None:
+            curvature.learn(self.last, here, errors)
+        if sweep.central:
+            curvature.measure(sweep.second_differences(context.backend), 2 * errors / sweep.widths)
+        sampler, hessian = Sampler(context, self.rows, self.scales), curvature.hessian().among(sweep.variables)
+        outcome = yield from self._step(sampler, model, hessian, noise, self.region)
+        gradient = sweep.spread(model.gradient + outcome.best.multipliers @ model.slopes)
+        residual = np.abs(np.nan_to_num(gradient)) * ~space.held(self.at.point.x, gradient)
+        self.sweep, self.last = None, replace(here, gradient=gradient)
+        self._price(outcome, residual)
+        self._prepare_next(outcome, space)
+        away = np.abs(self.at.point.x - context.problem.start) / context.problem.first_scales
+        runaway = away.max() > RUNAWAY and noise.holds_at(self.at)
+        if runaway or self.idle >= _IDLE_ROUNDS:
+            yield from self._end(sampler, outcome, np.maximum(residual - errors, 0.0), curvature, runaway=runaway)
+
+    def _prepare_next(self, outcome: Outcome, space: Space) -> None:
+        self.idle = 0 if outcome.has_gained else self.idle + 1
+        self.careful |= self.idle > 0 and self.at.point.feasible
+        self.region.reset(FIRST_RADIUS if self.idle else outcome.best.radius)
+        self.scales = space.scales_at(self.at.point.x, self.scales)
+
+    def _price(self, outcome: Outcome, residual: Floats) -> None:
+        model, multipliers = outcome.model, outcome.best.multipliers
+        self.rows.price(multipliers / model.norms)
+        self.stationarity = float(np.linalg.norm(residual))
+        # Far from an optimum, multipliers mostly pay for the step's length.
+        balanced = not outcome.has_gained or self.stationarity <= _BALANCED * np.linalg.norm(model.gradient)
+        binding, values = multipliers > 0, constraints_of(self.at.outputs)
+        p, prices = multipliers[binding] / multipliers.sum(), self.rows.multipliers[binding] * balanced
+        self.duals = Duals(self.rows.numbers[binding], p, prices, values[binding])
+
+    def _end(
+        self, sampler: Sampler, outcome: Outcome, residual: Floats, curvature: Curvature, *, runaway: bool
+    ) -> Requests[None]:
+        """Unless an indexed row that no audit had reached is violated."""
+        before, point = self.at.point, self.rows.proven(self.at.point, sampler.context)
+        self.at = Visit(point, self.at.outputs)
+        self._keep_if_sure(self.at, outcome.noise)
+        if before.feasible and not point.feasible:
+            self.idle, self.careful = 0, False
+        elif runaway:
+            self.status = Status.UNBOUNDED
+        else:
+            ending = verdict(sampler, outcome, residual, curvature.diagonal, ever_feasible=self.sure is not None)
+            self.status, self.diagnoses = yield from ending
+
+
+def _first_diagonal(model: Model, scales: Floats) -> Floats:
+    """With it, a step down the gradient just reaches the side of the first trust region."""
+    return float(np.abs(model.gradient * model.scales).max() / FIRST_RADIUS or 1.0) / scales**2

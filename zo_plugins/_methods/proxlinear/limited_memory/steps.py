@@ -1,0 +1,162 @@
+"""The steps of one round. The probes cost d evaluations, so a few dozen are well spent on the best use of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...._backend import Array, Floats
+from ...._problem.evaluation import LARGEST_VALUE, constraints_of
+from ...protocol import Requests
+from ..trust_region import TrustRegion
+from .hessian import Hessian
+from .model import MET, Model
+from .rows import Ranking, Visit
+from .sampling import Sampler
+from .step_problem import StepProblem
+
+_TRIALS = 12  # in a round: enough to grow or shrink a step a millionfold
+_CORRECTIONS = 8  # of one trial
+_OVERSHOOT = 0.02  # share of the violation by which the first correction aims inside; each next one doubles it
+_CAP = 10.0  # on a multiplier, over what the slopes, the curvature and the last round suggest
+_SAFETY = 1.5  # beta over the largest multiplier: the penalty is exact from 1 on, and they are only estimates
+_LEAST_BETA = 0.01  # over the objective's slope: rows that the model thought inactive must cost something too
+_ABOUT_RIGHT = 1.2  # factor between the curvature along a step and B's, within which no other length is tried
+_OVERSHOT = 2.0  # from this factor on, a step has gone too far to gain, and is not worth correcting
+_SOFTEST, _STIFFEST = 0.1, 100.0  # factors by which one trial may change B
+_ON_EDGE = 1e-12  # relative distance from a side of the box that is only rounding
+_GOOD, _GROW = 0.5, 4.0  # with this share of its predicted gain, a step that the trust region held goes so much farther
+
+
+class Trial(NamedTuple):
+    """A point, and the step problem that led to it."""
+
+    at: Visit
+    violation: float  # the sum over the working rows, and the worst of the others
+    multipliers: Floats
+    radius: float
+
+
+class Steps:
+    """Searches along the path of the step problem's solutions, by the factor on B and by the trust region."""
+
+    def __init__(self, sampler: Sampler, model: Model, hessian: Hessian, start: Visit, norms: Array | None) -> None:
+        """`norms` are the slopes of all the whole-vector rows, if some are outside the working set."""
+        self._sampler, self._model, self._hessian, self._start, self._norms = sampler, model, hessian, start, norms
+        self._tripped = Ranking.joined()
+        self._multipliers = sampler.rows.multipliers * model.norms
+        way_in = model.targets(start).max(where=model.graded, initial=0.0)
+        needed = model.slope + np.median(hessian.diagonal * model.scales**2) * way_in
+        self._cap = _CAP * float(max(needed, self._multipliers.max(initial=0.0)))
+        self._beta = 0.0
+        self.failures = 0
+        self.trials: list[Trial] = []
+
+    def search(self, region: TrustRegion, negligible: float) -> Requests[tuple[Trial, Trial]]:
+        """The start and the best trial, which is the start if none has gained."""
+        model, stiffness = self._model, 1.0
+        problem, step = self._solved(region, stiffness)
+        origin = best = self._trial(self._start, region)
+        # A model does not see what it would cost to come back from outside, so a feasible search is held inside.
+        self._beta = max(self._beta, _LEAST_BETA * model.slope if origin.violation > MET else self._cap)
+        for attempt in range(_TRIALS):
+            if attempt:
+                problem, step = self._solved(region, stiffness)
+            bend, length = float(step @ problem.hessian.times(step)), float(np.abs(step / model.scales).max())
+            if not bend > 0:
+                break
+            at = yield from self._moved(self._start, step)
+            if at is None:
+                self.failures += 1
+                region.after_rejected_step(length)
+                continue
+            factor, predicted = self._bend_found(at, step) / bend, self._linear_gain(step) - bend / 2
+            if factor < _OVERSHOT and (self._multipliers < self._cap).all():
+                at = yield from self._corrected(at, problem)
+            self.trials.append(trial := self._trial(at, region))
+            if self.gain(best, trial) > 0:
+                best = trial
+                held = self._is_held(step, problem) and self.gain(origin, trial) > _GOOD * predicted
+                if not held and 1 / _ABOUT_RIGHT < factor < _ABOUT_RIGHT:
+                    break
+                region.widen_to(_GROW * (region.radius if held else length))
+            elif best is not origin or (predicted < negligible and not origin.violation):
+                break
+            else:
+                region.after_rejected_step(length)
+                factor = max(factor, 1.0)
+            stiffness *= float(np.clip(factor, _SOFTEST, _STIFFEST))
+        self._sampler.rows.trip(self._tripped.rows)
+        return origin, best
+
+    def gain(self, old: Trial, new: Trial) -> float:
+        """In the merit, `f + beta * violation`."""
+        return old.at.point.f - new.at.point.f + self._beta * (old.violation - new.violation)
+
+    def _linear_gain(self, step: Floats) -> float:
+        model = self._model
+        left = np.maximum(model.excess(self._start) + model.slopes @ step, 0.0).sum()
+        return float(self._multipliers.max(initial=0.0) * (model.violation(self._start) - left) - model.gradient @ step)
+
+    def _solved(self, region: TrustRegion, stiffness: float) -> tuple[StepProblem, Floats]:
+        model, sampler, start = self._model, self._sampler, self._start
+        box = self._box(start, *region.box(sampler.context.space, start.point, sampler.scales))
+        hessian, caps = self._hessian.scaled(stiffness), np.where(model.graded, self._cap, 0.0)
+        problem = StepProblem(model.gradient, hessian, model.slopes, model.targets(start), caps, box)
+        step, multipliers = problem.solve(self._multipliers)
+        self._multipliers = model.netted(multipliers)
+        self._beta = max(self._beta, min(_SAFETY * float(self._multipliers.max(initial=0.0)), self._cap))
+        return problem, step
+
+    def _box(self, at: Visit, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        x, model = at.point.x, self._model
+        return (lower - x)[model.variables] * model.movable, (upper - x)[model.variables] * model.movable
+
+    def _moved(self, at: Visit, step: Floats) -> Requests[Visit | None]:
+        space, x, variables = self._sampler.context.space, at.point.x.copy(), self._model.variables
+        x[variables] += step
+        for bound, way in zip((space.lower, space.upper), self._box(at, space.lower, space.upper), strict=True):
+            reached = variables[np.isclose(step, way, rtol=_ON_EDGE, atol=0) & (step != 0)]
+            x[reached] = bound[reached]  # exactly, or the bound would not count as holding the variable
+        return (yield from self._sampler.candidate(x))
+
+    def _bend_found(self, at: Visit, step: Floats) -> float:
+        """Twice the Lagrangian's rise above its tangent."""
+        model, binding = self._model, self._multipliers > 0
+        rises = constraints_of(at.outputs - self._start.outputs) / model.norms - model.slopes @ step
+        above = at.point.f - self._start.point.f - model.gradient @ step
+        return 2 * float(above + self._multipliers[binding] @ rises[binding])
+
+    def _is_held(self, step: Floats, problem: StepProblem) -> bool:
+        """By the trust region, rather than by the bounds."""
+        space = self._sampler.context.space
+        sides = zip(problem.box, self._box(self._start, space.lower, space.upper), strict=True)
+        return any((np.isclose(step, edge, rtol=_ON_EDGE, atol=0) & (edge != bound)).any() for edge, bound in sides)
+
+    def _corrected(self, at: Visit, problem: StepProblem) -> Requests[Visit]:
+        """Second-order corrections: the shortest ways back inside, by the model's slopes."""
+        model, space = self._model, self._sampler.context.space
+        for k in range(_CORRECTIONS):
+            worst = float(model.excess(at).max(where=model.graded, initial=0.0))
+            if worst <= 0:
+                break
+            values, box = model.targets(at, _OVERSHOOT * 2**k * worst), self._box(at, space.lower, space.upper)
+            projection = problem._replace(gradient=np.zeros(len(model.variables)), values=values, box=box)
+            moved = yield from self._moved(at, projection.solve(np.zeros(len(values)))[0])
+            if moved is None or model.violation(moved) >= model.violation(at):
+                break
+            at = moved
+        return at
+
+    def _trial(self, at: Visit, region: TrustRegion) -> Trial:
+        """With what the rows outside the working set say of the point."""
+        model, rows, context = self._model, self._sampler.rows, self._sampler.context
+        point, others = rows.others_at(at.point, context)
+        typical = model.norms[(rows.numbers >= rows.whole) & model.graded]
+        others = others._replace(distances=others.distances / (np.median(typical) if len(typical) else 1.0))
+        if self._norms is not None:
+            others = Ranking.joined(others, rows.nearest_whole(point, self._norms, context))
+        excess = others.distances + model.margins.max(initial=0.0)
+        violated = (excess > 0) & ~np.isin(others.rows, rows.numbers)
+        self._tripped = Ranking.joined(self._tripped, Ranking(others.rows[violated], excess[violated]))
+        violation = model.violation(at) + min(float(excess.max(where=violated, initial=0.0)), LARGEST_VALUE)
+        return Trial(Visit(point, at.outputs), violation, self._multipliers, region.radius)

@@ -1,0 +1,96 @@
+"""The probes of one round, a block at a time, and the slopes that they give."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...._backend import Array, Backend, Floats, Indices, Mask, finite_or_zero, like
+from ...._problem.evaluation import Evaluation
+from ...._storage import disposable
+from ...protocol import Requests
+from .rows import Visit
+from .sampling import Sampler
+
+_COORDINATES = 2**17  # in a block, whose points are all in a saved state: 1 MB
+_VALUES = 2**22  # and constraint values, which a vectorized function returns all at once: 32 MB
+_SHORTER = 0.15  # for each substitute, so that no two are the same point
+_LEAST_BLOCK = 4  # points for each worker, since all wait for the last
+
+
+@disposable
+@dataclass
+class Sweep:
+    """Forward or central differences along some of the variables."""
+
+    variables: Indices
+    widths: Floats  # for every variable of the problem
+    central: bool
+    done: int = 0
+    slopes: list[Array] = field(default_factory=list)  # for each block: a line of outputs for each variable
+    bends: list[Array] = field(default_factory=list)  # and the Lagrangian's second differences, if central
+    # A forward difference is the slope half a probe away. NaN where a variable's probes have all failed.
+    offsets: list[Floats] = field(default_factory=list)
+
+    @property
+    def complete(self) -> bool:
+        return self.done == len(self.variables)
+
+    @property
+    def measured(self) -> Mask:
+        return ~np.isnan(np.concatenate(self.offsets))
+
+    def jacobian(self, backend: Backend) -> Floats:
+        """A line for each output."""
+        jacobian, first = np.empty((self.slopes[0].shape[1], self.done)), 0
+        for block in self.slopes:
+            jacobian[:, first : first + block.shape[0]] = backend.host(block).T
+            first += block.shape[0]
+        return jacobian
+
+    def second_differences(self, backend: Backend) -> Floats:
+        return self.spread(backend.host(backend.xp.concat(self.bends)))
+
+    def spread(self, values: Floats) -> Floats:
+        """Over all the variables of the problem, with NaN for those that were not measured."""
+        spread = np.full(len(self.widths), np.nan)
+        spread[self.variables] = np.where(self.measured, values, np.nan)
+        return spread
+
+    def probe_block(self, sampler: Sampler, at: Visit) -> Requests[None]:
+        context, x, sides = sampler.context, at.point.x, 1 + self.central
+        size = min(_COORDINATES // len(x), _VALUES // (sampler.rows.whole + 1))
+        block = self.variables[self.done :][: max(size, _LEAST_BLOCK * context.news.workers) // sides]
+        lower, upper = context.space.lower[block], context.space.upper[block]
+        down, up, widths = x[block] - lower, upper - x[block], self.widths[block]
+        first = np.where(up >= sides * widths, widths, np.where(down >= up, -1.0, 1.0) * widths)
+        second = np.where(np.where(first > 0, down, up) >= widths, -first, 2 * first)
+        moves = np.r_[first, second][: sides * len(block)]
+
+        def probe(slot: int, k: int) -> Floats:
+            """Substitutes are shorter, and every other time on the other side."""
+            i, point = slot % len(block), x.copy()
+            move = moves[slot] / (1 + _SHORTER * k)
+            turned = k // sides % 2 and abs(move) <= (down[i] if move > 0 else up[i])
+            point[block[i]] += -move if turned else move
+            return point
+
+        results = yield from sampler.probes(np.array([probe(slot, 0) for slot in range(len(moves))]), probe)
+        self._record(block, results, at, sampler)
+
+    def _record(self, block: Indices, results: list[Evaluation | None], at: Visit, sampler: Sampler) -> None:
+        backend, x, count = sampler.context.backend, at.point.x, len(block)
+        centre, variables = backend.asarray(at.outputs), np.resize(block, len(results))
+        moves = np.array([0.0 if r is None else r.x[i] - x[i] for r, i in zip(results, variables, strict=True)])
+        rises = finite_or_zero(backend.xp.stack([centre if r is None else r.outputs for r in results]) - centre)
+        slopes = rises * like(np.where(moves != 0, 1 / moves, 0.0)[:, None], rises)
+        a, b = moves[:count], moves[-count:]
+        both = (a != 0) & (b != 0) & (a != b)
+        if self.central:  # the parabola through both, or the line through the one that has a value
+            shares = like(np.where(both, a / (a - b), a == 0)[:, None], slopes)
+            difference = slopes[count:, :] - slopes[:count, :]
+            bends = difference @ like(sampler.rows.weights, slopes)
+            self.bends.append(bends * like(np.where(both, 2 / (b - a), np.nan), bends))
+            slopes = slopes[:count, :] + shares * difference
+        self.slopes.append(slopes)
+        self.offsets.append(np.where(both, 0.0, np.where(a != 0, a, np.where(b != 0, b, np.nan)) / 2))
+        self.done += count
