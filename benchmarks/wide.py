@@ -109,12 +109,8 @@ def small_budget():
     """The share of the start's gap that is left after fewer than d evaluations, beside ADSZOG."""
     problem = bowl(1500, 1, "plane")
     for budget in (150, 750, 1500):
-        runs = {
-            method: minimize(
-                problem.evaluate, problem.start, bounds=problem.bounds, method=method, max_evals=budget, seed=0
-            )
-            for method in ("auto", "adszog")
-        }
+        settings = {"bounds": problem.bounds, "max_evals": budget, "seed": 0}
+        runs = {name: minimize(problem.evaluate, problem.start, method=name, **settings) for name in ("auto", "adszog")}
         left = (f"{name} {problem.gap(run.x) / problem.gap(problem.start):.0%}" for name, run in runs.items())
         print(f"{budget} evaluations: {', '.join(left)}", flush=True)
 

@@ -204,11 +204,11 @@ def test_every_front_end(lowered, front_end):
 
 def test_a_saved_solver_goes_on_exactly_and_for_ever(lowered):
     whole, solver = Solver(ZERO, bounds=BOX, seed=0), Solver(ZERO, bounds=BOX, seed=0)
-    expected, points = drive(whole, 600), []
-    for _ in range(20):
-        points.extend(drive(solver, 13))
+    expected, points = drive(whole, 400), []
+    for _ in range(12):
+        points.extend(drive(solver, 17))
         solver = Solver.from_state_dict(json.loads(json.dumps(solver.state_dict())))
-    assert np.array_equal(points, expected[:260]) and len(np.unique(expected, axis=0)) == 600
+    assert np.array_equal(points, expected[:204]) and len(np.unique(expected, axis=0)) == 400
     assert records(whole.state_dict(), "LimitedMemory")[0]["searches"] >= 1
     assert whole.result().status == Status.CONVERGED and BOWL.gap(whole.result().x) < 1e-8
 

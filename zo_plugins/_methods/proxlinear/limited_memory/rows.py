@@ -146,8 +146,9 @@ class WorkingRows:
 
 
 def _room(context: Context) -> int:
-    """For the rows of one kind."""
-    return max(_MOST_SLOPES // context.space.dimension // (1 if context.oracle is None else 2), 1)
+    """For the rows of one kind. At most d bind at a vertex, however many near-copies of them are violated."""
+    d, kinds = context.space.dimension, 1 if context.oracle is None else 2
+    return max(min(_MOST_SLOPES // d // kinds, _SPARE * d), 1)
 
 
 def _chosen(wanted: Indices, nearest: Ranking, least: int, most: int) -> Indices:

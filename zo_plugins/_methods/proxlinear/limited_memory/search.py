@@ -10,6 +10,7 @@ from ...._problem.evaluation import Evaluation, constraints_of, objective_and_ro
 from ...._problem.space import Space
 from ...._storage import disposable
 from ...protocol import RUNAWAY, Context, Diagnosis, Duals, MethodReport, Requests, Status
+from ..sampling import JITTER
 from ..trust_region import FIRST_RADIUS, TrustRegion
 from .ending import Outcome, verdict
 from .hessian import Curvature, Hessian, Slope
@@ -28,6 +29,7 @@ _ROUNDS_TO_COME = 10  # a round must gain `tol` over this, since as many more li
 _ERROR = 4  # sigmas by which a difference may be off
 _LEAST_MEASURED = 0.5  # share of the variables that must have a slope, or the evaluations count as failing
 _IDLE_ROUNDS = 2  # in a row that end a search; the last has central differences and a measured diagonal
+_AT_BOUND = 100 * JITTER  # over the scales: a substitute leaves the bounds that its point was on
 _BALANCED = 0.5  # share of the objective's slope that multipliers may leave unexplained, and still be prices
 
 
@@ -146,7 +148,8 @@ class Search:
         sampler, hessian = Sampler(context, self.rows, self.scales), curvature.hessian().among(sweep.variables)
         outcome = yield from self._step(sampler, model, hessian, noise, self.region)
         gradient = sweep.spread(model.gradient + outcome.best.multipliers @ model.slopes)
-        residual = np.abs(np.nan_to_num(gradient)) * ~space.held(self.at.point.x, gradient)
+        held = space.held(self.at.point.x - _AT_BOUND * self.scales * np.sign(gradient), gradient)
+        residual = np.abs(np.nan_to_num(gradient)) * ~held
         self.sweep, self.last = None, replace(here, gradient=gradient)
         self._price(outcome, residual)
         self._prepare_next(outcome, space)
