@@ -113,17 +113,17 @@ def overhead():
     rows = IndexedConstraints(metered(lambda x, idx: half_spaces(x.T[:, :, None], idx)), 10**7)
     rng, settings = np.random.default_rng(0), {"method": "adszog", "vectorized": True, "restarts": True, "seed": 0}
     for name, options in (("defaults", None), ("beta given", {"beta": 100})):
-        ratios = []
-        for _ in range(3):
-            inside[0] = 0.0
-            result, seconds = sections.timed(
-                minimize, objective, np.zeros(256), constraints=rows, options=options, max_evals=33_000, **settings
-            )
-            draws = sections.timed(lambda: [rng.standard_normal((32, 256)).size for _ in range(1000)])[1] / 1000
-            ratios.append((seconds - inside[0]) / result.nit / draws)
-        print(
-            f"{name}: {np.median(ratios):.1f} times {draws * 1e3:.2f} ms, passes included ({result.ncev:.1e} queries)"
-        )
+        # A budget of m queries leaves no room for a pass over all the rows.
+        for passes, budget in (("without", 10**7), ("with", None)):
+            ratios, limits = [], {"max_evals": 33_000, "max_constraint_evals": budget, "options": options}
+            for _ in range(5):
+                inside[0] = 0.0
+                result, seconds = sections.timed(
+                    minimize, objective, np.zeros(256), constraints=rows, **limits, **settings
+                )
+                draws = sections.timed(lambda: [rng.standard_normal((32, 256)).size for _ in range(1000)])[1] / 1000
+                ratios.append((seconds - inside[0]) / result.nit / draws)
+            print(f"{name}, {passes} passes: {np.median(ratios):.1f} times {draws * 1e3:.2f} ms, {result.nit} steps")
 
 
 def on_long_vectors(d, method, evaluations):

@@ -96,7 +96,7 @@ class Backend:
 
     def draws(self, seed: list[int], normal: tuple[int, ...], uniform: int) -> tuple[Array, Array]:
         """Standard normals in that shape, and so many uniforms in [0, 1). They depend on `seed` and the backend."""
-        rng = np.random.default_rng(seed)
+        rng = np.random.Generator(np.random.SFC64(seed))  # NumPy's fastest
         return self.asarray(rng.standard_normal(normal)), self.asarray(rng.random(uniform))
 
     def pass_bytes(self) -> float:

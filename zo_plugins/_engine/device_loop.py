@@ -67,23 +67,26 @@ class DeviceLoop:
             if time.monotonic() - began > _LONGEST_STRETCH:
                 return
 
-    def evaluate(self, points: Array, data: Array | None, rows: Array | None) -> Array:
+    def evaluate(self, points: Array, data: Array | None, rows: Array | None) -> tuple[Array, Array]:
         engine, xp, count = self._engine, self._engine.backend.xp, points.shape[0]
         values, self._sampled = self._evaluator.evaluate(points, data), data is not None
         if isinstance(values, Failure):
             self._raised[values.cause] += count
             width = 1 + (engine.layout.whole_rows if engine.layout else 0) + (0 if rows is None else rows.shape[0])
-            return xp.broadcast_to(points[:, :1] * math.nan, (count, width))
+            outputs = xp.broadcast_to(points[:, :1] * math.nan, (count, width))
+            return outputs, xp.isfinite(outputs[:, 0])
         whole = engine.align(values.parts, values.families, (count,))
         outputs, largest = join_outputs(values.f[:, None], whole), largest_of_lines(whole)
-        violations = xp.where(_succeeded(values.f, largest), at_least(largest, 0.0), math.inf)
+        valid = _succeeded(values.f, largest)
+        violations = xp.where(valid, at_least(largest, 0.0), math.inf)
         best = xp.argmin(xp.where(violations == xp.min(violations), values.f, math.inf))
         self._rounds.append(_Round(values.f, largest, largest, best, line(points, best), line(outputs, best)))
         if rows is None:
-            return outputs
+            return outputs, valid
         indexed = self.query(points, rows)
-        self._rounds[-1] = self._rounds[-1]._replace(largest_indexed=largest_of_lines(indexed))
-        return xp.concat([outputs, indexed], axis=1)
+        largest = largest_of_lines(indexed)
+        self._rounds[-1] = self._rounds[-1]._replace(largest_indexed=largest)
+        return xp.concat([outputs, indexed], axis=1), valid & (largest < LARGEST_VALUE)
 
     def query(self, points: Array, rows: Array) -> Array:
         if self._engine.rows is None:

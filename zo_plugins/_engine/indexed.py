@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from .._backend import Array, Backend, Floats, Indices, like, no_rows, pick
-from .._kernels.shuffle import shuffled
+from .._kernels.shuffle import shuffled, shuffled_from
 from .._methods.protocol import ScanResult
 from .._problem.evaluation import Evaluation
 from .._problem.functions import RowFunction
 from .archive import Archive
 
 _SMALLEST_CHUNK = 4096  # rows: in fewer, the cost of a call outweighs the arithmetic
+_BLOCK = 2**15  # rows of several chunks that are shuffled and ranked at once, for the same reason
 _FEWEST_ROWS = 256  # however short memory is
 # Numbers in memory for each row of a chunk. Ours are positions, the shuffle's temporaries, indices, values and masks,
 # with their copies and those left from the chunk before. The user's function is taken to hold a few (rows, d) arrays.
@@ -35,6 +36,7 @@ class ConstraintScanner:
         self.chunk = max(backend.chunk_entries // dimension, _SMALLEST_CHUNK)
         self._row_bytes = 8 * (_OWN_NUMBERS + _NUMBERS_PER_VARIABLE * dimension)
         self.tightest = dimension + _EXTRA_TIGHTEST
+        self._first_rows = backend.arange(0, 0)
         self.limit = np.inf
         self.reserve = 0  # queries held back for a full pass at the end
 
@@ -63,15 +65,21 @@ class ConstraintScanner:
         done = violators = 0
         longest = self._longest_chunk()
         while done < (least if violators else most):
-            count = min(longest, max(least - done, done), most - done)  # doubling, so an early violator is cheap
-            chunk = shuffled(backend.arange(start + done, start + done + count), self.m)
-            found = self._call(at.x[None], chunk, 0 if may_be_full else self.reserve)[0, :]
-            found = xp.where(xp.isnan(found), like(np.inf, found), found)
-            if may_be_full and not done:
-                sample = self._pairs(chunk, found, np.arange(min(count, _SAMPLE)))
+            # Beyond `least` it doubles, so an early violator is cheap.
+            count = max(min(longest, max(least - done, done), most - done), min(least - done, _BLOCK))
+            if self._first_rows.shape[0] < count:
+                self._first_rows = shuffled(backend.arange(0, count), self.m)
+            chunk = shuffled_from(start + done, self._first_rows[:count], self.m)
+            parts = (chunk[first : min(first + longest, count)] for first in range(0, count, longest))
+            found = xp.concat(
+                [self._call(at.x[None], part, 0 if may_be_full else self.reserve)[0, :] for part in parts]
+            )
             done += count
             if len(values) == keep and backend.maximum(found) <= min(values[-1], 0.0):
                 continue
+            found = xp.where(xp.isnan(found), like(np.inf, found), found)
+            if may_be_full and done == count:
+                sample = self._pairs(chunk, found, np.arange(min(count, _SAMPLE)))
             where, top = backend.top(found, keep)
             if top[0] > 0:
                 violated = xp.astype(found > 0, xp.float64)

@@ -18,18 +18,26 @@ def at_least(values: Array, floor: float) -> Array:
 
 
 def at_most(values: Array, ceiling: float) -> Array:
-    return -at_least(-values, -ceiling)
+    if isinstance(values, _ON_HOST):
+        return np.minimum(values, ceiling)
+    xp = namespace(values)
+    return xp.minimum(values, xp.full_like(values, ceiling))
+
+
+def surely(condition: Array) -> bool:
+    """True if it holds everywhere and is on the host, where looking is free."""
+    return isinstance(condition, np.ndarray | np.generic) and bool(condition.all())
 
 
 def either(condition: Array, chosen: Array, otherwise: Array) -> Array:
     """`where`, for a condition that nearly always holds."""
-    if isinstance(condition, _ON_HOST) and condition.all():  # type: ignore[union-attr]
-        return chosen  # looking is free on the host
-    return namespace(condition).where(condition, chosen, otherwise)
+    return chosen if surely(condition) else namespace(condition).where(condition, chosen, otherwise)
 
 
 def line(array: Array, position: Array) -> Array:
-    """The entry of the first axis at a position that is on the device."""
+    """A copy of the entry of the first axis at a position that is on the device."""
+    if isinstance(array, np.ndarray):
+        return array[position].copy()
     xp = namespace(array)
     return xp.take(array, xp.reshape(position, (1,)), axis=0)[0, ...]
 

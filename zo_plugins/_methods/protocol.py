@@ -165,8 +165,8 @@ class DeviceOracle(Protocol):
     def steps(self, most: int, points: int, queries: int) -> Iterator[list[int]]:
         """The seed of each iteration that the budgets allow, if each takes so many points and indexed queries."""
 
-    def evaluate(self, points: Array, data: Array | None, rows: Array | None) -> Array:
-        """A line of outputs for each point, as in a `Batch`. A failure is NaN."""
+    def evaluate(self, points: Array, data: Array | None, rows: Array | None) -> tuple[Array, Array]:
+        """A line of outputs for each point, as in a `Batch`, and whether it has succeeded."""
 
     def query(self, points: Array, rows: Array) -> Array: ...
 

@@ -126,8 +126,14 @@ class Space:
         return {i: ((spot[1:] + spot[:-1]) / 2 - self.offset[i]) / self.factor[i] for i, spot in spots.items()}
 
     def _unrounded(self, x: Floats) -> Floats:
+        if self._is_identity:
+            return x
         values = self.offset + self.factor * x
         return np.exp(values, out=values, where=self.log) if self.log.any() else values
+
+    @cached_property
+    def _is_identity(self) -> bool:
+        return not (self.offset.any() or self.log.any() or (self.factor != 1).any())
 
     def clip(self, x: Floats) -> Floats:
         return np.minimum(np.maximum(x, self.lower), self.upper)

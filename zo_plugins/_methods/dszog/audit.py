@@ -14,6 +14,8 @@ from .shifted import ShiftedGame
 
 _FIRST_PASS = 120  # steps, by when the point moves little enough for a long search through the rows to be of use
 _SPACING, _CLEAN_SPACING = 1.2, 2.0  # factors in the steps until the next pass, if this one has found a new row or not
+_SHARES = 3  # of the queries that are left, a pass may take one
+_OUTLAY = 4  # times the rows that the reviews have checked so far: a longer pass would take most of the time
 _GROWTH = 5  # of the stretches of a pass, so that the shorter ones add little to its cost
 _NEW_SHARE = 3  # one row in so many may be exchanged at a review
 _ROOM = 2  # rows in the set for each that has weight
@@ -53,9 +55,12 @@ class Audit:
         """Check `batch` rows. If a pass is due, go on until they hold more violators than the set, or are all."""
         due, size = (final and at.feasible) or steps >= self.next_pass, len(self.rows)
         found = oracle.scan(at, self.position, batch, batch, size // _NEW_SHARE + 1)
+        allowed = oracle.spare() / (1 if final else _SHARES)
+        if not (final or oracle.m <= allowed < np.inf):  # a user who has granted whole passes wants them used
+            allowed = min(allowed, _OUTLAY * steps * batch / WINDOW)
         while due and found.violators <= size and found.length < oracle.m:
             longer = oracle.m if _GROWTH**2 * found.length > oracle.m else _GROWTH * found.length
-            if longer > oracle.spare():
+            if longer > allowed:
                 break
             found = oracle.scan(at, self.position, longer, longer, size // _NEW_SHARE + 1)
         if found.violators > size and found.length < oracle.spare():

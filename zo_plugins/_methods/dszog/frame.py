@@ -1,17 +1,21 @@
 """What a step is given and what it gives. Every array here is on the backend."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._backend import TINY, Array, Floats
+from ..._kernels import estimates
+from ..._kernels.branchless import surely
 from ..._storage import disposable
 from ..protocol import Context
 from .known import projected, reaction
 
 WINDOW = 20  # steps between reviews on the host: enough for a trend to stand out from the noise of G
+
+_LONGEST_DRAW = 40  # standard deviations, which no generator of floats can reach
 
 
 @disposable
@@ -65,17 +69,35 @@ class Frame:
         self.xp: Any = context.backend.xp
         self.scale = float(np.mean(scales))
         self.reach = float(np.sqrt(np.mean((widths / scales) ** 2)))  # of a probe along one variable, over its scale
+        self.dilution = (1 + self.dimension / options["q"]) ** 0.5  # G's length over that of the true gradient
         self.momentum = options["b"] if accelerated else 1.0
         space, place = context.space, context.backend.asarray
         self.lower, self.upper, self.scales, self.widths = map(place, (space.lower, space.upper, scales, widths))
 
-    def free(self, w: Array, gradient: Array) -> Array:
-        """The part of `gradient` that no bound and no known constraint holds back."""
-        held = ((w <= self.lower) & (gradient > 0)) | ((w >= self.upper) & (gradient < 0))
-        if self.context.known is not None:
-            host = self.backend.host
-            gradient = gradient + self.backend.asarray(reaction(self.context, host(w), host(gradient)))
-        return self.xp.where(held, 0.0, gradient)
+    def free_at(self, w: Array) -> Callable[[Array], Array]:
+        """Gives the part of a gradient that no bound and no known constraint holds back."""
+        xp, context, backend = self.xp, self.context, self.backend
+        if context.known is None and surely((w > self.lower) & (w < self.upper)):
+            return lambda gradient: gradient
+        outward = xp.astype(w >= self.upper, xp.float64) - xp.astype(w <= self.lower, xp.float64)
+
+        def free(gradient: Array) -> Array:
+            held = outward * gradient < 0
+            if context.known is not None:
+                gradient = gradient + backend.asarray(reaction(context, backend.host(w), backend.host(gradient)))
+            return xp.where(held, 0.0, gradient)
+
+        return free
+
+    def points(self, w: Array, directions: Array) -> Array:
+        """w, and then its probes."""
+        moves, reach = self.widths * directions, _LONGEST_DRAW * self.widths
+        inside = surely((w - reach > self.lower) & (w + reach < self.upper))
+        return self.xp.concat([w[None, :], w + moves if inside else estimates.probes(w, moves, self.lower, self.upper)])
+
+    def gradient(self, rises: Array, probed: Probed) -> Array:
+        """G, from the directions really taken: they are the moves over the widths."""
+        return estimates.gradient(rises, probed.moves, probed.count) / self.widths / self.widths
 
     def project(self, w: Array) -> Array:
         w = self.xp.minimum(self.xp.maximum(w, self.lower), self.upper)
@@ -87,5 +109,4 @@ class Frame:
     def agreement(self, gradient: Array, last_move: Array) -> Array:
         """Whether the last move was downhill: about 1 if it was straight down, and below 0 if it overshot."""
         cosine = -(gradient @ last_move) / (self.length(gradient) * self.length(last_move) + TINY)
-        # G's cosine with the true gradient is about one over this factor.
-        return (1 + self.dimension / self.options["q"]) ** 0.5 * cosine
+        return self.dilution * cosine

@@ -94,7 +94,7 @@ class DSZOG:
         moves = backend.asarray(np.array([probe.x for probe in probes]) - centre.x)
         probed = Probed(moves, outputs, float(len(probes)), draws.shares, audited)
         self.walk, self.game, pressure = stepper.advance(self.walk, self.game, probed, self.steps)
-        wanted = readings(self.walk, pressure, centre.constraints, draws.rows, stepper.frame) | self.game.readings()
+        wanted = readings(self.walk, pressure(), centre.constraints, draws.rows, stepper.frame) | self.game.readings()
         seen = downloaded(backend, wanted)
         self.steps += 1
         if reviewing:
@@ -223,7 +223,7 @@ class DSZOG:
         walk, game, pressure, steps, w, outputs, draws = last
         values = constraints_of(outputs)
         centre = {"x": w, "f": objective_of(outputs), "largest": largest_of_lines(values)}
-        seen = device.settle(readings(walk, pressure, values, draws.rows, frame) | game.readings() | centre)
+        seen = device.settle(readings(walk, pressure(), values, draws.rows, frame) | game.readings() | centre)
         if seen is None:
             return
         self.walk, self.game, self.steps = walk, game, steps

@@ -1,6 +1,8 @@
 """The paper's game, on c as it is given. Only the default eta_w is ours."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -51,7 +53,7 @@ class PaperGame:
 
     def played(
         self, walk: Walk, probed: Probed, frame: Frame, bulk: BulkOnDevice | None, step: int
-    ) -> tuple["PaperGame", Stride, Pressure]:
+    ) -> tuple["PaperGame", Stride, Callable[[], Pressure]]:
         """`step` counts from the last review."""
         xp, options, p = frame.xp, frame.options, self.weights.p
         values = constraints_of(probed.outputs)[0, :]
@@ -63,7 +65,7 @@ class PaperGame:
             shares, at_rows = xp.concat([exact, each * xp.ones_like(probed.shares)]), xp.concat([exact, probed.shares])
             phi = xp.concat([phi[: bulk.whole], bulk.scattered(step, estimates.squared_violation(probed.audited))])
         heights = update.penalized_values(probed.outputs, shares, options["beta"])
-        gradient = estimates.gradient(heights[1:], probed.moves / frame.widths, probed.count) / frame.widths
+        gradient = frame.gradient(heights[1:], probed)
         z = update.momentum(walk.z, gradient, frame.momentum)
         direction = update.descent_direction(z, accelerated=frame.accelerated)
         eta = self._step_size(walk, gradient, frame.length(direction), frame)
@@ -73,7 +75,7 @@ class PaperGame:
         held = xp.where(values > 0, at_rows, 0.0)
         multipliers = 2 * options["beta"] * held * xp.where(values > 0, values, 0.0)  # Proposition 1
         game = replace(self, weights=weights, total=self.total + heights[0], count=self.count + 1)
-        return game, Stride(gradient, z, eta, -eta * direction), Pressure(held, multipliers, xp.sum(phi))
+        return game, Stride(gradient, z, eta, -eta * direction), partial(Pressure, held, multipliers, xp.sum(phi))
 
     def _step_size(self, walk: Walk, gradient: Array, length: Array, frame: Frame) -> Array:
         """Grow while G agrees with the last move, and shrink when that overshot. `length` is the direction's."""
@@ -81,7 +83,7 @@ class PaperGame:
         if "eta_w" in frame.options:
             return xp.full_like(length, frame.options["eta_w"])
         unit = frame.scale / (length + TINY)
-        agreement = frame.agreement(frame.free(walk.w, gradient), walk.last_move)
+        agreement = frame.agreement(frame.free_at(walk.w)(gradient), walk.last_move)
         eta = xp.where(walk.eta > 0, walk.eta, _FIRST_MOVE * unit) * xp.exp(_ADAPTATION * (agreement - _DECAY))
         return xp.where(length > 0, at_most(xp.minimum(eta, _LONGEST_MOVE * unit), self.ceiling), walk.eta)
 

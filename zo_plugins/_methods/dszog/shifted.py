@@ -4,15 +4,17 @@ That is the method of multipliers (docs/mathematics.md, equations S1 to S3). Len
 and each output is over its slope.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
 import numpy as np
 
-from ..._backend import TINY, Array, Floats, Indices, finite_or_zero, pick
+from ..._backend import TINY, Array, Floats, Indices, finite_or_zero, namespace, pick
 from ..._kernels import estimates
 from ..._kernels.branchless import at_least, at_most, either, largest_of_lines
-from ..._problem.evaluation import constraints_of, objective_and_rows, objective_of
+from ..._problem.evaluation import constraints_of, join_outputs, objective_and_rows, objective_of
 from ..._storage import Truncation, disposable
 from . import update
 from .frame import Frame, Pressure, Probed, Stride, Walk
@@ -23,7 +25,8 @@ _CROWDING_FALL = 0.9  # its estimate rises at once, but one lucky round must not
 _DUAL_SHARE = 0.15  # of `a`: the shifts must move more slowly than w, or the two circle each other
 _FARTHEST = 0.05  # a row counts as no farther outside, and the next as its largest multiplier: else a row that is
 _DEAREST = 50.0  # long violated builds up a multiplier that takes as long to unwind
-_FIRST_ETA, _LARGEST_ETA = 0.02, 0.07
+_FIRST_ETA = 0.02
+_LARGEST_ETA = 0.07  # this and the next two grow with the dilution of G, since most of a move is then noise
 _LONGEST_MOVE, _LONGEST_DIRECTION = (
     0.1,
     3.0,
@@ -69,7 +72,7 @@ class ShiftedGame:
         vectors = place(np.zeros(rows)), None, place(np.zeros(frame.dimension))
         return cls(*vectors, crowding=place(1.0), path=place(0.0), last=place(np.inf), least=place(np.inf))
 
-    def played(self, walk: Walk, probed: Probed, frame: Frame) -> tuple["ShiftedGame", Stride, Pressure]:
+    def played(self, walk: Walk, probed: Probed, frame: Frame) -> tuple["ShiftedGame", Stride, Callable[[], Pressure]]:
         xp, scales, values = frame.xp, frame.scales, constraints_of(probed.outputs)[0, :]
         rises = finite_or_zero(probed.outputs[1:, :] - probed.outputs[0, :])
         slopes = self._slopes(xp.sum(rises * rises, axis=0) / (probed.count * frame.reach**2), frame)
@@ -79,32 +82,32 @@ class ShiftedGame:
 
         path = self.path + _SLOPE_RATE * (frame.length(walk.last_move / scales) - self.path)
         margin = at_least(xp.minimum(_MARGIN_OF_PATH * path, _MARGIN_OF_ETA * eta), self.tuning.cushion)
-        scaled = values / row_units
-        rows, shifts = at_most(scaled + margin, _FARTHEST), self.multipliers * (row_units / f_unit)
+        scaled, prices = values / row_units, f_unit / row_units
+        rows, shifts = at_most(scaled + margin, _FARTHEST), self.multipliers / prices
         pushing = xp.astype(shifts + _STIFFNESS / (eta * self.crowding) * rows > 0, xp.float64)
-        crowding = self._crowding(_combined(rises, 0.0, pushing / row_units, frame), xp.sum(pushing), probed, frame)
+        crowding = self._crowding(_of_rows(rises, pushing / row_units), pushing @ pushing, probed, frame)
         push = _STIFFNESS / (eta * crowding) * rows  # S1
 
         # The bounds keep the gradient along a held variable from vanishing, and with it G's noise. So subtract it.
-        known = self.held - frame.free(walk.w, self.held)
-        heights = _combined(rises, 1.0, at_least(shifts + push, 0.0) * (f_unit / row_units), frame)
-        directions = probed.moves / frame.widths
-        gradient = known + estimates.gradient(heights - probed.moves @ known, directions, probed.count) / frame.widths
+        free = frame.free_at(walk.w)
+        known = self.held - free(self.held)
+        heights = objective_of(rises) + _of_rows(rises, at_least(shifts + push, 0.0) * prices)
+        gradient = known + frame.gradient(heights - probed.moves @ known, probed)
         z = update.momentum(walk.z, gradient, frame.momentum)
-        longest = at_most(_LONGEST_MOVE / eta, _LONGEST_DIRECTION)
-        brake = at_most(longest * f_unit / (frame.length(frame.free(walk.w, z) * scales) + TINY), 1.0)
+        longest = at_most(_LONGEST_MOVE / eta, _LONGEST_DIRECTION) * frame.dilution
+        brake = at_most(longest * f_unit / (frame.length(free(z) * scales) + TINY), 1.0)
         move = -(brake * eta / f_unit) * scales * (scales * z)  # S2
         shifts = at_most(at_least(shifts + _DUAL_SHARE * frame.options["a"] * brake * push, 0.0), _DEAREST)  # S3
 
-        agreement = frame.agreement(frame.free(walk.w, gradient) * scales, walk.last_move / scales)
+        agreement = frame.agreement(free(gradient) * scales, walk.last_move / scales)
         factor = xp.where(agreement == 0, 1.0, xp.exp(_ADAPTATION * (agreement - _DECAY)))  # 0 where w cannot move
         rate = _HELD_RATE * min(1.0, 2 * frame.options["q"] / frame.dimension)
-        multipliers, held = shifts * (f_unit / row_units), self.held + rate * (gradient - self.held)
+        multipliers, held = shifts * prices, self.held + rate * (gradient - self.held)
         last = largest_of_lines(scaled)
         return (
             ShiftedGame(multipliers, slopes, held, crowding, path, last, xp.minimum(self.least, last), self.tuning),
             Stride(gradient, z, at_most(eta * factor, self.tuning.ceiling), move),
-            Pressure(shifts / (xp.sum(shifts) + TINY), multipliers, xp.sum(estimates.squared_violation(values))),
+            partial(_pressure, shifts, multipliers, values + 0.0),  # a copy lets go of the probes' values
         )
 
     def _slopes(self, squares: Array, frame: Frame) -> Array:
@@ -138,7 +141,7 @@ class ShiftedGame:
         cushion = _CUSHION_FALL * self.tuning.cushion + max(last, 0.0)
         cushion = max(min(cushion, _CUSHION_OF_ETA * eta, _WIDEST_CUSHION), _LEAST_MARGIN)
         if least <= 0:
-            ceiling = min(ceiling * _CEILING_GROWTH, _LARGEST_ETA)
+            ceiling = min(ceiling * _CEILING_GROWTH, _LARGEST_ETA * frame.dilution)
         elif least > max(float(seen["path"]), _HEADWAY * self.tuning.least):
             ceiling = max(_CEILING_SHRINK * min(ceiling, eta), _LEAST_MARGIN)
         return replace(self, least=frame.backend.asarray(np.inf), tuning=Tuning(ceiling, cushion, least))
@@ -149,7 +152,13 @@ class ShiftedGame:
         return replace(self, multipliers=xp.concat([multipliers, new]), slopes=xp.concat([slopes, new]))
 
 
-def _combined(rises: Array, objective: float, rows: Array, frame: Frame) -> Array:
-    """One product with the whole matrix, since a device would first copy a slice of its columns."""
-    first = frame.xp.full_like(rises[0, :1], objective)
-    return rises @ frame.xp.concat([first, rows])
+def _pressure(shifts: Array, multipliers: Array, values: Array) -> Pressure:
+    xp = namespace(values)
+    return Pressure(shifts / (xp.sum(shifts) + TINY), multipliers, xp.sum(estimates.squared_violation(values)))
+
+
+def _of_rows(rises: Array, weights: Array) -> Array:
+    """The weighted sum of the rows' rises. A device would first copy a slice of the matrix."""
+    if isinstance(rises, np.ndarray):
+        return constraints_of(rises) @ weights
+    return rises @ join_outputs(namespace(rises).zeros_like(rises[0, :1]), weights)

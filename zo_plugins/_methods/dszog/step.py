@@ -1,14 +1,14 @@
 """One step as pure functions of arrays on the backend. None of them waits for the device."""
 
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..._backend import Array, Indices
-from ..._kernels import estimates
-from ..._kernels.branchless import either, largest_of_lines, line
-from ..._problem.evaluation import LARGEST_VALUE, constraints_of, objective_of
+from ..._kernels.branchless import either, line, surely
+from ..._problem.evaluation import LARGEST_VALUE
 from ..protocol import DeviceOracle
 from .dual import BulkOnDevice
 from .frame import WINDOW, Frame, Pressure, Probed, Walk
@@ -33,7 +33,7 @@ class Taken(NamedTuple):
 
     walk: Walk
     game: Game
-    pressure: Pressure
+    pressure: Callable[[], Pressure]
     steps: int
     w: Array
     outputs: Array
@@ -70,8 +70,8 @@ class Stepper:
     def audited(self, steps: int) -> Array | None:
         return None if self._bulk is None else self._bulk.drawn[_since_review(steps), :]
 
-    def advance(self, walk: Walk, game: Game, probed: Probed, steps: int) -> tuple[Walk, Game, Pressure]:
-        """The update of w and of p."""
+    def advance(self, walk: Walk, game: Game, probed: Probed, steps: int) -> tuple[Walk, Game, Callable[[], Pressure]]:
+        """The update of w and of p. Few steps are reported, so the pressure is worked out on demand."""
         frame, xp = self.frame, self.frame.xp
         if isinstance(game, PaperGame):
             game, stride, pressure = game.played(walk, probed, frame, self._bulk, _since_review(steps))
@@ -89,25 +89,25 @@ class Stepper:
 
     def taken_on(self, device: DeviceOracle, seed: list[int], walk: Walk, game: Game, steps: int) -> Taken:
         """A whole step, from the draws to the update."""
-        draws, frame = self.draws(seed, game, steps), self.frame
-        probes = estimates.probes(walk.w, frame.widths * draws.directions, frame.lower, frame.upper)
-        points = frame.xp.concat([walk.w[None, :], probes])
-        outputs = device.evaluate(points, draws.data, draws.rows)
+        draws = self.draws(seed, game, steps)
+        points = self.frame.points(walk.w, draws.directions)
+        outputs, valid = device.evaluate(points, draws.data, draws.rows)
         audited = None if draws.audited is None else device.query(points[:1, :], draws.audited)[0, :]
         with np.errstate(all="ignore"):
             after = self._despite_failures(
-                walk, game, points, Probed(None, outputs, None, draws.shares, audited), steps
+                walk, game, points, valid, Probed(None, outputs, None, draws.shares, audited), steps
             )
         return Taken(*after, steps + 1, walk.w, outputs[0, :] + 0.0, draws)  # a copy lets go of the probes' values
 
     def _despite_failures(
-        self, walk: Walk, game: Game, points: Array, probed: Probed, steps: int
-    ) -> tuple[Walk, Game, Pressure]:
+        self, walk: Walk, game: Game, points: Array, valid: Array, probed: Probed, steps: int
+    ) -> tuple[Walk, Game, Callable[[], Pressure]]:
         """`advance`, on values among which some may be failures. A probe stands in for w if that has failed."""
         xp, outputs = self.frame.xp, probed.outputs
-        valid = (xp.abs(objective_of(outputs)) < LARGEST_VALUE) & (
-            largest_of_lines(constraints_of(outputs)) < LARGEST_VALUE
-        )
+        audited = xp.all(valid[:0] if probed.audited is None else probed.audited < LARGEST_VALUE)
+        if surely(valid) and surely(audited):
+            moves = points[1:, :] - points[0, :]
+            return self.advance(walk, game, probed._replace(moves=moves, count=float(moves.shape[0])), steps)
         weights = xp.astype(valid, xp.float64)
         first, count = xp.argmax(weights), xp.sum(weights) - 1
         moves = (points[1:, :] - line(points, first)) * weights[1:, None]
@@ -115,7 +115,7 @@ class Stepper:
             moves=moves, outputs=either(valid[:, None], outputs, line(outputs, first)), count=count
         )
         moved, played, pressure = self.advance(walk, game, screened, steps)
-        usable = count > 0 if probed.audited is None else (count > 0) & xp.all(probed.audited < LARGEST_VALUE)
+        usable = (count > 0) & audited
         return _either(usable, moved, self.retreat(walk)), _either(usable, played, game), pressure
 
 
