@@ -11,9 +11,9 @@ def probes(centre: Array, moves: Array, lower: Array, upper: Array) -> Array:
     return xp.minimum(xp.maximum(reflected, lower), upper)
 
 
-def gradient(rises: Array, directions: Array, q: Array) -> Array:
-    """mu G = (1 / q) sum_k (B(w + mu u_k) - B(w)) u_k, the estimate of Lemma 5. `q` counts the probes with values."""
-    return rises @ directions / q
+def gradient(rises: Array, directions: Array, mu: Array) -> Array:
+    """G = (1 / q) sum_k (B(w + mu u_k) - B(w)) / mu * u_k, the estimate of Lemma 5."""
+    return rises @ directions / (mu * directions.shape[0])
 
 
 def jacobian(centre: Array, probed: Array, stencil: Array) -> Array:

@@ -12,10 +12,11 @@ from ..protocol import IndexedOracle, ScanResult
 from .frame import WINDOW, Frame
 from .shifted import ShiftedGame
 
-_FIRST_PASS = 120  # steps, by when the point moves little enough for a long search through the rows to be of use
+# Steps before the first pass. By the first the point moves little, and a pass that is very costly waits for the second.
+_FIRST_PASS, _FIRST_COSTLY_PASS = 120, 400
+_ROWS_PER_STEP = 10_000  # of a pass, that take about as long as one step
+_SPARE, _FINAL_SPARE = 3.0, 1.3  # passes that the budget must hold for one to be made, and for the last
 _SPACING, _CLEAN_SPACING = 1.2, 2.0  # factors in the steps until the next pass, if this one has found a new row or not
-_SHARES = 3  # of the queries that are left, a pass may take one
-_OUTLAY = 4  # times the rows that the reviews have checked so far: a longer pass would take most of the time
 _GROWTH = 5  # of the stretches of a pass, so that the shorter ones add little to its cost
 _NEW_SHARE = 3  # one row in so many may be exchanged at a review
 _ROOM = 2  # rows in the set for each that has weight
@@ -29,13 +30,14 @@ class Audit:
 
     rows: Indices
     most: int  # rows in it
+    next_pass: int  # the step
     position: int = 0
-    next_pass: int = _FIRST_PASS
 
     @classmethod
     def begin(cls, problem: Problem, size: int, rng: np.random.Generator, *, grows: bool) -> "Audit":
         rows = rng.choice(problem.indexed, min(size, problem.indexed), replace=False)
-        return cls(rows, size + grows * _MOST_PER_VARIABLE * problem.space.dimension)
+        first_pass = min(max(problem.indexed // _ROWS_PER_STEP, _FIRST_PASS), _FIRST_COSTLY_PASS)
+        return cls(rows, size + grows * _MOST_PER_VARIABLE * problem.space.dimension, first_pass)
 
     def done(
         self, oracle: IndexedOracle, frame: Frame, game: ShiftedGame, at: Evaluation, steps: int, *, final: bool
@@ -53,15 +55,11 @@ class Audit:
         self, oracle: IndexedOracle, at: Evaluation, batch: int, steps: int, *, final: bool
     ) -> tuple["Audit", ScanResult]:
         """Check `batch` rows. If a pass is due, go on until they hold more violators than the set, or are all."""
-        due, size = (final and at.feasible) or steps >= self.next_pass, len(self.rows)
+        wanted, size = (final and at.feasible) or steps >= self.next_pass, len(self.rows)
+        due = wanted and oracle.spare() > oracle.m * (_FINAL_SPARE if final else _SPARE)
         found = oracle.scan(at, self.position, batch, batch, size // _NEW_SHARE + 1)
-        allowed = oracle.spare() / (1 if final else _SHARES)
-        if not (final or oracle.m <= allowed < np.inf):  # a user who has granted whole passes wants them used
-            allowed = min(allowed, _OUTLAY * steps * batch / WINDOW)
         while due and found.violators <= size and found.length < oracle.m:
             longer = oracle.m if _GROWTH**2 * found.length > oracle.m else _GROWTH * found.length
-            if longer > allowed:
-                break
             found = oracle.scan(at, self.position, longer, longer, size // _NEW_SHARE + 1)
         if found.violators > size and found.length < oracle.spare():
             # The worst of so many tend to be neighbours, so take turns with those of a thin sample.

@@ -97,7 +97,8 @@ class Frame:
 
     def gradient(self, rises: Array, probed: Probed) -> Array:
         """G, from the directions really taken: they are the moves over the widths."""
-        return estimates.gradient(rises, probed.moves, probed.count) / self.widths / self.widths
+        answered = probed.count / probed.moves.shape[0]
+        return estimates.gradient(rises, probed.moves, self.widths) / (answered * self.widths)
 
     def project(self, w: Array) -> Array:
         w = self.xp.minimum(self.xp.maximum(w, self.lower), self.upper)
