@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import pickle
+import re
 import runpy
 import subprocess
 import sys
@@ -336,3 +337,16 @@ def test_a_network_under_autograd_is_tuned_and_keeps_no_graph(backend):
 
     assert minimize(evaluate, [0, 0], backend=backend, max_evals=50).fun == pytest.approx(4.5)
     assert layer.weight.grad is None
+
+
+def test_the_network_example_gains_and_keeps_every_limit():
+    example = Path(__file__).parents[2] / "examples" / "network.py"
+    printed = subprocess.run(
+        [sys.executable, example, "--steps", "150"], capture_output=True, text=True, check=True
+    ).stdout
+    (before, _), (after, rise) = np.array(
+        re.findall(r"loss (\S+) on smudged scans, largest rise (\S+);", printed), float
+    )
+    assert "11,260 weights" in printed
+    assert after < before / 2
+    assert rise <= 0.05

@@ -90,3 +90,9 @@ def test_a_sampled_objective_ends_at_a_point_checked_on_all_the_data():
     assert result.feasible
     assert result.x == pytest.approx([0.5, 0.5], abs=0.03)
     assert result.fun == pytest.approx(loss.loss(result.x[None], np.arange(5000)).mean())
+
+
+def test_a_run_that_is_stopped_while_outside_has_a_good_answer():
+    result = minimize(lines, [0.2] * 3, bounds=BOX, method="adszog", vectorized=True, seed=0, max_evals=220)
+    assert result.x_last[:2].sum() > 1 >= result.x[:2].sum()
+    assert result.fun == pytest.approx(0.18, rel=0.1)

@@ -26,7 +26,7 @@ def at_most(values: Array, ceiling: float) -> Array:
 
 def surely(condition: Array) -> bool:
     """True if it holds everywhere and is on the host, where looking is free."""
-    return isinstance(condition, np.ndarray | np.generic) and bool(condition.all())
+    return isinstance(condition, np.ndarray | np.generic) and int(np.count_nonzero(condition)) == condition.size
 
 
 def either(condition: Array, chosen: Array, otherwise: Array) -> Array:
@@ -44,6 +44,8 @@ def line(array: Array, position: Array) -> Array:
 
 def largest_of_lines(rows: Array) -> Array:
     """-inf where a line is empty, and NaN where it has one."""
+    if isinstance(rows, np.ndarray):
+        return np.maximum.reduce(rows, axis=-1, initial=-np.inf)
     xp = namespace(rows)
     return xp.max(rows, axis=-1) if rows.shape[-1] else xp.sum(rows, axis=-1) - math.inf
 

@@ -12,6 +12,7 @@ from ..._kernels.branchless import downloaded, largest_of_lines
 from ..._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, objective_and_rows, objective_of
 from ..._storage import disposable
 from ..protocol import RUNAWAY, Batch, Context, DeviceOracle, MethodReport, Requests, Status
+from .anchor import Anchor
 from .audit import Audit
 from .frame import WINDOW, Frame, Probed, Walk
 from .known import turned_inward
@@ -43,6 +44,7 @@ class DSZOG:
     walk: Walk | None = None  # this and the game begin with the first round that gives values
     game: Game | None = None
     audit: Audit | None = None
+    anchor: Anchor | None = None
     steps: int = 0
     failed_starts: int = 0
     monitor: Monitor = field(default_factory=Monitor)
@@ -100,6 +102,11 @@ class DSZOG:
         if reviewing:
             self._review(stepper.frame, self.game, centre, seen)
         self._note(stepper.frame, centre, seen)
+        if reviewing and isinstance(self.game, ShiftedGame) and not (context.problem.indexed or centre.sampled):
+            if centre.feasible and (self.anchor is None or seen["last"] < self.anchor.largest):
+                self.anchor = Anchor(centre, float(seen["last"]))
+            elif self.anchor is not None and not centre.feasible:
+                yield from self.anchor.tried_towards(context, centre)
 
     def _place(self, context: Context) -> Floats:
         """w, on the host. Before the first step, it also sets what that step needs."""
