@@ -73,12 +73,14 @@ class ShiftedGame:
         return cls(*vectors, crowding=place(1.0), path=place(0.0), last=place(np.inf), least=place(np.inf))
 
     def played(self, walk: Walk, probed: Probed, frame: Frame) -> tuple["ShiftedGame", Stride, Callable[[], Pressure]]:
+        # With d far above q, the last move is mostly noise too, and even a straight descent agrees only faintly.
+        faintness = max(frame.dilution / 2, 1.0)
         xp, scales, values = frame.xp, frame.scales, constraints_of(probed.outputs)[0, :]
         rises = finite_or_zero(probed.outputs[1:, :] - probed.outputs[0, :])
         slopes = self._slopes(xp.sum(rises * rises, axis=0) / (probed.count * frame.reach**2), frame)
         units = either(slopes > 0, slopes, 1.0)
         f_unit, row_units = objective_of(units), constraints_of(units)
-        eta = xp.where(walk.eta > 0, walk.eta, _FIRST_ETA)
+        eta = xp.where(walk.eta > 0, walk.eta, _FIRST_ETA / faintness)
 
         path = self.path + _SLOPE_RATE * (frame.length(walk.last_move / scales) - self.path)
         margin = at_least(xp.minimum(_MARGIN_OF_PATH * path, _MARGIN_OF_ETA * eta), self.tuning.cushion)
@@ -100,7 +102,9 @@ class ShiftedGame:
         shifts = at_most(at_least(shifts + _DUAL_SHARE * frame.options["a"] * brake * push, 0.0), _DEAREST)  # S3
 
         agreement = frame.agreement(free(gradient) * scales, walk.last_move / scales)
-        factor = xp.where(agreement == 0, 1.0, xp.exp(_ADAPTATION * (agreement - _DECAY)))  # 0 where w cannot move
+        factor = xp.where(
+            agreement == 0, 1.0, xp.exp(_ADAPTATION * faintness**0.5 * (agreement - _DECAY / faintness))
+        )  # 0 where w cannot move
         rate = _HELD_RATE * min(1.0, 2 * frame.options["q"] / frame.dimension)
         multipliers, held = shifts * prices, self.held + rate * (gradient - self.held)
         last = largest_of_lines(scaled)
