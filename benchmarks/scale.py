@@ -145,7 +145,10 @@ def on_long_vectors(d, method, evaluations):
 
 
 def slopes():
-    """Peak memory of the whole process, on 10^6 constraints that come as one vector."""
+    """Peak memory of the whole process, on 10^6 constraints that come as one vector.
+
+    It runs first, since a child process inherits the peak of its parent.
+    """
     for case in ((200, "auto", None), (1000, "auto", 2500), (200, "adszog", 800)):
         with ProcessPoolExecutor(1) as pool:
             print(f"d = {case[0]}, {case[1]}: {pool.submit(on_long_vectors, *case).result()}", flush=True)
@@ -239,4 +242,4 @@ def iteration():
 
 
 if __name__ == "__main__":
-    sections.main(queries, wall, defaults, step, overhead, memory, slopes, wide, solver, iteration)
+    sections.main(slopes, queries, wall, defaults, step, overhead, memory, wide, solver, iteration)

@@ -96,3 +96,38 @@ def test_a_run_that_is_stopped_while_outside_has_a_good_answer():
     result = minimize(lines, [0.2] * 3, bounds=BOX, method="adszog", vectorized=True, seed=0, max_evals=220)
     assert result.x_last[:2].sum() > 1 >= result.x[:2].sum()
     assert result.fun == pytest.approx(0.18, rel=0.1)
+
+
+@pytest.mark.parametrize("start", [[1e-6, 1.0], [3.0, 1e-4]])
+def test_a_start_near_zero_does_not_freeze_a_variable(start):
+    result = minimize(lambda x: np.sum((x - 1) ** 2, axis=1), start, method="adszog", vectorized=True, seed=0)
+    assert result.success
+    assert result.x == pytest.approx([1, 1], abs=1e-3)
+
+
+def test_a_corner_of_the_bounds_is_a_success():
+    result = minimize(np.sum, [0.5], bounds=[(0, 1)], method="adszog", seed=0)
+    assert (result.success, result.fun) == (True, 0)
+
+
+def test_a_lattice_that_is_used_up_is_a_success():
+    values, weights = np.array([10, 13, 7, 8, 15, 4]), np.array([5, 7, 4, 4, 9, 1])
+    settings = {"bounds": [(0, 1)] * 6, "integrality": True, "method": "adszog", "seed": 0}
+    result = minimize(lambda x: (-values @ x, weights @ x - 15), [0] * 6, **settings)
+    assert (result.success, result.fun) == (True, -29)
+
+
+def test_the_only_pass_goes_to_the_start_if_the_end_is_outside():
+    rows = IndexedConstraints(lambda x, idx: np.full(len(idx), 1 - x[0]), 10_000)
+    result = minimize(np.sum, [2.0], constraints=rows, options={"beta": 10}, max_constraint_evals=60_000, seed=0)
+    assert result.feasible
+    assert result.x_last[0] < 1
+
+
+def test_a_standstill_in_a_narrow_valley_is_no_success():
+    def valley(x):
+        return 1e6 * (x[:, 0] - x[:, 1]) ** 2 + (x.sum(axis=1) - 2) ** 2
+
+    result = minimize(valley, [-2, -1], bounds=[(-5, 5)] * 2, method="adszog", vectorized=True, seed=0, max_evals=1500)
+    assert result.fun > 1
+    assert not result.success

@@ -136,8 +136,11 @@ class Runner:
         if engine.scanner is not None:
             engine.scanner.reserve = 0
         report = engine.report()
-        self._check(report.surely_feasible or report.iterate or archive.best_unchecked)
-        first, best = archive.first, archive.best
+        last, first = report.surely_feasible or report.iterate or archive.best_unchecked, archive.first
+        if last is not None and not last.feasible and first is not None and first.feasible and archive.best is None:
+            self._check(first)  # the budget may hold only one pass
+        self._check(last)
+        best = archive.best
         if first is not None and (best is None or (first.feasible and not best.feasible)):
             self._check(first)
 

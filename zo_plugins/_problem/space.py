@@ -1,5 +1,6 @@
 """The search space: bounds, lattices and categories, and the map between the user's values and our coordinates."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -84,6 +85,15 @@ class Space:
     @cached_property
     def has_lattice(self) -> bool:
         return bool(self.discrete.any())
+
+    @cached_property
+    def places(self) -> float:
+        """How many combinations the discrete variables have."""
+        counts = np.round((self.high - self.low) / np.where(self.discrete, self.step, 1.0)) + 1
+        return math.prod(
+            float(len(self.levels[i]) if i in self.levels else counts[i])
+            for i in np.flatnonzero(self.discrete).tolist()
+        )
 
     @cached_property
     def switches(self) -> Mask:

@@ -41,6 +41,8 @@ def choose_status(engine: Engine, report: MethodReport, answer: Answer) -> Statu
     status = report.status
     if answer.point is None:
         return Status.FAILING if engine.counts.nfev else Status.BUDGET
+    if status == Status.RUNNING and has_soft_constraints(engine.method_name) and _has_tried_everything(engine):
+        return Status.CONVERGED if answer.feasible else Status.INFEASIBLE
     if status == Status.RUNNING:
         return Status.FAILING if engine.counts.failures_in_a_row >= _FAILING else Status.BUDGET
     if status == Status.INFEASIBLE and answer.feasible:
@@ -49,3 +51,11 @@ def choose_status(engine: Engine, report: MethodReport, answer: Answer) -> Statu
         settled_outside = has_soft_constraints(engine.method_name) and not answer.point.feasible
         return Status.SOFT if settled_outside else Status.BUDGET
     return status
+
+
+def _has_tried_everything(engine: Engine) -> bool:
+    """The paper's methods may circle for ever between the places of a small lattice."""
+    if engine.space.continuous.any():
+        return False
+    checked = {point.x.tobytes() for point in engine.archive.points() if point.fully_checked}
+    return len(checked) >= engine.space.places

@@ -18,6 +18,7 @@ from .frame import WINDOW, Frame, Probed, Walk
 from .known import turned_inward
 from .options import asks_for_paper, dual_step_default, penalty_defaults, sampling_defaults
 from .paper import PaperGame
+from .scales import Scales
 from .shifted import ShiftedGame
 from .step import Draws, Game, Stepper, Taken
 from .verdict import Monitor, explained, free_gradient, readings
@@ -40,7 +41,7 @@ class DSZOG:
     options: dict[str, float]  # those given, then the defaults as they become known
     given: list[str] = field(default_factory=list)  # the names of the former
     start: Floats | None = None
-    scales: Floats | None = None  # of the variables; all alike in the paper's game
+    scales: Scales | None = None  # all alike in the paper's game
     walk: Walk | None = None  # this and the game begin with the first round that gives values
     game: Game | None = None
     audit: Audit | None = None
@@ -100,7 +101,7 @@ class DSZOG:
         seen = downloaded(backend, wanted)
         self.steps += 1
         if reviewing:
-            self._review(stepper.frame, self.game, centre, seen)
+            self._review(stepper.frame, self.game, w, centre, seen)
         self._note(stepper.frame, centre, seen)
         if reviewing and isinstance(self.game, ShiftedGame) and not (context.problem.indexed or centre.sampled):
             if centre.feasible and (self.anchor is None or seen["last"] < self.anchor.largest):
@@ -115,7 +116,7 @@ class DSZOG:
         told, problem = context.news.best_unsolicited, context.problem
         if self.start is None:
             self.start = problem.start if told is None else told.x
-        self._rescale(context, self.start)
+        self.scales = Scales.guess(context, self.start, alike=asks_for_paper(self.given))
         scale = float(np.mean(context.space.scales_at(problem.start, problem.first_scales)))
         defaults = sampling_defaults(len(self.start), scale)
         if not asks_for_paper(self.given):
@@ -129,13 +130,12 @@ class DSZOG:
         self.options = defaults | self.options
         return self.start
 
-    def _rescale(self, context: Context, w: Floats) -> None:
-        scales = context.space.scales_at(w, context.problem.first_scales)
-        self.scales = np.full(len(w), scales.mean()) if asks_for_paper(self.given) else scales
+    def _scales(self, context: Context) -> Scales:
+        return self.scales or Scales.guess(context, context.problem.start, alike=asks_for_paper(self.given))
 
     def _stepper(self, context: Context, w: Floats | None = None) -> Stepper:
         """`w` matters only on a lattice."""
-        scales = context.problem.first_scales if self.scales is None else self.scales
+        scales = self._scales(context).values
         widths = self.options["mu"] * (scales / scales.mean())
         if w is not None:
             widths = np.maximum(widths, context.space.spacing(context.space.snap(w)))
@@ -262,27 +262,30 @@ class DSZOG:
         duals, kkt = explained(context, centre, seen)
         self.last_report = MethodReport(status, centre, duals, kkt, surely_feasible=inside, options={"eta_w": eta})
 
-    def _review(self, frame: Frame, game: Game, centre: Evaluation, seen: dict[str, Floats]) -> None:
+    def _review(self, frame: Frame, game: Game, w: Floats, centre: Evaluation, seen: dict[str, Floats]) -> None:
         """Once in each window: test for a standstill, adjust the game, and choose the indexed rows of the next."""
         context, monitor = frame.context, self.monitor
-        scales = context.problem.first_scales if self.scales is None else self.scales
-        monitor.note(context, centre.x, scales, float(seen.get("slope", 0.0)))
+        scales = self._scales(context).values
+        slope = float(seen.get("slope", 0.0))
+        monitor.note(context, centre.x, scales, slope)
         if isinstance(game, PaperGame):
             status = Status.RUNNING if not monitor.idle else Status.SOFT if seen["violation"] > 0 else Status.CONVERGED
             self.game = game.reviewed(seen, self.steps, frame).with_new_draws(frame, WINDOW)
+            self.scales = Scales.guess(context, w, alike=True)
         else:
             # With samples, or between the places of a lattice, G never vanishes.
             rough = centre.sampled or context.space.has_lattice
-            optimal = rough or monitor.is_stationary(context, free_gradient(context, centre.x, seen) * scales)
-            final, violation, complete = bool(monitor.idle) and optimal, 0.0, True
+            optimal = rough or monitor.is_stationary(context, free_gradient(context, w, seen) * scales, centre.f, slope)
+            self.scales = self._scales(context).revised(context, w, seen["travel"])
+            optimal = optimal and monitor.idle > 1 and not self.scales.crawling.any()
+            violation, complete = 0.0, True
             if self.audit is not None and context.oracle is not None:
                 self.audit, game, violation, complete = self.audit.done(
-                    context.oracle, frame, game, centre, self.steps, final=final
+                    context.oracle, frame, game, centre, self.steps, final=optimal
                 )
             self.game, feasible = game.reviewed(seen, violation, frame), centre.feasible and violation <= 0
             self.inside = centre if feasible else self.inside
-            status = Status.CONVERGED if final and feasible and complete else monitor.status_without_optimum
-        self._rescale(context, centre.x)
+            status = Status.CONVERGED if optimal and feasible and complete else monitor.status_without_optimum
         self.last_report = replace(self.last_report, status=status)
 
 

@@ -60,6 +60,7 @@ class ShiftedGame:
     multipliers: Annotated[Array, Truncation.SAME_SUM]  # in the units of f and c
     slopes: Annotated[Array, Truncation.DROPPED]  # of each output; 0 or None where none has been seen
     held: Array  # a running mean of G, for the control variate
+    travel: Array  # the length of each variable's path in this window
     crowding: Array  # by how much the rows that push add up, the noise of their slopes included
     path: Array  # the mean length of a move
     last: Array  # the largest row at the last step
@@ -69,7 +70,7 @@ class ShiftedGame:
     @classmethod
     def begin(cls, frame: Frame, rows: int) -> "ShiftedGame":
         place = frame.backend.asarray
-        vectors = place(np.zeros(rows)), None, place(np.zeros(frame.dimension))
+        vectors = place(np.zeros(rows)), None, place(np.zeros(frame.dimension)), place(np.zeros(frame.dimension))
         return cls(*vectors, crowding=place(1.0), path=place(0.0), last=place(np.inf), least=place(np.inf))
 
     def played(self, walk: Walk, probed: Probed, frame: Frame) -> tuple["ShiftedGame", Stride, Callable[[], Pressure]]:
@@ -107,9 +108,11 @@ class ShiftedGame:
         )  # 0 where w cannot move
         rate = _HELD_RATE * min(1.0, 2 * frame.options["q"] / frame.dimension)
         multipliers, held = shifts * prices, self.held + rate * (gradient - self.held)
-        last = largest_of_lines(scaled)
+        last, travel = largest_of_lines(scaled), self.travel + abs(walk.last_move)
         return (
-            ShiftedGame(multipliers, slopes, held, crowding, path, last, xp.minimum(self.least, last), self.tuning),
+            ShiftedGame(
+                multipliers, slopes, held, travel, crowding, path, last, xp.minimum(self.least, last), self.tuning
+            ),
             Stride(gradient, z, at_most(eta * factor, self.tuning.ceiling), move),
             partial(_pressure, shifts, multipliers, values + 0.0),  # a copy lets go of the probes' values
         )
@@ -129,7 +132,13 @@ class ShiftedGame:
 
     def readings(self) -> dict[str, Array]:
         """What `reviewed` needs on the host."""
-        return {"last": self.last, "least": self.least, "path": self.path, "slope": objective_of(self.slopes)}
+        return {
+            "travel": self.travel,
+            "last": self.last,
+            "least": self.least,
+            "path": self.path,
+            "slope": objective_of(self.slopes),
+        }
 
     def reviewed(self, seen: dict[str, Floats], unseen: float, frame: Frame) -> "ShiftedGame":
         """Aim inside by as much as w is outside. After a window without headway, stiffen the penalty too.
@@ -148,7 +157,9 @@ class ShiftedGame:
             ceiling = min(ceiling * _CEILING_GROWTH, _LARGEST_ETA * frame.dilution)
         elif least > max(float(seen["path"]), _HEADWAY * self.tuning.least):
             ceiling = max(_CEILING_SHRINK * min(ceiling, eta), _LEAST_MARGIN)
-        return replace(self, least=frame.backend.asarray(np.inf), tuning=Tuning(ceiling, cushion, least))
+        return replace(
+            self, travel=0 * self.travel, least=frame.backend.asarray(np.inf), tuning=Tuning(ceiling, cushion, least)
+        )
 
     def with_rows(self, kept: Indices, added: int, frame: Frame) -> "ShiftedGame":
         xp, new = frame.xp, frame.backend.asarray(np.zeros(added))

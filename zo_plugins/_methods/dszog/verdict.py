@@ -57,9 +57,11 @@ class Monitor:
         still = (np.abs(w - self.milestone) <= (context.tol or _TOLERANCE) * scales).all()
         self.milestone, self.idle, self.steepest = w, self.idle + 1 if still else 0, max(self.steepest, slope)
 
-    def is_stationary(self, context: Context, gradient: Floats) -> bool:
-        """`gradient` is over the scales."""
-        return bool(np.linalg.norm(gradient) <= max(_STATIONARY, (context.tol or 0.0) ** 0.5) * self.steepest)
+    def is_stationary(self, context: Context, gradient: Floats, f: float, slope: float) -> bool:
+        """`gradient` is over the scales. One steep direction must not make a slope along the others look like none."""
+        length, share = float(np.linalg.norm(gradient)), max(_STATIONARY, (context.tol or 0.0) ** 0.5)
+        at_zero = abs(f) <= share**4 * self.steepest
+        return length <= share * self.steepest and (at_zero or length <= max(share * slope, share**0.5 * abs(f)))
 
     @property
     def status_without_optimum(self) -> Status:
