@@ -5,7 +5,7 @@ for each of 1,000 clean scans: that scan's loss may not rise by more than a litt
 first training, as if the network were behind an API. The data is scikit-learn's copy of UCI's handwritten digits, by
 E. Alpaydin and C. Kaynak (1998).
 
-usage: network.py [--backend torch:cuda] [--steps 200]
+usage: network.py [--backend torch:cuda] [--steps 400]
 """
 
 import argparse
@@ -22,7 +22,7 @@ EVALUATIONS_PER_STEP = 33
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("--backend", default="torch")
-parser.add_argument("--steps", type=int, default=200)
+parser.add_argument("--steps", type=int, default=400)
 arguments = parser.parse_args()
 device = arguments.backend.removeprefix("torch").removeprefix(":") or "cpu"
 

@@ -49,7 +49,7 @@ class DSZOG:
     steps: int = 0
     failed_starts: int = 0
     monitor: Monitor = field(default_factory=Monitor)
-    inside: Evaluation | None = None  # the latest w at a review that met every row which was queried there
+    inside: Evaluation | None = None  # the latest w at a review that seemed feasible, and still needs a full check
     last_report: MethodReport = field(default_factory=MethodReport)
 
     @property
@@ -101,7 +101,7 @@ class DSZOG:
         seen = downloaded(backend, wanted)
         self.steps += 1
         if reviewing:
-            self._review(stepper.frame, self.game, w, centre, seen)
+            self._review(stepper.frame, self.game, w, centre, probes, seen)
         self._note(stepper.frame, centre, seen)
         if reviewing and isinstance(self.game, ShiftedGame) and not (context.problem.indexed or centre.sampled):
             if centre.feasible and (self.anchor is None or seen["last"] < self.anchor.largest):
@@ -249,25 +249,25 @@ class DSZOG:
         start = context.problem.start
         if status == Status.FAILING:
             status = Status.RUNNING
-        if (
-            np.abs(centre.x - start).max()
-            > RUNAWAY * context.space.scales_at(start, context.problem.first_scales).mean()
-        ):
+        if np.abs(centre.x - start).max() > RUNAWAY * context.problem.first_scales.mean():
             # A given eta_w may simply be too large.
             status = Status.UNBOUNDED if seen["violation"] == 0 and "eta_w" not in self.options else Status.STALLED
         inside = None
         if isinstance(self.game, ShiftedGame):
             eta *= frame.scale**2 / (float(seen["slope"]) or 1.0)  # as DSZOG's, in the units of f and x
-            inside = centre if centre.feasible and self.steps % WINDOW != 1 else self.inside
+            audited = self.steps % WINDOW == 1
+            inside = centre if centre.feasible and not (audited or centre.fully_checked) else self.inside
         duals, kkt = explained(context, centre, seen)
         self.last_report = MethodReport(status, centre, duals, kkt, surely_feasible=inside, options={"eta_w": eta})
 
-    def _review(self, frame: Frame, game: Game, w: Floats, centre: Evaluation, seen: dict[str, Floats]) -> None:
+    def _review(
+        self, frame: Frame, game: Game, w: Floats, centre: Evaluation, probes: list[Evaluation], seen: dict[str, Floats]
+    ) -> None:
         """Once in each window: test for a standstill, adjust the game, and choose the indexed rows of the next."""
         context, monitor = frame.context, self.monitor
         scales = self._scales(context).values
-        slope = float(seen.get("slope", 0.0))
-        monitor.note(context, centre.x, scales, slope)
+        slope = float(np.sqrt(np.mean([(probe.f - centre.f) ** 2 for probe in probes]))) / frame.reach
+        monitor.note(context, centre, scales, slope)
         if isinstance(game, PaperGame):
             status = Status.RUNNING if not monitor.idle else Status.SOFT if seen["violation"] > 0 else Status.CONVERGED
             self.game = game.reviewed(seen, self.steps, frame).with_new_draws(frame, WINDOW)
@@ -284,7 +284,7 @@ class DSZOG:
                     context.oracle, frame, game, centre, self.steps, final=optimal
                 )
             self.game, feasible = game.reviewed(seen, violation, frame), centre.feasible and violation <= 0
-            self.inside = centre if feasible else self.inside
+            self.inside = centre if feasible and not centre.fully_checked else self.inside
             status = Status.CONVERGED if optimal and feasible and complete else monitor.status_without_optimum
         self.last_report = replace(self.last_report, status=status)
 

@@ -78,7 +78,7 @@ class ShiftedGame:
         faintness = max(frame.dilution / 2, 1.0)
         xp, scales, values = frame.xp, frame.scales, constraints_of(probed.outputs)[0, :]
         rises = finite_or_zero(probed.outputs[1:, :] - probed.outputs[0, :])
-        slopes = self._slopes(xp.sum(rises * rises, axis=0) / (probed.count * frame.reach**2), frame)
+        slopes = self._slopes(_sums_of_squares(rises) / (probed.count * frame.reach**2), frame)
         units = either(slopes > 0, slopes, 1.0)
         f_unit, row_units = objective_of(units), constraints_of(units)
         eta = xp.where(walk.eta > 0, walk.eta, _FIRST_ETA / faintness)
@@ -170,6 +170,12 @@ class ShiftedGame:
 def _pressure(shifts: Array, multipliers: Array, values: Array) -> Pressure:
     xp = namespace(values)
     return Pressure(shifts / (xp.sum(shifts) + TINY), multipliers, xp.sum(estimates.squared_violation(values)))
+
+
+def _sums_of_squares(rises: Array) -> Array:
+    if isinstance(rises, np.ndarray):
+        return np.einsum("kj,kj->j", rises, rises)  # without a second matrix
+    return namespace(rises).sum(rises * rises, axis=0)
 
 
 def _of_rows(rises: Array, weights: Array) -> Array:

@@ -52,15 +52,17 @@ class Monitor:
     milestone: Floats = field(default_factory=lambda: np.full(1, np.inf))  # w at the last review
     idle: int = 0  # reviews in a row at which w has stood still
     steepest: float = 0.0
+    first_value: float | None = None
 
-    def note(self, context: Context, w: Floats, scales: Floats, slope: float) -> None:
-        still = (np.abs(w - self.milestone) <= (context.tol or _TOLERANCE) * scales).all()
-        self.milestone, self.idle, self.steepest = w, self.idle + 1 if still else 0, max(self.steepest, slope)
+    def note(self, context: Context, at: Evaluation, scales: Floats, slope: float) -> None:
+        self.first_value = at.f if self.first_value is None else self.first_value
+        still = (np.abs(at.x - self.milestone) <= (context.tol or _TOLERANCE) * scales).all()
+        self.milestone, self.idle, self.steepest = at.x, self.idle + 1 if still else 0, max(self.steepest, slope)
 
     def is_stationary(self, context: Context, gradient: Floats, f: float, slope: float) -> bool:
         """`gradient` is over the scales. One steep direction must not make a slope along the others look like none."""
         length, share = float(np.linalg.norm(gradient)), max(_STATIONARY, (context.tol or 0.0) ** 0.5)
-        at_zero = abs(f) <= share**4 * self.steepest
+        at_zero = abs(f) <= share**4 * abs(self.first_value or 0.0)
         return length <= share * self.steepest and (at_zero or length <= max(share * slope, share**0.5 * abs(f)))
 
     @property
