@@ -9,6 +9,7 @@ from ._backend import Floats, install_hint
 try:
     from matplotlib import pyplot
     from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
 except ImportError as error:
     raise ImportError(f"zo_plugins.plots needs Matplotlib: {install_hint('plot')}.") from error
 
@@ -20,83 +21,136 @@ _MOST_ROWS = 25
 _FEW = 4
 _MOST_LABELS = 6
 _LONGEST_NAME = 48
+_FAINT = 0.02  # a weight that cannot be told from white
+_WIDE = 100  # positive values that span more than this ratio get a log axis
+_ROUNDING = 1e-8  # of the value: a smaller gain must not fill the axis
+_ON_THE_LIMIT = 1e-5  # the most slack of a binding constraint that is drawn as none
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name may hold $ or _
 
 
 def plot_progress(result: Any) -> Figure:
-    """The best feasible value, and the worst violation at the best point, by evaluation."""
+    """The best feasible value by evaluation, and the violation until a point was feasible. A dot marks the answer."""
     history = result.history
-    figure, (top, bottom) = pyplot.subplots(2, sharex=True, figsize=(7, 5), layout="constrained", height_ratios=(2, 1))
     counts = np.r_[history["nfev"], result.nfev][: 2 * len(history["nfev"])]
     values, violations = (np.r_[history[key], history[key][-1:]] for key in ("fun", "maxcv"))
     feasible = violations == 0
-    top.step(counts[feasible], values[feasible], where="post")
-    if len(counts) <= _FEW:  # as with indexed constraints, where few points get a full check
-        top.plot(
-            history["iterate_nfev"], history["iterate_fun"], ".:", color="grey", label="iterate (may be infeasible)"
-        )
-        top.legend()
-    top.ticklabel_format(axis="y", useOffset=False)
-    top.set(ylabel="best feasible value")
-    bottom.set(xlabel="evaluations", ylabel="worst violation", xlim=(0, 1.02 * max(result.nfev, 1)))
-    if feasible.any():
-        top.plot(counts[-1], values[-1], "o", color="C0")
-        top.set_title(f"Best feasible value: {values[-1]:.7g}")
-    else:
-        _say(top, "no feasible point")
-    if feasible.all():
-        _say(bottom, "none at the best points")
-        return figure
-    shown = min(np.count_nonzero(~feasible) + 1, len(counts))
-    bottom.step(
-        counts[:shown], np.minimum.accumulate(np.where(feasible, np.inf, violations))[:shown], "C3", where="post"
+    heights = (2, 1) if feasible.any() and not feasible.all() else (1,)
+    figure, panels = pyplot.subplots(
+        len(heights), sharex=True, squeeze=False, figsize=(7, 5), layout="constrained", height_ratios=heights
     )
-    bottom.set_yscale("log")
-    if feasible.any():
-        bottom.axvspan(counts[feasible][0], counts[-1], color="C2", alpha=0.15, linewidth=0, label="feasible")
-        bottom.legend(loc="upper right")
+    top, bottom = panels[0, 0], panels[-1, 0]
+    top.set_title(_headline(result))
+    _count_evaluations(bottom, 1.02 * result.nfev)
+    if feasible.any() or not len(counts):
+        _draw_values(top, result, counts[feasible], values[feasible])
+    if not feasible.all():
+        _draw_violations(bottom, counts, violations)
     return figure
 
 
+def _headline(result: Any) -> str:
+    if result.feasible:
+        return f"Best feasible value: {result.fun:.7g}"
+    if result.maxcv > 0:
+        return f"No feasible point: the least violation is {result.maxcv:.3g}"
+    return "No point is known to be feasible"
+
+
+def _draw_values(axes: Any, result: Any, counts: Any, values: Floats) -> None:
+    history = result.history
+    axes.set_ylabel("objective")
+    if not len(values) and not len(history["iterate_fun"]):
+        _say(axes, "no values to draw")
+        return
+    if len(values):
+        # Under noise the luckiest evaluation is not the answer.
+        is_answer = result.feasible and values[-1] == result.fun
+        axes.step(counts, values, where="post", label="best feasible so far" if is_answer else "best single evaluation")
+    if len(history["nfev"]) < _FEW and len(history["iterate_fun"]):  # with indexed constraints, few points are checked
+        label = "the search's current point (may be infeasible)"
+        axes.plot(history["iterate_nfev"], history["iterate_fun"], ".:", color="grey", label=label)
+    if result.feasible:
+        axes.plot(result.nfev, result.fun, "o", color="C1", label="answer")
+    axes.legend()
+    axes.ticklabel_format(axis="y", useOffset=False)
+    low, high = axes.dataLim.intervaly
+    if low > 0 and high > _WIDE * low:
+        axes.set_yscale("log")
+    elif high - low < _ROUNDING * abs(high):
+        axes.set_ylim(low - 0.01 * abs(low), high + 0.01 * abs(high))
+
+
+def _draw_violations(axes: Any, counts: Any, violations: Floats) -> None:
+    feasible = violations == 0
+    shown = min(np.count_nonzero(~feasible) + 1, len(counts))
+    least = np.minimum.accumulate(np.where(feasible, np.inf, violations))[:shown]
+    axes.step(counts[:shown], least, "C3", where="post")
+    axes.set_ylabel("largest violation\nat the best point")
+    if least[0] > _WIDE * least[-1]:
+        axes.set_yscale("log")
+    else:
+        axes.set_ylim(0, 1.05 * least[0])
+    if feasible.any():
+        first = counts[feasible][0]
+        axes.axvspan(
+            first, counts[-1], color="C2", alpha=0.15, linewidth=0, label=f"feasible from evaluation {first:,}"
+        )
+        axes.legend()
+
+
 def plot_weights(result: Any) -> Figure:
-    """The weights p by evaluation, for the constraints that mattered most; those that bind at the end come first."""
+    """The weights p by evaluation, for the constraints that mattered most; those of the result's table come first."""
     history = result.history
     p, names = history["p"], history["p_names"]
-    binding = np.isin(names, result.names[: _MOST_ROWS - 5])
-    order = np.lexsort((-p.sum(axis=0), ~binding))
-    shown, others = order[:_MOST_ROWS], order[_MOST_ROWS:]
+    places = {name: place for place, name in enumerate(result.names[: _MOST_ROWS - 5])}
+    place = np.array([places.get(name, len(places)) for name in names], dtype=int)
+    order = np.lexsort((-p.sum(axis=0), place))
+    visible = (place < len(places)) | (p.max(axis=0, initial=0) >= _FAINT * p.max(initial=0))
+    shown = order[visible[order]][:_MOST_ROWS]
+    others = np.setdiff1d(order, shown)
     labels, table = [_short(names[i]) for i in shown], p[:, shown].T
     if len(others):
-        labels, table = [*labels, f"{len(others):,} others"], np.r_[table, p[:, others].sum(axis=1)[None]]
+        labels, table = [*labels, _counted(len(others), "other")], np.r_[table, p[:, others].sum(axis=1)[None]]
     figure, axes = pyplot.subplots(figsize=(8, 1.8 + 0.22 * len(labels)), layout="constrained")
-    axes.set(xlabel="evaluations", title="Weight of each constraint")
+    axes.set_title("Which constraints held the search back")
+    _count_evaluations(axes, history["p_nfev"][-1] if labels else result.nfev)
     if not labels:
         _say(axes, "no constraint had any weight")
         return figure
     mesh = axes.pcolormesh(np.r_[0, history["p_nfev"]], np.arange(len(labels) + 1) - 0.5, table, cmap="Blues", vmin=0)
     axes.set_yticks(range(len(labels)), labels, **_PLAIN)
     axes.invert_yaxis()
-    figure.colorbar(mesh, label="p")
+    figure.colorbar(mesh, label="weight")
     return figure
 
 
 def plot_slack(result: Any, name: str | None = None) -> Figure:
     """The slack, -c, across one family of constraints at the answer. An indexed family shows a sample."""
     families = result.constraints
+    if not families:
+        raise ValueError("This result holds no constraint values, so there is no slack to draw.")
     if name is None and len(families) == 1:
         (name,) = families
     if name is None or name not in families:
         raise ValueError(f"Choose a family of constraints from {list(families)[:20]}, not {name!r}.")
     family = families[name]
-    positions, values = family if isinstance(family, tuple) else (np.arange(np.size(family)), np.ravel(family))
+    sampled = isinstance(family, tuple)
+    positions, values = family if sampled else (np.arange(np.size(family)), np.ravel(family))
     figure, axes = pyplot.subplots(figsize=(8, 4.5), layout="constrained")
     finite = np.isfinite(values)
-    _draw_slack(axes, positions[finite], -values[finite])
+    slack = 0.0 - values[finite]
+    _draw_slack(axes, positions[finite], slack)
     axes.axhline(0, color="black", linewidth=0.8)
-    size = f"a sample of {len(values):,}" if isinstance(family, tuple) else f"{len(values):,} constraints"
-    axes.set_title(f"Slack of {_short(name)} ({size})", **_PLAIN)
-    axes.set(xlabel="position in the family", ylabel="slack (negative is violated)")
-    _mark_active(axes, result, name)
+    facts = [f"a sample of {len(values):,}" if sampled else _counted(len(values), "constraint")]
+    facts += [f"{np.count_nonzero(~finite):,} without a finite value"] * (not finite.all())
+    facts += [f"least slack {slack.min():.3g}"] if len(slack) else []
+    axes.set_title(f"Slack of {_short(name)} at the answer\n{', '.join(facts)}", **_PLAIN)
+    shape = "" if sampled or np.ndim(family) < 2 else f", flattened from shape {np.shape(family)}"
+    axes.set(xlabel=f"position in the family{shape}", ylabel="slack (negative is violated)")
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=(1, 2, 5, 10), min_n_ticks=1))
+    marked = _mark_active(axes, result, name, positions, values)
+    if result.success and 0 < marked == len(slack) and slack.max() < _ON_THE_LIMIT:
+        axes.set_ylim(-100 * _ON_THE_LIMIT, 100 * _ON_THE_LIMIT)  # or rounding error would look like room
     return figure
 
 
@@ -107,24 +161,38 @@ def _draw_slack(axes: Any, positions: Any, slack: Floats) -> None:
     # Each bin keeps its extremes, so one violated row in a million stays visible.
     starts = np.linspace(0, len(slack), _BINS, endpoint=False).astype(int)
     least, most = np.minimum.reduceat(slack, starts), np.maximum.reduceat(slack, starts)
-    axes.fill_between(positions[starts], least, most, alpha=0.25, linewidth=0, label="range")
-    axes.plot(positions[starts], least, linewidth=0.8, label="tightest")
+    axes.fill_between(positions[starts], least, most, alpha=0.25, linewidth=0, label="range in each bin")
+    axes.plot(positions[starts], least, linewidth=0.8, label="least in each bin")
     axes.plot(positions[starts][least < 0], least[least < 0], ".", color="C3")
 
 
-def _mark_active(axes: Any, result: Any, family: str) -> None:
-    """One legend entry for each of the heaviest rows: labels beside the points would overlap."""
+def _mark_active(axes: Any, result: Any, family: str, positions: Any, values: Floats) -> int:
+    """Rings the rows of the result's table, and counts them. Their names go in the legend, so as not to overlap."""
     first, stop = result.history["spans"][family]
-    inside = [i for i, index in enumerate(result.active) if first <= index < stop]
-    for rank, i in enumerate(inside):
-        label = _short(result.names[i]) if rank < _MOST_LABELS else None
-        style = {"marker": "osD^vP"[rank], "color": "C1"} if label else {"marker": ".", "color": "C1"}
-        axes.plot(
-            result.active[i] - first, -result.active_values[i], linestyle="", label=label and f" {label}", **style
-        )
+    marked, role = 0, "binds" if result.success else "in the report"
+    for name, index, listed in zip(result.names, result.active, result.active_values, strict=True):
+        at = np.searchsorted(positions, index - first)
+        drawn = at < len(positions) and positions[at] == index - first
+        # A paper method lists the values of x_last, which are not those of the answer.
+        if not first <= index < stop or (not drawn and result.method in ("dszog", "adszog")):
+            continue
+        label, marker = (f" {_short(name)} ({role})", "osD^vP"[marked]) if marked < _MOST_LABELS else (None, "o")
+        style = {"marker": marker, "markersize": 9 if label else 5, "color": "C1", "fillstyle": "none"}
+        axes.plot(index - first, -(values[at] if drawn else listed), linestyle="", label=label, **style)
+        marked += 1
     if axes.get_legend_handles_labels()[0]:
         for text in axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small").get_texts():
             text.set(**_PLAIN)
+    return marked
+
+
+def _count_evaluations(axes: Any, last: float) -> None:
+    axes.set(xlabel="evaluations", xlim=(0, max(last, 1)))
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=(1, 2, 5, 10)))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _short(name: str) -> str:

@@ -37,7 +37,7 @@ def test_a_million_rows_draw_few_points_and_keep_the_one_that_binds():
     tightest = axes.lines[0].get_ydata()
     assert len(tightest) < 1000
     assert tightest.min() == pytest.approx(0, abs=1e-6)
-    assert f" {NAME}[123, 456]" in [text.get_text() for text in axes.get_legend().get_texts()]
+    assert f" {NAME}[123, 456] (binds)" in [text.get_text() for text in axes.get_legend().get_texts()]
     assert drawn(plot_weights(result))[0].get_yticklabels()[0].get_text() == f"{NAME}[123, 456]"
 
 
@@ -49,10 +49,45 @@ def test_an_indexed_family_shows_a_sample():
     assert 77_777 in positions
 
 
-@pytest.mark.parametrize("evaluate", [lambda x: np.nan, lambda x: (x[0], [1 + x[0] ** 2])])
-def test_results_without_a_feasible_point_still_draw(evaluate):
+@pytest.mark.parametrize(
+    ("evaluate", "title", "error"),
+    [
+        (lambda x: np.nan, "No point is known to be feasible", "no constraint values"),
+        (lambda x: (x[0], [1 + x[0] ** 2]), "No feasible point: the least violation is 1", "Choose a family"),
+    ],
+)
+def test_results_without_a_feasible_point_still_draw(evaluate, title, error):
     result = minimize(evaluate, [0.5], max_evals=30, seed=0)
-    assert drawn(plot_progress(result))[0].texts[0].get_text() == "no feasible point"
+    (axes,) = drawn(plot_progress(result))
+    assert axes.get_title() == title
     drawn(plot_weights(result))
-    with pytest.raises(ValueError, match="Choose a family"):
+    with pytest.raises(ValueError, match=error):
         plot_slack(result, "missing")
+
+
+def test_under_noise_progress_names_the_answer_and_not_the_luckiest_value():
+    noise = np.random.default_rng(0).normal
+    result = minimize(lambda x: (x @ x + noise(0, 0.01), 1 - x.sum() + noise(0, 0.01)), [2, 2], max_evals=300, seed=0)
+    top = drawn(plot_progress(result))[0]
+    assert top.lines[0].get_ydata()[-1] < result.fun == top.lines[-1].get_ydata()[0]
+    assert top.get_title().endswith(f"{result.fun:.7g}")
+
+
+def test_progress_over_many_decades_has_one_panel_with_a_log_axis():
+    (axes,) = drawn(plot_progress(minimize(lambda x: 1e-6 + x @ x, [3, 2], seed=0)))
+    assert axes.get_yscale() == "log"
+
+
+def test_rounding_error_does_not_fill_an_axis():
+    result = minimize(lambda x: (-x[0], x[0] - 140), [140 - 1e-6], bounds=[(0, 200)], seed=0)
+    assert np.ptp(drawn(plot_progress(result))[0].get_ylim()) > 1
+    (axes,) = drawn(plot_slack(result))
+    assert axes.get_ylim()[1] > 100 * -result.active_values[0]
+
+
+def test_soft_constraints_are_marked_at_the_answer_and_not_at_the_iterate():
+    result = minimize(lambda x: (x[0], 1 - x), [2.0], method="adszog", options={"beta": 10}, max_evals=600, seed=0)
+    assert result.feasible
+    assert result.active_values[0] > 0
+    (axes,) = drawn(plot_slack(result))
+    assert axes.lines[-1].get_ydata()[0] == result.x[0] - 1
