@@ -26,8 +26,8 @@ def diabetes():
     return train_test_split(*load_diabetes(return_X_y=True), test_size=0.5, random_state=0)
 
 
-def flat(trial):
-    """Boosting, with at most 150 nodes in all of its trees: the root mean square error."""
+def boosted(trial):
+    """The errors on the test data, and the nodes in all the trees."""
     x, later, y, truth = diabetes()
     model = GradientBoostingRegressor(
         n_estimators=trial.suggest_int("trees", 2, 60, log=True),
@@ -39,7 +39,13 @@ def flat(trial):
         random_state=0,
     ).fit(x, y)
     nodes = sum(tree.tree_.node_count for tree in model.estimators_[:, 0])
-    return np.sqrt(np.mean((model.predict(later) - truth) ** 2)), [nodes - 150.0]
+    return model.predict(later) - truth, nodes
+
+
+def flat(trial):
+    """Boosting, with at most 150 nodes in all of its trees: the root mean square error."""
+    errors, nodes = boosted(trial)
+    return np.sqrt(np.mean(errors**2)), [nodes - 150.0]
 
 
 def conditional(trial):

@@ -1,55 +1,18 @@
-"""Tune gradient boosting through Optuna, so that it serves each of 36 subgroups. usage: subgroup_tuning.py [TRIALS]
-
-The data are synthetic. A limit that is met on a validation sample often fails on new data, so each gets a margin.
-"""
+"""Tune gradient boosting through Optuna, so that it serves each of 36 subgroups. usage: subgroup_tuning.py [TRIALS]"""
 
 import sys
 
-import numpy as np
 import optuna
-from sklearn.ensemble import HistGradientBoostingClassifier
 
+from screening import fit, new_data, scores, train
 from zo_plugins import ZOMinimaxSampler, set_constraints, study_result
 
-REGIONS, AGES, LEAST_RECALL, MOST_NODES = 12, 3, 0.65, 1500
-rng = np.random.default_rng(0)
-offsets = rng.normal(0, 0.35, (REGIONS, AGES))
-
-
-def sample(size):
-    region, age, signals = rng.integers(REGIONS, size=size), rng.integers(AGES, size=size), rng.normal(size=(size, 4))
-    risk = 1.6 * signals[:, 0] + signals[:, 1] * signals[:, 2] + np.sin(2 * signals[:, 3]) + offsets[region, age] - 1
-    return np.c_[signals, region, age], risk + rng.logistic(size=size) > 0, region * AGES + age
-
-
-training, validation, new_data = sample(3000), sample(12_000), sample(60_000)
-
-
-def train(params):
-    settings = {name: value for name, value in params.items() if name != "weight"}
-    features, ill, _ = training
-    return HistGradientBoostingClassifier(**settings, random_state=0).fit(
-        features, ill, np.where(ill, params["weight"], 1)
-    )
-
-
-def scores(model, data):
-    """The accuracy; and each subgroup's recall, with its standard error."""
-    features, ill, group = data
-    found, cases = model.predict(features), np.bincount(group[ill])
-    recall = np.bincount(group[ill], found[ill]) / cases
-    return np.mean(found == ill), recall.reshape(REGIONS, AGES), np.sqrt(0.25 / cases).reshape(REGIONS, AGES)
+MOST_NODES = 1500
 
 
 def objective(trial):
-    trial.suggest_int("max_iter", 5, 60, log=True)
-    trial.suggest_int("max_leaf_nodes", 2, 40, log=True)
-    trial.suggest_int("min_samples_leaf", 2, 200, log=True)
-    trial.suggest_float("learning_rate", 0.01, 1, log=True)
-    trial.suggest_float("weight", 0.5, 8, log=True)
-    accuracy, recall, error = scores(train(trial.params), validation)
-    nodes = trial.params["max_iter"] * (2 * trial.params["max_leaf_nodes"] - 1)
-    set_constraints(trial, {"recall": LEAST_RECALL + error - recall, "nodes": nodes - MOST_NODES})
+    accuracy, nodes, shortfall = fit(trial)
+    set_constraints(trial, {"recall": shortfall, "nodes": nodes - MOST_NODES})
     return accuracy
 
 

@@ -39,16 +39,27 @@ LOADS[0, 0] = 5, 5, -5
 LOADS[1, :4, 2] = -5
 
 
-def analyse(areas):
-    """The weight, and 416 limits that are met where they are <= 0. Their indices are [load case, bar or node, ...]."""
+def simulate(areas):
+    """The weight, the stresses and the sideways displacements. Their indices are [load case, bar or node, ...]."""
     volumes = np.asarray(areas)[GROUP] * LENGTH
     stiffness = YOUNG * STRAIN.T @ (volumes[:, None] * STRAIN)
     moves = np.linalg.solve(stiffness, LOADS.reshape(2, -1).T).T
-    stress, sway = YOUNG * moves @ STRAIN.T, moves.reshape(2, FREE_NODES, 3)[:, :, :2]
+    return DENSITY * volumes.sum(), YOUNG * moves @ STRAIN.T, moves.reshape(2, FREE_NODES, 3)[:, :, :2]
+
+
+def analyse(areas):
+    """The weight, and 416 limits that are met where they are <= 0."""
+    weight, stress, sway = simulate(areas)
     limits = {
         "tension": stress - MAX_STRESS,
         "compression": -stress - MAX_STRESS,
         "sway+": sway - MAX_SWAY,
         "sway-": -sway - MAX_SWAY,
     }
-    return DENSITY * volumes.sum(), limits
+    return weight, limits
+
+
+def weight_and_sway(areas):
+    """Two objectives, and the 288 limits on stress."""
+    weight, stress, sway = simulate(areas)
+    return [weight, np.abs(sway).max()], {"tension": stress - MAX_STRESS, "compression": -stress - MAX_STRESS}

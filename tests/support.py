@@ -13,6 +13,7 @@ import zo_nevergrad
 from zo_plugins import ZOMinimaxSampler, minimize, set_constraints, study_result
 from zo_plugins._device import DeviceBackend
 from zo_plugins._methods.dszog.method import DSZOG
+from zo_plugins._methods.front import FrontSearch
 from zo_plugins._methods.portfolio.method import Portfolio
 from zo_plugins._methods.proxlinear import LimitedMemory
 from zo_plugins._methods.surrogate import Surrogate
@@ -103,7 +104,7 @@ FRONT_ENDS = {"minimize": through_minimize, "optuna": through_optuna, "nevergrad
 
 def raise_revisions(monkeypatch):
     """As a later release would, after a change to its methods."""
-    for method in (Portfolio, LimitedMemory, Surrogate, DSZOG):
+    for method in (Portfolio, LimitedMemory, Surrogate, DSZOG, FrontSearch):
         monkeypatch.setattr(method, "revision", method.revision + 1)
 
 

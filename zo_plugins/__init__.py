@@ -4,7 +4,7 @@ import importlib
 import logging
 from typing import TYPE_CHECKING, Any
 
-from ._minimize import minimize
+from ._minimize import minimize, pareto_front
 from ._pickles import install_moved_names
 from ._problem.constraints import equality
 from ._problem.functions import FiniteSum, IndexedConstraints
@@ -24,6 +24,7 @@ __all__ = [
     "ZOMinimaxSampler",
     "equality",
     "minimize",
+    "pareto_front",
     "scipy_method",
     "set_constraints",
     "study_result",

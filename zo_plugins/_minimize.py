@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from functools import partial
 from numbers import Real
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -61,12 +62,13 @@ def minimize(
         bounds: As in SciPy, or a dict by name; a `LogRange` or a `Catalogue` may stand for a pair. No point
             outside them is evaluated.
         integrality: As in SciPy: true for each variable that must be a whole number.
-        method: "auto", "proxlinear", "dszog" or "adszog".
+        method: "auto", "proxlinear", "surrogate", or one of the paper's methods, "dszog" and "adszog".
         options: Settings of "dszog" and "adszog".
-        max_evals: Limit on evaluations of the objective. By default 500 (d + 1), or 2,000 steps of a paper method.
+        max_evals: Limit on evaluations of the objective. For d variables the default is 500 (d + 1); 25 (d + 1) for
+            "surrogate"; and 2,000 steps of a paper's method.
         max_constraint_evals: Limit on scalar constraint values.
         tol: A gain, relative to the value, that no longer matters. It never loosens feasibility.
-        restarts: Spend the rest of `max_evals` on other basins.
+        restarts: Do not stop at a local optimum: spend the rest of `max_evals` in search of a better one.
         seed: Makes the run repeatable.
         backend: Where the constraint values are kept: "numpy" or "torch", or on a GPU "torch:cuda" or "cupy".
         vectorized: Functions get a `(k, d)` array of points, and return k results along their first axis.
@@ -82,25 +84,82 @@ def minimize(
     Returns:
         An `OptimizeResult` that prints as a report. `success` implies `feasible`.
     """
-    settings, arrays = Settings.read(method, options, seed, tol), load_backend(backend)
+    return _run(SimpleNamespace(**locals()), multiobjective=False)
+
+
+def pareto_front(
+    fun: Callable[..., Any],
+    x0: Any,
+    *,
+    constraints: Any = None,
+    known_constraints: Any = None,
+    bounds: Any = None,
+    integrality: Any = None,
+    method: str = "auto",
+    options: Mapping[str, float] | None = None,
+    max_evals: int | None = None,
+    max_constraint_evals: int | None = None,
+    tol: float | None = None,
+    restarts: bool = False,
+    seed: int | np.random.Generator | None = None,
+    backend: str | Backend = "numpy",
+    vectorized: bool = False,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    timeout: float | None = None,
+    catch: type[BaseException] | Iterable[type[BaseException]] = (),
+    checkpoint: str | os.PathLike[str] | None = None,
+    callback: Callable[..., Any] | None = None,
+    progress: bool = False,
+) -> Result:
+    """Find the best trade-offs between two to four objectives, subject to `constraints <= 0`.
+
+    The other arguments are those of `minimize`. The paper's methods and their `options` take one objective only.
+
+    Args:
+        fun: `fun(x)` returns the objectives, all to be minimized, or `(objectives, c)`.
+        x0: The start: a vector, or a dict, which the functions then get too.
+        max_evals: Limit on evaluations. By default 200 (d + 1), for d variables.
+        tol: The share of each objective's range on the front that no longer matters.
+        restarts: Spend all of `max_evals`, also once the front has settled.
+
+    Returns:
+        A result whose `front` lists the feasible points that no other beats. Its `x` is a balanced one.
+    """
+    return _run(SimpleNamespace(**locals()), multiobjective=True)
+
+
+def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
+    """`call` has the arguments of `minimize`."""
+    settings, arrays = Settings.read(call.method, call.options, call.seed, call.tol), load_backend(call.backend)
+    executor, workers, timeout, callback = call.executor, call.workers, call.timeout, call.callback
     check_start_method(executor, arrays)
-    space, start, variables = setting = read_start(x0, bounds, integrality)
-    parts, rules = read_constraints(constraints, known_constraints, setting, arrays if vectorized else None)
-    evaluator = Evaluator(fun, parts, setting, arrays, vectorized, catch)
-    _check_arguments(max_evals, max_constraint_evals, callback)
-    check_workers(executor, workers, timeout, vectorized=vectorized)
-    problem = Problem(space, start, evaluator.indexed, evaluator.data_size, variables=variables.storable())
+    space, start, variables = setting = read_start(call.x0, call.bounds, call.integrality)
+    parts, rules = read_constraints(
+        call.constraints, call.known_constraints, setting, arrays if call.vectorized else None
+    )
+    evaluator = Evaluator(call.fun, parts, setting, arrays, call.vectorized, call.catch, multiobjective=multiobjective)
+    _check_arguments(call.max_evals, call.max_constraint_evals, callback)
+    check_workers(executor, workers, timeout, vectorized=call.vectorized)
+    problem = Problem(
+        space,
+        start,
+        evaluator.indexed,
+        evaluator.data_size,
+        variables=variables.storable(),
+        multiobjective=multiobjective,
+    )
     known = None if rules is None else Region(rules, space, start)
     if known is not None:
-        known.warn_if_broken(start, stacklevel=2)
+        known.warn_if_broken(start, stacklevel=3)
     parallel = executor is not None or timeout is not None or (workers or 1) > 1
     pool = Workers(evaluator, executor, workers, timeout) if parallel else None
     rows = partial(evaluator.query, submit=pool.query if pool else None)
     session = Session.begin(
-        problem, settings, arrays, rows=rows, known=known, restarts=bool(restarts), checkpoint=checkpoint
+        problem, settings, arrays, rows=rows, known=known, restarts=bool(call.restarts), checkpoint=call.checkpoint
     )
-    budget = int(max_evals or session.default_budget)
-    bar = tqdm(total=budget, unit="eval") if progress else None
+    budget = int(call.max_evals or session.default_budget)
+    bar = tqdm(total=budget, unit="eval") if call.progress else None
     result = None
     try:
         try:
@@ -108,7 +167,7 @@ def minimize(
                 evaluator,
                 pool,
                 max_evals=budget,
-                max_queries=max_constraint_evals or np.inf,
+                max_queries=call.max_constraint_evals or np.inf,
                 after_evaluation=partial(_show_progress, bar, session),
                 after_iteration=None if callback is None else partial(_call_back, callback, session, setting),
             )
@@ -123,7 +182,7 @@ def minimize(
         if bar is not None:
             _show_progress(bar, session)
             bar.close()
-    logger.info("%s f = %g after %d evaluations.", result.message, result.fun, result.nfev)
+    logger.info("%s f = %s after %d evaluations.", result.message, result.fun, result.nfev)
     return result
 
 
@@ -131,7 +190,8 @@ def _show_progress(bar: "tqdm[Any] | None", session: Session) -> None:
     if bar is not None:
         counts, leader = session.counts, session.leader
         violation, f = (np.nan, np.nan) if leader is None else leader.rank
-        bar.set_postfix_str(f"best={f:.6g}, violation={violation:.2g}, queries={counts.ncev:,}", refresh=False)
+        found = f"front={len(session.front.members):,}" if session.problem.multiobjective else f"best={f:.6g}"
+        bar.set_postfix_str(f"{found}, violation={violation:.2g}, queries={counts.ncev:,}", refresh=False)
         bar.update(counts.nfev - counts.renewed_at - bar.n)
 
 

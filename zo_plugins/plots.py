@@ -1,5 +1,7 @@
 """Pictures of a result, from any front end. They need the `plot` extra, and each returns its Matplotlib figure."""
 
+from collections import Counter
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ try:
 except ImportError as error:
     raise ImportError(f"zo_plugins.plots needs Matplotlib: {install_hint('plot')}.") from error
 
-__all__ = ["plot_progress", "plot_slack", "plot_weights"]
+__all__ = ["plot_front", "plot_progress", "plot_slack", "plot_weights"]
 
 _BINS = 600  # about one for each pixel
 _MOST_DOTS = 4000
@@ -25,12 +27,66 @@ _FAINT = 0.02  # a weight that cannot be told from white
 _WIDE = 100  # positive values that span more than this ratio get a log axis
 _ROUNDING = 1e-8  # of the value: a smaller gain must not fill the axis
 _ON_THE_LIMIT = 1e-5  # the most slack of a binding constraint that is drawn as none
+_FREE, _OTHER = "no constraint binds", "another binds"
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name may hold $ or _
+
+
+def plot_front(result: Any) -> Figure:
+    """Each pair of objectives over the front. A star marks `result.x`, and a colour a constraint that binds."""
+    if "front" not in result:
+        raise ValueError("This result has one objective, and so no front. See plot_progress.")
+    names, count = [_short(name) for name in result.objective_names], len(result.objective_names) - 1
+    size = (8, 5) if count == 1 else (2 + 3 * count, 3 * count)
+    figure, panels = pyplot.subplots(
+        count, count, sharex="col", sharey="row", squeeze=False, figsize=size, layout="constrained"
+    )
+    figure.suptitle(f"The front: {_counted(len(result.front), 'point')} after {_counted(result.nfev, 'evaluation')}")
+    labels = [
+        f"{name} ({'higher' if up else 'lower'} is better)" for name, up in zip(names, result.maximize, strict=True)
+    ]
+    groups = _by_binding(result.front)
+    for i, j in combinations(range(count + 1), 2):
+        axes = panels[j - 1, i]
+        for k, (label, values) in enumerate(groups.items()):
+            colour = {_FREE: "C0", _OTHER: "grey"}.get(label, f"C{1 + k}")
+            axes.plot(
+                *values[:, [i, j]].T, ".", color=colour, markersize=7 if len(result.front) < 200 else 4, label=label
+            )
+        if groups:
+            axes.ticklabel_format(useOffset=False)
+            axes.plot(*result.fun[[i, j]], "k*", markersize=13, fillstyle="none", label="the balanced choice")
+        else:
+            _say(axes, "no feasible point")
+    for i in range(count):
+        panels[-1, i].set_xlabel(labels[i], **_PLAIN)
+        panels[i, 0].set_ylabel(labels[i + 1], **_PLAIN)
+        for unused in panels[i, i + 1 :]:
+            unused.remove()
+    if groups:
+        handles = panels[0, 0].get_lines()
+        place: Any = "outside right center" if count == 1 else "upper right"
+        for text in figure.legend(handles, [*groups, "the balanced choice"], loc=place, fontsize="small").get_texts():
+            text.set(**_PLAIN)
+    return figure
+
+
+def _by_binding(front: list[Any]) -> dict[str, Floats]:
+    """The points' values by label. Each point goes under the commonest of the constraints that bind at it."""
+    commonest = Counter(name for point in front for name in point.get("binding", ())).most_common()
+    groups: dict[str, Floats] = {}
+    for name, _ in commonest:
+        if len(groups) < _MOST_LABELS - 1 and (mine := [point.fun for point in front if name in point.binding]):
+            groups[f"{_short(name)} binds"] = np.array(mine)
+            front = [point for point in front if name not in point.binding]
+    for label, binds in ((_OTHER, True), (_FREE, False)):
+        if mine := [point.fun for point in front if bool(point.get("binding")) == binds]:
+            groups[label] = np.array(mine)
+    return groups
 
 
 def plot_progress(result: Any) -> Figure:
     """The best feasible value by evaluation, and the violation until a point was feasible. A dot marks the answer."""
-    history = result.history
+    history = _history_of_one(result)
     counts = np.r_[history["nfev"], result.nfev][: 2 * len(history["nfev"])]
     values, violations = (np.r_[history[key], history[key][-1:]] for key in ("fun", "maxcv"))
     feasible = violations == 0
@@ -46,6 +102,12 @@ def plot_progress(result: Any) -> Figure:
     if not feasible.all():
         _draw_violations(bottom, counts, violations)
     return figure
+
+
+def _history_of_one(result: Any) -> Any:
+    if "front" in result:
+        raise ValueError("This plot is for one objective. For several, see plot_front.")
+    return result.history
 
 
 def _headline(result: Any) -> str:
@@ -100,7 +162,7 @@ def _draw_violations(axes: Any, counts: Any, violations: Floats) -> None:
 
 def plot_weights(result: Any) -> Figure:
     """The weights p by evaluation, for the constraints that mattered most; those of the result's table come first."""
-    history = result.history
+    history = _history_of_one(result)
     p, names = history["p"], history["p_names"]
     places = {name: place for place, name in enumerate(result.names[: _MOST_ROWS - 5])}
     place = np.array([places.get(name, len(places)) for name in names], dtype=int)

@@ -1,5 +1,6 @@
 """The optimizer. It takes the raw loss and the signed constraints before Nevergrad folds them into one penalty."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from types import SimpleNamespace
@@ -7,14 +8,32 @@ from typing import Any
 
 import numpy as np
 from nevergrad.optimization import base
+from nevergrad.parametrization.parameter import MultiobjectiveReference
 
-from zo_plugins._backend import Array, Backend, load_backend
+from zo_plugins._backend import Array, Backend, Floats, load_backend
 from zo_plugins._problem.constraints import families_of, named_arrays, with_indexed
-from zo_plugins._problem.evaluation import LARGEST_VALUE
-from zo_plugins._problem.functions import IndexedConstraints, RowFunction, objective_value, read_indexed, row_function
+from zo_plugins._problem.evaluation import LARGEST_VALUE, Evaluation, has_value
+from zo_plugins._problem.functions import (
+    IndexedConstraints,
+    RowFunction,
+    objective_value,
+    objective_values,
+    read_indexed,
+    row_function,
+)
 from zo_plugins._problem.known import Region
 from zo_plugins._problem.problem import Problem
-from zo_plugins._session import FeasibilityChecker, Result, Session, Settings, Ticket, Told, TrialInfo, label
+from zo_plugins._session import (
+    FeasibilityChecker,
+    Result,
+    Session,
+    Settings,
+    Ticket,
+    Told,
+    TrialInfo,
+    check_front_method,
+    label,
+)
 from zo_plugins._storage import pack, unpack
 
 from ._cheap import checkers, region_of
@@ -25,7 +44,7 @@ _ROUND_TRIP = 1e-13  # relative error that a value may pick up on its way throug
 
 
 class ZOMinimaxOptimizer(base.ConfiguredOptimizer):  # type: ignore[misc]
-    """An optimizer for one objective under many constraints.
+    """An optimizer for one to four objectives under many constraints.
 
     Args:
         method: "auto", "proxlinear", "surrogate", "dszog" or "adszog".
@@ -49,6 +68,8 @@ class ZOMinimaxOptimizer(base.ConfiguredOptimizer):  # type: ignore[misc]
 class _Optimizer(base.Optimizer):  # type: ignore[misc]
     """What a `ZOMinimaxOptimizer` builds for one parametrization: it turns candidates into points and back."""
 
+    num_objectives: int  # 0 until a loss has shown it, unless the user has set it
+
     def __init__(
         self,
         parametrization: Any,
@@ -68,7 +89,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         self._session: Session | None = None
         self._cheap_count = 0  # when the session began
         self._tickets: dict[str, Ticket] = {}  # by the candidate's uid
-        self._best: dict[int, Any] = {}  # the best candidate, by its `source_id`
+        self._best: dict[int, Any] = {}  # the best candidate, or those of the front, by `source_id`
 
     def __getstate__(self) -> dict[str, Any]:
         """None of our private classes goes into a dump, so that they stay free to change."""
@@ -98,16 +119,21 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
     def _started(self) -> Session:
         """Users seed the parametrization, and register cheap constraints, after they have built the optimizer."""
         space, cheap_count = self._variables.space, len(list(checkers(self.parametrization)))
-        if self._session is None or cheap_count != self._cheap_count:
-            best = None if self._session is None else self._session.best
+        session, several = self._session, self.num_objectives > 1
+        if session is None or cheap_count != self._cheap_count or several != session.problem.multiobjective:
+            best = None if session is None else session.best
             start = best.x if best else space.locate(self._variables.values(self.parametrization))[0]
-            problem = Problem(space, start, self._indexed.m if self._indexed else 0)
+            problem = Problem(space, start, self._indexed.m if self._indexed else 0, multiobjective=several)
             settings, known = replace(self._settings, seed=int(self._rng.randint(2**31))), self._region(problem)
             if known is not None and best is None:
                 known.warn_if_broken(start, stacklevel=4)
-            self._session = Session.begin(problem, settings, self._backend, rows=self._row_function(), known=known)
-            self._cheap_count = cheap_count
-        return self._session
+            session = Session.begin(problem, settings, self._backend, rows=self._row_function(), known=known)
+            self._session, self._cheap_count = session, cheap_count
+            self._tickets = {uid: Ticket.unasked(ticket.x) for uid, ticket in self._tickets.items()}
+        return session
+
+    def _num_objectives_set_callback(self) -> None:
+        self._no_hypervolume = self.num_objectives > 1  # it costs the base class seconds, and would go unused
 
     def _region(self, problem: Problem) -> Region | None:
         return region_of(self._variables, problem.start)
@@ -125,14 +151,16 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         """`constraint_violation` is signed (> 0 is violated): a scalar, an array, a list or a mapping of those."""
         if not hasattr(candidate, "uid"):
             raise TypeError("tell needs the candidate, not its value.")
-        f = objective_value(loss)
+        f = self._read_loss(loss)
+        if isinstance(candidate, MultiobjectiveReference):  # a front is measured by its own ends
+            return None if candidate.value is None else self.tell(candidate.value, f, constraint_violation)
         session = self._started()
         values, space = self._variables.values(candidate), self._variables.space
         x, allowed = space.locate(values)
         ticket = self._tickets.get(candidate.uid) or Ticket.unasked(x)
         x = ticket.x if np.allclose(values, space.values(ticket.x), rtol=_ROUND_TRIP, atol=0) else x
         rows, largest, check = None, np.inf, TrialInfo()
-        if allowed and abs(f) < _CLIPPED_LOSS:
+        if allowed and has_value(f, _CLIPPED_LOSS):
             rows = self._rows(session, constraint_violation)
             largest = self._backend.maximum(rows) if candidate.satisfies_constraints() else np.inf
         if self._checker is not None:
@@ -141,11 +169,27 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         inactive = self._variables.inactive(values)
         session.tell(Told(ticket, f, rows, replace(check, source_id=self.num_tell, actual=x, inactive=inactive)))
         self._tickets.pop(candidate.uid, None)
-        if session.best is not None and session.best.source_id == self.num_tell:
-            self._best = {self.num_tell: candidate}
+        leaders = {point.source_id for point in [*session.front.points, session.best] if point is not None}
+        self._best = {i: each for i, each in (self._best | {self.num_tell: candidate}).items() if i in leaders}
         # One number keeps the counters, callbacks and archive of the base class right.
         violation = None if largest <= 0 else [largest if largest < LARGEST_VALUE else LARGEST_VALUE]
-        super().tell(candidate, f, violation, penalty_style)
+        count = self.num_objectives
+        super().tell(candidate, np.broadcast_to(f, count).copy() if count > 1 else f, violation, penalty_style)
+        self._num_objectives = count
+
+    def _read_loss(self, loss: Any) -> float | Floats:
+        """The first loss with a value says how many objectives there are. A lone NaN fails them all."""
+        several = len(loss) > 1 if isinstance(loss, list | tuple) else math.prod(getattr(loss, "shape", ())) > 1
+        f = objective_values(loss) if several else objective_value(loss)
+        if several:
+            check_front_method(self._settings.method, self._settings.options)
+        if several or has_value(f, _CLIPPED_LOSS):
+            if self.num_objectives not in (0, np.size(f)):
+                raise ValueError(
+                    f"The number of objectives has changed: it was {self.num_objectives}, and is now {np.size(f)}."
+                )
+            self.num_objectives = np.size(f)
+        return f
 
     def _rows(self, session: Session, told: Any) -> Array:
         if isinstance(told, list | tuple) and len(told) == 1 and not np.isscalar(told[0]):
@@ -160,20 +204,36 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         """As above."""
 
     def recommend(self) -> Any:
-        """The best feasible candidate, else the least violating one; `result().feasible` says which."""
+        """The best feasible candidate, else the least violating one; `result().feasible` says which.
+
+        With several objectives, it is the most balanced one of the front.
+        """
         answer = None if self._session is None else self._session.answer()
         if answer is None:
             return self.parametrization.spawn_child()
-        if answer.source_id in self._best and answer.repeats == 1:
-            return self._best[answer.source_id]
-        candidate = self._variables.candidate(answer.x)
-        candidate.loss = answer.f
+        return self._candidate_of(answer)
+
+    def _candidate_of(self, point: Evaluation) -> Any:
+        if point.source_id in self._best and point.repeats == 1:
+            return self._best[point.source_id]
+        candidate = self._variables.candidate(point.x)
+        candidate.loss, candidate._losses = point.f, None if point.objectives is None else point.goals.copy()
         return candidate
+
+    def pareto_front(self, size: int | None = None, subset: str = "random", subset_tentatives: int = 12) -> list[Any]:
+        """The feasible candidates that no other beats. `size` takes so many, evenly spaced, whatever `subset` is."""
+        if self.num_objectives < 2:
+            return [self.recommend()]
+        if size is not None and size < 1:
+            raise ValueError(f"size must be at least 1, not {size!r}.")
+        return [self._candidate_of(point) for point in self._started().front.spread(size)]
 
     def result(self) -> Result:
         """The result, as `minimize` gives it, plus `params`: the recommended value."""
         result = self._started().result()
         result.update(params=self.recommend().value, nfev=self.num_tell)
+        for point, candidate in zip(result.get("front", ()), self.pareto_front(), strict=False):
+            point.update(params=candidate.value)
         return result
 
 

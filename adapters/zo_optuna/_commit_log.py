@@ -56,7 +56,7 @@ class CommitLog:
         store: StudyStore,
         settings: Settings,
         backend: Backend,
-        sign: float,
+        sign: float | Floats,
         indexed: IndexedConstraints | None,
         declared: Declared,
     ) -> None:

@@ -23,8 +23,18 @@ from zo_plugins._problem.constraints import (
     joined,
     named_arrays,
 )
-from zo_plugins._problem.functions import IndexedConstraints, read_indexed
-from zo_plugins._session import STATUS_TEXTS, FeasibilityChecker, Result, Settings, Status, Ticket, TrialInfo, label
+from zo_plugins._problem.functions import IndexedConstraints, check_objective_count, read_indexed
+from zo_plugins._session import (
+    STATUS_TEXTS,
+    FeasibilityChecker,
+    Result,
+    Settings,
+    Status,
+    Ticket,
+    TrialInfo,
+    check_front_method,
+    label,
+)
 from zo_plugins._storage import encode, pack, unpack
 
 from ._commit_log import CommitLog
@@ -41,7 +51,7 @@ from ._known import Declared
 from ._parameters import Parameters, space_of
 from ._pruning import estimate
 from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, SUMMARY_KEY, StudyStore
-from ._study_search import StudySearch
+from ._study_search import StudySearch, signed
 
 _REMEMBERED_STUDIES = 8  # any other is reloaded from its storage
 
@@ -64,7 +74,7 @@ class _Attachment:
 
 
 class ZOMinimaxSampler(optuna.samplers.BaseSampler):
-    """A sampler for one objective under many constraints. It learns the search space, and keeps its state in the study.
+    """For one to four objectives under many constraints. It learns the space, and keeps its state in the study.
 
     Args:
         seed: Makes a sequential study repeatable. A stored search keeps the seed that it began with.
@@ -134,14 +144,14 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             vector_caches[key] = self._attach(study).log.vectors
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        _check_one_objective(study)
+        self._check_objectives(study)
         parameters, _ = self._proposal(study, trial)
         return dict(parameters.searched) if parameters else {}
 
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        _check_one_objective(study)
+        self._check_objectives(study)
         parameters, params = self._proposal(study, trial) if search_space else (None, {})
         known = parameters.searched if parameters else {}
         return {
@@ -153,7 +163,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
         """For a parameter that is new, or whose range has moved away from the proposed value."""
-        _check_one_objective(study)
+        self._check_objectives(study)
         with self._lock:
             attachment = self._attach(study)
             search, (parameters, proposed) = attachment.log.search, attachment.proposals.get(trial.number, (None, {}))
@@ -178,8 +188,6 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         self, study: optuna.Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
         """Record what Optuna and a later replay need to know of the trial's constraints."""
-        if len(study.directions) > 1:
-            return
         with self._lock:
             attachment = self._attach(study)
             attachment.proposals.pop(trial.number, None)
@@ -189,13 +197,14 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
                 with contextlib.suppress(RuntimeError):  # under ask and tell, the loop is the user's
                     study.stop()
         if state == TrialState.PRUNED:
-            info = TrialInfo(estimate=estimate(attachment.store, trial, _sign(study)))
+            sign = _sign(study)  # with several objectives, Optuna lets a trial report no steps
+            info = TrialInfo(estimate=estimate(attachment.store, trial, sign) if isinstance(sign, float) else np.nan)
             attachment.store.write(trial, "check", encode(info, self._backend))
         if state != TrialState.COMPLETE or values is None:
             return
         largest: float | None = np.nan  # should anything below raise, the trial must not pass for feasible
         try:
-            largest = self._largest_constraint(attachment, trial, _sign(study) * values[0])
+            largest = self._largest_constraint(attachment, trial, signed(values, _sign(study)))
         finally:
             hidden = f"{NAMED_KEY}0" in trial.system_attrs
             if largest is not None and (hidden or trial.system_attrs.get(SUMMARY_KEY) != [largest]):
@@ -203,7 +212,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
                     attachment.store.write(trial, "check", encode(TrialInfo(), self._backend))
                 attachment.store.write_summary(trial, largest, named=hidden or NAMED_SUMMARY_KEY in trial.system_attrs)
 
-    def _largest_constraint(self, attachment: _Attachment, trial: FrozenTrial, f: float) -> float | None:
+    def _largest_constraint(self, attachment: _Attachment, trial: FrozenTrial, f: float | Floats) -> float | None:
         """The trial's largest constraint value; None in a study without constraints."""
         store, vectors, backend = attachment.store, attachment.log.vectors, self._backend
         parts = trial_values(trial, vectors)
@@ -240,6 +249,11 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         default = ticket.x if ticket else parameters.space.middle()
         x = parameters.locate(trial.params, trial.distributions, default)[0]
         return self._declared.values(parameters, x, self._backend)
+
+    def _check_objectives(self, study: optuna.Study) -> None:
+        if len(study.directions) > 1:
+            check_objective_count(len(study.directions))
+            check_front_method(self._settings.method, self._settings.options)
 
     def _attach(self, study: optuna.Study) -> _Attachment:
         store = StudyStore(study)
@@ -282,7 +296,6 @@ def study_result(study: optuna.Study) -> Result:
 
     It reads the study's storage, so the study may have been loaded with any sampler.
     """
-    _check_one_objective(study)
     sampler = getattr(study.sampler, "_base_sampler", study.sampler)  # PartialFixedSampler hides the real one
     ours = isinstance(sampler, ZOMinimaxSampler)
     if not isinstance(sampler, ZOMinimaxSampler):
@@ -292,7 +305,7 @@ def study_result(study: optuna.Study) -> Result:
         search = attachment.log.current()
     if search.session is None:
         raise ValueError("The study has no finished trial with parameters yet.")
-    result, answer = search.session.result(maximize=_sign(study) < 0), search.session.answer()
+    result, answer = search.session.result(signs=_sign(study)), search.session.answer()
     trial = None if answer is None else attachment.store.trial(answer.source_id)
     result.update(
         params={} if trial is None else dict(trial.params),
@@ -303,26 +316,31 @@ def study_result(study: optuna.Study) -> Result:
     if (found := result.history["evidence"]) is not None:
         trials = filter(None, map(attachment.store.trial, found["ids"].tolist()))
         found["labels"] = [{"params": dict(each.params), "trial": each.number} for each in trials]
-    for i, name in enumerate(result.param_names):
-        if trial is not None and name in trial.params and name in search.state.parameters.floating:
-            result.x[i] = trial.distributions[name].to_internal_repr(trial.params[name])
+    _use_own_ranges(result.x, trial, search.state.parameters)
+    for point in result.get("front", ()):
+        if (trial := attachment.store.trial(point.evaluation)) is not None:
+            point.update(params=dict(trial.params), trial=trial.number)
+            _use_own_ranges(point.x, trial, search.state.parameters)
+    if "front" in result:
+        result.update(objective_names=study.metric_names or result.objective_names)
     if not (ours or attachment.log.has_commits):
         advice = (
             "Another sampler chose these trials, so this is only the best of them. ZOMinimaxSampler can go on from it."
         )
         result.update(method="none", message=result.message.replace(STATUS_TEXTS[Status.BUDGET], advice))
     if search.session.counts.changes:
-        result.update(message=f"{result.message} Optuna's own `best_trial` still counts those trials.")
+        best = "`best_trials` still count" if "front" in result else "`best_trial` still counts"
+        result.update(message=f"{result.message} Optuna's own {best} those trials.")
     return result
 
 
-def _sign(study: optuna.Study) -> float:
-    return -1.0 if study.directions[0] == StudyDirection.MAXIMIZE else 1.0
+def _use_own_ranges(x: Floats, trial: FrozenTrial | None, parameters: Parameters) -> None:
+    """For a range that depends on other parameters, `x` comes with a position in it, not the value."""
+    for i, name in enumerate(parameters.described):
+        if trial is not None and name in trial.params and name in parameters.floating:
+            x[i] = trial.distributions[name].to_internal_repr(trial.params[name])
 
 
-def _check_one_objective(study: optuna.Study) -> None:
-    if len(study.directions) > 1:
-        raise ValueError(
-            f"ZOMinimaxSampler cannot run a multi-objective study, and this one has {len(study.directions)} "
-            "directions. Keep one objective, and turn the others into constraints."
-        )
+def _sign(study: optuna.Study) -> float | Floats:
+    signs = [-1.0 if direction == StudyDirection.MAXIMIZE else 1.0 for direction in study.directions]
+    return np.array(signs) if len(signs) > 1 else signs[0]

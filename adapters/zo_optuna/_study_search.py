@@ -1,6 +1,6 @@
 """The search as a function of the finished trials, in the order in which it is told them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -85,12 +85,12 @@ class StudySearch:
         state: StudyState,
         trial_at: Callable[[int], FrozenTrial],
         vectors: VectorCache,
-        sign: float,
+        sign: float | Floats,
         indexed: IndexedConstraints | None,
         declared: Declared,
         earlier: "StudySearch | None",
     ) -> None:
-        """`sign` is -1 in a study that maximizes. `earlier` is the search that this one replaces."""
+        """`sign` is -1 for each objective that is maximized. `earlier` is the search that this one replaces."""
         self.state = replace(state, run=None)
         self._trial_at, self._vectors, self._sign, self._indexed = trial_at, vectors, sign, indexed
         self._declared = declared
@@ -125,7 +125,7 @@ class StudySearch:
         state.recent = [*state.recent[1 - _RETOLD :], trial.number]
         if not same_constraints and leader is not None and self.session is not None:
             # Look at the old best point first, under the new constraints.
-            self.session.keep_to_start_unless(self._sign * (leader.value or 0.0))
+            self.session.keep_to_start_unless(np.ravel(signed(leader.values or [0.0], self._sign))[0])
 
     def restart(self, settings: Settings, indexed: int) -> None:
         """Go on from the best trial with another method, other options, other constraints or a declared space."""
@@ -192,7 +192,8 @@ class StudySearch:
             leader = None if best is None else self._trial_at(best.source_id)
             params = leader.params if leader else state.parameters.params(self.session.problem.start)
             start = parameters.locate(params, (leader or state.parameters).distributions, start)[0]
-        retold = sorted({*state.recent, *([leader.number] if leader else [])}) if same_constraints else []
+        front = [] if earlier is None else [point.source_id for point in earlier.front.members]
+        retold = sorted({*state.recent, *front, *([leader.number] if leader else [])}) if same_constraints else []
         state.parameters, state.families, state.epoch, state.recent = parameters, families, state.epoch + 1, retold
         self._begin(start)
         if earlier is not None and self.session is not None:
@@ -208,7 +209,8 @@ class StudySearch:
             known[f.name][0] if f.name in known and known[f.name][0].rows == f.rows else f for f in state.families
         ]
         families = with_indexed(families, state.indexed)
-        problem, layout = Problem(state.parameters.space, start, state.indexed), ConstraintLayout(families)
+        problem = Problem(state.parameters.space, start, state.indexed, multiobjective=np.ndim(self._sign) > 0)
+        layout = ConstraintLayout(families)
         self.session = Session.begin(
             problem, state.settings, self._vectors.backend, rows=self._rows(), known=self.region, layout=layout
         )
@@ -257,7 +259,7 @@ class StudySearch:
         cell = state.parameters.cell(trial.params, trial.distributions, x) if inside else None
         check: TrialInfo = read(trial.system_attrs, trial.number, "check", backend) or TrialInfo()
         unset = parts is not None and state.families and not has_set_constraints(trial, parts)
-        if parts is None or unset or trial.value is None or not inside:
+        if parts is None or unset or trial.values is None or not inside:
             if ticket is None and not (parts is None and inside and trial.params):
                 return None
             info = TrialInfo(trial.number, x if inside else None)
@@ -267,7 +269,12 @@ class StudySearch:
             return Told(ticket or Ticket.unasked(x), info=info, cause=_cause(trial, inside))
         info = replace(check, source_id=trial.number, actual=x, inactive=inactive, cell=cell)
         rows = join(parts, ConstraintLayout(state.families), backend)
-        return Told(ticket or Ticket.unasked(x), self._sign * trial.value, rows, info)
+        return Told(ticket or Ticket.unasked(x), signed(trial.values, self._sign), rows, info)
+
+
+def signed(values: Sequence[float], sign: float | Floats) -> float | Floats:
+    """A trial's values as the search minimizes them."""
+    return sign * np.array(values, float) if isinstance(sign, np.ndarray) else sign * values[0]
 
 
 def _cause(trial: FrozenTrial, inside: bool) -> str:

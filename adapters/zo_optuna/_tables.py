@@ -14,7 +14,7 @@ from zo_plugins._session import UNCHECKED
 from ._constraints import VectorCache, trial_values
 from ._storage import SUMMARY_KEY
 
-_ALWAYS = ("number", "state", "value", "feasible", "worst_constraint", "worst_value")
+_VERDICT = ("feasible", "worst_constraint", "worst_value")
 _MOST_COLUMNS = 200  # of constraints
 
 
@@ -31,6 +31,8 @@ def trials_table(study: optuna.Study) -> dict[str, list[Any]]:
     if not isinstance(study, optuna.Study):
         raise TypeError(f"trials_table needs a study, not {type(study).__name__}.")
     lines, vectors = [], VectorCache(Backend(), 0)
+    metrics = study.metric_names or range(len(study.directions))
+    values = distinct_names(f"values_{name}" for name in metrics) if len(metrics) > 1 else ["value"]
     for trial in study.get_trials(deepcopy=False):
         whole = joined(trial_values(trial, vectors), vectors.backend)
         layout, rows = whole.layout, whole.rows
@@ -40,7 +42,7 @@ def trials_table(study: optuna.Study) -> dict[str, list[Any]]:
         line = {
             "number": trial.number,
             "state": trial.state.name,
-            "value": trial.values[0] if complete else None,
+            **dict(zip(values, trial.values if complete else [None] * len(values), strict=True)),
             "feasible": None if unchecked else complete and bool(largest <= 0),
             "worst_constraint": "indexed" if indexed else layout.name(int(rows.argmax())) if len(rows) else None,
             "worst_value": float(largest) if indexed else float(rows.max()) if len(rows) else None,
@@ -51,6 +53,6 @@ def trials_table(study: optuna.Study) -> dict[str, list[Any]]:
                 distinct_names(f"constraints_{layout.name(i)}" for i in range(len(rows))), rows.tolist(), strict=True
             )
         lines.append(line)
-    names = dict.fromkeys([*_ALWAYS, *(name for line in lines for name in line)])
+    names = dict.fromkeys(["number", "state", *values, *_VERDICT, *(name for line in lines for name in line)])
     ordered = sorted(names, key=lambda name: (name.startswith("constraints_"), name.startswith("params_")))
     return {name: [line.get(name) for line in lines] for name in ordered}

@@ -144,9 +144,3 @@ def test_suggestions_and_unasked_tells_move_the_search():
     optimizer.tell(good, *bowl(good.value))
     assert optimizer.recommend() is good
     assert optimizer.ask().value == pytest.approx(good.value, abs=1e-5)
-
-
-def test_several_losses_are_refused():
-    optimizer = optimizer_for(box(), 10)
-    with pytest.raises(ValueError, match="one number"):
-        optimizer.tell(optimizer.ask(), [1.0, 2.0])

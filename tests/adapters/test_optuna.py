@@ -26,7 +26,7 @@ BOWL = objective_of(bowl, [(0, 1)] * 3)
 class TestConformance(
     pytest_samplers.BasicSamplerTestCase,
     pytest_samplers.RelativeSamplerTestCase,
-    pytest_samplers.SingleOnlySamplerTestCase,
+    pytest_samplers.MultiObjectiveSamplerTestCase,
 ):
     @pytest.fixture
     def sampler(self):
@@ -302,8 +302,8 @@ def test_a_range_that_depends_on_another_parameter():
 
 
 def test_bad_input():
-    with pytest.raises(ValueError, match="multi-objective"):
-        run(lambda trial: (trial.suggest_float("x", 0, 1), 0), 1, directions=["minimize"] * 2)
+    with pytest.raises(ValueError, match="at most 4 objectives"):
+        run(lambda trial: [trial.suggest_float("x", 0, 1)] * 5, 1, directions=["minimize"] * 5)
     with pytest.raises(ValueError, match="Did you mean 'beta'"):
         ZOMinimaxSampler(options={"betta": 1})
     with pytest.raises(TypeError, match="IndexedConstraints"):

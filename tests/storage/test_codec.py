@@ -48,7 +48,7 @@ def test_truncation_keeps_the_objective_and_the_largest_rows():
     rows = np.random.default_rng(0).normal(size=50_000)
     found = round_trip(evaluation([0], -99.0, rows), truncated=True)
     kept = rows >= np.sort(rows)[-2000]
-    assert found.objectives.tolist() == [-99]
+    assert found.goals.tolist() == [-99]
     assert np.array_equal(found.constraints, np.where(kept, rows, -np.inf))
 
 

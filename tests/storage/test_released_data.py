@@ -18,14 +18,14 @@ import pytest
 
 import zo_nevergrad
 import zo_plugins
-from fixtures.make import arithmetic, below_the_top, sampler_for, storage_at
+from fixtures.make import FRONT_STOP, FRONTS, arithmetic, below_the_top, ring_front, sampler_for, storage_at
 from phases import PHASES, TANGENTS, bowl, drive
 from support import objective_of, raise_revisions
 from zo_plugins import Solver, ZOMinimaxSampler, study_result
 from zo_plugins._methods import new_method
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-REVISIONS = {"format1": 1, "format2": 2}  # of the methods that wrote each archive
+REVISIONS = {"format1": 1, "format2": 3}  # of the methods that wrote each archive
 
 
 def expectations(release):
@@ -132,6 +132,18 @@ def test_a_pickled_result_opens_whole(released, release, name):
     assert (result.status, result.status.name in ("CONVERGED", "BUDGET")) == (expected["status"], True)
     assert f"{result.nfev:,} evaluations" in str(result)
     assert result.table()["name"] == expected["names"]
+
+
+@pytest.mark.parametrize("later", [False, True])
+@pytest.mark.parametrize("name", FRONTS)
+def test_a_stored_front_opens_whole_and_goes_on(released, tmp_path, monkeypatch, name, later):
+    if later:
+        raise_revisions(monkeypatch)
+    path = Path(shutil.copy(released / "format2" / name, tmp_path))
+    expected = json.loads((released / "format2" / "fronts.json").read_text())[name]
+    assert [point.fun.tolist() for point in ring_front(path, FRONT_STOP).front] == expected
+    assert len(ring_front(path, FRONT_STOP + 15).front) > len(expected)
+    assert "ring" in str(pickle.loads((released / "format2" / "ring.result").read_bytes()))
 
 
 @pytest.mark.parametrize("release", REVISIONS)

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, islice
 
-from .._backend import Floats
+from .._backend import Backend, Floats
 from .._methods.protocol import Entry, News, Purpose
 from .._problem.evaluation import Evaluation
 from .._storage import durable
+from .front import Front
 from .history import History
 
 _LATEST = 192  # entries: about what a Gaussian process can use, at a cost to a checkpoint of a few milliseconds
@@ -17,6 +18,8 @@ _NUMBERS = 2**17  # 1 MB for the points' coordinates, and as much for their cons
 _LATEST_ON_LATTICE = 1024
 _COORDINATES_ON_LATTICE = 2**20  # 8 MB: a round of probes at the default method's 1,000 variables
 _NUMBERS_OF_A_ROUND = 2**25  # 268 MB
+_NUMBERS_IN_FRONT = 2**20  # 8 MB
+_STEPS_IN_A_MODEL = 24
 _CAUSES = 8  # kinds of failure that are counted, since an exception's text may differ each time
 _LATEST_PER_ELITE = 6  # a few good points outlive the rest, so that the archive is more than the last rounds of probes
 
@@ -27,16 +30,19 @@ class Capacity:
 
     latest: int  # this many of the latest entries are always kept
     whole: int  # and this many of the latest keep their constraint values
+    whole_in_front: int = 0  # likewise, of the points of a front
 
     @classmethod
     @lru_cache
-    def of(cls, d: int, rows: int, *, lattice: bool) -> "Capacity":
-        whole = _NUMBERS // max(rows, 1)
+    def of(cls, d: int, rows: int, *, lattice: bool, front: bool = False) -> "Capacity":
+        latest, whole = max(min(_LATEST, _NUMBERS // d), 1), _NUMBERS // max(rows, 1)
         if lattice:  # the last round of probes and its step can be used again
-            return cls(
-                max(min(_LATEST_ON_LATTICE, _COORDINATES_ON_LATTICE // d), 1), max(whole, cls.of_a_round(d, rows))
-            )
-        return cls(max(min(_LATEST, _NUMBERS // d), 1), whole)
+            latest = max(min(_LATEST_ON_LATTICE, _COORDINATES_ON_LATTICE // d), 1)
+            whole = max(whole, cls.of_a_round(d, rows))
+        if front:  # its local models are fitted to a round of probes and the steps since
+            needed = 2 * d + _STEPS_IN_A_MODEL
+            latest, whole = max(latest, needed), max(whole, min(needed, _NUMBERS_OF_A_ROUND // max(rows, 1)))
+        return cls(latest, whole, _NUMBERS_IN_FRONT // max(rows, 1))
 
     @staticmethod
     def of_a_round(d: int, rows: int) -> int:
@@ -82,6 +88,8 @@ class Outline:
     purposes: list[Purpose]
     whole: list[bool]  # which have their constraint values
     arrivals: int  # how many of the last are arrivals
+    front: list[int] = field(default_factory=list)  # its `source_id`s
+    slimmed: int = 0  # as in `Front`
 
 
 @durable("archive")
@@ -104,6 +112,7 @@ class Archive:
     arrivals: list[Entry] = field(default_factory=list)
     causes: dict[str, int] = field(default_factory=dict)  # of the failures, in words, and how often each was seen
     struck: list[int] = field(default_factory=list)  # the `source_id`s of values that a check has refuted
+    front: Front = field(default_factory=Front)  # empty for one objective
 
     @property
     def leader(self) -> Evaluation | None:
@@ -164,6 +173,8 @@ class Archive:
             self.best_unsolicited = point
 
     def keep_if_best(self, point: Evaluation, sample: Floats | None = None) -> None:
+        if point.objectives is not None:
+            self.front = self.front.including(point)
         holder = self.best if point.fully_checked else self.best_unchecked
         if holder is not None and point.rank >= holder.rank:
             return
@@ -175,7 +186,8 @@ class Archive:
 
     def begin_iteration(self, capacity: Capacity, pending: Floats, workers: int = 1) -> News:
         """Let the method see what has arrived."""
-        news = News(self.best, self.best_unsolicited, min(len(self.arrivals), capacity.latest), pending, workers)
+        arrivals = min(len(self.arrivals), capacity.latest)
+        news = News(self.best, self.best_unsolicited, arrivals, pending, workers, len(self.front.points))
         self.entries = capacity.fit(self.entries + self.arrivals)
         self.arrivals, self.best_unsolicited = [], None
         return news
@@ -200,10 +212,14 @@ class Archive:
             [entry.purpose for entry in entries],
             [entry.point.outputs is not None for entry in entries],
             len(self.arrivals),
+            [point.source_id for point in self.front.points],
+            self.front.slimmed,
         )
-        return replace(self, entries=[], arrivals=[]), outline
+        return replace(self, entries=[], arrivals=[], front=Front()), outline
 
-    def rebuild(self, outline: Outline, read: Callable[[int], Entry | None], earlier: "Archive | None") -> None:
+    def rebuild(
+        self, outline: Outline, read: Callable[[int], Entry | None], earlier: "Archive | None", backend: Backend
+    ) -> None:
         """Put the outlined entries before any that are here.
 
         `read` makes an entry from its source, unless an `earlier` archive of the same run has it at hand.
@@ -222,3 +238,6 @@ class Archive:
                     replace(entry, point=point, purpose=outline.purposes[i])
                 )
         self.entries, self.arrivals = entries + self.entries, arrivals + self.arrivals
+        known = {point.source_id: point for point in self.points() if point.outputs is not None}
+        known |= {} if earlier is None else {point.source_id: point for point in earlier.front.points}
+        self.front = Front.rebuilt(outline.front, outline.slimmed, known, read, backend)

@@ -34,7 +34,7 @@ from .._problem.constraints import (
     have_same_names,
     join,
 )
-from .._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, join_outputs
+from .._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, has_value, join_outputs
 from .._problem.functions import RowFunction
 from .._problem.known import Region
 from .._problem.repeats import recall
@@ -108,7 +108,7 @@ class Engine:
                 else Entry(self.evaluation_of(told), Purpose.UNSOLICITED, told.ticket.key, told.info.estimate)
             )
 
-        self.archive.rebuild(outline, read, earlier)
+        self.archive.rebuild(outline, read, earlier, self.backend)
 
     # Where the method stands
 
@@ -202,6 +202,7 @@ class Engine:
         news = self._search.log.news
         if news is None:
             pending = [ticket.x for ticket in elsewhere or islice(reversed(self._pending.values()), TOLD_PENDING)]
+            self.archive.front = self.archive.front.tidied(self.capacity.whole_in_front, self.backend)
             news = self.archive.begin_iteration(
                 self.capacity, np.reshape(pending, (-1, self.space.dimension)), self.workers
             )
@@ -212,7 +213,8 @@ class Engine:
         seed, oracle = [settings.seed, self.counts.nit], self._replayer.oracle
         wishes = settings.tol, self._restarts, settings.method == "auto", settings.startup, settings.absolute
         known = self.gate.known, self.gate.rows_in(self.layout)
-        return Context(self.problem, self.backend, seed, self.archive.entries, news, oracle, *wishes, *known)
+        front = self.archive.front.points[: news.front]
+        return Context(self.problem, self.backend, seed, self.archive.entries, news, oracle, *wishes, *known, front)
 
     def run_on(self, device: DeviceOracle) -> None:
         """Between two iterations, let a method that can do so take some without tickets."""
@@ -282,7 +284,7 @@ class Engine:
         errors = (np.abs(np.array([ticket.x for ticket in tickets]) - x) / (self.space.size(x) + TINY)).max(axis=1)
         if _PRINTED < errors.min() < _COARSELY_PRINTED:
             warnings.warn(
-                "x is nearly, but not quite, a point that was asked for, so it counts as an outside find. "
+                "x is nearly, but not quite, a point that was asked for, so it counts as a point of your own. "
                 "If x passes through text, give it at least 12 digits.",
                 stacklevel=4,
             )
@@ -345,12 +347,14 @@ class Engine:
         return result
 
     def tell_many(self, tickets: list[Ticket], f: Array, rows: Array, *, sampled: bool) -> None:
-        """One entry of `f` and one line of `rows` for each ticket, with one wait for the device."""
+        """One line of `f` and of `rows` for each ticket, with one wait for the device."""
         rows = self.gate.filled(rows, np.array([ticket.x for ticket in tickets]), self.layout)
-        xp, outputs, no_info = self.backend.xp, join_outputs(f[:, None], rows), TrialInfo()
-        largest = largest_of_lines(rows)
+        xp, goals, no_info = self.backend.xp, f[:, None] if f.ndim == 1 else f, TrialInfo()
+        outputs, largest = join_outputs(goals[:, :1], rows), largest_of_lines(rows)
         self._count_rows(len(tickets), 0)
-        for i, (value, max_constraint) in enumerate(self.backend.host(xp.stack([f, largest], axis=1)).tolist()):
+        table = self.backend.host(xp.concat([goals, largest[:, None]], axis=1))
+        for i, (*values, max_constraint) in enumerate(table.tolist()):
+            value = values[0] if f.ndim == 1 else np.array(values)
             result = self._evaluation(tickets[i], outputs[i, :], value, max_constraint, no_info, sampled)
             if result.failed:
                 self.archive.note_cause(cause_of(value, rows[i, :], self.layout, self.backend))
@@ -369,20 +373,30 @@ class Engine:
         if rows is None:
             return self._evaluation(ticket, None, np.nan, np.nan, info, sampled)
         rows = self.gate.filled(rows, ticket.x if info.actual is None else info.actual, self.layout)
-        outputs = join_outputs(self.backend.asarray([f]), rows)
+        outputs = join_outputs(self.backend.asarray(np.atleast_1d(f)[:1]), rows)
         return self._evaluation(ticket, outputs, f, self.backend.maximum(rows), info, sampled)
 
     def _evaluation(
-        self, ticket: Ticket, outputs: Array, f: float, largest: float, info: TrialInfo, sampled: bool
+        self, ticket: Ticket, outputs: Array, f: float | Floats, largest: float, info: TrialInfo, sampled: bool
     ) -> Evaluation:
         x = (ticket.x if info.actual is None else info.actual).copy()
         source_id = self.counts.nfev if info.source_id is None else info.source_id
         max_constraint = info.max_constraint(largest)
-        in_range = abs(f) < LARGEST_VALUE and max_constraint < LARGEST_VALUE
+        in_range, several = has_value(f) and max_constraint < LARGEST_VALUE, None
+        if isinstance(f, np.ndarray) and in_range:
+            self.check_count_of(several := f.copy())
         if not in_range or is_penalty(f, self.neighbours()):
             return replace(Evaluation.failure(x, source_id), inactive=info.inactive, cell=info.cell)
         checked = (not self.problem.indexed or info.indexed_checked) and not sampled
-        return Evaluation(x, outputs, f, max_constraint, checked, source_id, 1, info.inactive, sampled, info.cell)
+        rest = checked, source_id, 1, info.inactive, sampled, info.cell, several, info.tightest
+        return Evaluation(x, outputs, float(f if several is None else several[0]), max_constraint, *rest)
+
+    def check_count_of(self, objectives: Floats) -> None:
+        first = self.archive.first
+        if first is not None and len(objectives) != len(first.goals):
+            raise ValueError(
+                f"The number of objectives has changed: it was {len(first.goals)}, and is now {len(objectives)}."
+            )
 
     def neighbours(self) -> Iterator[Evaluation]:
         """The evaluations beside which a value is judged to be a penalty."""
@@ -421,7 +435,9 @@ class Engine:
     @property
     def capacity(self) -> Capacity:
         rows = self.layout.whole_rows if self.layout else 0
-        return Capacity.of(self.space.dimension, rows, lattice=self.space.has_lattice)
+        return Capacity.of(
+            self.space.dimension, rows, lattice=self.space.has_lattice, front=self.problem.multiobjective
+        )
 
 
 def _drop_oldest(entries: dict[int, Any], size: int) -> None:

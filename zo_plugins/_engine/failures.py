@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .._backend import Array, Backend, like
+from .._backend import Array, Backend, Floats, like
 from .._problem.constraints import ConstraintLayout
-from .._problem.evaluation import LARGEST_VALUE, Evaluation
+from .._problem.evaluation import LARGEST_VALUE, Evaluation, has_value
 from .._problem.functions import objective_fault
 
 PENALTY = "which looks like a penalty"
@@ -20,21 +20,30 @@ _LEADING_DIGITS = 5
 _TYPED = re.compile(r"(\d|9\.9+)e[+-]\d+")  # one digit, or all nines
 
 
-def cause_of(f: float, rows: Array | None, layout: ConstraintLayout | None, backend: Backend) -> str:
-    if rows is None or layout is None or not abs(f) < LARGEST_VALUE:
+def cause_of(f: float | Floats, rows: Array | None, layout: ConstraintLayout | None, backend: Backend) -> str:
+    if rows is None or layout is None or not has_value(f):
         return objective_fault(f)
     xp = backend.xp
     if backend.maximum(rows) < LARGEST_VALUE:
-        return f"{objective_fault(f)}, {PENALTY}" if _begins_typed(f) else "an indexed constraint had no value"
+        return (
+            f"{objective_fault(f)}, {PENALTY}"
+            if _begins_typed(float(np.max(f)))
+            else "an indexed constraint had no value"
+        )
     where, _ = backend.top(xp.where(xp.isnan(rows), like(np.inf, rows), rows), 1)
     return f"constraint {layout.name(int(layout.locate(where)[0][0]))!r} was NaN or infinite"
 
 
-def is_penalty(f: float, latest: Iterable[Evaluation]) -> bool:
-    """Whether `f` is a number that someone typed, and the `latest` values are far smaller or plainly computed."""
-    if not _begins_typed(f):
+def is_penalty(f: float | Floats, latest: Iterable[Evaluation]) -> bool:
+    """Whether an objective is a number that someone typed, and its `latest` are far smaller or plainly computed."""
+    if isinstance(f, float) and not _begins_typed(f):
         return False
-    others = np.array([point.f for point in latest if not (point.failed or _looks_typed(point.f))])
+    seen = [point.goals for point in latest if not point.failed]
+    return any(_is_penalty(float(value), [each[i] for each in seen]) for i, value in enumerate(np.atleast_1d(f)))
+
+
+def _is_penalty(f: float, latest: list[float]) -> bool:
+    others = np.array([value for value in latest if not _looks_typed(value)] if _begins_typed(f) else [])
     if not len(others):
         return False
     computed = all(float(f"{value:.{_COMPUTED_DIGITS - 1}g}") != value for value in others[: len(others) // 2 + 1])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._backend import Array, Backend, Floats, Indices, like, no_rows, pick
+from .._backend import Array, Backend, Floats, Indices, finite_or_zero, like, no_rows, pick
 from .._kernels.shuffle import shuffled, shuffled_from
 from .._methods.protocol import ScanResult
 from .._problem.evaluation import Evaluation
@@ -19,6 +19,7 @@ _FEWEST_ROWS = 256  # however short memory is
 _OWN_NUMBERS, _NUMBERS_PER_VARIABLE = 16, 3
 _SAMPLE = 3000  # rows of a full pass that are kept for the slack plot
 _OTHER_VIOLATORS = 5  # besides the worst, which tend to be neighbours of each other
+_BINDING = 0.01  # of the usual slack
 _EXTRA_TIGHTEST = 5  # a full check keeps the d rows that can bind at a vertex, and this many more
 
 
@@ -91,6 +92,8 @@ class ConstraintScanner:
             rows, values = rows[order], values[order]
         if done == self.m:
             checked = replace(at, max_constraint=max(at.max_constraint, float(values[0])), fully_checked=not at.sampled)
+            if at.objectives is not None:
+                checked = replace(checked, tightest=_binding(rows, values, sample[1]))
             self._archive.keep_if_best(checked, np.c_[sample, np.array([rows, values])].T)
         other_rows, other_values = others[:, (others[1] > 0) & ~np.isin(others[0], rows)]
         return ScanResult(np.r_[rows, other_rows.astype(np.int64)], np.r_[values, other_values], violators, done)
@@ -110,3 +113,9 @@ class ConstraintScanner:
         """A line of rows and a line of their values, in one transfer."""
         xp = self._backend.xp
         return self._backend.host(xp.stack([xp.astype(pick(chunk, where), xp.float64), pick(found, where)]))
+
+
+def _binding(rows: Indices, values: Floats, sample: Floats) -> Floats:
+    """Those of the tightest rows that have little slack beside a random sample, as `Evaluation.tightest` has them."""
+    near = values >= -_BINDING * np.abs(np.median(finite_or_zero(sample)))
+    return np.column_stack([-1 - rows[near], values[near]])

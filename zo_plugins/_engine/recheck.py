@@ -16,6 +16,7 @@ from .archive import Archive
 
 _JITTER = 1e-13  # over the scales: it keeps a check from being a duplicate, and changes no value that matters
 _WAIT = 12  # evaluations beyond d for which an answer may stand unchecked; a change then shows within 4 more
+_WAIT_ON_A_FRONT = 48  # its points stand long while the search still gains elsewhere
 _ROUNDS = 4  # and so many more rounds of parallel workers, or each round would lose a probe to a check
 _SAME = 1e-9  # of an output's slope: less is the jitter
 _LAST_DIGITS = 1e-3  # times that, of its size: less is another order of summation
@@ -87,16 +88,18 @@ class Comparison:
 
 
 def comparable(point: Evaluation, size: int, example: Evaluation) -> Array:
-    """The objective, the whole-vector rows, and the largest row if all were checked; NaN for what is not known."""
-    largest = like([point.max_constraint if point.fully_checked or not point.feasible else np.nan], example.outputs)
+    """The outputs, the largest row if all were checked, and any further objectives; NaN for what is not known."""
+    largest = point.max_constraint if point.fully_checked or not point.feasible else np.nan
+    rest = like(np.r_[largest, point.goals[1:]], example.outputs)
+    size -= rest.shape[0]
     if point.outputs is None:
-        return join_outputs(like(np.r_[point.f, np.full(size - 2, np.nan)], largest), largest)
-    return join_outputs(point.outputs[: size - 1], largest)
+        return join_outputs(like(np.r_[point.f, np.full(size - 1, np.nan)], rest), rest)
+    return join_outputs(point.outputs[:size], rest)
 
 
 def tolerance_for(comparison: Comparison, archive: Archive, rows: int, scales: Floats) -> Array:
     """How far today's values may be from the old ones without any noise."""
-    example, old, size = comparison.new[0], comparison.old, rows + 2
+    example, old, size = comparison.new[0], comparison.old, rows + 1 + len(comparison.old.goals)
     xp, values = namespace(example.outputs), comparable(old, size, example)
     sizes = _LAST_DIGITS * xp.abs(finite_or_zero(values))
     others = [point for point in archive.points() if point.outputs is not None]
@@ -130,7 +133,10 @@ class Recheck:
     noise: Annotated[Array | None, Truncation.DROPPED] = None
 
     def is_due(self, nfev: int, dimension: int, workers: int) -> bool:
-        return self.answer is not None and nfev >= self.since + dimension + _WAIT + _ROUNDS * (workers - 1)
+        if self.answer is None:
+            return False
+        wait = _WAIT if self.answer.objectives is None else _WAIT_ON_A_FRONT
+        return nfev >= self.since + dimension + wait + _ROUNDS * (workers - 1)
 
     def follow(self, answer: Evaluation, born: int, report: MethodReport, scales: Floats) -> None:
         """`born` is the number of evaluations when `answer` had its value.
@@ -168,7 +174,7 @@ class Recheck:
             tolerance = tolerance_for(comparison, archive, rows, scales) if comparison.new else None
             verdict = comparison.verdict(tolerance, self.noise, backend)
             if verdict is Verdict.CONFIRMED and len(comparison.new) == _MOST_REPEATS:
-                scatter = backend.xp.std(comparison.changes(rows + 2), axis=0, correction=1)
+                scatter = backend.xp.std(comparison.changes(rows + 1 + len(comparison.old.goals)), axis=0, correction=1)
                 self.noise = scatter if self.noise is None else backend.xp.maximum(scatter, self.noise)
         return verdict
 

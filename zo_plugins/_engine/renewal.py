@@ -35,6 +35,8 @@ def reopened(run: SavedRun, problem: Problem, start: Floats, *, same_function: b
         struck=archive.struck,
     )
     kept.entries, kept.first = entries, allowed(archive.first)
+    for point in [*archive.front.members, *(entry.point for entry in entries if entry.point.objectives is not None)]:
+        kept.front = kept.front.including(point) if allowed(point) else kept.front
     if allowed(archive.best):
         kept.best, kept.sample = archive.best, archive.sample
     else:

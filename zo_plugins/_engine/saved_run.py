@@ -143,6 +143,8 @@ class SavedRun:
         """What keeps `other` from being a call of the same run, in words."""
         if not self.problem.has_variables_of(other.problem):
             return "variables"
+        if self.problem.multiobjective != other.problem.multiobjective:
+            return "objectives"
         stored, chosen = self.search.method, other.search.method
         same = stored == chosen or (self.settings.method == "auto" and may_go_on_as(stored, chosen))
         if not same or self.settings.options != other.settings.options:

@@ -24,7 +24,8 @@ class TrialInfo:
     indexed_checked: bool = False
     queries: int = 0
     estimate: float | None = None  # as in `Entry`
-    cell: Floats | None = None  # as in `Evaluation`
+    cell: Floats | None = None  # this and the next are as in `Evaluation`
+    tightest: Floats | None = None
 
     def max_constraint(self, of_whole_rows: float) -> float:
         return of_whole_rows if self.indexed_max is None else max(of_whole_rows, self.indexed_max)
@@ -34,7 +35,7 @@ class Told(NamedTuple):
     """The result at one ticket."""
 
     ticket: Ticket
-    f: float = np.nan
+    f: float | Floats = np.nan  # a vector for several objectives
     rows: Array | None = None  # None for a failed evaluation
     info: TrialInfo = TrialInfo()
     cause: str | None = None  # of a failure, in words

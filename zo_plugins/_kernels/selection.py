@@ -2,9 +2,10 @@
 
 import math
 
+import numpy as np
 from array_api_compat import device
 
-from .._backend import Array, namespace
+from .._backend import Array, Indices, namespace
 
 _SHORTEST_BLOCK = 4  # below this, two sorts cost as much as one of everything
 
@@ -29,3 +30,13 @@ def largest_by_blocks(values: Array, count: int) -> Array:
 def _by_sorting(values: Array, count: int) -> Array:
     order = namespace(values).argsort(values, stable=False)
     return order[values.shape[0] - count :] if count < values.shape[0] else order
+
+
+def thinning_ranks(count: int, total: int) -> Indices:
+    """Up to `count` of so many ranks: the first half in a row, and then ever sparser.
+
+    The tightest rows of a fine grid are each other's neighbours. These reach from the worst one to far from it.
+    """
+    later = np.geomspace(count // 2 + 1, max(total, count), count - count // 2).astype(np.int64) - 1
+    ranks: Indices = np.unique(np.r_[np.arange(count // 2), later])
+    return np.arange(total) if total <= count else ranks

@@ -7,6 +7,7 @@ from .._problem.problem import Problem
 from .._storage import NewerData
 from .dszog.method import DSZOG
 from .dszog.options import probes_per_step, read_options
+from .front import FrontSearch
 from .portfolio.method import Portfolio
 from .protocol import Method
 from .proxlinear import LimitedMemory
@@ -15,6 +16,7 @@ from .surrogate import Surrogate, refusal
 _PAPER_METHODS = ("dszog", "adszog")
 _NAMES = ("auto", "proxlinear", "surrogate", *_PAPER_METHODS)
 _LIMITED_MEMORY = "limited-memory proxlinear"  # stored, but not a user's choice
+_FRONTS = {f"{name} front": name for name in _NAMES if name not in _PAPER_METHODS}  # likewise
 
 _MOST_DENSE_VARIABLES = 1000  # the dense local search keeps and factors d x d matrices
 _MOST_DENSE_TERMS = 10**6  # and evaluates all of a finite sum at every point
@@ -22,6 +24,7 @@ _MOST_DENSE_TERMS = 10**6  # and evaluates all of a finite sum at every point
 # The default budgets only end a run that would not end by itself.
 _DEFAULT_ROUNDS = 500  # of d + 1 evaluations
 _SURROGATE_ROUNDS = 25  # for a search that has no end
+_FRONT_ROUNDS = 200
 _DEFAULT_STEPS = 2000  # of a paper method
 
 
@@ -35,10 +38,26 @@ def check_method(method: str, options: Mapping[str, Any] | None) -> tuple[str, d
     return name, checked
 
 
+def check_front_method(name: str, options: dict[str, float]) -> None:
+    if name in _PAPER_METHODS or options:
+        subject = (
+            f"Method {name!r} takes" if name in _PAPER_METHODS else "Options select the paper's methods, which take"
+        )
+        raise ValueError(f"{subject} one objective only. For several, use the default method without options.")
+
+
 def choose_method(name: str, options: dict[str, float], problem: Problem) -> str:
     """The method that `name` stands for."""
     if name == "surrogate" and (reason := refusal(problem.space)):
         raise ValueError(f"Method 'surrogate' {reason}. Use the default method, 'auto'.")
+    if problem.multiobjective:
+        check_front_method(name, options)
+        if problem.space.dimension > _MOST_DENSE_VARIABLES:
+            raise ValueError(
+                f"With several objectives there can be at most {_MOST_DENSE_VARIABLES:,} variables, "
+                f"and this problem has {problem.space.dimension:,}."
+            )
+        return f"{name} front"
     if name != "auto":
         return name
     space = problem.space
@@ -51,7 +70,7 @@ def choose_method(name: str, options: dict[str, float], problem: Problem) -> str
 
 def public_name(name: str) -> str:
     """What a result calls the method."""
-    return "proxlinear" if name == _LIMITED_MEMORY else name
+    return "proxlinear" if name == _LIMITED_MEMORY else _FRONTS.get(name, name)
 
 
 def may_go_on_as(stored: str, chosen: str) -> bool:
@@ -66,6 +85,8 @@ def new_method(name: str, options: dict[str, float]) -> Method:
         return LimitedMemory()
     if name == "surrogate":
         return Surrogate()
+    if name in _FRONTS:
+        return FrontSearch(_FRONTS[name])
     if name in _PAPER_METHODS:
         return DSZOG(accelerated=name == "adszog", options=dict(options), given=list(options))
     raise NewerData(f"it was run by the method {name!r}, which this release lacks")
@@ -79,4 +100,5 @@ def has_soft_constraints(name: str) -> bool:
 def default_budget(name: str, options: dict[str, float], dimension: int) -> int:
     if name in _PAPER_METHODS:
         return _DEFAULT_STEPS * (int(options.get("q", probes_per_step(dimension))) + 1)
-    return (_SURROGATE_ROUNDS if name == "surrogate" else _DEFAULT_ROUNDS) * (dimension + 1)
+    rounds = _FRONT_ROUNDS if name in _FRONTS else _DEFAULT_ROUNDS
+    return (_SURROGATE_ROUNDS if public_name(name) == "surrogate" else rounds) * (dimension + 1)

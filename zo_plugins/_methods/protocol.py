@@ -204,6 +204,7 @@ class News:
     arrivals: int  # how many of the archive's last entries came since the iteration before began
     pending: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # the latest points that are being evaluated
     workers: int = 1
+    front: int = 0  # how many of the archive's points were on it
 
 
 @dataclass(frozen=True)
@@ -223,6 +224,7 @@ class Context:
     absolute: bool = False  # whether `tol` is in the units of f
     known: Region | None = None
     known_rows: Indices = field(default_factory=no_rows)  # the places of its rows, once a point has had values
+    front: Sequence[Evaluation] = ()  # for several objectives, as it was when the iteration began
 
     @property
     def space(self) -> Space:

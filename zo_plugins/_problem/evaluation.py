@@ -1,7 +1,8 @@
 """One evaluation, and the layout of its outputs.
 
 The *outputs* of an evaluation are one vector: the objective, then the rows. Slopes, errors and noise levels have the
-same layout along their last axis. Only this module knows the layout; other code takes parts by name.
+same layout along their last axis. Only this module knows the layout; other code takes parts by name. Of several
+objectives, the outputs hold the first.
 """
 
 from dataclasses import dataclass, replace
@@ -15,9 +16,16 @@ from .._storage import Truncation, durable
 LARGEST_VALUE = 1e100  # beyond this, products overflow; such a value marks a failed evaluation
 OBJECTIVE = 0  # its number among the outputs
 
+MOST_OBJECTIVES = 4  # with more, nearly every point is non-dominated, and no budget covers the front
+
 _OBJECTIVES = 1
 
 Numbers = TypeVar("Numbers", int, Indices)
+
+
+def has_value(f: float | Floats, limit: float = LARGEST_VALUE) -> bool:
+    """Whether every objective is a usable number."""
+    return abs(f) < limit if isinstance(f, float) else bool(np.all(np.abs(f) < limit))
 
 
 def objective_of(outputs: Array) -> Array:
@@ -25,7 +33,7 @@ def objective_of(outputs: Array) -> Array:
     return outputs[..., OBJECTIVE]
 
 
-def objectives_of(outputs: Array) -> Array:
+def objective_column(outputs: Array) -> Array:
     return outputs[..., :_OBJECTIVES]
 
 
@@ -75,6 +83,8 @@ class Evaluation:
     inactive: Mask | None = None  # conditional variables that the user's function did not read
     sampled: bool = False  # whether f is the mean over only a batch of the data
     cell: Floats | None = None  # the two corners of a box whose points all give the function the same arguments
+    objectives: Floats | None = None  # all of them, if there are several
+    tightest: Floats | None = None  # for a front: lines of (row, value) besides `outputs`; indexed row k is -1 - k
 
     @classmethod
     def failure(cls, x: Floats, source_id: int = -1) -> "Evaluation":
@@ -91,8 +101,9 @@ class Evaluation:
         return self.inactive is not None or self.cell is not None
 
     @property
-    def objectives(self) -> Array:
-        return objectives_of(self.outputs)
+    def goals(self) -> Floats:
+        """The objectives as a vector, however many there are."""
+        return np.array([self.f]) if self.objectives is None else self.objectives
 
     @property
     def constraints(self) -> Array:
@@ -131,4 +142,4 @@ class Evaluation:
         """With just these rows: of a front end's look at the others, only a proof that all are met is kept."""
         # Spelled out, since it runs for each evaluation and `replace` takes three times as long.
         rest = self.fully_checked and self.feasible, self.source_id, self.repeats, self.inactive, self.sampled
-        return Evaluation(self.x, outputs, self.f, max_constraint, *rest, self.cell)
+        return Evaluation(self.x, outputs, self.f, max_constraint, *rest, self.cell, self.objectives, self.tightest)

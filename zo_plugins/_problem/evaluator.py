@@ -1,7 +1,8 @@
 """Calls the functions of one `minimize` call, and checks what they return."""
 
+import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -11,18 +12,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend import Array, Backend, Floats
+from .._foreign import to_host
 from .constraints import UNNAMED, ConstraintFamily, distinct_names
-from .evaluation import LARGEST_VALUE
+from .evaluation import has_value
 from .functions import (
     Catch,
     Failed,
     FiniteSum,
     IndexedConstraints,
     check_count,
+    check_objective_count,
     guarded,
     indexed_values,
     objective_fault,
     objective_value,
+    objective_values,
 )
 from .known import MOST_VARIABLES, Rule, Rules, read_rules
 from .scipy_forms import kept_feasible, listed, read_constraint
@@ -52,7 +56,7 @@ def read_constraints(
             continue
         parts.append(whole := read_constraint(item, name, dimension))
         if kept_feasible(item).any() and dimension > MOST_VARIABLES:
-            warnings.warn(f"keep_feasible is ignored above {MOST_VARIABLES:,} variables.", stacklevel=3)
+            warnings.warn(f"keep_feasible is ignored above {MOST_VARIABLES:,} variables.", stacklevel=4)
         elif kept_feasible(item).any():
             kept[i] = Rule(whole, kept_feasible(item))
     if not (functions := [*kept.values(), *read_rules(known_constraints, dimension)]):
@@ -62,6 +66,12 @@ def read_constraints(
     for i, families in zip(kept, rules.groups, strict=False):
         parts[i] = families
     return parts, rules
+
+
+def _may_be_objective(value: Any, lead: int) -> bool:
+    if value is None or isinstance(value, Mapping | list):
+        return False
+    return math.prod(getattr(value, "shape", ())) == max(lead, 1)
 
 
 class Values(NamedTuple):
@@ -82,10 +92,21 @@ class Evaluator:
     """The arguments of `minimize` that are functions. It pickles if they do, so it can travel to workers."""
 
     def __init__(
-        self, fun: Any, constraints: list[Part], setting: Setting, backend: Backend, vectorized: bool, catch: Any
+        self,
+        fun: Any,
+        constraints: list[Part],
+        setting: Setting,
+        backend: Backend,
+        vectorized: bool,
+        catch: Any,
+        *,
+        multiobjective: bool = False,
     ) -> None:
         if not (callable(fun) or isinstance(fun, FiniteSum)):
             raise TypeError(f"fun must be a function or a FiniteSum, not {type(fun).__name__}.")
+        if multiobjective and isinstance(fun, FiniteSum):
+            raise TypeError("A FiniteSum is one objective. For a front, fun must return all the objectives.")
+        self._multiobjective = multiobjective
         self._catch: Catch = (catch,) if isinstance(catch, type) else tuple(catch)
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in self._catch):
             raise TypeError(f"catch must hold exception types, not {catch!r}.")
@@ -113,9 +134,8 @@ class Evaluator:
                 if isinstance(self._fun, FiniteSum)
                 else guarded(self._fun, self._catch, x())
             )
-            f, joint = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
-            f = self._objectives(f, lead) if lead else objective_value(f)
-            if not lead and not abs(f) < LARGEST_VALUE:
+            f, joint = self._split(returned, lead)
+            if not lead and not has_value(f):
                 return Failure(objective_fault(f))
             families = flat_families(joint, "fun" if self._parts else UNNAMED, lead, backend)
             for part in self._parts:
@@ -140,10 +160,33 @@ class Evaluator:
         values = self._device_values(x)
         return values if flat else self._setting.variables.named(values)
 
-    def _objectives(self, f: Any, lead: int) -> Array:
+    def _split(self, returned: Any, lead: int) -> tuple[Any, Any]:
+        """The checked objectives, and the constraints if `fun` gives those too."""
+        paired = isinstance(returned, tuple) and len(returned) == 2
+        if not self._multiobjective:
+            f, joint = returned if paired else (returned, None)
+            return self._one_for_each(f, lead) if lead else objective_value(f), joint
+        # A pair is two objectives, unless it begins with several or ends with what no objective can be.
+        paired = paired and (np.size(to_host(returned[0])) > max(lead, 1) or not _may_be_objective(returned[1], lead))
+        f, joint = returned if paired else (returned, None)
+        return self._several_for_each(f, lead) if lead else objective_values(f), joint
+
+    def _one_for_each(self, f: Any, lead: int) -> Array:
         values = self._backend.asarray(f)
         if tuple(values.shape) != (lead,):
             raise ValueError(f"With vectorized=True, fun must return shape ({lead},), not {tuple(values.shape)}.")
+        return values
+
+    def _several_for_each(self, f: Any, lead: int) -> Array:
+        if isinstance(f, tuple | list) and all(np.size(to_host(each)) == lead for each in f):
+            f = self._backend.xp.stack([self._one_for_each(each, lead) for each in f], axis=1)
+        values = self._backend.asarray(f)
+        if values.ndim != 2 or values.shape[0] != lead:
+            raise ValueError(
+                f"With vectorized=True, fun must return shape ({lead}, objectives), or a list with a vector for each "
+                f"objective, not shape {tuple(values.shape)}."
+            )
+        check_objective_count(values.shape[1])
         return values
 
     def _mean_loss(self, points: Array, data: Array | None) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 from .._backend import Array, Backend, Floats
 from .._foreign import to_host
 from .._kernels.shuffle import MAX_ROWS
+from .evaluation import MOST_OBJECTIVES, has_value
 
 logger = logging.getLogger("zo_plugins")
 
@@ -73,8 +74,38 @@ def guarded(function: Callable[..., Any], catch: Catch, *arguments: Any) -> Any:
         raise Failed(textwrap.shorten(f"{type(error).__name__}: {error}".removesuffix(": "), _LONGEST_CAUSE)) from error
 
 
-def objective_fault(f: float) -> str:
-    return f"the objective was {f:.3g}".replace("nan", "NaN")
+def objective_fault(f: float | Floats) -> str:
+    """Of several objectives, it names the largest in size, or one that is NaN."""
+    worst = int(np.argmax(np.abs(f)))
+    name = f"objective {worst}" if np.ndim(f) else "the objective"
+    return f"{name} was {np.ravel(f)[worst]:.3g}".replace("nan", "NaN")
+
+
+def check_objective_count(count: int) -> None:
+    if count < 2:
+        raise ValueError(f"A front needs at least two objectives, and this problem has {count}. For one, use minimize.")
+    if count > MOST_OBJECTIVES:
+        raise ValueError(
+            f"There can be at most {MOST_OBJECTIVES} objectives, and this problem has {count}. "
+            "Turn some of them into constraints."
+        )
+
+
+def objective_values(values: Any) -> float | Floats:
+    """Several objectives as a vector. A lone NaN or infinity stands for a failure of them all."""
+    values = to_host(values)
+    try:
+        vector = np.array([objective_value(each) for each in values] if isinstance(values, list | tuple) else values)
+        if vector.dtype.kind not in "fiub":
+            raise TypeError
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"The objectives must be a list or a vector of real numbers, not {values!r}.") from error
+    if vector.size == 1 and not has_value(vector):
+        return float(vector.item())
+    if vector.size != max(vector.shape, default=1):
+        raise ValueError(f"The objectives must be a vector, but they have shape {vector.shape}.")
+    check_objective_count(vector.size)
+    return vector.astype(float).ravel()
 
 
 def objective_value(value: Any) -> float:
@@ -85,7 +116,7 @@ def objective_value(value: Any) -> float:
         value = np.array(value, object)
     shape = tuple(getattr(value, "shape", ()))
     if math.prod(shape) != 1:
-        raise ValueError(f"The objective must be one number, but it has shape {shape}. There can be only one.")
+        raise ValueError(f"The objective must be one number, but it has shape {shape}. For several, see pareto_front.")
     try:
         return float(value[(0,) * len(shape)] if shape else value)
     except (TypeError, ValueError) as error:

@@ -20,6 +20,7 @@ class Problem:
     data_size: int | None = None  # the number of terms, if the objective is a finite sum
     known: int = 0  # the number of known constraints
     variables: Variables = field(default_factory=Variables)
+    multiobjective: bool = False  # the first successful evaluation shows how many objectives there are
 
     @cached_property
     def first_scales(self) -> Floats:

@@ -36,6 +36,8 @@ class Setting(NamedTuple):
 
         if variables.shapes or variables.choices:
             result.update(fields(result.x), x_last=variables.vector(result.x_last))
+            for point in result.get("front", ()):
+                point.update(fields(point.x))
             if found is not None:
                 found["labels"] = [fields(values) for values in self.space.values(found["x"])]
         return result

@@ -16,7 +16,7 @@ STATUS_TEXTS = {
     Status.BUDGET: "The budget was spent before the search converged. Give it more evaluations.",
     Status.NOISE: (
         "Reached the noise level: the values are too noisy, rounded or stepped to show any further gain. "
-        "More precise evaluations would allow a smaller margin."
+        "More precise evaluations would let x lie closer to its limits."
     ),
     Status.INFEASIBLE: (
         "Locally infeasible: no nearby point meets all the constraints. "
@@ -30,6 +30,11 @@ STATUS_TEXTS = {
         "Raise the option `beta`, or use the default method, if the constraints are hard."
     ),
     Status.STOPPED: "Stopped by the callback or by an exception.",
+}
+_FRONT_TEXTS = {
+    Status.CONVERGED: "The front has settled: the last evaluations added nothing to it that matters.",
+    Status.NOISE: "The front has settled, as far as the noise lets it show.",
+    Status.UNBOUNDED: "Unbounded: an objective improves without limit. Add bounds or a constraint.",
 }
 _DIAGNOSES = {
     Diagnosis.NO_BETTER_NEIGHBOUR: (
@@ -47,8 +52,10 @@ _DIAGNOSES = {
 }
 
 
-def message(status: Status, answer: Answer, report: MethodReport, archive: Archive, layout: ConstraintLayout) -> str:
-    parts = [STATUS_TEXTS[status]]
+def message(
+    status: Status, answer: Answer, report: MethodReport, archive: Archive, layout: ConstraintLayout, *, front: bool
+) -> str:
+    parts = [(STATUS_TEXTS | _FRONT_TEXTS if front else STATUS_TEXTS)[status]]
     if answer.point is not None and not answer.feasible:
         parts.append(_why_not_feasible(answer.point))
     for diagnosis, text in _DIAGNOSES.items():
@@ -62,6 +69,11 @@ def message(status: Status, answer: Answer, report: MethodReport, archive: Archi
         )
     if report.noisy and report.search is not None:
         parts.append("The values are noisy: a model chose x, and `shortlist()` has its estimate of the value there.")
+    if report.noisy and archive.front.points:
+        parts.append(
+            "The values are noisy, and each point of the front rests on one evaluation, which may have been lucky: "
+            "evaluate the one that you choose again."
+        )
     if archive.counts.changes:
         parts.append("The function has changed: earlier evaluations no longer hold, and are left out.")
     return " ".join(parts + _failures(archive))

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._methods import has_soft_constraints
 from .._methods.protocol import Status
+from .front_views import report_lines
 
 # A report fits on one screen.
 _WIDTH = 100
@@ -25,18 +26,20 @@ def plain_text(result: Any) -> str:
         textwrap.fill(f"point: {_printable(point)}", _WIDTH, initial_indent="  ", subsequent_indent=" " * 9),
         f"   cost: {cost}",
     ]
-    return "\n".join(lines + _constraint_lines(result))
+    return "\n".join(lines + (_front_lines(result) if result.get("front") else _constraint_lines(result)))
 
 
 def html_tables(result: Any) -> str:
     """The same for a notebook."""
     parts = [f"<p>{_escaped(result.message)}</p>", _html_table([], _summary(result).items())]
-    if count := len(result.active):
+    if result.get("front"):
+        parts += [f"<p>{_front_title(result)}</p>", _html_table(*report_lines(result, _SHOWN))]
+    elif count := len(result.active):
         priced = bool(result.multipliers.any())
-        table, headings = result.table(), ["name", "weight", "value"] + ["price"] * priced
+        table, headings = constraint_table(result), ["name", "weight", "value"] + ["price"] * priced
         lines = [[table["name"][i], *(f"{table[key][i]:.5g}" for key in headings[1:])] for i in range(count)[:_SHOWN]]
         parts += [f"<p>{_title(result, priced=priced)}</p>", _html_table(headings, lines)]
-        parts += [f"<p>... and {count - _SHOWN} more in result.table()</p>"] * (count > _SHOWN)
+        parts += [f"<p>... and {count - _SHOWN} more in {_whole_list(result)}</p>"] * (count > _SHOWN)
     # Jupyter would read dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
@@ -61,14 +64,44 @@ def _summary(result: Any) -> dict[str, str]:
     else:
         point = np.array2string(result.x, precision=6, threshold=_VARIABLES_SHOWN)
     return {
-        "value": f"{result.fun:.10g}, {verdict}",
+        "value": f"{', '.join(f'{value:.10g}' for value in np.ravel(result.fun))}, {verdict}",
         "point": " ".join(point.split()),
         "cost": f"{result.nfev:,} evaluations, {result.ncev:,} constraint values, method {result.method}",
     }
 
 
+def constraint_table(result: Any) -> dict[str, Any]:
+    return {
+        "name": result.names,
+        "index": result.active,
+        "value": result.active_values,
+        "weight": result.p,
+        "multiplier": result.multipliers,
+        "price": np.abs(result.multipliers) * (1.0 if np.ravel(result.maximize)[0] else -1.0) + 0.0,
+    }
+
+
+def _whole_list(result: Any) -> str:
+    return "result.names" if "front" in result else "result.table()"
+
+
+def _front_title(result: Any) -> str:
+    count = len(result.front)
+    shown = f"; here are {_SHOWN}, and result.table() has all" * (count > _SHOWN)
+    return f"Above is a balanced choice. The front has {count:,} point{'s' * (count != 1)}{shown}:"
+
+
+def _front_lines(result: Any) -> list[str]:
+    headings, cells = report_lines(result, _SHOWN)
+    table = [[_printable(cell) for cell in line] for line in [headings, *cells]]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    sides = ["<" if heading == "binding" else ">" for heading in headings]
+    lines = ("".join(f"  {c:{s}{w}}" for c, s, w in zip(line, sides, widths, strict=True)) for line in table)
+    return [_front_title(result), *(line.rstrip() for line in lines)]
+
+
 def _constraint_lines(result: Any) -> list[str]:
-    table, count = result.table(), len(result.active)
+    table, count = constraint_table(result), len(result.active)
     if not count:
         return []
     priced = bool(result.multipliers.any())
@@ -81,7 +114,7 @@ def _constraint_lines(result: Any) -> list[str]:
     for name, weight, value, price in zip(names, table["weight"], table["value"], table["price"], strict=False):
         lines.append(f"  {name:<{width}}  {weight:7.3f}  {value:10.3g}" + (f"  {price:11.5g}" if priced else ""))
     if count > _SHOWN:
-        lines.append(f"  ... and {count - _SHOWN} more in result.table()")
+        lines.append(f"  ... and {count - _SHOWN} more in {_whole_list(result)}")
     return lines
 
 
@@ -89,7 +122,7 @@ def _title(result: Any, *, priced: bool) -> str:
     if result.status == Status.INFEASIBLE:
         return "Conflicting constraints (they cannot all be met here, within the bounds):"
     if has_soft_constraints(result.method):
-        return "Constraints with weight at x_last, the method's own iterate, which need not be the point above:"
+        return "Constraints with weight at x_last, the search's current point, which need not be the point above:"
     if result.maxcv > 0:
         return "Violated constraints:"
     if result.success:

@@ -15,8 +15,9 @@ from .._methods.protocol import Status
 from .._problem.constraints import ConstraintLayout, distinct_names
 from .._problem.evaluation import Evaluation
 from .explanation import explain, residuals
+from .front_views import columns, spread
 from .message import message
-from .report import html_tables, plain_text
+from .report import constraint_table, html_tables, plain_text
 from .selection import choose_answer, choose_status
 from .shortlist import candidates, evidence
 
@@ -25,23 +26,22 @@ class Result(OptimizeResult):  # type: ignore[misc]
     """SciPy's `OptimizeResult`, which prints as a report. docs/api.md lists its fields."""
 
     def table(self) -> dict[str, Any]:
-        """The binding (or conflicting) constraints as columns, heaviest first: `pandas.DataFrame(result.table())`."""
-        return {
-            "name": self.names,
-            "index": self.active,
-            "value": self.active_values,
-            "weight": self.p,
-            "multiplier": self.multipliers,
-            "price": np.abs(self.multipliers) * (1.0 if self.maximize else -1.0) + 0.0,
-        }
+        """The binding (or conflicting) constraints as columns, heaviest first: `pandas.DataFrame(result.table())`.
+
+        With several objectives, it is the front that is listed, a point in each line.
+        """
+        return columns(self) if "front" in self else constraint_table(self)
 
     def shortlist(self, count: int = 5) -> list[dict[str, Any]]:
         """The answer and the best distinct others, each with `x`, `fun` and `chance_feasible`.
 
-        Under noise those two are a model's estimates. In Optuna each also has `params` and `trial`.
+        Under noise those two are a model's estimates. In Optuna each also has `params` and `trial`. With several
+        objectives, they are the front's own points: its ends, and others evenly between them.
         """
         if not (isinstance(count, Integral) and count >= 1):
             raise ValueError(f"count must be a positive whole number, not {count!r}.")
+        if "front" in self:
+            return spread(self, int(count))
         if found := self.get("history", {}).get("evidence"):
             return candidates(found, int(count), -1.0 if self.maximize else 1.0)
         return [{"x": self.x, "fun": self.fun, "chance_feasible": float(self.feasible)}] * bool(np.isfinite(self.fun))
@@ -73,7 +73,7 @@ def build_result(engine: Engine, *, stopped: bool = False, maximize: bool = Fals
         fun=np.nan if point is None else sign * point.f,
         success=answer.feasible and status in (Status.CONVERGED, Status.NOISE),
         status=status,
-        message=message(status, answer, report, engine.archive, layout),
+        message=message(status, answer, report, engine.archive, layout, front=engine.problem.multiobjective),
         feasible=answer.feasible,
         maxcv=np.nan if point is None else point.violation,
         x_last=space.values(x if report.iterate is None else report.iterate.x),

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from .._engine.engine import Engine
+from .._kernels.pareto import most_balanced
 from .._methods import has_soft_constraints
 from .._methods.protocol import Diagnosis, MethodReport, Status
 from .._problem.evaluation import Evaluation
@@ -19,6 +22,10 @@ class Answer(NamedTuple):
 
 def choose_answer(engine: Engine, report: MethodReport) -> Answer:
     best, sure = engine.archive.best, report.surely_feasible
+    if members := engine.archive.front.members:
+        values = np.array([point.goals for point in members])
+        balanced = members[most_balanced(values, values)[0]]
+        return Answer(sure, True) if report.noisy and sure is not None else Answer(balanced, not report.noisy)
     # The best-looking point may be lucky, or rounded down to zero.
     doubtful = report.noisy or Diagnosis.OUTLIERS in report.diagnoses
     doubtful |= report.rough and best is not None and best.max_constraint == 0
@@ -41,7 +48,8 @@ def choose_status(engine: Engine, report: MethodReport, answer: Answer) -> Statu
     status = report.status
     if answer.point is None:
         return Status.FAILING if engine.counts.nfev else Status.BUDGET
-    if status == Status.RUNNING and has_soft_constraints(engine.method_name) and _has_tried_everything(engine):
+    may_circle = has_soft_constraints(engine.method_name) or engine.problem.multiobjective
+    if status == Status.RUNNING and may_circle and _has_tried_everything(engine):
         return Status.CONVERGED if answer.feasible else Status.INFEASIBLE
     if status == Status.RUNNING:
         return Status.FAILING if engine.counts.failures_in_a_row >= _FAILING else Status.BUDGET
@@ -54,7 +62,7 @@ def choose_status(engine: Engine, report: MethodReport, answer: Answer) -> Statu
 
 
 def _has_tried_everything(engine: Engine) -> bool:
-    """The paper's methods may circle for ever between the places of a small lattice."""
+    """The paper's methods, and a front's search, may circle for ever between the places of a small lattice."""
     if engine.space.continuous.any():
         return False
     checked = {point.x.tobytes() for point in engine.archive.points() if point.fully_checked}

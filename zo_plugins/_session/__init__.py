@@ -5,6 +5,7 @@ from .._engine.engine import TOLD_PENDING
 from .._engine.runner import Stopped
 from .._engine.saved_run import AbsoluteTolerance, SavedRun, Settings
 from .._engine.told import PRUNED, Told, TrialInfo
+from .._methods import check_front_method
 from .._methods.dszog.options import PAPER_OPTIONS
 from .._methods.protocol import Status
 from .._results.message import STATUS_TEXTS
@@ -32,5 +33,6 @@ __all__ = [
     "Ticket",
     "Told",
     "TrialInfo",
+    "check_front_method",
     "label",
 ]

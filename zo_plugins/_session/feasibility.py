@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Backend, Indices, no_rows
+from .._backend import Backend, Floats, Indices, no_rows
 from .._engine.archive import Archive
 from .._engine.dispatch import CHECK, Ticket
 from .._engine.indexed import ConstraintScanner
 from .._engine.told import TrialInfo
-from .._problem.evaluation import LARGEST_VALUE, Evaluation
+from .._problem.evaluation import Evaluation, has_value
 from .._problem.functions import IndexedConstraints, row_function
 from .session import Session
 
@@ -28,9 +28,11 @@ class FeasibilityChecker:
         # Rows that were worst in earlier passes: they fail most points cheaply.
         self.suspects = no_rows() if suspects is None else suspects
 
-    def check(self, session: Session | None, ticket: Ticket, value: Any, f: float, max_constraint: float) -> TrialInfo:
+    def check(
+        self, session: Session | None, ticket: Ticket, value: Any, f: float | Floats, max_constraint: float
+    ) -> TrialInfo:
         """`value` is the point as the user's function takes it, and `max_constraint` covers the other constraints."""
-        if not (abs(f) < LARGEST_VALUE and max_constraint <= 0):
+        if not (has_value(f) and max_constraint <= 0):
             return TrialInfo()
         rows = self.suspects
         if session is not None:
@@ -43,7 +45,9 @@ class FeasibilityChecker:
         scanner = ConstraintScanner(function, m, max(len(ticket.x), 1), backend, scratch)
         largest = backend.maximum(scanner.query(ticket.x[None], rows)[0, :])
         if largest <= 0:
-            found = scanner.scan(Evaluation(ticket.x, None, f, max_constraint), 0, _FIRST_CHUNK, m, scanner.tightest)
+            goals = np.array(f, ndmin=1)
+            point = Evaluation(ticket.x, None, goals[0], max_constraint, objectives=goals if len(goals) > 1 else None)
+            found = scanner.scan(point, 0, _FIRST_CHUNK, m, scanner.tightest)
             self.suspects = np.r_[self.suspects, found.rows][-_REMEMBERED_PASSES * scanner.tightest :]
             largest, self._has_passed = float(found.values[0]), self._has_passed or scratch.best is not None
         if ticket.slot == CHECK and largest <= 0:  # it has no news, and the search must go on as if it had not run
@@ -52,6 +56,7 @@ class FeasibilityChecker:
             indexed_max=np.inf if np.isnan(largest) else largest,
             indexed_checked=scratch.best is not None,
             queries=scratch.counts.ncev,
+            tightest=None if scratch.best is None else scratch.best.tightest,
         )
 
     def _doubts(self, session: Session) -> bool:
@@ -59,9 +64,12 @@ class FeasibilityChecker:
         return not self._has_passed and session.best is not None and session.best.feasible
 
 
-def _may_win(session: Session, ticket: Ticket, f: float) -> bool:
+def _may_win(session: Session, ticket: Ticket, f: float | Floats) -> bool:
     best = session.best
-    beaten = best is not None and best.feasible and f >= best.f - _WORTH_A_PASS * abs(best.f)
+    if isinstance(f, np.ndarray):
+        beaten = session.front.beats(f)
+    else:
+        beaten = best is not None and best.feasible and f >= best.f - _WORTH_A_PASS * abs(best.f)
     return not beaten and session.is_candidate(ticket)
 
 

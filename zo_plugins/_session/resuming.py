@@ -108,9 +108,7 @@ class FunctionCheck:
         if engine.has_other_constraints(values.parts, values.families):
             self._other_rows, self._told, engine.layout = True, [], None
         rows = engine.align(values.parts, values.families, (1,) if many else ())
-        told = (
-            Told(ticket, float(engine.backend.host(values.f)[0]), rows[0, :]) if many else Told(ticket, values.f, rows)
-        )
+        told = Told(ticket, engine.backend.host(values.f)[0], rows[0, :]) if many else Told(ticket, values.f, rows)
         self._told.append(told)
         return told
 

@@ -10,6 +10,7 @@ from .._backend import Array, Backend, Floats, Indices, load_backend
 from .._engine.archive import Counts
 from .._engine.dispatch import Ticket
 from .._engine.engine import Engine
+from .._engine.front import Front
 from .._engine.indexed import QueriesSpent
 from .._engine.renewal import renewed, reopened
 from .._engine.runner import Runner, Stopped
@@ -23,6 +24,7 @@ from .._problem.functions import RowFunction
 from .._problem.known import Region
 from .._problem.problem import Problem
 from .._problem.workers import Workers
+from .._results.front import build_front_result
 from .._results.result import Result, build_result
 from .._results.selection import choose_answer
 from .._storage import Checkpoint, backend_of, pack, reading, unpack
@@ -226,8 +228,11 @@ class Session:
 
     # Where the run stands
 
-    def result(self, *, stopped: bool = False, maximize: bool = False, brief: bool = False) -> Result:
-        return build_result(self._engine, stopped=stopped, maximize=maximize, brief=brief)
+    def result(self, *, stopped: bool = False, signs: float | Floats = 1.0, brief: bool = False) -> Result:
+        """`signs` is -1 for each objective that the user maximizes."""
+        if self.problem.multiobjective:
+            return build_front_result(self._engine, stopped=stopped, signs=signs, brief=brief)
+        return build_result(self._engine, stopped=stopped, maximize=bool(signs < 0), brief=brief)
 
     def answer(self) -> Evaluation | None:
         """The point of the result."""
@@ -249,6 +254,10 @@ class Session:
     def leader(self) -> Evaluation | None:
         """The incumbent or, while there is none, the best unchecked point."""
         return self._engine.archive.leader
+
+    @property
+    def front(self) -> Front:
+        return self._engine.archive.front
 
     @property
     def counts(self) -> Counts:

@@ -80,7 +80,9 @@ def _run(old: Node) -> Node:
         "layout",
         "pending",
         restarts=bool(old["restarts"]),  # it was stored as the user gave it
-        problem=record("problem", old, "space", "start", "indexed", "data_size", known=0, variables=_VECTOR),
+        problem=record(
+            "problem", old, "space", "start", "indexed", "data_size", known=0, variables=_VECTOR, multiobjective=False
+        ),
         search=record("saved search", method=old["method_name"], revision=_REVISION, state=None),
         archive=_archive(old),
         outline=None,
@@ -110,6 +112,7 @@ def _archive(old: Node) -> Node:
         arrivals=arrivals,
         causes=_EMPTY_DICT,
         struck=[],
+        front=record("front", points=[], slimmed=0, tidy=0),
     )
 
 
@@ -156,7 +159,15 @@ def _study_state(node: Node) -> Node:
     numbers = [number for number in node["recent"] if number not in known]
     whole = sum(math.prod(family["shape"]) for family in node["families"]) <= _LONGEST_WHOLE
     count = len(numbers)
-    outline = record("outline", source_ids=numbers, purposes=["probe"] * count, whole=[whole] * count, arrivals=0)
+    outline = record(
+        "outline",
+        source_ids=numbers,
+        purposes=["probe"] * count,
+        whole=[whole] * count,
+        arrivals=0,
+        front=[],
+        slimmed=0,
+    )
     return node | {"known": 0, "run": run | {"outline": outline}}
 
 
@@ -166,8 +177,8 @@ _BUILDERS: Builders = {
     "EngineState": _run,
     "Commit": lambda node: node | {"revision": _REVISION, "fingerprint": None, "running": []},
     "Settings": lambda node: node | {"startup": None, "absolute": False},
-    "Observation": lambda node: node | {"estimate": None, "cell": None},
-    "Evaluation": lambda node: node | {"cell": None},
+    "Observation": lambda node: node | {"estimate": None, "cell": None, "tightest": None},
+    "Evaluation": lambda node: node | {"cell": None, "objectives": None, "tightest": None},
     "Parameters": lambda node: record("parameters", node, "described", floating=[]),
     "SearchState": _study_state,
 }

@@ -11,7 +11,7 @@ from ..._problem.evaluation import (
     constraints_of,
     join_outputs,
     objective_and_rows,
-    objectives_of,
+    objective_column,
 )
 from ..protocol import Requests
 from .finite_differences import axis_moves, probe, probed_variables
@@ -79,7 +79,7 @@ def _model_error(work: Workspace, point: Evaluation) -> _ModelError:
     xp, model = work.xp, work.model
     length, error = work.length(point.x - work.point.x), model.error(work.point, point)
     rows = xp.where(point.constraints > 0, constraints_of(error) * model.row_scaling, xp.zeros_like(model.row_norms))
-    largest = work.backend.maximum(join_outputs(objectives_of(error) / work.merit.objective_scale(), rows))
+    largest = work.backend.maximum(join_outputs(objective_column(error) / work.merit.objective_scale(), rows))
     return _ModelError(length, largest / max(length, TINY))
 
 

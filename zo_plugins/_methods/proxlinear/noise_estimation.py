@@ -15,8 +15,8 @@ from ..._problem.evaluation import (
     constraints_of,
     join_outputs,
     objective_and_rows,
+    objective_column,
     objective_of,
-    objectives_of,
 )
 from ..protocol import Requests
 from .finite_differences import coming_probes
@@ -96,7 +96,7 @@ def estimate_noise(work: Workspace, *, thorough: bool) -> Requests[NoiseEstimate
         heights = yield from _step_heights(work, direction, coarse, spots)
         sigma = xp.where(coarse, xp.maximum(heights, sigma), sigma)
     if backend.maximum(sigma) > 0:  # where one output has lost digits, others may have, on a steeper slope
-        sigma = join_outputs(objectives_of(sigma), constraints_of(xp.where(sigma > 0, sigma, faint)))
+        sigma = join_outputs(objective_column(sigma), constraints_of(xp.where(sigma > 0, sigma, faint)))
     if before is not None:  # one line can miss an output's steps
         sigma = xp.where(flat & (sigma == 0), before.sigma, sigma)
     found = _estimate(work, sigma, len(line) - 1.0, random=random)
@@ -154,7 +154,7 @@ def _from_repeats(work: Workspace) -> Requests[NoiseEstimate | None]:
 def _unresolved(work: Workspace, change: Array) -> Array:
     """The outputs for which that is no change at all; for the objective, none beyond its last digits."""
     least = like([_UNRESOLVED * ROUNDING * abs(work.point.f)], change)
-    return join_outputs(objectives_of(change) <= least, constraints_of(change) == 0)
+    return join_outputs(objective_column(change) <= least, constraints_of(change) == 0)
 
 
 def check_smoothness(work: Workspace) -> Requests[Smoothness]:
@@ -242,7 +242,7 @@ def _step_heights(work: Workspace, direction: Floats, flat: Array, spots: Floats
     if len(line) < _QUICK_SPOTS:
         return xp.zeros_like(centre.outputs)
     sigma, variation = scatter(*_along(work, line, direction), degree=2)
-    least = join_outputs(_REAL_STEP * objectives_of(variation), _REAL_ROW_STEP * constraints_of(variation))
+    least = join_outputs(_REAL_STEP * objective_column(variation), _REAL_ROW_STEP * constraints_of(variation))
     real = sigma > xp.maximum(least, ROUNDING * xp.abs(finite_or_zero(centre.outputs)))
     # An edge is no staircase, and a margin of its height could never be met.
     values = xp.stack([point.constraints for point in line])
@@ -252,9 +252,11 @@ def _step_heights(work: Workspace, direction: Floats, flat: Array, spots: Floats
     for known in [work.context.news.best, *work.state.noise.sure_points]:
         if known is not None and known.outputs is not None and known.row_count == centre.row_count:
             clipped = clipped & (known.constraints >= 0)
-    stepped = join_outputs(objectives_of(real), constraints_of(real) & ~pass_fail & ~clipped)
+    stepped = join_outputs(objective_column(real), constraints_of(real) & ~pass_fail & ~clipped)
     heights = xp.where(stepped, xp.minimum(sigma, highest), xp.zeros_like(sigma))
     # A large constant in f leaves few digits to the part that varies.
     last_place, change = np.spacing(abs(centre.f)), float(work.backend.host(objective_of(variation)))
     coarse = 0 < change / (spacing * spots.max()) < _FEW_DIGITS * last_place
-    return join_outputs(xp.maximum(objectives_of(heights), like(coarse * last_place, heights)), constraints_of(heights))
+    return join_outputs(
+        xp.maximum(objective_column(heights), like(coarse * last_place, heights)), constraints_of(heights)
+    )

@@ -1,8 +1,9 @@
 """The surrogate search: Bayesian optimization whose cost does not grow with the number of constraints."""
 
+from .goals import HypervolumeImprovement
 from .method import Surrogate, refusal
 from .observations import Observations
 from .search import SurrogateSearch
 from .shortlist import estimates
 
-__all__ = ["Observations", "Surrogate", "SurrogateSearch", "estimates", "refusal"]
+__all__ = ["HypervolumeImprovement", "Observations", "Surrogate", "SurrogateSearch", "estimates", "refusal"]

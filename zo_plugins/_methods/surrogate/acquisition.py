@@ -1,15 +1,15 @@
-"""The next points: the largest log expected improvement plus the log chance of being feasible."""
+"""The next points: the largest log expected gain plus the log chance of being feasible."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from scipy.special import erfcx, ndtr
 
 from ..._backend import Floats, Mask
 from ..._problem.known import Region
 from .design import inside, uniform
+from .goals import Goal, Improvement
 from .model import Model
 from .observations import Observations
 
@@ -18,20 +18,10 @@ _STEPS: tuple[float, ...] = (0.3, 0.2, 0.12, 0.07, 0.04, 0.02)  # of each genera
 _PARENTS, _LEADERS = 10, 4
 _CHECKS, _REPAIRS = 40, 3  # in each generation
 _POOL = 150  # candidates that are scored again for a further worker
-_LEAST_GAIN = 0.02  # of the warped objective, whose unit is the median's distance from the best: less is mere polishing
 _REACH = 0.35  # of the ranges: the trust region while nothing is feasible, since the rows' trends hold only so far
 _NEW = 2e-3  # distance between features below which a point has been tried
 _MARGIN = 0.7  # standard deviations of noisy rows: about what a point needs before the model is sure of it
 _LIKELY = np.log(0.5)
-
-
-def log_improvement(z: Floats) -> Floats:
-    """The log of E max(z - y, 0) for a standard normal y, also where that underflows (Ament and others, 2023)."""
-    high, low = np.maximum(z, -1.0), np.clip(z, -1e4, -1.0)
-    near = np.log(high * ndtr(high) + np.exp(-(high**2) / 2) / np.sqrt(2 * np.pi))
-    far = np.log1p(low * erfcx(-low / 2**0.5) * np.sqrt(np.pi / 2)) - (np.minimum(z, -1.0) ** 2 + np.log(2 * np.pi)) / 2
-    logs: Floats = np.where(z > -1, near, far)
-    return logs
 
 
 class Acquisition:
@@ -44,16 +34,23 @@ class Acquisition:
         rng: np.random.Generator,
         known: Region | None,
         is_twin: Callable[[Floats], Mask],
+        goal: Goal | None = None,
     ) -> None:
-        """`is_twin` tells the points that would repeat a trial, though they look new to the model."""
+        """`is_twin` tells the points that would repeat a trial, though they look new to the model.
+
+        The `goal` is by default to improve on the best feasible value.
+        """
         self._known, self._is_twin = known, is_twin
         self._model, self._rng, self._space = model, rng, model.encoder.space
         order = data.order()
-        self._leaders, self._tried = data.x[order[:_LEADERS]], model.encoder.features(data.x)
+        leaders = order[:_LEADERS] if goal is None else rng.permutation(order[: goal.size])[: 3 * _LEADERS]
+        self._leaders, self._tried = data.x[leaders], model.encoder.features(data.x)
         feasible, self._margin = order[data.largest[order] <= 0], _MARGIN * data.noisy[1:].any()
         if self._margin and (inside_too := self._log_feasible(self._tried[feasible]) > _LIKELY).any():
             feasible = feasible[inside_too]
-        self._target = float(model.value(self._tried[feasible])[0].min()) if len(feasible) else None
+        if goal is None and len(feasible) and data.objectives is None:
+            goal = Improvement(float(model.value(self._tried[feasible])[0].min()))
+        self._goal = goal
 
     def proposals(self, pending: Floats) -> Iterator[Floats]:
         """Each takes the ones before it as pending. They end when no new point can be found."""
@@ -73,9 +70,8 @@ class Acquisition:
 
     def _believe(self, x: Floats) -> None:
         model, features = self._model, self._model.encoder.features(x)
-        likely = model.value(features)[0][self._log_feasible(features) > _LIKELY]
-        if self._target is not None:
-            self._target = float(likely.min(initial=self._target))
+        if self._goal is not None:
+            self._goal = self._goal.believing(model, features[self._log_feasible(features) > _LIKELY])
         self._model, self._tried = model.believing(x), np.r_[self._tried, features]
 
     def _evolve(self, pool: Floats, steps: tuple[float, ...]) -> tuple[Floats, Floats]:
@@ -100,7 +96,7 @@ class Acquisition:
 
     def _allowed(self, x: Floats) -> Floats:
         space, centre = self._space, self._leaders[0]
-        if self._target is None:
+        if self._goal is None:
             reach = np.maximum(_REACH * (space.upper - space.lower), space.spacing(centre))
             x = np.where(space.categorical, x, np.clip(x, centre - reach, centre + reach))
         return inside(space, x)
@@ -123,8 +119,7 @@ class Acquisition:
         """While nothing is feasible, only the rows count."""
         model, features = self._model, self._model.encoder.features(x)
         scores = self._log_feasible(features) + model.log_success(features)
-        if self._target is not None:
-            mean, spread = model.value(features)
-            scores = scores + np.log(spread) + log_improvement((self._target - _LEAST_GAIN - mean) / spread)
+        if self._goal is not None:
+            scores = scores + self._goal.log_gain(model, features)
         new = cdist(features, self._tried, "sqeuclidean").min(axis=1) > _NEW**2
         return np.where(new & ~self._is_twin(x), np.nan_to_num(scores, nan=-1e300), -np.inf)

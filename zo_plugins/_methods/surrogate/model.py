@@ -1,4 +1,4 @@
-"""The processes behind one proposal: the objective's, a few for all the rows, and one for the chance of failing."""
+"""The processes behind one proposal: each objective's, a few for all the rows, and one for the chance of failing."""
 
 from dataclasses import dataclass, replace
 
@@ -15,7 +15,8 @@ from .warping import ObjectiveWarp, around_limits, filled, row_warps
 ROW_KERNELS = 3  # each row takes the one that explains it best
 MODELLED = 48  # rows: the working set
 
-_OBJECTIVE, _FAILURES = ROW_KERNELS, ROW_KERNELS + 1  # lines of the table of hyperparameters
+_OBJECTIVE, _FAILURES = ROW_KERNELS, ROW_KERNELS + 1  # lines of the hyperparameters; further objectives follow
+_WIDTHS = (0.1, 0.5, 3.0, 100.0)  # of the usual warp, for an objective whose whole range matters
 _STEPS, _FIRST_STEPS = 6, 15  # of a kernel's fit; later fits go on from the last
 _POINTS_PER_SKIP = 25  # with each so many points, a kernel sits out one more proposal
 _DRAWS = 12  # of the rows' joint errors, each with its mirror image
@@ -37,8 +38,8 @@ class Model:
 
     encoder: Encoder
     hyperparameters: Floats
-    warp: ObjectiveWarp
-    objective: Process
+    warps: list[ObjectiveWarp]
+    objectives: list[Process]
     groups: list[Process]  # of rows
     columns: Indices  # of the groups' outputs, among the watched rows and then the largest of all
     errors: Floats  # joint draws of those rows' errors, in standard deviations: a line for each draw
@@ -49,7 +50,8 @@ class Model:
         cls, space: Space, data: Observations, p: Floats, start: Floats, turn: int, rng: np.random.Generator
     ) -> "Model":
         """`start` holds the last hyperparameters. `turn` counts the fits, and so says whose are refined."""
-        done, scored, table = data.complete, ~data.failed, start.copy()
+        done, count = data.complete, 1 if data.objectives is None else data.objectives.shape[1]
+        table = np.r_[start, first_hyperparameters(space.dimension)[: _FAILURES + count - len(start)]]
         encoder = Encoder.learn(space, data.x[done], data.inactive[done])
         features = encoder.features(data.x, np.where(done[:, None], data.inactive, encoder.inactive(data.x)))
 
@@ -60,10 +62,15 @@ class Model:
             table[line] = kernel.hyperparameters
             return Process.of(kernel, features[points], targets)
 
-        f = np.where(np.isnan(data.f), np.nanquantile(data.f, _PRUNED_QUANTILE), data.f)[scored]
-        warp = ObjectiveWarp.of(f)
-        objective = process(_OBJECTIVE, scored, warp(f)[:, None])
-        objective = objective.believing(features[~scored]) if data.failed.any() else objective
+        scored, scales, objectives = ~data.failed, [], []
+        for i, column in enumerate([data.f] if data.objectives is None else data.objectives.T):
+            f = np.where(np.isnan(column), np.nanquantile(column, _PRUNED_QUANTILE), column)[scored]
+            line, warp = _FAILURES + i if i else _OBJECTIVE, ObjectiveWarp.of(f)
+            if count > 1:
+                warp = _likeliest(warp, Kernel(table[line], encoder.variables), features[scored], f)
+            fitted = process(line, scored, warp(f)[:, None])
+            scales.append(warp)
+            objectives.append(fitted.believing(features[~scored]) if data.failed.any() else fitted)
         values, p = _with_largest(data, p)
         working = _working_set(around_limits(values)[0], np.argsort(np.argsort(data.order())[done])[:_LEADERS], p)
         warps, log_slopes = row_warps(values[:, working])
@@ -76,18 +83,27 @@ class Model:
         outcomes = np.where(data.failed, 1.0, -1.0)[:, None]
         failures = process(_FAILURES, np.ones(len(done), bool), outcomes) if data.failed.any() else None
         columns = working[np.argsort(owners, kind="stable")]
-        return cls(encoder, table, warp, objective, groups, columns, _joint_errors(groups, rng), failures)
+        return cls(encoder, table, scales, objectives, groups, columns, _joint_errors(groups, rng), failures)
 
     def believing(self, x: Floats) -> "Model":
         """As if these points had come out as predicted, so that nobody is sent to learn the same again."""
         features = self.encoder.features(x)
         groups = [group.believing(features) for group in self.groups]
-        return replace(self, objective=self.objective.believing(features), groups=groups)
+        return replace(self, objectives=[each.believing(features) for each in self.objectives], groups=groups)
 
-    def value(self, features: Floats) -> tuple[Floats, Floats]:
+    def value(self, features: Floats, objective: int = 0) -> tuple[Floats, Floats]:
         """The warped objective's mean and standard deviation."""
-        means, spreads = _with_spreads(self.objective, features, 0.0)
+        means, spreads = _with_spreads(self.objectives[objective], features, 0.0)
         return means[:, 0], spreads[:, 0]
+
+    def values(self, features: Floats) -> tuple[Floats, Floats]:
+        """The same for every objective, a column each, and without the warps."""
+        means, spreads = [], []
+        for i, warp in enumerate(self.warps):
+            mean, spread = self.value(features, i)
+            means.append(warp.inverse(mean))
+            spreads.append(means[-1] - warp.inverse(mean - spread))
+        return np.column_stack(means), np.column_stack(spreads)
 
     def excesses(self, features: Floats, noise_share: float = _NOISE_SHARE, margin: float = 0.0) -> Floats:
         """How far each modelled row is expected above its limit, in standard deviations. `margin` is in the noise's."""
@@ -117,6 +133,12 @@ class Model:
 def _with_spreads(process: Process, features: Floats, noise_share: float) -> tuple[Floats, Floats]:
     means, shares = process.predict(features)
     return means, np.sqrt(np.outer(shares + noise_share * process.kernel.noise, process.variances))
+
+
+def _likeliest(usual: ObjectiveWarp, kernel: Kernel, features: Floats, f: Floats) -> ObjectiveWarp:
+    warps = [usual._replace(width=usual.width * factor) for factor in _WIDTHS]
+    losses = Process.of(kernel, features, np.column_stack([warp(f) for warp in warps])).losses
+    return warps[int(np.argmin(losses - [warp.log_slopes(f).sum() for warp in warps]))]
 
 
 def _working_set(rows: Floats, leaders: Indices, p: Floats) -> Indices:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from ..._backend import TINY, Backend, Floats, Indices, Mask, finite_or_zero, no_rows, pick
+from ..._kernels.pareto import pareto_order
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
 from ..protocol import Entry
@@ -39,6 +40,7 @@ class Observations:
     values: Floats
     scatter: Floats  # for f and then each row: the most by which two repeats have differed
     repeated: bool = False  # whether there have been any
+    objectives: Floats | None = None  # all of them, if there are several
 
     @classmethod
     def empty(cls, d: int) -> "Observations":
@@ -70,11 +72,15 @@ class Observations:
         return sizes
 
     def order(self) -> Indices:
-        """The best point first: the feasible by f, then the others by their rows' mean rank of violation."""
+        """The best point first: the feasible by f or dominance, then the others by their mean rank of violation."""
         violations = np.maximum(np.nan_to_num(self.values), 0.0)
         ranks = rankdata(violations, axis=0, method="dense").sum(axis=1) if self.values.size else self.largest
         badness = np.where(self.largest <= 0, -np.inf, np.where(self.complete, ranks, np.inf))
-        return np.lexsort((self.f, badness))
+        if self.objectives is None or not len(feasible := np.flatnonzero(self.largest <= 0)):
+            return np.lexsort((self.f, badness))
+        places = np.zeros(len(self.f))
+        places[feasible[pareto_order(self.objectives[feasible])]] = np.arange(len(feasible))
+        return np.lexsort((places, badness))
 
     def including(self, entry: Entry, scales: Floats, backend: Backend) -> "Observations":
         point, pruned = entry.point, entry.estimate is not None
@@ -98,7 +104,16 @@ class Observations:
         x, unread, fs, largests, ids, table = (
             np.concatenate([old[keep], [new]]) for old, new in zip(columns, lines, strict=True)
         )
-        return Observations(x, unread, fs, largests, ids, self.rows, table, compared.scatter, compared.repeated)
+        rest = compared.scatter, compared.repeated, self._objectives_with(point, keep)
+        return Observations(x, unread, fs, largests, ids, self.rows, table, *rest)
+
+    def _objectives_with(self, point: Evaluation, keep: Mask) -> Floats | None:
+        if self.objectives is not None:
+            new = np.full(self.objectives.shape[1], np.nan) if point.failed else point.goals
+            return np.vstack([self.objectives[keep], new])
+        if point.objectives is None:
+            return None
+        return np.vstack([np.full((keep.sum(), len(point.objectives)), np.nan), point.objectives])
 
     def _values_of(self, point: Evaluation, backend: Backend) -> Floats:
         values = np.full(len(self.rows), np.nan)

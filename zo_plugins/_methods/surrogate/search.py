@@ -16,6 +16,7 @@ from ..protocol import Batch, Context, Diagnosis, Duals, Entry, IndexedOracle, M
 from .acquisition import Acquisition
 from .design import has_untried_choice, opening, uniform
 from .features import Encoder
+from .goals import Goal
 from .model import Model, first_hyperparameters
 from .observations import REPEAT, Observations
 from .shortlist import SURE, judged
@@ -46,14 +47,14 @@ class SurrogateSearch:
     fits: int = 0
     repeats_asked: int = 0  # of its best point
     whole_rows: int = 0
-    leader: Evaluation | None = None  # the best point; under noise, by the model
+    leader: Evaluation | None = None  # the best point; under noise, by the model. A front has none.
     leader_value: float = np.inf  # infinite unless it is surely feasible
 
     @classmethod
     def begin(cls, context: Context) -> "SurrogateSearch":
         d = context.space.dimension
         search = cls(Observations.empty(d), first_hyperparameters(d))
-        search._take(context, context.archive)
+        search.take(context, context.archive)
         return search
 
     @property
@@ -67,9 +68,9 @@ class SurrogateSearch:
     def read(self, context: Context) -> None:
         """Take in what has come since the last iteration. A probe says no more than the point beside it."""
         entries = context.archive[len(context.archive) - context.news.arrivals :]
-        self._take(context, [entry for entry in entries if entry.purpose != Purpose.PROBE])
+        self.take(context, [entry for entry in entries if entry.purpose != Purpose.PROBE])
 
-    def _take(self, context: Context, entries: Sequence[Entry]) -> None:
+    def take(self, context: Context, entries: Sequence[Entry]) -> None:
         backend, scales = context.backend, context.space.upper - context.space.lower + TINY
         for entry in entries:
             point = entry.point
@@ -81,7 +82,7 @@ class SurrogateSearch:
             before, self.data = self.data, self.data.including(entry, scales, backend)
             if context.oracle is not None and not point.failed and self.data.x is not before.x:
                 self._query(context, context.oracle, point)
-        if not self.noisy and (best := context.news.best) is not None:
+        if not (self.noisy or context.problem.multiobjective) and (best := context.news.best) is not None:
             self.leader, self.leader_value = best, best.f if best.feasible else np.inf
 
     def _query(self, context: Context, oracle: IndexedOracle, point: Evaluation) -> None:
@@ -89,7 +90,8 @@ class SurrogateSearch:
         indexed, best = self.data.rows >= self.whole_rows, context.news.best
         found = context.backend.host(oracle.query(point.x[None], self.data.rows[indexed] - self.whole_rows))
         data = self.data.with_last_line(indexed, np.where(np.isnan(found[0]), np.inf, found[0]))
-        if data.largest[-1] <= 0 and not (best is not None and best.feasible and best.f < point.f):
+        rivals = context.front or ([best] if best is not None and best.feasible else [])
+        if data.largest[-1] <= 0 and not any((rival.goals < point.goals).all() for rival in rivals):
             scan = oracle.scan(point, 0, _FIRST_STRETCH, oracle.m, _TIGHTEST)
             rows = np.setdiff1d(scan.rows, data.rows - self.whole_rows)
             table = np.full((len(data.x), len(rows)), np.nan)
@@ -98,9 +100,11 @@ class SurrogateSearch:
             data = data.watching(rows + self.whole_rows, table, self.p).bounded()
         self.data = data
 
-    def step(self, context: Context, rng: np.random.Generator, *, repeat_now: bool = False) -> Requests[None]:
+    def step(
+        self, context: Context, rng: np.random.Generator, *, repeat_now: bool = False, goal: Goal | None = None
+    ) -> Requests[None]:
         """Ask for one point, with more for spare workers, and wait for any result at all."""
-        proposals, space, seed = self._proposals(context, rng), context.space, int(rng.integers(2**62))
+        proposals, space, seed = self._proposals(context, rng, goal), context.space, int(rng.integers(2**62))
         offered: list[Floats] = []
         again = self.repeats_asked < _REPEAT_TRIES and not len(context.news.pending)  # the last may have failed
         due = (not self.repeats_asked or again) and (repeat_now or len(self.data.x) >= _REPEAT_AT)
@@ -132,7 +136,7 @@ class SurrogateSearch:
             context.space, np.r_[data.x, pending], data.inactive[data.complete]
         )
 
-    def _proposals(self, context: Context, rng: np.random.Generator) -> Iterator[Floats]:
+    def _proposals(self, context: Context, rng: np.random.Generator, goal: Goal | None) -> Iterator[Floats]:
         data, space, pending = self.data, context.space, context.news.pending[-_BELIEVED:]
         twinned = [entry.point for entry in context.archive if entry.point.cell is not None]
         if self.is_opening(context):
@@ -141,9 +145,9 @@ class SurrogateSearch:
             return (x for x in spread if not among(twinned, x[None])[0])
         model = Model.fit(space, data.without(context.known_rows), self.p, self.hyperparameters, self.fits, rng)
         self.hyperparameters, self.fits = model.hyperparameters, self.fits + 1
-        if self.noisy:
+        if self.noisy and not context.problem.multiobjective:
             self._choose_leader(context, model)
-        proposals = Acquisition(model, data, rng, context.known, partial(among, twinned)).proposals(pending)
+        proposals = Acquisition(model, data, rng, context.known, partial(among, twinned), goal).proposals(pending)
         first = list(islice(proposals, 1))
         if first and len(model.columns):
             self._update_weights(model, first[0])

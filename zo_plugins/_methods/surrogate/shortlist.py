@@ -28,7 +28,7 @@ def judged(model: Model, data: Observations, first: int = -1) -> Estimates:
     """An output whose repeats have not differed is taken at its word. Line `first` is put before the others."""
     lines = np.flatnonzero(data.complete)
     features, noisy_rows = model.encoder.features(data.x[lines], data.inactive[lines]), data.noisy[1:]
-    values = model.warp.inverse(model.value(features)[0]) if data.noisy[0] else data.f[lines]
+    values = model.warps[0].inverse(model.value(features)[0]) if data.noisy[0] else data.f[lines]
     chances = (data.largest[lines] <= 0).astype(float)
     if noisy_rows.any():
         excesses = np.where(np.r_[noisy_rows, True][model.columns], model.excesses(features, _DOUBT), -np.inf)

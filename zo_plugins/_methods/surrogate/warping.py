@@ -29,6 +29,10 @@ class ObjectiveWarp(NamedTuple):
     def inverse(self, y: Floats) -> Floats:
         return self.least + self.width * np.expm1(y)
 
+    def log_slopes(self, f: Floats) -> Floats:
+        logs: Floats = -np.log(f - self.least + self.width)
+        return logs
+
 
 def filled(values: Floats, largest: Floats) -> Floats:
     """An unknown value is taken to be its row's mean, if the point's `largest` allows; and -inf, the row's least."""

@@ -1,0 +1,201 @@
+"""The local search along a front: probes around one point, and steps on what all the points nearby have shown."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..._backend import Floats
+from ..._kernels.pareto import lead
+from ..._problem.evaluation import Evaluation
+from ..._storage import disposable
+from .aims import Aim, Target, Visits, end_directions, targets
+from .chart import Chart
+from .indexed import Watched
+from .neighbourhood import Neighbourhood
+from .scene import Scene
+
+_FIRST_RADIUS, _RADII = 0.25, (1e-4, 1.0)  # over the scales
+_FIRST_CAUTION, _CAUTIONS = 1.0, (0.2, 4.0)  # standard deviations
+_REPAIRS = 3  # steps in a row without a feasible gain
+_WORTH = 0.04  # of a gap's sides: a step that promises less is not taken
+_LEAST_GAIN = 3e-4  # in the frame, for a descent
+_BARREN = 2  # steps in a row that promise nothing, after which another arm gets the turn
+_PROBE, _WIDE_PROBE = 0.01, 0.1  # of the radius on smooth values, and of the scales on rough ones
+_CHOICES = 3  # of a category, in one round of probes
+_GO_ON = 0.02  # in the frame: after a descent that has gained so much, the next begins where it ended
+_SITES = 16
+_LOOKS = 3  # at the indexed constraints, which needs no evaluation, before a step is taken
+_LEAPS = 0.75  # of the steps at an end that does not move
+_LEAST_FIRST_RADIUS = 0.04  # a descent may narrow it further
+
+
+@disposable
+@dataclass(frozen=True)
+class Lead:
+    """A step to be taken from an evaluated point."""
+
+    base: int  # its `source_id`
+    aim: Aim
+    radius: float
+    descent: bool  # whether it goes on for as long as it gains, unlike a step into a gap
+    misses: int = 0
+    in_gap: bool = False
+    leap: bool = False  # over the constraints at an end, in the hope of a further piece of the front
+
+
+@disposable
+@dataclass(frozen=True)
+class Hope:
+    """A step that has been handed out."""
+
+    x: Floats
+    lead: Lead
+    values: Floats  # as predicted
+    before: Floats  # at the base
+    violation: float  # likewise
+    length: float
+
+
+@disposable
+@dataclass
+class Tracer:
+    """The radius and the caution follow how well the last steps were predicted."""
+
+    radius: float = _FIRST_RADIUS
+    caution: float = _FIRST_CAUTION
+    leads: list[Lead] = field(default_factory=list)
+    visits: Visits = field(default_factory=Visits)
+    sites: list[list[float]] = field(default_factory=list)  # the values where the latest probes were made
+    last: Lead | None = None  # where the latest descent stands
+    gained: float = 0.0  # by it
+
+    @property
+    def first_radius(self) -> float:
+        return max(self.radius, _LEAST_FIRST_RADIUS)
+
+    def learn(self, hope: Hope, point: Evaluation, scene: Scene) -> None:
+        """From the result of a step."""
+        was, aim = replace(hope.lead, leap=False), hope.lead.aim
+        if point.failed:
+            shorter = replace(was, radius=hope.length * (0.4 if was.misses else 0.9), misses=was.misses + 1)
+            self._follow(shorter, was.descent)  # the first failure may be chance
+            return
+        before, promised, got = (aim.merit(values) for values in (hope.before, hope.values, point.goals))
+        if not scene.front:
+            good = point.violation < 0.7 * hope.violation
+            self._adapt(hope.length, good=good)
+            base = point.source_id if point.violation < hope.violation else was.base
+            self._follow(replace(was, base=base, radius=self.radius, misses=was.misses + 2 * (not good)), True)
+            return
+        accurate = got - promised <= 0.5 * abs(before - promised)
+        if not (was.misses or hope.lead.leap):
+            if accurate or got > before - 0.1 * abs(before - promised):
+                self._adapt(hope.length, good=accurate)
+            self.caution = float(np.clip(self.caution * (0.93 if point.feasible else 1.3), *_CAUTIONS))
+        ahead = float(lead(scene.frame.scaled(point.goals)[None], scene.scaled)[0])
+        if not point.feasible and ahead > 0:
+            closing_in = point.violation < 0.1 * hope.violation
+            radius = hope.length / (3 if was.misses else 1)
+            self._follow(replace(was, base=point.source_id, radius=radius, misses=was.misses + (not closing_in)), True)
+        elif point.feasible and was.descent and (got < before or hope.violation > 0):
+            self.last = replace(was, base=point.source_id, radius=self.radius, misses=0)
+            self.gained += max(before - got, 0.0)
+            self._follow(self.last, True)
+        else:
+            self._follow(replace(was, radius=hope.length / 2, misses=was.misses + 2), was.descent)
+
+    def _adapt(self, length: float, *, good: bool) -> None:
+        radius = max(self.radius, min(2 * length, 2 * self.radius)) if good else max(length, self.radius / 2) * 0.7
+        self.radius = float(np.clip(radius if good else min(radius, self.radius), *_RADII))
+
+    def _follow(self, next_lead: Lead, wanted: bool) -> None:
+        if wanted and next_lead.misses <= _REPAIRS:
+            self.leads.append(next_lead)
+
+    def follow_up(self, scene: Scene, indexed: Watched, rng: np.random.Generator) -> list[Hope]:
+        """The steps that the last results call for."""
+        leads, self.leads = self.leads, []
+        known = {point.source_id: point for point in scene.whole} if leads else {}
+        steps = (self._step(scene, each, [known[each.base]], indexed, rng) for each in leads if each.base in known)
+        return [hope for hope in steps if hope is not None]
+
+    def fill(self, scene: Scene, indexed: Watched, rng: np.random.Generator) -> Iterator[tuple[Target, Hope | None]]:
+        """Steps into the gaps and beyond the ends, until several in a row promise nothing. It changes nothing."""
+        barren = 0
+        for target in targets(scene, self.visits, rng):
+            owners = [target.owners[i] for i in rng.permutation(len(target.owners))]
+            first = Lead(owners[0].source_id, target.aim, self.first_radius, False, in_gap=len(owners) > 1)
+            if len(owners) == 1 and target.visits >= 2 and rng.random() < _LEAPS:
+                first = replace(first, radius=float(10 ** rng.uniform(-0.7, 0)), leap=True)
+            hope = self._step(scene, first, owners, indexed, rng)
+            yield target, hope
+            barren = 0 if hope else barren + 1
+            if barren >= _BARREN:
+                return
+
+    def _step(
+        self, scene: Scene, at: Lead, around: Sequence[Evaluation], indexed: Watched, rng: np.random.Generator
+    ) -> Hope | None:
+        base, radius = around[0], max(at.radius, _RADII[0])
+        if not scene.whole:
+            return None
+        for _ in range(_LOOKS):
+            step = Neighbourhood(scene, around, radius, indexed).step(
+                at.aim, radius, None if at.leap else self.caution, rng
+            )
+            if at.leap or not len(indexed.look_at(scene.context, step.x, rng)):
+                break
+        if scene.front:
+            ahead = lead(scene.frame.scaled(step.values)[None], scene.scaled)[0]
+            if len(at.aim.weights) == 1 and base.feasible:  # at an end, a small gain may lead far
+                ahead = max(ahead, 3 * (at.aim.merit(base.goals) - at.aim.merit(step.values)))
+            worth = ahead > 0 and at.aim.merit(step.values) < -_WORTH if at.in_gap else ahead > _LEAST_GAIN
+            if not (worth and step.feasible):
+                return None
+        if not scene.is_new(step.x):
+            return None
+        return Hope(step.x, at, step.values, base.goals, base.violation, step.length)
+
+    def open_descent(self, scene: Scene, rng: np.random.Generator) -> Evaluation:
+        """Choose the point around which to probe. The steps follow in the next iteration."""
+        front, points, frame = scene.leaders, scene.scaled, scene.frame
+        numbers, last = [point.source_id for point in front], self.last
+        if last is not None and last.base in numbers and self.gained > _GO_ON:
+            line = numbers.index(last.base)
+            aim = last.aim if len(last.aim.weights) == 1 else Aim.below(front[line].goals, frame.span)
+        else:
+            sites = frame.scaled(np.reshape(self.sites, (-1, points.shape[1])))
+            far = np.linalg.norm(points[:, None] - sites, axis=2).min(axis=1, initial=1.0)
+            line = int(np.argmax((far * rng.uniform(0.8, 1.0, len(far))) * (points <= 1.01).all(axis=1)))
+            aim = Aim.below(front[line].goals, frame.span)
+            for direction in end_directions(points.shape[1]) if len(front) > 1 and self.sites else ():
+                if points[line] @ direction < (points @ direction).min() + 1e-3:
+                    aim = Aim.along(direction, front[line].goals, frame)
+        self.sites = [*self.sites[1 - _SITES :], front[line].goals.tolist()]
+        self.radius = self.first_radius
+        self.leads.append(Lead(numbers[line], aim, self.radius, True))
+        self.last, self.gained = None, 0.0
+        return front[line]
+
+    def probes(
+        self, scene: Scene, base: Evaluation, rng: np.random.Generator
+    ) -> tuple[Floats, Callable[[int, int], Floats]]:
+        """One for each variable that was read, and their substitutes: on the other side, and then at other widths."""
+        space, x = scene.space, base.x
+        read = np.ones(len(x), bool) if base.inactive is None else ~base.inactive
+        widths = Chart(scene.context.problem, x).scales * (_WIDE_PROBE if scene.rough else _PROBE * self.radius)
+        widths = np.maximum(widths, space.spacing(x)) * rng.choice([-1.0, 1.0], len(x))
+        widths = np.where((x + widths > space.upper) | (x + widths < space.lower), -widths, widths)
+        points = [space.snap(x + move) for move in np.diag(widths)[space.ordered & read]]
+        for i in np.flatnonzero(space.categorical & read):
+            moves = space.moves(x, np.arange(len(x)) == i, ())
+            points += [space.moved(x, [moves[j]]) for j in rng.permutation(len(moves))[:_CHOICES]]
+        points = [each for each in [x] * (base.outputs is None) + points if each is x or scene.is_new(each)]
+
+        def substitute(slot: int, k: int) -> Floats:
+            move = (points[slot] - x) * (-1) ** k * (1 + 0.3 * (k // 2))
+            other = space.snap(x + move * space.ordered)
+            return space.snap(x - 0.6 * move * space.ordered) if np.array_equal(other, x) else other
+
+        return np.reshape(points, (-1, len(x))), substitute

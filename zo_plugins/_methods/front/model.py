@@ -1,0 +1,124 @@
+"""A local model of the objectives and the rows: Gaussian processes on the nearest points, probes and steps alike."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.spatial.distance import cdist
+
+from ..._backend import TINY, Floats, Indices
+from .chart import powered
+
+# Lengths over the points' usual distance, shares of noise, and whether far points count less.
+# Each output takes the kernel that explains it best.
+_SMOOTH = ((0.7, 1e-11, False), (2.5, 1e-11, False), (8.0, 1e-11, False), (30.0, 1e-12, False), (2.0, 1e-11, True))
+_ROUGH = ((2.5, 1e-6, False), (2.5, 1e-3, False), (4.0, 3e-2, False))
+_POWERS = (1.0, 0.0, -1.0)  # of the sizes: a mass goes with an area, and a stress with its inverse
+_GROUPS = 3  # processes that the rows share, besides the objectives' own: each costs time
+_TREND = 10.0  # the variance of each term of the trend, over that of the rest
+_CURVED = 1e-3  # the least variance, over that of the values: a few points on a plane do not show that it is one
+
+
+class Prediction(NamedTuple):
+    """For each output, at one point. The slopes have a line for each output."""
+
+    means: Floats
+    spreads: Floats
+    mean_slopes: Floats
+    spread_slopes: Floats
+
+
+class Process:
+    """Matern 5/2, with a plane and a round bowl as its trend. It needs no outputs, so one serves any number."""
+
+    def __init__(self, z: Floats, rates: Floats, distances: Floats, length: float, noise: float, fades: bool) -> None:
+        """The `distances` are those between the points once they are `powered` by the `rates`."""
+        self._known, self._rates, self._length, self.noise = powered(z, rates) / length, rates, length, noise
+        r = 5**0.5 * distances / length
+        covariances = (1 + r + r * r / 3) * np.exp(-r) + _TREND * (1 + self._known @ self._known.T)
+        self._squares = np.sum(self._known**2, axis=1)
+        covariances += _TREND * np.outer(self._squares, self._squares)
+        covariances += np.diag(fades * self._squares**3)
+        root, failed = lapack.dpotrf(covariances + noise * np.eye(len(z)), lower=True)
+        while failed and self.noise < 1:
+            self.noise *= 100
+            root, failed = lapack.dpotrf(covariances + self.noise * np.eye(len(z)), lower=True)
+        self.whitener: Floats = np.eye(len(z)) if failed else lapack.dtrtri(root, lower=True)[0]
+
+    def at(self, z: Floats) -> tuple[Floats, Floats, float, Floats]:
+        """The covariances with the points and the standard deviation that those leave, each with its slopes."""
+        own, chain = powered(z, self._rates) / self._length, np.exp(self._rates * z) / self._length
+        offsets, square = own - self._known, float(own @ own)
+        r = np.sqrt(5 * np.einsum("ij,ij->i", offsets, offsets))
+        decay = np.exp(-r)
+        covariances = (1 + r + r * r / 3) * decay + _TREND * (1 + self._known @ own + self._squares * square)
+        slopes = (
+            _TREND * (self._known + 2 * np.outer(self._squares, own)) - (5 / 3 * (1 + r) * decay)[:, None] * offsets
+        ) * chain
+        white = self.whitener @ covariances
+        share = (max(float(1 + _TREND * (1 + square + square**2) - white @ white), 0.0) + self.noise) ** 0.5
+        return (
+            covariances,
+            slopes,
+            share,
+            (_TREND * (1 + 2 * square) * own * chain - (white @ self.whitener) @ slopes) / share,
+        )
+
+    def weights(self, z: Floats) -> Floats:
+        """Of the points' values, in the mean at `z`."""
+        weights: Floats = self.whitener.T @ (self.whitener @ self.at(z)[0])
+        return weights
+
+
+def processes(z: Floats, growth: Floats, least_distance: float, *, rough: bool) -> list[Process]:
+    """`z` is measured from the base, in a chart with that `growth`."""
+    found, usual = [], max(float(np.quantile(np.linalg.norm(z, axis=1), 0.7)), least_distance)
+    for power in _POWERS if growth.any() else _POWERS[:1]:
+        u = powered(z, power * growth)
+        distances, kernels = cdist(u, u), _SMOOTH + _ROUGH * rough
+        found += [
+            Process(z, power * growth, distances, length * usual, noise, fades) for length, noise, fades in kernels
+        ]
+    return found
+
+
+class _Group(NamedTuple):
+    """The outputs that have taken one process."""
+
+    process: Process
+    outputs: Indices
+    coefficients: Floats
+    deviations: Floats
+
+
+class LocalModel:
+    """The `first` of the points is the base, or the nearest to it. The table has the objectives, and then rows."""
+
+    def __init__(self, candidates: Sequence[Process], first: Floats, table: Floats, objectives: int) -> None:
+        self._offsets, count = table[0], len(table)
+        units = np.abs(table - table[0]).max(axis=0) + TINY
+        white = np.array([each.whitener @ ((table - table[0]) / units) for each in candidates])
+        variances = np.maximum(np.mean(white**2, axis=1), _CURVED / count**2)
+        losses = count / 2 * np.log(variances) - [[np.log(np.diag(each.whitener)).sum()] for each in candidates]
+        best = losses.argmin(axis=0)
+        allowed = np.r_[best[:objectives], np.argsort(-np.bincount(best), kind="stable")[:_GROUPS]]
+        chosen, self._groups = allowed[losses[allowed].argmin(axis=0)], []
+        for i in np.unique(chosen).tolist():
+            mine, process = np.flatnonzero(chosen == i), candidates[i]
+            coefficients = process.whitener.T @ white[i][:, mine] * units[mine]
+            self._groups.append(_Group(process, mine, coefficients, np.sqrt(variances[i, mine]) * units[mine]))
+        self.commonest = candidates[int(np.bincount(chosen).argmax())]
+        exact = np.array([each.noise < 1e-7 for each in candidates])[chosen]
+        self._offsets = table[0] + exact * (table[0] - self.predict(first).means)
+
+    def predict(self, z: Floats) -> Prediction:
+        size = len(self._offsets)
+        found = Prediction(self._offsets.copy(), np.zeros(size), *np.zeros((2, size, len(z))))
+        for process, outputs, coefficients, deviations in self._groups:
+            covariances, slopes, share, share_slopes = process.at(z)
+            found.means[outputs] += covariances @ coefficients
+            found.mean_slopes[outputs] = coefficients.T @ slopes
+            found.spreads[outputs] = share * deviations
+            found.spread_slopes[outputs] = np.outer(deviations, share_slopes)
+        return found

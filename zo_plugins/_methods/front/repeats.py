@@ -1,0 +1,62 @@
+"""What repeated evaluations have shown: whether the values are smooth, and how noisy the rows are."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import stdtrit
+
+from ..._backend import Backend, Floats, Indices, finite_or_zero, no_rows, pick
+from ..._problem.evaluation import Evaluation
+from ..._storage import disposable
+
+REPEAT = 1e-10  # over the scales: a repeat that is moved so far also shows whether the objectives have slopes
+
+_NOISE = 1e-5  # of an output's size: repeats differ by more only under noise
+_ROWS = 256  # whose noise is kept one by one
+_SURE = 0.95
+
+
+@disposable
+@dataclass
+class Repeats:
+    """The rows that were tightest at the first repeat are kept apart. Every other is as noisy as the noisiest."""
+
+    count: int = 0
+    noisy: bool = False
+    flat: list[int] | None = None  # the objectives that have shown no slope, once any could
+    rows: Indices = field(default_factory=no_rows)
+    squares: Floats = field(default_factory=lambda: np.zeros(1))  # of the differences: for those rows, then the rest
+
+    @property
+    def rough(self) -> bool:
+        return self.noisy or bool(self.flat)
+
+    def compare(
+        self, old: Evaluation, new: Evaluation, moved: float, others: list[Evaluation], backend: Backend
+    ) -> None:
+        """`moved` is over the scales. The `others` show the sizes of the outputs."""
+        xp, changes = backend.xp, np.abs(new.goals - old.goals)
+        self.noisy |= bool((changes > _NOISE * np.abs([point.goals for point in others]).max(axis=0)).any())
+        if moved > REPEAT / 100:
+            self.flat = [i for i in np.flatnonzero(changes == 0).tolist() if self.flat is None or i in self.flat]
+        self.count += 1
+        if not old.row_count:
+            return
+        sizes = xp.max(xp.stack([xp.abs(finite_or_zero(point.constraints)) for point in others]), axis=0)
+        differences = xp.abs(finite_or_zero(new.constraints - old.constraints))
+        differences = xp.where(differences > _NOISE * sizes, differences, xp.zeros_like(sizes))
+        if not len(self.rows):
+            self.rows = backend.top(old.constraints, _ROWS)[0]
+        found = np.r_[backend.host(pick(differences, self.rows)), backend.maximum(differences)]
+        self.squares, self.noisy = self.squares + found**2, self.noisy or bool(found.any())
+
+    def is_surely_feasible(self, point: Evaluation, backend: Backend) -> bool:
+        """For a point that has looked feasible."""
+        if not self.squares.any():
+            return True
+        if point.outputs is None:
+            return False
+        margins = np.sqrt(self.squares / (2 * self.count)) * max(stdtrit(self.count, _SURE), 3.0)
+        rows, values = backend.top(point.constraints, 2 * _ROWS)
+        own = dict(zip(self.rows.tolist(), margins.tolist(), strict=False))
+        return all(value + own.get(row, margins[-1]) <= 0 for row, value in zip(rows.tolist(), values, strict=True))

@@ -1,0 +1,101 @@
+"""One step on a local model: the least merit for which the modelled rows are met, with a margin for their errors."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from ..._backend import TINY, Floats, Mask
+from .aims import Aim
+from .model import LocalModel, Prediction
+
+_PENALTY = 100.0  # on the distance to the rows' limits, where the merit's slope is 1
+_INSIDE = 1e-7  # over the scales
+_OVERSHOOT, _FAR = 0.3, 0.02  # from outside, it aims inside by a share of the distance, or of this
+_WORK, _ITERATIONS = 600, (8, 25)  # SLSQP's iterations times the variables, and their range: the model is rough anyway
+_DOUBT = 0.3  # standard deviations by which the objectives are taken to be worse than their means
+
+
+class Solution(NamedTuple):
+    """`excess` is the distance by which the worst row is still expected to be broken."""
+
+    z: Floats
+    values: Floats
+    excess: float
+    cost: float
+
+
+class StepProblem:
+    """The model's outputs are the objectives, and then the rows. `caution` is in each row's standard deviations."""
+
+    def __init__(self, model: LocalModel, aim: Aim, caution: Floats, margins: Floats, dimension: int) -> None:
+        self._model, self._aim, self._caution, self._k = model, aim, caution, len(aim.level)
+        means, _, slopes, _ = model.predict(np.zeros(dimension))
+        self._merit_unit = float(np.linalg.norm(aim.weights @ slopes[: self._k], axis=1).max()) or 1.0
+        norms = np.linalg.norm(slopes[self._k :], axis=1)
+        self._units = np.maximum(norms, 1e-3 * np.abs(means[self._k :])) + TINY
+        outside = min((means[self._k :] / self._units)[caution > 0].max(initial=0.0), _FAR)
+        self._margins = margins + (_INSIDE + _OVERSHOOT * outside * (caution > 0)) * norms
+
+    def _lines(self, found: Prediction) -> tuple[Floats, Floats]:
+        """The aim's lines and then the rows, with their slopes."""
+        k, weights = self._k, self._aim.weights / self._merit_unit
+        factors = np.r_[np.full(k, _DOUBT), self._caution]
+        values = found.means + factors * found.spreads
+        slopes = found.mean_slopes + factors[:, None] * found.spread_slopes
+        lines = np.r_[weights @ (values[:k] - self._aim.level), (values[k:] + self._margins) / self._units]
+        return lines, np.r_[weights @ slopes[:k], slopes[k:] / self._units[:, None]]
+
+    def at(self, z: Floats) -> Solution:
+        found, count = self._model.predict(z), len(self._aim.weights)
+        lines = self._lines(found)[0]
+        excess = float((found.means[self._k :] / self._units).max(initial=0.0))
+        cost = float(lines[:count].max() + _PENALTY * lines[count:].max(initial=0.0))
+        return Solution(z, found.means[: self._k], excess, cost)
+
+    def solve(self, start: Floats, lower: Floats, upper: Floats) -> Solution:
+        """Minimize t + penalty s, subject to lines <= t and rows <= s."""
+        free, count = upper > lower, len(self._aim.weights)
+        unit = float((upper - lower).max())  # SLSQP's first Hessian is the identity
+
+        def point(v: Floats) -> Floats:
+            z = start.copy()
+            z[free] = unit * v[:-2]
+            return np.clip(z, lower, upper)
+
+        @lru_cache(maxsize=1)
+        def lines(key: bytes) -> tuple[Floats, Floats]:
+            return self._lines(self._model.predict(point(np.frombuffer(key))))
+
+        if not free.any():
+            return self.at(start)
+        first = self._lines(self._model.predict(start))[0] / unit
+        slacks = np.c_[np.arange(len(first)) < count, np.arange(len(first)) >= count].astype(float)
+        gradient = np.r_[np.zeros(free.sum()), 1.0, _PENALTY]
+        found = minimize(
+            lambda v: (gradient @ v, gradient),
+            np.r_[start[free] / unit, first[:count].max(), first[count:].max(initial=0.0)],
+            jac=True,
+            method="SLSQP",
+            bounds=[*zip(lower[free] / unit, upper[free] / unit, strict=True), (None, None), (0, None)],
+            constraints={
+                "type": "ineq",
+                "fun": lambda v: slacks @ v[-2:] - lines(v.tobytes())[0] / unit,
+                "jac": lambda v: np.c_[-lines(v.tobytes())[1][:, free], slacks],
+            },
+            options={"maxiter": int(np.clip(_WORK // free.sum(), *_ITERATIONS)), "ftol": 1e-6},
+        )
+        return _best([self.at(start), self.at(point(np.nan_to_num(found.x)))])
+
+    def rounded(
+        self, z: Floats, lower: Floats, upper: Floats, discrete: Mask, roundings: Callable[[Floats], Sequence[Floats]]
+    ) -> Solution:
+        """The best of some points of the lattice near `z`, with the other variables solved for again."""
+        z = _best([self.at(each) for each in roundings(z)]).z
+        return self.solve(z, np.where(discrete, z, lower), np.where(discrete, z, upper))
+
+
+def _best(solutions: list[Solution]) -> Solution:
+    return min(solutions, key=lambda each: each.cost if np.isfinite(each.cost) else np.inf)

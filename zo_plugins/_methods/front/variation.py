@@ -1,0 +1,33 @@
+"""Points that need no model: the front's own, crossed and mutated. They find what lies beyond a local optimum."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._backend import Floats
+from .scene import Scene
+
+_TRIES = 30  # old points in a row, after which the surroundings of the front count as used up
+_KNEE, _CROSSED = 0.5, 0.3
+_SPREADS = (0.02, 0.5)  # over the scales
+
+
+def variations(scene: Scene, rng: np.random.Generator) -> Iterator[Floats]:
+    space, front, d, old = scene.space, scene.leaders, scene.space.dimension, 0
+    while old < _TRIES:
+        x, other = (front[i].x for i in rng.integers(len(front), size=2))
+        if rng.random() < _KNEE:  # where the front bulges, the search has come farthest
+            x = front[int(np.argmin(scene.scaled @ rng.dirichlet(np.full(scene.scaled.shape[1], 3.0))))].x
+        if rng.random() < _CROSSED:
+            x = np.where(rng.random(d) < 0.5, x, other)
+        scales = space.scales_at(x, scene.context.problem.first_scales)
+        spread = np.maximum(scales * np.exp(rng.uniform(*np.log(_SPREADS))), space.spacing(x))
+        anywhere = space.categorical | (rng.random(d) < 0.25)
+        moved = np.where(anywhere, space.anywhere(x, scales, rng), space.around(x, spread, rng))
+        chosen = rng.random(d) < (0.3 + old / 4) / d
+        chosen[rng.integers(d)] = True
+        x = scene.context.admitted(np.where(chosen, moved, x))
+        old += 1
+        if scene.is_new(x):
+            old = 0
+            yield x
