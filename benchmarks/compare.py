@@ -1,21 +1,25 @@
 """Us beside SLSQP, COBYLA, COBYQA, pycma, TPE and NGOpt: evaluations to the target, and data profiles.
 
-usage: compare.py [--solvers a,b] [--only text] [--seeds 3] [--seconds 20] [--figure FILE]
+usage: compare.py [--solvers a,b] [--only text] [--seeds 2] [--seconds 600] [--everything] [--records FILE]
+                  [--figure FILE]
 
 NGOpt needs numpy<2.4. Every peer gets what a careful user would add: a unit box where there are bounds (else
 variables over their starting sizes), outputs over their starting sizes, retries after a failure, wide differences
 on noisy or rounded problems, and restarts while budget remains.
 """
 
-import sections  # noqa: F401  # isort: skip  (it limits the threads)
+import sections  # isort: skip  (it limits the threads)
 
 import argparse
 import contextlib
+import json
+import multiprocessing
 import signal
+import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +30,10 @@ import problems
 import zo_plugins
 
 GRADIENTS = 200  # the budget, in multiples of d + 1 evaluations
-SUITE = problems.suite() + held_out.suite()
+SUITE = {problem.name: problem for problem in problems.suite() + held_out.suite()}
+GROUPS = FEW, MANY, HELD_OUT = "Up to 60 constraints", "300 to 2,000 constraints", "Held out"
+TICKS = [1, 3, 10, 30, 100, GRADIENTS]
+KEY = itemgetter("solver", "problem", "seed")
 
 
 class Ended(BaseException):
@@ -125,7 +132,8 @@ def pycma(race):
     for z in tidy.starts():
         fitness = cma.ConstrainedFitnessAL(lambda z: tidy(z)[0], lambda z: list(tidy(z)[1]), logging=0)
         options = {"bounds": [list(tidy.low), list(tidy.high)], "seed": race.seed + race.count, "verbose": -9}
-        cma.fmin2(fitness, z, 0.25, options, callback=fitness.update)
+        with contextlib.suppress(AssertionError):  # one of its own checks can fail; it then restarts, as SciPy's do
+            cma.fmin2(fitness, z, 0.25, options, callback=fitness.update)
 
 
 def tpe(race):
@@ -167,9 +175,9 @@ SOLVERS = {
 
 
 def run(job):
-    """Evaluations to the target, loosely and strictly, or infinity; and whether time or an error ended the run."""
-    solver, index, seed, seconds = job
-    race = Race(SUITE[index], seed)
+    """The record of one run: its evaluations to the target, loosely and strictly, and what ended it."""
+    solver, name, seed, seconds = job
+    race = Race(SUITE[name], seed)
 
     def stop(*_):
         raise Ended
@@ -177,82 +185,163 @@ def run(job):
     warnings.simplefilter("ignore")
     signal.signal(signal.SIGVTALRM, stop)
     signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
-    cut_short = False
+    began, cut_short, error = time.process_time(), False, None
     try:
         SOLVERS[solver](race)
     except Ended:
         cut_short = race.count < min(race.strictly, race.budget)
-    except Exception as error:
-        print(f"{solver} on {race.problem.name}: {error!r}")
-        cut_short = True
+    except Exception as raised:
+        error = repr(raised)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    return race.nearly, race.strictly, cut_short
+    outcome = {"nearly": race.nearly, "strictly": race.strictly, "evaluations": race.count, "error": error}
+    timing = {"seconds": round(time.process_time() - began, 2), "limit": seconds, "cut_short": cut_short}
+    return {"solver": solver, "problem": name, "seed": seed, **outcome, **timing}
 
 
-def report(solvers, chosen, counts, strict, cut_short):
-    """Each cell has the figure for points that are feasible to 1e-6, and in brackets for strictly feasible ones."""
+def gather(keys, seconds, workers, path):
+    """The records of these runs. Only those are made that the file lacks, or holds as cut short by a lower limit."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+") as file:
+        file.seek(0)
+        records = {KEY(record): record for record in map(json.loads, file)}
+        done = {key for key, record in records.items() if not record["cut_short"] or record["limit"] >= seconds}
+        jobs = [(*key, seconds) for key in keys if key not in done]
+        # A process for each run, since NGOpt leaves threads behind.
+        with multiprocessing.get_context("fork").Pool(workers, maxtasksperchild=1) as pool:
+            for record in pool.imap_unordered(run, jobs):
+                records[KEY(record)] = record
+                print(json.dumps(record), file=file, flush=True)
+    return [records[key] for key in keys]
 
-    def line(label, cells):
+
+def group_of(problem):
+    if problem.kind.startswith("held out"):
+        return HELD_OUT
+    return MANY if len(problem.evaluate(problem.start)[1]) >= 300 else FEW
+
+
+def affordable(solver, problem):
+    """False in the rows of the table where a peer needs a minute or more of CPU for many a run."""
+    if solver == "NGOpt":  # in a box, it fits and minimizes a model every few evaluations
+        return problem.kind == "unbounded"
+    return solver != "COBYQA" or group_of(problem) != MANY or problem.name == "truss 72"
+
+
+def tabulate(records, solvers, chosen, seeds):
+    """Evaluations to the target, loosely and strictly, by solver, problem and seed.
+
+    Infinity is a run that missed it. NaN is one that was left out or cut short, and so says nothing.
+    """
+    tables, names = np.full((2, len(solvers), len(chosen), seeds), np.nan), [problem.name for problem in chosen]
+    for record in records:
+        solver, name, seed = KEY(record)
+        if record["cut_short"] or record["error"]:
+            print(f"{solver} on {name}, seed {seed}: {record['error'] or 'cut short by the CPU limit'}")
+        if not record["cut_short"]:
+            tables[:, solvers.index(solver), names.index(name), seed] = record["nearly"], record["strictly"]
+    return tables
+
+
+def report(solvers, chosen, tables):
+    """Each cell has the figure for points that are feasible to 1e-6, and in brackets for strictly feasible ones.
+
+    A cell is a dash unless all its runs were made to their end, so that the CPU limit decides no figure.
+    """
+
+    def line(label, figure, rows, form=".4g"):
+        cells = [
+            "-"
+            if np.isnan(tables[:, k, rows]).any()
+            else " ".join(
+                shape.format(format(figure(table[k, rows], table[0, rows]), form))
+                for shape, table in zip(("{}", "({})"), tables, strict=True)
+            )
+            for k in range(len(solvers))
+        ]
         print(f"| {label} | {' | '.join(cells)} |")
 
-    def both(figure, rows):
-        return [f"{a:.3g} ({b:.3g})" for a, b in zip(figure(counts[:, rows]), figure(strict[:, rows]), strict=True)]
+    def solved(label, rows):
+        line(f"{label} ({tables[0, 0, rows].size})", lambda counts, _: np.isfinite(counts).sum(), rows)
 
-    kinds, header = (
-        np.array([SUITE[index].kind for index in chosen]),
-        f"{' | '.join(solvers)} |\n|{'---|' * (len(solvers) + 1)}",
-    )
+    kinds, groups = np.array([(problem.kind, group_of(problem)) for problem in chosen]).T
+    header = f"{' | '.join(solvers)} |\n|{'---|' * (len(solvers) + 1)}"
     print(f"| Median evaluations | {header}")
-    for k, index in enumerate(chosen):
-        line(SUITE[index].name, both(lambda table: np.median(table, axis=1), k))
+    for k, problem in enumerate(chosen):
+        line(problem.name, lambda counts, _: np.median(counts), k)
     print(f"\n| Runs solved | {header}")
-    aside = np.char.startswith(kinds, "held out")
-    totals = {"all but the held out": ~aside, "all held out": aside}
-    for kind, rows in ({kind: kinds == kind for kind in kinds} | totals).items():
-        line(f"{kind} ({counts[0, rows].size})", both(lambda table: np.isfinite(table).sum(axis=(1, 2)), rows))
-    line("cut short", map(str, cut_short.sum(axis=(1, 2)).astype(int)))
-    for kind, rows in totals.items():
-        line(f"evaluations over {solvers[0]}'s where both solve, {kind}", both(ratios, rows))
+    totals = {group: groups == group for group in GROUPS if group in groups}
+    if FEW in totals and MANY in totals:
+        totals["All but the held out"] = groups != HELD_OUT
+    for label, rows in totals.items():
+        for kind in dict.fromkeys(kinds[rows] if label in GROUPS else []):
+            solved(kind, rows & (kinds == kind))
+        solved(f"**{label}**", rows)
+        line(f"evaluations over {solvers[0]}'s", ratio, rows, ".1f")
 
 
-def ratios(counts):
-    """The geometric mean of each solver's median evaluations over the first's."""
-    medians = np.median(counts, axis=2)
-    shared = [(row[ok], medians[0][ok]) for row in medians for ok in [np.isfinite(medians[0] + row)]]
-    return [np.exp(np.mean(np.log(theirs / ours))) if len(ours) else np.nan for theirs, ours in shared]
+def ratio(theirs, ours):
+    """The geometric mean of the ratios of median evaluations, over the problems where both medians are finite."""
+    theirs, ours = np.median(theirs, axis=1), np.median(ours, axis=1)
+    shared = np.isfinite(theirs + ours)
+    return np.exp(np.mean(np.log(theirs[shared] / ours[shared]))) if shared.any() else np.nan
 
 
 def draw(solvers, chosen, counts, path):
-    """Data profiles (More and Wild, 2009): the share of runs solved within a budget."""
+    """Data profiles (More and Wild, 2009): the share of runs solved within a budget, for each group of problems."""
     from matplotlib import pyplot
 
-    sizes, budgets = np.array([len(SUITE[i].start) + 1 for i in chosen])[:, None], np.geomspace(1, GRADIENTS, 300)
-    figure, axes = pyplot.subplots(figsize=(7, 4), layout="constrained")
-    for name, table in zip(solvers, counts, strict=True):
-        shares = [100 * np.mean(table / sizes <= budget) for budget in budgets]
-        axes.plot(budgets, shares, label=name, linewidth=3 if name == "zo-plugins" else 1.3)
-    axes.set(xscale="log", xlabel="evaluations / (d + 1)", ylabel="runs solved (%)", ylim=(0, 100), xlim=(1, GRADIENTS))
-    axes.set_title(f"{len(chosen)} problems, {counts.shape[2]} seeds")
-    axes.grid(alpha=0.3)
-    axes.legend()
+    sizes, groups = np.array([[len(p.start) + 1] for p in chosen]), np.array([group_of(p) for p in chosen])
+    shown = [group for group in GROUPS if group in groups]
+    drawn = {solvers[k] for group in shown for k in np.flatnonzero(~np.isnan(counts[:, groups == group]).any((1, 2)))}
+    figure, panels = pyplot.subplots(
+        1, len(shown), figsize=(3.5 * len(shown) + 0.5, 4.8), sharey=True, squeeze=False, layout="constrained"
+    )
+    for axes, group in zip(panels[0], shown, strict=True):
+        rows = groups == group
+        for name, table in zip(solvers, counts[:, rows] / sizes[rows], strict=True):
+            if np.isnan(table).any():
+                if name in drawn:
+                    axes.plot([], [], " ", label=f"{name}: left out")
+                continue
+            costs = np.sort(table[np.isfinite(table)])
+            shares = 100 * np.r_[0 : len(costs) + 1, len(costs)] / table.size
+            style = {"color": f"C{list(SOLVERS).index(name)}", "linewidth": 3 if name == "zo-plugins" else 1.4}
+            axes.step(np.r_[0.01, costs, GRADIENTS], shares, where="post", label=f"{name}: {len(costs)}", **style)
+        axes.set(xscale="log", xlim=(1, GRADIENTS), ylim=(-2, 102), xlabel="evaluations / (variables + 1)")
+        axes.set_xticks(TICKS, map(str, TICKS))
+        axes.set_title(f"{group}\n{rows.sum()} problems, {counts.shape[2]} seeds")
+        axes.grid(alpha=0.3)
+        below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.18), "ncols": 2, "columnspacing": 1}
+        axes.legend(title=f"Runs solved, of {counts[0, rows].size}", frameon=False, handlelength=1.2, **below)
+    panels[0, 0].set_ylabel("runs solved (%)")
     path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=100)
 
 
 if __name__ == "__main__":
+    out = Path(__file__).parent / "out"
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--solvers", default=",".join(SOLVERS))
+    parser.add_argument("--solvers", default=",".join(name for name in SOLVERS if name != "TPE"))
     parser.add_argument("--only", default="", help="part of a problem's name or kind")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=20, help="CPU limit for one run")
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--figure", type=Path, default=Path(__file__).parent / "out" / "profiles.png")
+    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=600, help="CPU limit for one run")
+    parser.add_argument("--everything", action="store_true", help="also the slowest peers' runs, which take hours")
+    parser.add_argument("--workers", type=int, default=sections.WORKERS)
+    parser.add_argument("--records", type=Path, help="a file that keeps each run, and from which to resume")
+    parser.add_argument("--figure", type=Path, default=out / "profiles.png")
     arguments = parser.parse_args()
+    if arguments.records is None:  # a run that was not asked to resume must not show old results
+        arguments.records = out / "compare.jsonl"
+        arguments.records.unlink(missing_ok=True)
     names = arguments.solvers.split(",")
-    indices = [i for i, problem in enumerate(SUITE) if arguments.only in f"{problem.name} {problem.kind}"]
-    with ProcessPoolExecutor(arguments.workers) as pool:
-        outcomes = list(pool.map(run, product(names, indices, range(arguments.seeds), [arguments.seconds])))
-    evaluations, *others = np.reshape(np.transpose(outcomes), (3, len(names), len(indices), arguments.seeds))
-    report(names, indices, evaluations, *others)
-    draw(names, indices, evaluations, arguments.figure)
+    picked = [problem for problem in SUITE.values() if arguments.only in f"{problem.name} {problem.kind}"]
+    wanted = [
+        (name, problem.name, seed)
+        for name, problem, seed in product(names, picked, range(arguments.seeds))
+        if arguments.everything or affordable(name, problem)
+    ]
+    made = gather(wanted, arguments.seconds, arguments.workers, arguments.records)
+    evaluations = tabulate(made, names, picked, arguments.seeds)
+    report(names, picked, evaluations)
+    draw(names, picked, evaluations[0], arguments.figure)

@@ -7,6 +7,8 @@ import time
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")  # before NumPy loads: times are then those of one core
 
+WORKERS = int(os.environ.get("WORKERS", 2))  # processes, where a benchmark runs several
+
 
 def main(*sections):
     by_name = {section.__name__: section for section in sections}

@@ -1,6 +1,6 @@
 """Whether the returned point and its status are true. usage: verdicts.py [statuses] [anytime] [changes]
 
-RUNS and FIRST in the environment choose the seeds of `statuses`.
+RUNS and FIRST in the environment choose the seeds of `statuses`, and WORKERS the number of processes.
 """
 
 import sections  # isort: skip
@@ -40,7 +40,7 @@ def statuses():
     """Default runs on disguised convex problems, judged by the truth at the returned point."""
     first, runs = int(os.environ.get("FIRST", 100_000)), int(os.environ.get("RUNS", 2000))
     seeds, groups = range(first, first + runs), defaultdict(list)
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(sections.WORKERS) as pool:
         for seed, outcome in zip(seeds, pool.map(verdict, seeds, chunksize=10), strict=True):
             for position, part in enumerate([*hard_case(seed).name.split(" | "), "all"]):
                 groups[position, part].append(outcome)
@@ -68,7 +68,7 @@ def _shortfalls(job):
 def anytime():
     """Runs that are stopped after 8, 10, ..., 16 times d + 1 evaluations."""
     print("| | runs | feasible | within 1% | worst |\n|---|---|---|---|---|")
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(sections.WORKERS) as pool:
         for family in ("wavy", "plates", "balls", "cantilever"):
             gaps = np.ravel(list(pool.map(_shortfalls, [(family, d, s) for d in (25, 60, 120) for s in range(3)])))
             print(f"| {family} | {len(gaps)} | {np.isfinite(gaps).sum()} | {np.sum(gaps <= 0.01)} | {gaps.max():.2%} |")
