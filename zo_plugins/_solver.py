@@ -24,7 +24,7 @@ class Solver:
     """Minimize by asking for points and telling their values. The arguments are those of `minimize`.
 
     Results may come late, out of order or never, and `ask` always has a new point. After it has converged, the
-    solver goes on to other basins for as long as it is asked.
+    solver looks for better optima for as long as it is asked.
     """
 
     def __init__(

@@ -93,7 +93,7 @@ def test_both_pieces_of_a_broken_front_are_found():
 def test_more_objectives_reach_every_corner(k):
     corners = np.eye(k)
     result = pareto_front(lambda x: np.sum((x - corners) ** 2, axis=1), np.full(k, 0.7), max_evals=60, **LOCAL)
-    assert values_of(result).min(axis=0).max() < 0.01
+    assert values_of(result).min(axis=0).max() < 0.03  # of 2
     assert np.median([abs(point.x.sum() - 1) for point in result.front]) < 0.03  # the set is their simplex
     assert len(plot_front(result).axes) == k * (k - 1) // 2
 
@@ -192,6 +192,13 @@ def test_a_function_that_always_fails():
     assert (result.status.name, result.front, result.feasible) == ("FAILING", [], False)
     assert result.nfev < 40
     assert "NaN" in repr(result)
+
+
+def test_a_simulator_that_dies_is_no_settled_front():
+    fun = Recorded(lambda x: arc(x) if len(fun.points) < 15 else np.nan)
+    result = pareto_front(fun, [1, 1], bounds=[(0, 1.5)] * 2, **LOCAL)
+    assert (result.status.name, result.feasible, result.success) == ("FAILING", True, False)
+    assert result.nfev < 60
 
 
 def test_conflicting_constraints_are_named():

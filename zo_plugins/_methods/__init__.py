@@ -92,8 +92,8 @@ def new_method(name: str, options: dict[str, float]) -> Method:
     raise NewerData(f"it was run by the method {name!r}, which this release lacks")
 
 
-def has_soft_constraints(name: str) -> bool:
-    """Whether the method squares its penalty, and so settles outside the feasible set."""
+def is_paper_method(name: str) -> bool:
+    """Such a method squares its penalty, so its iterate may lie outside the feasible set, and far from the answer."""
     return name in _PAPER_METHODS
 
 

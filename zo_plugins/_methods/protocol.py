@@ -16,6 +16,8 @@ from .._storage import disposable, durable
 
 RUNAWAY = 1e12  # in first scales: a feasible search that has come this far has no lower limit
 
+_LESS_VIOLATED = 1e-3  # relative difference below which two infeasible searches have ended alike
+
 
 class Status(IntEnum):
     """Why a search has ended. The names and numbers are public: docs/results.md explains them."""
@@ -91,6 +93,19 @@ class MethodReport:
     @property
     def rough(self) -> bool:
         return self.noisy or Diagnosis.ROUGH in self.diagnoses
+
+    def beats(self, holder: "MethodReport | None", resolution: Callable[[Evaluation], float]) -> bool:
+        """Whether this search has done better. Two values within the `resolution` there are the same optimum."""
+        if holder is None or holder.iterate is None or self.iterate is None:
+            return True
+        new, old = self.surely_feasible, holder.surely_feasible
+        if old is None:
+            return new is not None or self.iterate.max_constraint < holder.iterate.max_constraint * (1 - _LESS_VIOLATED)
+        if new is None or (self.noisy and new.repeats < old.repeats):
+            return False
+        # Of two that have found the same optimum, the one with a proof wins, and otherwise the first.
+        proven = self.status == Status.CONVERGED and holder.status != Status.CONVERGED
+        return new.f < old.f + (1 if proven else -1) * resolution(old)
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,9 @@ def check_workers(executor: Any, workers: Any, timeout: Any, *, vectorized: bool
     if vectorized:
         raise ValueError("timeout cannot be enforced with vectorized=True, since one call evaluates many points.")
     if executor is None and workers is None:
-        raise ValueError("timeout cannot be enforced on a function that runs in the caller. Pass executor or workers.")
+        raise ValueError(
+            "timeout cannot be enforced on a function that runs in the caller's own thread. Pass executor or workers."
+        )
 
 
 def check_start_method(executor: Any, backend: Backend) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backend import finite_or_zero, pick, positive_part
 from .._engine.engine import Engine
-from .._methods import has_soft_constraints
+from .._methods import is_paper_method
 from .._methods.protocol import Diagnosis, Duals, MethodReport, Status
 from .._problem.evaluation import Evaluation, rows_of_outputs
 
@@ -18,7 +18,7 @@ _MOST_VIOLATED = 100  # rows that are listed
 def explain(engine: Engine, report: MethodReport, point: Evaluation | None, status: Status) -> Duals:
     """The binding, conflicting or violated rows, heaviest first. A paper method's are those of its iterate."""
     duals, iterate = report.duals, report.iterate
-    if point is None or has_soft_constraints(engine.method_name):
+    if point is None or is_paper_method(engine.method_name):
         return _heaviest_first(_priced(engine, duals, status))
     whole = engine.layout.whole_rows if engine.layout else 0
     if not point.feasible and not (status == Status.INFEASIBLE and len(duals.rows)):
@@ -38,7 +38,7 @@ def explain(engine: Engine, report: MethodReport, point: Evaluation | None, stat
 
 def residuals(engine: Engine, report: MethodReport, point: Evaluation | None, duals: Duals) -> list[float] | None:
     """The three of Proposition 1. Only the first needs slopes, and so stays that of the last probes."""
-    if report.kkt is None or point is None or has_soft_constraints(engine.method_name):
+    if report.kkt is None or point is None or is_paper_method(engine.method_name):
         return report.kkt
     total = point.violation**2
     if point.outputs is not None and not point.feasible:
@@ -61,7 +61,7 @@ def _priced(engine: Engine, duals: Duals, status: Status) -> Duals:
     known, rows = engine.gate.known, engine.gate.rows_in(engine.layout)
     if known is None or not len(rows):
         return duals
-    measured = status == Status.CONVERGED and not has_soft_constraints(engine.method_name)
+    measured = status == Status.CONVERGED and not is_paper_method(engine.method_name)
     unpriced = rows[np.r_[known.yes_no, known.equalities.rows[: 0 if measured else None]]]
     pairs, room = rows[known.equalities.rows].reshape(-1, 2), known.equalities.room[::2]
     unlisted = ~np.isin(pairs, duals.rows[duals.p > 0]).any(axis=1)  # an equality always binds

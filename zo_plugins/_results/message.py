@@ -13,7 +13,7 @@ _NAMED = 3  # culprits or causes in one sentence
 
 STATUS_TEXTS = {
     Status.CONVERGED: "Converged to a local optimum.",
-    Status.BUDGET: "The budget was spent before the search converged. Give it more evaluations.",
+    Status.BUDGET: "The budget was spent before the search converged. More evaluations may do better.",
     Status.NOISE: (
         "Reached the noise level: the values are too noisy, rounded or stepped to show any further gain. "
         "More precise evaluations would let x lie closer to its limits."

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._methods import has_soft_constraints
+from .._methods import is_paper_method
 from .._methods.protocol import Status
 from .front_views import report_lines
 
@@ -121,7 +121,7 @@ def _constraint_lines(result: Any) -> list[str]:
 def _title(result: Any, *, priced: bool) -> str:
     if result.status == Status.INFEASIBLE:
         return "Conflicting constraints (they cannot all be met here, within the bounds):"
-    if has_soft_constraints(result.method):
+    if is_paper_method(result.method):
         return "Constraints with weight at x_last, the search's current point, which need not be the point above:"
     if result.maxcv > 0:
         return "Violated constraints:"

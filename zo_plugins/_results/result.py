@@ -10,7 +10,7 @@ from .._backend import Floats
 from .._engine.engine import Engine
 from .._engine.history import History
 from .._engine.told import PRUNED
-from .._methods import has_soft_constraints, public_name
+from .._methods import is_paper_method, public_name
 from .._methods.protocol import Status
 from .._problem.constraints import ConstraintLayout, distinct_names
 from .._problem.evaluation import Evaluation
@@ -67,7 +67,7 @@ def build_result(engine: Engine, *, stopped: bool = False, maximize: bool = Fals
     kkt = residuals(engine, report, point, duals)
     active, sides = layout.locate(duals.rows)
     x = engine.problem.start if point is None else point.x
-    rows_sampled = engine.scanner is not None and (has_soft_constraints(engine.method_name) or not answer.feasible)
+    rows_sampled = engine.scanner is not None and (is_paper_method(engine.method_name) or not answer.feasible)
     result = Result(
         x=space.values(x),
         fun=np.nan if point is None else sign * point.f,

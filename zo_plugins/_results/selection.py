@@ -6,7 +6,7 @@ import numpy as np
 
 from .._engine.engine import Engine
 from .._kernels.pareto import most_balanced
-from .._methods import has_soft_constraints
+from .._methods import is_paper_method
 from .._methods.protocol import Diagnosis, MethodReport, Status
 from .._problem.evaluation import Evaluation
 
@@ -48,7 +48,7 @@ def choose_status(engine: Engine, report: MethodReport, answer: Answer) -> Statu
     status = report.status
     if answer.point is None:
         return Status.FAILING if engine.counts.nfev else Status.BUDGET
-    may_circle = has_soft_constraints(engine.method_name) or engine.problem.multiobjective
+    may_circle = is_paper_method(engine.method_name) or engine.problem.multiobjective
     if status == Status.RUNNING and may_circle and _has_tried_everything(engine):
         return Status.CONVERGED if answer.feasible else Status.INFEASIBLE
     if status == Status.RUNNING:
@@ -56,7 +56,7 @@ def choose_status(engine: Engine, report: MethodReport, answer: Answer) -> Statu
     if status == Status.INFEASIBLE and answer.feasible:
         return Status.STALLED
     if status in (Status.CONVERGED, Status.NOISE, Status.UNBOUNDED) and not answer.feasible:
-        settled_outside = has_soft_constraints(engine.method_name) and not answer.point.feasible
+        settled_outside = is_paper_method(engine.method_name) and not answer.point.feasible
         return Status.SOFT if settled_outside else Status.BUDGET
     return status
 

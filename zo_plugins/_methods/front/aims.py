@@ -16,7 +16,7 @@ from .scene import Scene
 
 _TILT = 3e-3  # the weight of the objectives that an aim is not about, so that they are not given away
 _BEYOND = 1.1  # in the frame: how far the edges of a front count as gaps
-_END_SIZE = 0.7  # an end that has not been tried ranks with a gap of this size
+_END_SIZES = (0.7, 0.3)  # an untried step at an end, and a leap beyond it, rank with gaps of these sizes
 _NEAR = 0.25  # of a gap's size: a visit so near to it was one to the same gap
 _NARROWEST = 0.003  # of a gap's longest side
 _REMEMBERED = 256  # visits
@@ -49,6 +49,7 @@ class Target(NamedTuple):
     owners: list[Evaluation]
     size: float  # in the frame
     visits: float
+    leap: bool = False
 
 
 def end_directions(k: int) -> Floats:
@@ -89,17 +90,18 @@ def targets(scene: Scene, visits: Visits, rng: np.random.Generator) -> Iterator[
     longest = sides.max(axis=1, initial=0.0)
     sides = np.maximum(sides, _NARROWEST * longest[:, None])
     # The longest side alone would spread the points evenly, and the volume alone would leave out the flat stretches.
-    sizes = np.r_[np.full(len(ends), _END_SIZE), np.sqrt(longest * np.exp(np.log(sides).mean(axis=1)))]
+    sizes = np.r_[np.repeat(_END_SIZES, len(ends)), np.sqrt(longest * np.exp(np.log(sides).mean(axis=1)))]
     # An end's place lies off the front, so that the ends of a short front are told apart.
-    places = np.r_[points[ends] - directions, corners]
+    places = np.r_[points[ends] - directions, points[ends] - 2 * directions, corners]
     counts = visits.counts(places, sizes, frame)
-    for i in np.argsort(-sizes / (1 + counts) ** 1.5, kind="stable").tolist():
-        if i < len(ends):
-            aim = Aim.along(directions[i], frame.unscaled(places[i]), frame)
-            yield Target(aim, [front[ends[i]]], sizes[i], counts[i])
+    leaps = np.arange(len(sizes)) // len(ends) == 1
+    for i in np.argsort(-sizes / (1 + counts) ** np.where(leaps, 2.0, 1.5), kind="stable").tolist():
+        level, gap, end = frame.unscaled(places[i]), i - 2 * len(ends), i % len(ends)
+        if gap < 0:
+            yield Target(Aim.along(directions[end], level, frame), [front[ends[end]]], sizes[i], counts[i], leaps[i])
         else:
-            aim = Aim.below(frame.unscaled(places[i]), frame.span * sides[i - len(ends)])
-            yield Target(aim, [front[j] for j in owners[i - len(ends)]], sizes[i], counts[i])
+            owning = [front[j] for j in owners[gap]]
+            yield Target(Aim.below(level, frame.span * sides[gap]), owning, sizes[i], counts[i])
 
 
 def _gaps(points: Floats, window: Window) -> tuple[Floats, Floats, list[list[int]]]:

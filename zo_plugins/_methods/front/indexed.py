@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..._backend import TINY, Floats, Indices, no_rows
+from ..._kernels.pareto import dominated
 from ..._kernels.selection import thinning_ranks
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
-from ..protocol import Context
+from ..protocol import Context, Purpose
 
 _ROWS = (3, 120)  # that are watched: for each variable, and besides
 _NEW_ROWS, _RANKED = 6, 256  # that one pass brings in, besides a row for each variable; and among which it chooses
@@ -27,12 +28,27 @@ class Watched:
     ids: Indices = field(default_factory=no_rows)  # of the points in `table`
     table: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # NaN where it has not been queried
 
-    def judged(self, point: Evaluation) -> Evaluation:
+    def reviewed(self, context: Context, arrivals: list[Evaluation]) -> tuple[list[Evaluation], list[Evaluation]]:
+        """The archive's successes and the front, once the `arrivals` have been checked."""
+        points = {entry.point.source_id: entry.point for entry in context.archive if not entry.point.failed}
+        probes = {entry.point.source_id for entry in context.archive if entry.purpose == Purpose.PROBE}
+        front = list(context.front)
+        for new in (point for point in arrivals if context.oracle is not None and not point.failed):
+            values = np.reshape([each.goals for each in front], (-1, len(new.goals)))
+            promising = new.source_id not in probes and not dominated(new.goals[None], values)[0]
+            point = points[new.source_id] = self._check(context, new, promising=promising)
+            if point.feasible and point.fully_checked and promising:
+                beaten = dominated(values, point.goals[None])
+                front = [old for old, out in zip(front, beaten, strict=True) if not (out or old.is_same(point))]
+                front.append(point)
+        return [self._judged(point) for point in points.values()], front
+
+    def _judged(self, point: Evaluation) -> Evaluation:
         """With what has been found there."""
         found = self.largest.get(point.source_id, -np.inf)
         return replace(point, max_constraint=found) if found > point.max_constraint else point
 
-    def check(self, context: Context, point: Evaluation, *, promising: bool) -> Evaluation:
+    def _check(self, context: Context, point: Evaluation, *, promising: bool) -> Evaluation:
         """The watched rows at a new point; and if it is `promising`, a pass up to the first violation."""
         oracle, d = context.oracle, context.space.dimension
         if oracle is None or point.fully_checked:
@@ -50,7 +66,7 @@ class Watched:
         self.largest = {number: value for number, value in self.largest.items() if number in present}
         if largest > 0:
             self.largest[point.source_id] = largest
-        return self.judged(point)
+        return self._judged(point)
 
     def look_at(self, context: Context, x: Floats, rng: np.random.Generator) -> Indices:
         """Watch the rows of a random stretch that break at a point which has not been evaluated. Gives the new ones."""

@@ -26,7 +26,7 @@ _CHOICES = 3  # of a category, in one round of probes
 _GO_ON = 0.02  # in the frame: after a descent that has gained so much, the next begins where it ended
 _SITES = 16
 _LOOKS = 3  # at the indexed constraints, which needs no evaluation, before a step is taken
-_LEAPS = 0.75  # of the steps at an end that does not move
+_LEAPS = (0.45, 1.0, 0.2, 0.7, 0.1, 0.3)  # their radii in turn
 _LEAST_FIRST_RADIUS = 0.04  # a descent may narrow it further
 
 
@@ -126,8 +126,8 @@ class Tracer:
         for target in targets(scene, self.visits, rng):
             owners = [target.owners[i] for i in rng.permutation(len(target.owners))]
             first = Lead(owners[0].source_id, target.aim, self.first_radius, False, in_gap=len(owners) > 1)
-            if len(owners) == 1 and target.visits >= 2 and rng.random() < _LEAPS:
-                first = replace(first, radius=float(10 ** rng.uniform(-0.7, 0)), leap=True)
+            if target.leap:
+                first = replace(first, radius=_LEAPS[int(target.visits) % len(_LEAPS)], leap=True)
             hope = self._step(scene, first, owners, indexed, rng)
             yield target, hope
             barren = 0 if hope else barren + 1

@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from ..._storage import disposable
+from ..surrogate import refusal
+from .scene import Scene
 
 _MEMORY = 0.75  # the share of an arm's record that outlives one more of its turns
 _FADING = 0.98  # of all gains, with each evaluation: the front gets ever harder to improve
 _MOST_CREDIT = 3.0
+_MOST_VARIABLES = 30  # for the surrogate search: with more, slopes teach faster than its model does
+_MANY_ROWS = 100  # with more, even a space with categories is likelier to be a design than a model
 
 
 class Arm(StrEnum):
@@ -18,6 +22,23 @@ class Arm(StrEnum):
     DESCENT = "descent"  # probes, and local steps straight ahead
     SURROGATE = "surrogate"
     VARIATION = "variation"
+
+
+_DESIGN = {Arm.DESCENT: 0.1, Arm.FILL: 0.25, Arm.SURROGATE: 0.07, Arm.VARIATION: 0.06}
+_TUNING = {Arm.SURROGATE: 0.5, Arm.FILL: 0.05, Arm.VARIATION: 0.02, Arm.DESCENT: 0.02}
+
+
+def least_shares(scene: Scene, method: str) -> dict[Arm, float]:
+    """The arms that take part, and the share of the evaluations that each gets whatever it gains."""
+    context, space = scene.context, scene.space
+    if method == "surrogate":
+        return {Arm.SURROGATE: 0.99}
+    rows = scene.whole[-1].row_count if scene.whole else 0
+    like_a_model = scene.rough or (space.has_lattice and (space.categorical.any() or space.log.any()))
+    floors = _TUNING if (like_a_model and rows <= _MANY_ROWS) or context.startup is not None else _DESIGN
+    if method != "auto" or refusal(space) or space.dimension > _MOST_VARIABLES or context.oracle is not None:
+        floors = {arm: floor for arm, floor in _DESIGN.items() if arm != Arm.SURROGATE}
+    return {arm: floor for arm, floor in floors.items() if scene.front or arm != Arm.FILL}
 
 
 @disposable

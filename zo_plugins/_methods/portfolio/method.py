@@ -24,7 +24,6 @@ _SAME = 1e-7  # relative difference in f below which two searches have found the
 _RANGE_SHARE = 1e-3  # of the objective's range: it stands in for the size of f at an optimum of 0
 _WORTH_A_SEARCH = 100  # such differences by which a point must beat the best search to get one of its own
 _TWIN = 100 * JITTER  # over the scales: points this close are repeats
-_LESS_VIOLATED = 1e-3  # relative difference below which two infeasible searches have ended alike
 
 
 @disposable
@@ -277,18 +276,7 @@ class Portfolio:
         return holder.f - point.f > max(_WORTH_A_SEARCH * self._resolution(holder), context.unwanted_gain(holder.f))
 
     def _beats_best(self, challenger: MethodReport) -> bool:
-        holder = self.best
-        if holder is None or holder.iterate is None or challenger.iterate is None:
-            return True
-        new, old = challenger.surely_feasible, holder.surely_feasible
-        if old is None:
-            less_violated = challenger.iterate.max_constraint < holder.iterate.max_constraint * (1 - _LESS_VIOLATED)
-            return new is not None or less_violated
-        if new is None or (challenger.noisy and new.repeats < old.repeats):
-            return False
-        # Of two that have found the same optimum, the one with a proof wins, and otherwise the first.
-        proven = challenger.status == Status.CONVERGED and holder.status != Status.CONVERGED
-        return new.f < old.f + (1 if proven else -1) * self._resolution(old)
+        return challenger.beats(self.best, self._resolution)
 
     def _resolution(self, at: Evaluation) -> float:
         return _SAME * (abs(at.f) + _RANGE_SHARE * self.objective_range)

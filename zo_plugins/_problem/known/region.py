@@ -211,8 +211,8 @@ class Region:
             if len(self.slopes(least).nonzero()[0]) and (k < _PROJECTED_DRAWS or not self._breaks_flat_rows(x, least)):
                 x = self._projection.nearest(x, everything) if k < 10 * _PROJECTED_DRAWS else x
         raise Unsatisfiable(
-            f"No point within the bounds was found that meets the known constraints: in the way are "
-            f"{self.broken(least, 1e-3)}. If there is one, start from it."
+            "No point within the bounds was found that meets the known constraints. The nearest breaks or only just "
+            f"meets {self.broken(least, 1e-3)}. If there is one, start from it."
         )
 
     def _breaks_flat_rows(self, x: Floats, at: Floats) -> bool:

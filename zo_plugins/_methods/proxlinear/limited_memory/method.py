@@ -106,12 +106,4 @@ class LimitedMemory:
         return context.space.anywhere(context.problem.start, scales, context.rng(0))
 
     def _beats_best(self, challenger: MethodReport) -> bool:
-        holder = self.best
-        if holder is None or holder.iterate is None or challenger.iterate is None:
-            return True
-        new, old = challenger.surely_feasible, holder.surely_feasible
-        if old is None:
-            return new is not None or challenger.iterate.violation < holder.iterate.violation * (1 - _SAME)
-        # Of two that have found the same optimum, the one with a proof wins, and otherwise the first.
-        proven = challenger.status == Status.CONVERGED and holder.status != Status.CONVERGED
-        return new is not None and new.f < old.f + (1 if proven else -1) * _SAME * abs(old.f)
+        return challenger.beats(self.best, lambda point: _SAME * abs(point.f))
