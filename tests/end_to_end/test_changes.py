@@ -117,6 +117,19 @@ def test_noise_is_no_change(seed):
     assert "changed" not in solver.result().message
 
 
+def test_a_check_does_not_repeat_a_point_that_another_worker_has_evaluated():
+    settings, points = {"x0": [1, 0.2], "bounds": BOX, "seed": 0}, Recorded(capped(8))
+    drive(Solver(**settings), 80, points)
+    x = np.array(points.points)
+    check = next(k for k in range(1, len(x)) if np.abs(x[:k] - x[k]).max(axis=1).min() < 1e-11)
+    solver, later = Solver(**settings), Recorded(capped(8))
+    drive(solver, check - 2, capped(8))
+    value, limits = capped(8)(x[check])
+    solver.tell(x[check], value + 1e-10, limits)  # so that it does not become the answer
+    drive(solver, 20, later)
+    assert 0 < np.abs(np.array(later.points) - x[check]).max(axis=1).min() < 1e-11
+
+
 def test_a_solvers_checkpoint_notices_too(tmp_path):
     for limit in (8, 3):
         solver = Solver([1, 0.2], bounds=BOX, seed=0, checkpoint=tmp_path / "run")

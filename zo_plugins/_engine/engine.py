@@ -311,8 +311,11 @@ class Engine:
         """Whether the point could be the answer, unlike a probe."""
         return self._in_flight is None or self._in_flight.is_candidate(ticket)
 
+    def is_done(self, ticket: Ticket) -> bool:
+        return ticket.key in self._recent
+
     def is_old(self, ticket: Ticket) -> bool:
-        return ticket.key in self._recent or ticket.key in self._pending
+        return self.is_done(ticket) or ticket.key in self._pending
 
     def is_busy(self, taken: Container[int], key: int) -> bool:
         return key in self._pending or key in taken

@@ -1,5 +1,6 @@
 """Is the function still the one that gave the stored values? Old points are evaluated again to find out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Annotated
@@ -16,7 +17,6 @@ from .archive import Archive
 
 _JITTER = 1e-13  # over the scales: it keeps a check from being a duplicate, and changes no value that matters
 _WAIT = 12  # evaluations beyond d for which an answer may stand unchecked; a change then shows within 4 more
-_WAIT_ON_A_FRONT = 48  # its points stand long while the search still gains elsewhere
 _ROUNDS = 4  # and so many more rounds of parallel workers, or each round would lose a probe to a check
 _SAME = 1e-9  # of an output's slope: less is the jitter
 _LAST_DIGITS = 1e-3  # times that, of its size: less is another order of summation
@@ -50,10 +50,11 @@ class Comparison:
     def attempts(self) -> int:
         return len(self.new) + self.failures
 
-    def twin(self, problem: Problem, seed: list[int]) -> Floats:
-        """A point beside the old one, another for each attempt: some noise is a function of the point."""
-        rng, space = np.random.default_rng([*seed, self.attempts, 3]), problem.space
-        return space.around(self.old.x, _JITTER * problem.first_scales * space.continuous, rng)
+    def twins(self, problem: Problem, seed: list[int]) -> Iterator[Floats]:
+        """Points beside the old one, others for each attempt: some noise is a function of the point."""
+        rng, space = np.random.default_rng([*seed, self.old.source_id, self.attempts, 3]), problem.space
+        while True:
+            yield space.around(self.old.x, _JITTER * problem.first_scales * space.continuous, rng)
 
     def add(self, result: Evaluation) -> None:
         if result.failed:
@@ -133,10 +134,7 @@ class Recheck:
     noise: Annotated[Array | None, Truncation.DROPPED] = None
 
     def is_due(self, nfev: int, dimension: int, workers: int) -> bool:
-        if self.answer is None:
-            return False
-        wait = _WAIT if self.answer.objectives is None else _WAIT_ON_A_FRONT
-        return nfev >= self.since + dimension + wait + _ROUNDS * (workers - 1)
+        return self.answer is not None and nfev >= self.since + dimension + _WAIT + _ROUNDS * (workers - 1)
 
     def follow(self, answer: Evaluation, born: int, report: MethodReport, scales: Floats) -> None:
         """`born` is the number of evaluations when `answer` had its value.

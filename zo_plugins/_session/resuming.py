@@ -88,7 +88,7 @@ class FunctionCheck:
             return True
         while verdict is Verdict.OPEN:
             told = self._evaluate(
-                comparison.twin(engine.problem, [engine.settings.seed]) if comparison.attempts else old.x
+                next(comparison.twins(engine.problem, [engine.settings.seed])) if comparison.attempts else old.x
             )
             if self._other_rows:
                 return True

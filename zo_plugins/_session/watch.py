@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from .._engine.told import Told
 from .._problem.repeats import is_worth_repeating, movable
 
 _THERE = 1e-10  # a result from farther away is no check: the user has overridden the point
+_TWINS = 4
 
 
 def within_known(engine: Engine) -> Engine:
@@ -54,9 +56,11 @@ def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket 
     recheck = engine.recheck
     if recheck.comparison is None:
         return None
-    old = recheck.comparison.old
-    twin = recheck.comparison.twin(engine.problem, [engine.settings.seed, recheck.checks, old.source_id])
-    ticket = Ticket(engine.gate.admitted(twin), CHECK, 0)
+    # A worker whose commit lost a race may have evaluated the first twin already. On a lattice, all twins are old.
+    twins = recheck.comparison.twins(engine.problem, [engine.settings.seed, recheck.checks])
+    tickets = (Ticket(engine.gate.admitted(twin), CHECK, 0) for twin in islice(twins, _TWINS))
+    first = next(tickets)
+    ticket = next((each for each in chain([first], tickets) if not engine.is_done(each)), first)
     return None if taken is not None and engine.is_busy(taken, ticket.key) else ticket
 
 
