@@ -20,7 +20,7 @@ from ._problem.known import Region
 from ._problem.problem import Problem
 from ._problem.start import Setting, read_start
 from ._problem.workers import Workers, check_start_method, check_workers
-from ._session import Result, Session, Settings, Stopped
+from ._session import Result, Session, Settings, Stopped, without_repeats
 
 logger = logging.getLogger("zo_plugins")
 
@@ -126,7 +126,9 @@ def pareto_front(
     Returns:
         A result whose `front` lists the feasible points that no other beats. Its `x` is a balanced one.
     """
-    return _run(SimpleNamespace(**locals()), multiobjective=True)
+    result = _run(SimpleNamespace(**locals()), multiobjective=True)
+    result.update(front=without_repeats(result.front))
+    return result
 
 
 def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:

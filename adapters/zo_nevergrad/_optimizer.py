@@ -128,6 +128,8 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
             if known is not None and best is None:
                 known.warn_if_broken(start, stacklevel=4)
             session = Session.begin(problem, settings, self._backend, rows=self._row_function(), known=known)
+            if self._session is not None and several != self._session.problem.multiobjective:
+                session.retell_failures(self._session)
             self._session, self._cheap_count = session, cheap_count
             self._tickets = {uid: Ticket.unasked(ticket.x) for uid, ticket in self._tickets.items()}
         return session

@@ -69,3 +69,11 @@ def test_a_paper_method_is_refused():
     optimizer = new_optimizer(zo_nevergrad.ZOMinimaxOptimizer(method="dszog"))
     with pytest.raises(ValueError, match="one objective only"):
         optimizer.tell(optimizer.ask(), [1, 2])
+
+
+def test_failures_before_the_first_losses_are_counted():
+    optimizer = zo_nevergrad.ZOMinimax(ng.p.Array(init=[0.5, 0.5], lower=0, upper=1))
+    for k in range(6):
+        candidate = optimizer.ask()
+        optimizer.tell(candidate, np.nan if k < 3 else list(candidate.value))
+    assert "3 of 6 evaluations failed" in optimizer.result().message

@@ -100,3 +100,14 @@ def test_a_paper_method_is_refused():
     study = optuna.create_study(directions=DIRECTIONS, sampler=ZOMinimaxSampler(method="adszog"))
     with pytest.raises(ValueError, match="one objective only"):
         study.optimize(arc, n_trials=1)
+
+
+def test_a_tightened_limit_is_noticed_as_soon_as_with_one_objective():
+    def objective(trial):
+        x, y = trial.suggest_float("x", 0, 1), trial.suggest_float("y", 0, 1)
+        set_constraints(trial, (0.2 if trial.number < 20 else 0.6) - x)
+        return x, 1 - x**0.5 + y * y
+
+    study = optuna.create_study(directions=["minimize"] * 2, sampler=ZOMinimaxSampler(seed=0, method="proxlinear"))
+    study.optimize(objective, n_trials=20 + 2 + 20)
+    assert min(point.params["x"] for point in study_result(study).front) >= 0.6

@@ -184,7 +184,7 @@ def test_a_nan_in_any_objective_is_a_failure():
     result = pareto_front(flaky, [1, 1], bounds=[(0, 1.5)] * 2, catch=OSError, max_evals=70, **LOCAL)
     assert lag(result, ARC) < 0.06
     assert result.nfail > 10
-    assert "objective 1 was NaN" in result.message
+    assert "objective f1 was NaN" in result.message
 
 
 def test_a_function_that_always_fails():
@@ -192,6 +192,27 @@ def test_a_function_that_always_fails():
     assert (result.status.name, result.front, result.feasible) == ("FAILING", [], False)
     assert result.nfev < 40
     assert "NaN" in repr(result)
+
+
+@pytest.mark.parametrize("seed", [0, 4])
+def test_a_curved_equality_is_followed_to_its_ends(seed):
+    def fun(x):
+        return x, equality((x - 1) @ (x - 1) - 1)
+
+    result = pareto_front(fun, [0.5, 0.5], bounds=SQUARE, max_evals=70, seed=seed)
+    assert values_of(result).min(axis=0).max() < 0.01
+
+
+def test_a_stray_on_a_bound_does_not_sway_the_balanced_point():
+    result = pareto_front(lambda x: [x[0], 1 - x[0] ** 2 + x[1]], [0.5, 0.5], bounds=SQUARE, max_evals=45, seed=0)
+    assert result.fun == pytest.approx([0.618, 0.618], abs=0.06)  # t = 1 - t^2
+
+
+def test_a_design_is_listed_once_and_names_are_counted():
+    result = pareto_front(lambda p: [p["n"], 1 / p["n"]], {"n": 2}, bounds={"n": Catalogue([1, 2, 3, 4])}, seed=0)
+    assert [point.params["n"] for point in result.front] == [1, 2, 3, 4]
+    with pytest.raises(ValueError, match="each of the 2 objectives"):
+        result.objective_names = ["n"]
 
 
 def test_a_simulator_that_dies_is_no_settled_front():

@@ -47,3 +47,10 @@ def test_a_rate_is_not_taken_across_a_break_and_not_made_up():
         np.where(x < 0.5, -1, -1 / 3), rel=0.02
     )
     assert np.isnan(rates_along(np.array([[1.0, 2.0]]))[0, 0, 1])
+
+
+def test_rates_on_a_curve_whose_slope_spans_decades():
+    x = np.geomspace(0.03, 30, 25)
+    ratios = rates_along(np.c_[x, 1 / x])[:, 0, 1] / -(x**2)
+    assert (ratios > 0).all()
+    assert np.abs(np.log(ratios[[0, 1, 2, -3, -2, -1]])).max() < np.log(1.5)

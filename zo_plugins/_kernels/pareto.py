@@ -7,6 +7,8 @@ from scipy.spatial.distance import cdist
 
 from .._backend import TINY, Floats, Indices, Mask
 
+_STEEPEST = 1e-3  # an end that gains less than this for each unit that it gives up is a stray
+
 
 def dominated(values: Floats, by: Floats) -> Mask:
     """The lines of `values` that some line of `by` beats in one objective, and trails in none."""
@@ -29,10 +31,21 @@ def unit_scaled(values: Floats) -> Floats:
     return scaled
 
 
+def ranges(front: Floats, units: Floats | float) -> Floats:
+    """Of each objective, without strays at the ends. The `units` stand in for a range of zero on the way."""
+    ideal, span = front.min(axis=0), np.ptp(front, axis=0)
+    for _ in range(2):
+        points = (front - ideal) / np.where(span > 0, span, units)
+        tilted = points + _STEEPEST * points.sum(axis=1, keepdims=True)
+        span = front[lead(tilted, tilted[tilted.argmin(axis=0)]) >= 0].max(axis=0) - ideal
+    return np.asarray(span)
+
+
 def most_balanced(values: Floats, front: Floats) -> Indices:
-    """The lines by their distance from the ideal point, with each objective in units of its range on the front."""
-    points = (values - front.min(axis=0)) / np.where(np.ptp(front, axis=0) > 0, np.ptp(front, axis=0), np.inf)
-    return np.lexsort((values[:, 0], np.linalg.norm(points, axis=1)))
+    """The lines by their Chebyshev distance from the ideal point: the Euclidean one picks an end of a concave front."""
+    span = ranges(front, np.inf)
+    points = (values - front.min(axis=0)) / np.where(span > 0, span, np.ptp(front, axis=0) + TINY)
+    return np.lexsort((values[:, 0], points.max(axis=1) + _STEEPEST * points.sum(axis=1)))
 
 
 def spread_out(values: Floats, count: int) -> Indices:

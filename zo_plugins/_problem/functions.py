@@ -77,7 +77,7 @@ def guarded(function: Callable[..., Any], catch: Catch, *arguments: Any) -> Any:
 def objective_fault(f: float | Floats) -> str:
     """Of several objectives, it names the largest in size, or one that is NaN."""
     worst = int(np.argmax(np.abs(f)))
-    name = f"objective {worst}" if np.ndim(f) else "the objective"
+    name = f"objective f{worst}" if np.ndim(f) else "the objective"
     return f"{name} was {np.ravel(f)[worst]:.3g}".replace("nan", "NaN")
 
 
@@ -99,7 +99,10 @@ def objective_values(values: Any) -> float | Floats:
         if vector.dtype.kind not in "fiub":
             raise TypeError
     except (TypeError, ValueError) as error:
-        raise TypeError(f"The objectives must be a list or a vector of real numbers, not {values!r}.") from error
+        raise TypeError(
+            f"The objectives must be a list or a vector of real numbers, not {values!r}. "
+            "With constraints, return a tuple of two, such as `[f0, f1], constraints`."
+        ) from error
     if vector.size == 1 and not has_value(vector):
         return float(vector.item())
     if vector.size != max(vector.shape, default=1):

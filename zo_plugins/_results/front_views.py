@@ -1,13 +1,17 @@
 """A result's front as columns, as a few points, and as lines of a report."""
 
+from math import isclose
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
+from .._backend import TINY
 from .._kernels.pareto import spread_out
 from .._problem.constraints import distinct_names
 
 _NAMED = 3  # binding constraints in a line of the report
+_REPEAT = 1e-7
 
 
 def columns(result: Any) -> dict[str, Any]:
@@ -42,8 +46,28 @@ def spread(result: Any, count: int) -> list[Any]:
     """The ends, and points evenly between them, in the front's order."""
     if not result.front:
         return []
-    values = np.array([point.fun for point in result.front]) * np.where(result.maximize, -1.0, 1.0)
-    return [result.front[i] for i in np.sort(spread_out(values, count))]
+    points = without_repeats(result.front)
+    values = np.array([point.fun for point in points]) * np.where(result.maximize, -1.0, 1.0)
+    return [points[i] for i in np.sort(spread_out(values, count))]
+
+
+def without_repeats(front: list[Any]) -> list[Any]:
+    """A design that was evaluated again, to test for noise or for a change, counts once."""
+    if not front:
+        return []
+    values = np.array([point.fun for point in front])
+    pairs = KDTree(values / (np.abs(values).max(axis=0) + TINY)).query_pairs(_REPEAT)
+    repeats = {j for i, j in pairs if all(map(_is_same, front[i].x, front[j].x))}
+    return [point for i, point in enumerate(front) if i not in repeats]
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """A category's choice may be any object."""
+    return (
+        isclose(one, other, rel_tol=_REPEAT, abs_tol=_REPEAT)
+        if isinstance(one, float) and isinstance(other, float)
+        else one is other or repr(one) == repr(other)
+    )
 
 
 def report_lines(result: Any, count: int) -> tuple[list[str], list[list[str]]]:
@@ -57,6 +81,7 @@ def report_lines(result: Any, count: int) -> tuple[list[str], list[list[str]]]:
             more = f" and {len(point.binding) - _NAMED} more" * (len(point.binding) > _NAMED)
             line += [f"{rate + 0.0:.3g}" for rate in point.rates[0, 1:]]
             line += [", ".join(point.binding[:_NAMED]) + more] * binds
-    if points and "trial" in points[0]:
-        headings, lines = ["trial", *headings], [[str(p.trial), *line] for p, line in zip(points, lines, strict=True)]
-    return headings, lines
+    places = {id(point): i for i, point in enumerate(result.front)}
+    labels = [str(point.trial) if "trial" in point else f"front[{places[id(point)]}]" for point in points]
+    heading = "trial" if points and "trial" in points[0] else "point"
+    return [heading, *headings], [[label, *line] for label, line in zip(labels, lines, strict=True)]

@@ -87,8 +87,9 @@ def _whole_list(result: Any) -> str:
 
 def _front_title(result: Any) -> str:
     count = len(result.front)
-    shown = f"; here are {_SHOWN}, and result.table() has all" * (count > _SHOWN)
-    return f"Above is a balanced choice. The front has {count:,} point{'s' * (count != 1)}{shown}:"
+    if count == 1:
+        return "The front has only that point:"
+    return f"That is the balanced one of the front's {count:,} points. result.table() has all, with their variables:"
 
 
 def _front_lines(result: Any) -> list[str]:

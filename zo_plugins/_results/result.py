@@ -49,6 +49,14 @@ class Result(OptimizeResult):  # type: ignore[misc]
     def _repr_html_(self) -> str:
         return html_tables(self)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "objective_names":
+            count = np.size(self["fun"])
+            if isinstance(value, str) or len(value) != count:
+                raise ValueError(f"objective_names must list a name for each of the {count} objectives, not {value!r}.")
+            value = [str(each) for each in value]
+        self[name] = value
+
     def __repr__(self) -> str:
         return plain_text(self)
 

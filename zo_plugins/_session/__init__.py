@@ -8,6 +8,7 @@ from .._engine.told import PRUNED, Told, TrialInfo
 from .._methods import check_front_method
 from .._methods.dszog.options import PAPER_OPTIONS
 from .._methods.protocol import Status
+from .._results.front_views import without_repeats
 from .._results.message import STATUS_TEXTS
 from .._results.result import Result
 from .feasibility import UNCHECKED, FeasibilityChecker, label
@@ -35,4 +36,5 @@ __all__ = [
     "TrialInfo",
     "check_front_method",
     "label",
+    "without_repeats",
 ]

@@ -15,7 +15,7 @@ from .._engine.indexed import QueriesSpent
 from .._engine.renewal import renewed, reopened
 from .._engine.runner import Runner, Stopped
 from .._engine.saved_run import SavedRun, Settings
-from .._engine.told import Told
+from .._engine.told import Told, TrialInfo
 from .._methods import default_budget
 from .._problem.constraints import ConstraintFamily, ConstraintLayout
 from .._problem.evaluation import Evaluation
@@ -166,6 +166,12 @@ class Session:
                 replace(run, search=reopened(old, run.problem, run.problem.start).search)
             )
         self.counts.changes = earlier.counts.changes + (not same_function and earlier.leader is not None)
+
+    def retell_failures(self, earlier: "Session") -> None:
+        """Those of a run that began before any result had shown how many objectives there are."""
+        archive = earlier._engine.archive
+        for point in (entry.point for entry in [*archive.entries, *archive.arrivals] if entry.point.failed):
+            self.tell(Told(Ticket.unasked(point.x), info=TrialInfo(point.source_id), cause="the loss had no value"))
 
     def keep_to_start_unless(self, f: float) -> None:
         """Do not leave the start for a point that has been told, unless that is feasible and as low as `f`."""

@@ -6,9 +6,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..._backend import Floats, Indices
-from ..._kernels.pareto import lead
+from ..._kernels.pareto import ranges
 
-_STEEPEST = 1e-3  # an end that gains less than this for each unit that it gives up does not set the range
 _COLLAPSED = 1e-3  # of the other points' distance from the front: a smaller range says nothing of the units
 _WINDOW = {2: 96, 3: 48, 4: 24}  # points, by the number of objectives: the open region's boxes grow faster with more
 _CLUSTER = 0.1  # of the mean spacing: of points so near to each other, such as probes, one is enough
@@ -28,11 +27,7 @@ class Frame(NamedTuple):
         usual = np.median(distances, axis=0)
         for fallback in (distances.max(axis=0), np.abs(ideal), np.ones(len(ideal))):
             usual = np.where(usual > 0, usual, fallback)
-        span = np.ptp(front, axis=0)
-        for _ in range(2):
-            points = (front - ideal) / np.where(span > 0, span, usual)
-            tilted = points + _STEEPEST * points.sum(axis=1, keepdims=True)
-            span = front[lead(tilted, tilted[tilted.argmin(axis=0)]) >= 0].max(axis=0) - ideal
+        span = ranges(front, usual)
         return cls(ideal, np.where(span > _COLLAPSED * usual, span, usual))
 
     def scaled(self, values: Floats) -> Floats:

@@ -20,6 +20,7 @@ _FIRST_CAUTION, _CAUTIONS = 1.0, (0.2, 4.0)  # standard deviations
 _REPAIRS = 3  # steps in a row without a feasible gain
 _WORTH = 0.04  # of a gap's sides: a step that promises less is not taken
 _LEAST_GAIN = 3e-4  # in the frame, for a descent
+_TIE = 1e-8  # in the frame
 _BARREN = 2  # steps in a row that promise nothing, after which another arm gets the turn
 _PROBE, _WIDE_PROBE = 0.01, 0.1  # of the radius on smooth values, and of the scales on rough ones
 _CHOICES = 3  # of a category, in one round of probes
@@ -96,7 +97,7 @@ class Tracer:
         ahead = float(lead(scene.frame.scaled(point.goals)[None], scene.scaled)[0])
         if not point.feasible and ahead > 0:
             closing_in = point.violation < 0.1 * hope.violation
-            radius = hope.length / (3 if was.misses else 1)
+            radius = hope.length / 3 ** (was.misses**2)  # the last try does little but mend
             self._follow(replace(was, base=point.source_id, radius=radius, misses=was.misses + (not closing_in)), True)
         elif point.feasible and was.descent and (got < before or hope.violation > 0):
             self.last = replace(was, base=point.source_id, radius=self.radius, misses=0)
@@ -147,9 +148,11 @@ class Tracer:
             if at.leap or not len(indexed.look_at(scene.context, step.x, rng)):
                 break
         if scene.front:
-            ahead = lead(scene.frame.scaled(step.values)[None], scene.scaled)[0]
-            if len(at.aim.weights) == 1 and base.feasible:  # at an end, a small gain may lead far
-                ahead = max(ahead, 3 * (at.aim.merit(base.goals) - at.aim.merit(step.values)))
+            scaled = scene.frame.scaled(step.values)
+            ahead = lead(scaled[None], scene.scaled)[0]
+            if len(at.aim.weights) == 1 and base.feasible:  # at an end, a small gain may lead far, or beat a stray
+                beaten = (scene.scaled - scaled)[(scaled <= scene.scaled + _TIE).all(axis=1)].max(initial=0.0)
+                ahead = max(ahead, 3 * (at.aim.merit(base.goals) - at.aim.merit(step.values)), beaten)
             worth = ahead > 0 and at.aim.merit(step.values) < -_WORTH if at.in_gap else ahead > _LEAST_GAIN
             if not (worth and step.feasible):
                 return None

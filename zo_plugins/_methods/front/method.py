@@ -212,5 +212,8 @@ class FrontSearch:
             # The farther the reference, the more the ends count.
             window = Window.of(scene.scaled, 1 + 10 ** rng.uniform(-1, 1), rng)
             goal = HypervolumeImprovement(scene.scaled[window.lines], window.reference, *scene.frame)
-        batch = None if self.surrogate is None else next(self.surrogate.step(scene.context, rng, goal=goal))
-        return batch if batch is not None and scene.is_new(batch.points[0]) else None
+        if self.surrogate is None:
+            return None
+        batch = next(self.surrogate.step(scene.context, rng, goal=goal))
+        x = scene.onto_bounds(batch.points[0])
+        return replace(batch, points=x[None]) if scene.is_new(x) else None

@@ -12,6 +12,7 @@ from ..protocol import Context
 from .frame import Frame
 
 _SAME = 1e-9  # over the scales
+_BESIDE = 1e-5  # of a range
 
 
 class Scene:
@@ -56,6 +57,15 @@ class Scene:
         points = [*self.front, *(entry.point for entry in context.archive)]
         x = np.reshape([*(point.x for point in points), *context.news.pending], (-1, self.space.dimension))
         return x, [point for point in points if point.has_twins]
+
+    def onto_bounds(self, x: Floats) -> Floats:
+        """Onto those that are very near, if a point has succeeded there. A poor one on a bound beats all beside it."""
+        space, tried = self.space, np.array([point.x for point in self.points])
+        for bound in (space.lower, space.upper):
+            x = np.where(
+                (np.abs(x - bound) < _BESIDE * (space.upper - space.lower)) & (tried == bound).any(0), bound, x
+            )
+        return x
 
     def is_new(self, x: Floats, offered: Sequence[Floats] = ()) -> bool:
         """Whether it has been neither evaluated nor handed out."""

@@ -15,6 +15,7 @@ _PENALTY = 100.0  # on the distance to the rows' limits, where the merit's slope
 _INSIDE = 1e-7  # over the scales
 _OVERSHOOT, _FAR = 0.3, 0.02  # from outside, it aims inside by a share of the distance, or of this
 _WORK, _ITERATIONS = 600, (8, 25)  # SLSQP's iterations times the variables, and their range: the model is rough anyway
+_CORRECTIONS = 4
 _DOUBT = 0.3  # standard deviations by which the objectives are taken to be worse than their means
 
 
@@ -87,7 +88,19 @@ class StepProblem:
             },
             options={"maxiter": int(np.clip(_WORK // free.sum(), *_ITERATIONS)), "ftol": 1e-6},
         )
-        return _best([self.at(start), self.at(point(np.nan_to_num(found.x)))])
+        z = point(np.nan_to_num(found.x))
+        return _best([self.at(start), self.at(z), self.at(self._corrected(z, lower, upper))])
+
+    def _corrected(self, z: Floats, lower: Floats, upper: Floats) -> Floats:
+        """Gauss-Newton steps onto the broken rows. Along a curved equality, SLSQP runs out of iterations beside it."""
+        count = len(self._aim.weights)
+        for _ in range(_CORRECTIONS):
+            values, slopes = (each[count:] for each in self._lines(self._model.predict(z)))
+            broken, free = values > _INSIDE, (lower < z) & (z < upper)
+            if not (broken.any() and np.isfinite(slopes).all() and np.isfinite(values).all()):
+                break
+            z = np.clip(z - np.linalg.lstsq(slopes[broken] * free, values[broken], rcond=1e-6)[0], lower, upper)
+        return z
 
     def rounded(
         self, z: Floats, lower: Floats, upper: Floats, discrete: Mask, roundings: Callable[[Floats], Sequence[Floats]]
