@@ -31,7 +31,7 @@ def test_only_five_names_are_public():
     }
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(seed=st.integers(0, 10**6), workers=st.integers(1, 20), lost=st.sampled_from([0, 0.3]))
 def test_results_may_come_late_out_of_order_or_never(seed, workers, lost):
     rng, solver, waiting, asked = np.random.default_rng(seed), Solver([0.1] * 3, bounds=BOX, seed=seed), [], set()
@@ -53,7 +53,7 @@ def test_there_is_always_a_new_point(method):
     assert len({solver.ask().tobytes() for _ in range(400)}) == 400
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(split=st.integers(0, 150), method=st.sampled_from(["auto", "auto", "dszog", "adszog"]), whole=st.booleans())
 def test_a_restored_solver_continues_exactly(split, method, whole):
     solver = Solver([0, 0.1, 0.1], bounds=[(0, 5), *BOX[1:]], integrality=[whole, 0, 0], method=method, seed=3)

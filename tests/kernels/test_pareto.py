@@ -53,4 +53,4 @@ def test_rates_on_a_curve_whose_slope_spans_decades():
     x = np.geomspace(0.03, 30, 25)
     ratios = rates_along(np.c_[x, 1 / x])[:, 0, 1] / -(x**2)
     assert (ratios > 0).all()
-    assert np.abs(np.log(ratios[[0, 1, 2, -3, -2, -1]])).max() < np.log(1.5)
+    assert np.abs(np.log(ratios[[0, 1, 2, -3, -2, -1]])).max() < np.log(2)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.stats import rankdata
+import scipy  # it loads `stats` on first use, which would add half to our import time
 
 from ..._backend import TINY, Backend, Floats, Indices, Mask, finite_or_zero, no_rows, pick
 from ..._kernels.pareto import pareto_order
@@ -74,7 +74,9 @@ class Observations:
     def order(self) -> Indices:
         """The best point first: the feasible by f or dominance, then the others by their mean rank of violation."""
         violations = np.maximum(np.nan_to_num(self.values), 0.0)
-        ranks = rankdata(violations, axis=0, method="dense").sum(axis=1) if self.values.size else self.largest
+        ranks = (
+            scipy.stats.rankdata(violations, axis=0, method="dense").sum(axis=1) if self.values.size else self.largest
+        )
         badness = np.where(self.largest <= 0, -np.inf, np.where(self.complete, ranks, np.inf))
         if self.objectives is None or not len(feasible := np.flatnonzero(self.largest <= 0)):
             return np.lexsort((self.f, badness))
