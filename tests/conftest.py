@@ -1,4 +1,3 @@
-import gc
 import glob
 import os
 import shutil
@@ -14,8 +13,7 @@ from support import FRONT_ENDS
 
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")  # inherited by the test workers, which already fill the cores
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of some fifty subprocesses compiles the package anew
-gc.set_threshold(50_000)  # with so many libraries loaded, a full collection is slow
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each subprocess compiles the package anew
 os.environ["MPLBACKEND"] = "agg"
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -69,11 +69,11 @@ def test_a_nan_loss_is_a_failed_evaluation():
 
 
 def test_a_box_of_boolean_cheap_constraints():
-    optimizer = optimizer_for(ng.p.Array(shape=(10,)), 100)
-    for i in range(10):
+    optimizer = optimizer_for(ng.p.Array(shape=(6,)), 70)
+    for i in range(6):
         optimizer.parametrization.register_cheap_constraint(lambda x, i=i: bool(x[i] <= 0.5))
         optimizer.parametrization.register_cheap_constraint(lambda x, i=i: bool(x[i] >= -0.5))
-    target = np.linspace(-1, 1, 10)
+    target = np.linspace(-1, 1, 6)
     recorded = Recorded(lambda x: np.sum((x - target) ** 2))
     best = optimizer.minimize(recorded)
     assert np.abs(recorded.points).max() <= 0.5

@@ -122,28 +122,32 @@ def test_threads_advance_one_search():
     assert study.best_value == pytest.approx(0.18)
 
 
-def test_a_fresh_sampler_continues_exactly(open_storage):
-    def objective(trial):
-        x = np.array([trial.suggest_float(name, 0, 1) for name in "zam"])
-        set_constraints(trial, {"z": np.float32(-1), "a": bowl(x)[1]})
-        return bowl(x)[0] + np.sin(9 * x).sum()
+def wavy(trial):
+    """Its constraints are in float32, which every storage must keep alike."""
+    x = np.array([trial.suggest_float(name, 0, 1) for name in "zam"])
+    set_constraints(trial, {"z": np.float32(-1), "a": bowl(x)[1].astype(np.float32), "b": x[0] - 0.9})
+    return bowl(x)[0] + np.sin(9 * x).sum()
 
+
+@pytest.fixture(scope="module")
+def unbroken():
+    return run(wavy, 90)
+
+
+def test_a_fresh_sampler_continues_exactly(open_storage, unbroken):
     name = uuid.uuid4().hex
     for seed, trials in ((0, 30), (1, 52), (None, 8)):
         study = optuna.create_study(
             study_name=name, storage=open_storage(), sampler=ZOMinimaxSampler(seed=seed), load_if_exists=True
         )
-        study.optimize(objective, n_trials=trials)
-    unbroken = run(objective, 90)
+        study.optimize(wavy, n_trials=trials)
     assert points(study) == points(unbroken)
     assert str(study_result(optuna.load_study(study_name=name, storage=open_storage()))) == str(study_result(unbroken))
 
 
-def test_float32_constraints_give_the_same_study_on_every_storage(open_storage):
+def test_float32_constraints_are_solved():
     objective = objective_of(lambda x: (bowl(x)[0], bowl(x)[1].astype(np.float32)), [(0, 1)] * 3)
-    study = run(objective, 45, storage=open_storage())
-    assert points(study) == points(run(objective, 45))
-    assert study.best_value < 0.181
+    assert run(objective, 45).best_value < 0.181
 
 
 class CountingStorage(optuna.storages.InMemoryStorage):

@@ -1,10 +1,8 @@
 """Several workers on one study, some of which die."""
 
-import subprocess
-import sys
+import multiprocessing
 import time
 import uuid
-from pathlib import Path
 
 import numpy as np
 import optuna
@@ -13,52 +11,42 @@ from optuna.trial import TrialState
 
 import problems
 import tower
+import truss_worker
 from phases import bowl
 from support import objective_of
 from zo_plugins import ZOMinimaxSampler, study_result
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 
-WORKER = """
-import sys, optuna, tower
-from zo_plugins import ZOMinimaxSampler, set_constraints
-
-def objective(trial):
-    weight, limits = tower.analyse([trial.suggest_float(f"a{i:02}", *tower.AREA_RANGE) for i in range(16)])
-    set_constraints(trial, limits)
-    return weight
-
-optuna.logging.set_verbosity(optuna.logging.ERROR)
-study = optuna.load_study(study_name=sys.argv[1], storage=sys.argv[2], sampler=ZOMinimaxSampler(seed=0))
-study.optimize(objective, n_trials=2000)
-"""
-
 
 def test_four_processes_with_sigkills_size_the_truss(postgres):
     study, rng = optuna.create_study(study_name=uuid.uuid4().hex, storage=postgres), np.random.default_rng(0)
 
+    context = multiprocessing.get_context("forkserver")  # so that seven processes share one import
+    context.set_forkserver_preload(["zo_optuna", "optuna.storages._rdb.models", "alembic.command", "psycopg"])
+
     def start():
-        return subprocess.Popen(
-            [sys.executable, "-c", WORKER, study.study_name, postgres], cwd=Path(tower.__file__).parent
-        )
+        worker = context.Process(target=truss_worker.work, args=(study.study_name, postgres))
+        worker.start()
+        return worker
 
     workers, kills, next_kill = [start() for _ in range(4)], 0, 15
     try:
         while len(trials := study.get_trials(deepcopy=False)) < 1500:
-            assert all(worker.poll() is None for worker in workers)
+            assert all(worker.is_alive() for worker in workers)
             # A database reads a trial's value and its attributes in separate queries.
             feasible = [t.value for t in trials if t.value and t.system_attrs.get("constraints", [1])[0] <= 0]
             if kills >= 3 and min(feasible, default=np.inf) <= 1.05 * tower.LIGHTEST:
                 break
             if len(trials) > next_kill and kills < 3:
                 workers[kills].kill()
-                workers[kills].wait()
+                workers[kills].join()
                 workers[kills], kills, next_kill = start(), kills + 1, next_kill + rng.integers(10, 30)
             time.sleep(rng.uniform(0.3, 1))
     finally:
         for worker in workers:
             worker.kill()
-            worker.wait()
+            worker.join()
     complete = study.get_trials(states=[TrialState.COMPLETE])
     assert kills >= 3
     assert len(study.trials) - len(complete) <= kills + 4

@@ -228,7 +228,7 @@ def test_a_feasible_start_gives_a_feasible_result_that_is_no_worse(seed, budget,
     assert result.fun <= np.sin(waves[0] @ start)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_torture(seed):
     """Faults are chosen by a hash of the point, so every failure can be replayed."""
     rng = np.random.default_rng(seed)

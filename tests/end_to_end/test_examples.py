@@ -1,6 +1,7 @@
 """The examples, the code in the README and the docs, and what an import loads."""
 
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -30,14 +31,20 @@ def python(*arguments, cwd=ROOT):
         ("examples/truss_front.py", r"(?s)weight per sway.*gives 3[89]\d lb"),
         ("examples/thresholds.py", r"value: 0\.1[678]\d*, feasible"),
         ("examples/million.py --backend numpy", r"value: 5\.8463\d*, feasible"),
-        ("examples/on_dask.py", r"value: 379\.61\d*, feasible"),
         ("examples/pairwise.py --steps 300", r"0\.9\d\d in the test"),
         ("examples/fairness.py", r"(?s)Converged.*, feasible"),
         ("adapters/optunahub/samplers/zo_minimax/example.py", r"value: -(2|1\.99999\d*), feasible"),
     ],
 )
-def test_example(command, expected):
-    assert re.search(expected, python(*command.split()))
+def test_example(command, expected, monkeypatch, capsys):
+    """In this process, which has the libraries loaded already."""
+    monkeypatch.setattr(sys, "argv", command.split())
+    runpy.run_path(str(ROOT / sys.argv[0]), run_name="__main__")
+    assert re.search(expected, capsys.readouterr().out)
+
+
+def test_the_dask_example():
+    assert re.search(r"value: 379\.61\d*, feasible", python("examples/on_dask.py"))
 
 
 @pytest.mark.skipif(not shutil.which("ngspice"), reason="ngspice is not installed")

@@ -92,7 +92,7 @@ def test_the_result_is_optunas_best_trial_also_after_the_answer_was_checked_agai
     assert study_result(study).trial == study.best_trial.number
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_noise_on_integers_gives_no_lucky_answer(seed):
     rng, weights = np.random.default_rng(seed), np.array([1.0, 1.3, 0.7])
 

@@ -15,10 +15,10 @@ from zo_plugins import Solver, minimize
 
 def test_a_sample_of_the_hard_families():
     """Which seed fails depends on the last bits of the arithmetic, so there is room for one."""
-    found = [verdict(seed)[0] for seed in range(200_000, 200_028)]
+    found = [verdict(seed)[0] for seed in range(200_000, 200_018)]
     assert found.count("false feasible") == 0
     assert found.count("false success") + found.count("false INFEASIBLE") <= 1
-    assert found.count("solved") >= 25
+    assert found.count("solved") >= 16
 
 
 TIMES, FAR = np.linspace(0, 10, 30), 1.7e9

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phases import bowl
-from support import Recorded
+from support import FRONT_ENDS, Recorded
 from zo_plugins import FiniteSum, IndexedConstraints, minimize
 from zo_plugins._backend import Backend
 from zo_plugins._methods.dszog.dual import Bulk, BulkOnDevice, DenseWeights, Weights
@@ -39,9 +39,9 @@ def g(x):
 MINIMIZER = scipy.optimize.minimize(g, [0.5] * 3, method="Nelder-Mead", options={"xatol": 1e-9, "fatol": 1e-14}).x
 
 
-@both_methods
-def test_reaches_the_minimizer_of_g(front_end, method):
-    result = front_end(bowl, [0.2] * 3, BOX, 700, method=method, options={"beta": BETA, "lam": LAM})
+@pytest.mark.parametrize(("name", "method"), [("minimize", "dszog"), *((name, "adszog") for name in FRONT_ENDS)])
+def test_reaches_the_minimizer_of_g(name, method):
+    result = FRONT_ENDS[name](bowl, [0.2] * 3, BOX, 700, method=method, options={"beta": BETA, "lam": LAM})
     assert result.x_last == pytest.approx(MINIMIZER, abs=1e-3)
     assert result.feasible
     assert not result.success  # the minimizer of g is outside the feasible set
