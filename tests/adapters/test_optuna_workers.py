@@ -10,8 +10,7 @@ import pytest
 from optuna.trial import TrialState
 
 import problems
-import tower
-import truss_worker
+import study_worker
 from phases import bowl
 from support import objective_of
 from zo_plugins import ZOMinimaxSampler, study_result
@@ -19,14 +18,16 @@ from zo_plugins import ZOMinimaxSampler, study_result
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 
 
-def test_four_processes_with_sigkills_size_the_truss(postgres):
+def test_four_processes_with_sigkills_solve_one_study(postgres):
+    problem = study_worker.PROBLEM
+    enough = problem.best + 0.01 * abs(problem.best)
     study, rng = optuna.create_study(study_name=uuid.uuid4().hex, storage=postgres), np.random.default_rng(0)
 
     context = multiprocessing.get_context("forkserver")  # so that seven processes share one import
     context.set_forkserver_preload(["zo_optuna", "optuna.storages._rdb.models", "alembic.command", "psycopg"])
 
     def start():
-        worker = context.Process(target=truss_worker.work, args=(study.study_name, postgres))
+        worker = context.Process(target=study_worker.work, args=(study.study_name, postgres))
         worker.start()
         return worker
 
@@ -36,12 +37,12 @@ def test_four_processes_with_sigkills_size_the_truss(postgres):
             assert all(worker.is_alive() for worker in workers)
             # A database reads a trial's value and its attributes in separate queries.
             feasible = [t.value for t in trials if t.value and t.system_attrs.get("constraints", [1])[0] <= 0]
-            if kills >= 3 and min(feasible, default=np.inf) <= 1.05 * tower.LIGHTEST:
+            if kills >= 3 and min(feasible, default=np.inf) <= enough:
                 break
             if len(trials) > next_kill and kills < 3:
                 workers[kills].kill()
                 workers[kills].join()
-                workers[kills], kills, next_kill = start(), kills + 1, next_kill + rng.integers(10, 30)
+                workers[kills], kills, next_kill = start(), kills + 1, next_kill + rng.integers(5, 20)
             time.sleep(rng.uniform(0.3, 1))
     finally:
         for worker in workers:
@@ -53,7 +54,7 @@ def test_four_processes_with_sigkills_size_the_truss(postgres):
     assert len({tuple(sorted(trial.params.items())) for trial in complete}) == len(complete)
     result = study_result(study)
     assert result.feasible
-    assert result.fun <= 1.05 * tower.LIGHTEST
+    assert result.fun <= enough
 
 
 @pytest.mark.parametrize("m", [50, 20_000])

@@ -1,15 +1,20 @@
-"""A worker process on a study of the truss."""
+"""A worker process on a shared study."""
 
+import numpy as np
 import optuna
 
-import tower
+import problems
 from zo_plugins import ZOMinimaxSampler, set_constraints
+
+PROBLEM = problems.planted(5, 400)[0]
 
 
 def objective(trial):
-    weight, limits = tower.analyse([trial.suggest_float(f"a{i:02}", *tower.AREA_RANGE) for i in range(16)])
+    value, limits = PROBLEM.evaluate(
+        np.array([trial.suggest_float(f"x{i}", *ends) for i, ends in enumerate(PROBLEM.bounds)])
+    )
     set_constraints(trial, limits)
-    return weight
+    return value
 
 
 def work(name, storage):
