@@ -92,7 +92,7 @@ def overhead():
     """The CPU time of an ask, over trials 951 to 1,000: 10 variables, 1,000 limits, and a spherical front."""
     normals = np.random.default_rng(0).standard_normal((1000, 10))
     for count in (2, 3, 4):
-        for name in ("ours", "TPE"):
+        for name in ["ours", "TPE"] if count < 4 else ["ours"]:  # with four, TPE is too slow to wait for
             study, times = optuna.create_study(directions=["minimize"] * count, sampler=SAMPLERS[name](seed=0)), []
             for _ in range(1000):
                 began, trial = time.process_time(), study.ask()
