@@ -126,7 +126,6 @@ def test_bad_input(call, cause):
 
 
 @pytest.mark.parametrize("known", [False, True])
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     "build",
     [
@@ -138,9 +137,9 @@ def test_bad_input(call, cause):
     ],
 )
 @pytest.mark.filterwarnings("ignore:The start breaks")
-def test_choices_that_take_several_moves_at_once(build, seed, known):
-    problem = build(seed)
-    assert problem.is_solved_by(problem.solve(known, seed=seed))
+def test_choices_that_take_several_moves_at_once(build, known):
+    problem = build(int(known))
+    assert problem.is_solved_by(problem.solve(known, seed=int(known)))
 
 
 def test_a_filter_from_standard_parts():

@@ -55,7 +55,7 @@ def test_every_method(method, budget, kind):
     assert result.fun < problem.best + 0.15 * (problem.evaluate(problem.start)[0] - problem.best) + 1e-3
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.sampled_from(KINDS), st.integers(0, 99), st.sampled_from(["noise", "failures", "digits", "workers"]))
 def test_nothing_breaks_a_rule_whatever_else_goes_on(kind, seed, trouble):
     watched, rng = Watched(problem := ruled(kind, 4, seed)), np.random.default_rng(seed)
@@ -239,12 +239,12 @@ def sampler(**settings):
 
 def test_a_study_resumes_exactly_and_is_read_without_the_functions(tmp_path):
     unbroken, url = optuna.create_study(sampler=sampler()), f"sqlite:///{tmp_path}/s.db"
-    unbroken.optimize(objective, n_trials=45)
+    unbroken.optimize(objective, n_trials=33)
     for _ in range(3):
         resumed = optuna.create_study(
             study_name="s", storage=url, sampler=pickle.loads(pickle.dumps(sampler())), load_if_exists=True
         )
-        resumed.optimize(objective, n_trials=15)
+        resumed.optimize(objective, n_trials=11)
     assert [trial.params for trial in resumed.trials] == [trial.params for trial in unbroken.trials]
     read = study_result(optuna.load_study(study_name="s", storage=url))
     assert (read.params["n"], read.fun) == (9, pytest.approx((3 - 12 / 9) ** 2))

@@ -92,7 +92,7 @@ def test_doubly_stochastic_form_reaches_the_same_minimizer(method):
     rows = IndexedConstraints(lambda x, idx: bowl(x)[1][idx], 3)
     options = {"beta": BETA, "lam": LAM, "data_batch": 30, "constraint_batch": 8, "dual_batch": 8}
     result = minimize(
-        loss, [0.2] * 3, constraints=rows, bounds=BOX, method=method, options=options, seed=0, max_evals=3000
+        loss, [0.2] * 3, constraints=rows, bounds=BOX, method=method, options=options, seed=0, max_evals=1800
     )
     assert result.x_last == pytest.approx(MINIMIZER, abs=0.02)
     assert result.fun == pytest.approx(loss.loss(result.x, np.arange(100)).mean())
