@@ -305,7 +305,7 @@ class Engine:
     def unseen(self) -> Ticket | None:
         """A random point that has not been evaluated; None once a small lattice has been used up."""
         draws = (Ticket.unasked(self.gate.admitted(self._anywhere(self.counts.nfev, k, 2))) for k in range(_DRAWS))
-        return next((ticket for ticket in draws if ticket.key not in self._recent), None)
+        return next((ticket for ticket in draws if not self.is_done(ticket)), None)
 
     def is_candidate(self, ticket: Ticket) -> bool:
         """Whether the point could be the answer, unlike a probe."""

@@ -31,9 +31,11 @@ class Watched:
     def reviewed(self, context: Context, arrivals: list[Evaluation]) -> tuple[list[Evaluation], list[Evaluation]]:
         """The archive's successes and the front, once the `arrivals` have been checked."""
         points = {entry.point.source_id: entry.point for entry in context.archive if not entry.point.failed}
-        probes = {entry.point.source_id for entry in context.archive if entry.purpose in (Purpose.PROBE, Purpose.CHECK)}
         front = list(context.front)
-        for new in (point for point in arrivals if context.oracle is not None and not point.failed):
+        if context.oracle is None:
+            return list(points.values()), front
+        probes = {entry.point.source_id for entry in context.archive if entry.purpose in (Purpose.PROBE, Purpose.CHECK)}
+        for new in (point for point in arrivals if not point.failed):
             values = np.reshape([each.goals for each in front], (-1, len(new.goals)))
             promising = new.source_id not in probes and not dominated(new.goals[None], values)[0]
             point = points[new.source_id] = self._check(context, new, promising=promising)

@@ -21,7 +21,7 @@ from .local import Tracer
 from .offers import MOST_OFFERS, Offer, offering, opening
 from .repeats import Repeats
 from .scene import Scene
-from .turns import Arm, Turns, least_shares
+from .turns import Arm, Turns, is_tuning, least_shares
 from .variation import variations
 
 _FAILING = 30  # failures in a row, besides one for each variable, that end the search
@@ -88,7 +88,7 @@ class FrontSearch:
             yield opening(scene, context.problem.start if self.start is None else self.start, self.seen)
         elif not scene.front and self._restores(scene):
             yield from self._restore(context)
-        elif (twin := self.repeats.next(scene, self.seen, rng, tuning=floors.get(Arm.SURROGATE, 0) >= 0.5)) is not None:
+        elif (twin := self.repeats.next(scene, self.seen, rng, tuning=is_tuning(floors))) is not None:
             yield replace(offering(scene, [twin], variations(scene, rng)), fresh=True)
         else:
             yield from self._propose(scene, floors, rng)
@@ -207,13 +207,13 @@ class FrontSearch:
         return Batch(points, substitute, 2, speculative=speculative, scales=Chart(scene.context.problem, base.x).scales)
 
     def _surrogate_batch(self, scene: Scene, rng: np.random.Generator) -> Batch | None:
+        if self.surrogate is None:
+            return None
         goal = None
         if scene.front:
             # The farther the reference, the more the ends count.
             window = Window.of(scene.scaled, 1 + 10 ** rng.uniform(-1, 1), rng)
             goal = HypervolumeImprovement(scene.scaled[window.lines], window.reference, *scene.frame)
-        if self.surrogate is None:
-            return None
         batch = next(self.surrogate.step(scene.context, rng, goal=goal))
         x = scene.onto_bounds(batch.points[0])
         return replace(batch, points=x[None]) if scene.is_new(x) else None

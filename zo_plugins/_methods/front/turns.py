@@ -41,6 +41,10 @@ def least_shares(scene: Scene, method: str) -> dict[Arm, float]:
     return {arm: floor for arm, floor in floors.items() if scene.front or arm != Arm.FILL}
 
 
+def is_tuning(floors: Mapping[Arm, float]) -> bool:
+    return floors.get(Arm.SURROGATE, 0.0) >= _TUNING[Arm.SURROGATE]
+
+
 @disposable
 @dataclass
 class Turns:
