@@ -22,7 +22,18 @@ import optuna
 
 import problems
 import zo_nevergrad
-from zo_plugins import FiniteSum, IndexedConstraints, Solver, ZOMinimaxSampler, minimize, set_constraints, study_result
+from zo_plugins import (
+    Catalogue,
+    FiniteSum,
+    IndexedConstraints,
+    LogRange,
+    Solver,
+    ZOMinimaxSampler,
+    minimize,
+    pareto_front,
+    set_constraints,
+    study_result,
+)
 
 SUITE = {problem.name: problem for problem in problems.suite()}
 PLANTED, PLANTED_OBJECTIVE = problems.planted(4, 5000)
@@ -124,9 +135,9 @@ def design(problem):
     return objective
 
 
-def study(objective, note, *, legs=3, random_trials=0, **settings):
+def study(objective, note, *, legs=3, random_trials=0, objectives=1, **settings):
     """Each leg has a new sampler, which resumes from the storage."""
-    made = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
+    made = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0), directions=["minimize"] * objectives)
     made.optimize(objective, n_trials=random_trials)
     for _ in range(legs):
         made.sampler = ZOMinimaxSampler(seed=0, **settings)
@@ -170,6 +181,77 @@ def late_noise(x):
     return np.sum((x - 0.8) ** 2), [x[0] + x[1] - 1 + (x[2] > 0.3) * jitter]
 
 
+def front(function, note, **settings):
+    settings = {"bounds": [(0, 1.5)] * 3, "seed": 0, "max_evals": 90} | settings
+    return pareto_front(watched(function, note), [1.0] * 3, **settings)
+
+
+def shell(x, objectives=2):
+    return x[:objectives], {"shell": 1 - x @ x, "lid": x[2] - 0.5}
+
+
+def noisy_shell(x):
+    noise = 1e-2 * np.random.default_rng(zlib.crc32(x.tobytes())).normal(size=3)
+    return x[:2] + noise[:2], 1 - x @ x + noise[2]
+
+
+def tuning_with_a_cost(trial):
+    return limited_tuning(trial), trial.params["depth"] / trial.params["rate"] ** 0.1
+
+
+def plates(note, **settings):
+    def beam(p):
+        note(repr(p))
+        strength, price = {"mild": (160, 1.0), "alloy": (300, 1.3)}[p["steel"]]
+        area = p["plates"] * p["thickness"] * p["depth"]
+        return price * area, {"stress": 6e7 / (area * p["depth"]) - strength}
+
+    bounds = {
+        "depth": LogRange(20, 600),
+        "thickness": Catalogue([4, 5, 6, 8, 10, 12, 15, 20]),
+        "plates": Catalogue(range(1, 5)),
+        "steel": Catalogue(["mild", "alloy"]),
+    }
+    start = {"depth": 100, "thickness": 8, "plates": 2, "steel": "mild"}
+    return minimize(beam, start, bounds=bounds, seed=0, **{"max_evals": 300} | settings)
+
+
+RULES = {
+    "an inequality": lambda x: x @ x - 1,
+    "an equality": {"type": "eq", "fun": lambda x: x[0] - x[1] ** 2},
+    "yes or no": lambda x: x.sum() < 1,
+}
+
+
+def bowl(x):
+    return np.sum(np.geomspace(1, 10, len(x)) * (x - 0.8) ** 2), [x.mean() - 0.6]
+
+
+def other_runs():
+    """Several objectives, known constraints, catalogues, the surrogate search alone, and very many variables."""
+    cube = {"bounds": [(-2, 2)] * 3}
+    made = {f"front, {method}": partial(front, shell, method=method) for method in ("auto", "proxlinear", "surrogate")}
+    for name, rule in RULES.items():
+        for method in ("auto", "adszog"):
+            made[f"known {name}, {method}"] = partial(
+                plain, bowl, np.zeros(3), known_constraints=rule, method=method, max_evals=200, **cube
+            )
+    return made | {
+        "front of three": partial(front, partial(shell, objectives=3)),
+        "front, noisy": partial(front, noisy_shell),
+        "front, integers": partial(front, shell, integrality=[0, 0, 1]),
+        "front, known": partial(front, shell, known_constraints=lambda x: x[0] - x[1] - 0.5),
+        "front, study": partial(study, tuning_with_a_cost, legs=1, objectives=2),
+        "catalogues": plates,
+        "catalogues, known": partial(plates, known_constraints=lambda p: p["depth"] - 25 * p["thickness"]),
+        "catalogues, surrogate": partial(plates, method="surrogate", max_evals=50),
+        "surrogate": partial(plain, bowl, np.zeros(3), method="surrogate", max_evals=50, **cube),
+        "surrogate, noisy": partial(plain, late_noise, [0.5] * 3, method="surrogate", max_evals=50, **cube),
+        "1,200 variables": partial(plain, bowl, np.zeros(1200), max_evals=4000),
+        "1,200 variables, an integer": partial(plain, bowl, np.zeros(1200), integrality=np.arange(1200) == 0),
+    }
+
+
 def runs():
     box = {"bounds": [(-5, 5)] * 2}
     made = {f"{name}, seed {s}": partial(from_suite, problem, s) for name, problem in SUITE.items() for s in (0, 1)}
@@ -182,6 +264,7 @@ def runs():
         made[f"study, {method}"] = partial(study, design(problems.planted(5, 50)[0]), method=method)
     for name in ("planted 20x1000", "hs100", "vessel", "pass/fail", "rastrigin 5", "planted 8x300, noise 0.05%"):
         made |= {f"{name}, {workers} workers": partial(with_workers, SUITE[name], workers) for workers in (4, 30)}
+    made |= other_runs()
     return made | {
         "indexed, noisy": partial(indexed, 1e-3),
         "indexed, noisy, to its end": partial(indexed, 1e-3, max_evals=2500, restarts=True),
@@ -218,7 +301,8 @@ def trace(name):
     points = []
     result = runs()[name](lambda x: points.append(zlib.crc32(np.asarray(x).tobytes())))
     told = [str(result), result.status, result.nit, result.kkt, result.options, result.x_last, result.multipliers]
-    return {"points": points, "result": repr([*told, result.constraints, result.history])}
+    drawn = {name: values for name, values in result.history.items() if name != "log"}
+    return {"points": points, "result": repr([*told, result.constraints, drawn, result.get("front")])}
 
 
 def difference(before, now):
