@@ -48,6 +48,11 @@ def read_table(path, separator=None, decimal=None, header=None, skip_lines=(), c
     cells = _named(cells, header)
     tidy = cells.map(lambda cell: re.sub(r"[\s'\u2019$\u20ac\u00a3]", "", cell).replace("\u2212", "-"))
     numeric = [name for name in tidy if _is_mostly_numbers(tidy[name]) and name not in map(str.lower, categories)]
+    if _begins_with_units(cells, tidy, numeric):
+        raise TableError(
+            f"Line {cells.index[0]} looks like a row of units, not like data. "
+            f"Leave it out with --skip-lines {cells.index[0]}, or move it down if it is data."
+        )
     decimal = decimal or _decimal_mark(tidy[numeric], separator)
     if coded := [name for name in cells if name not in numeric and cells[name].str.contains(r"\d").mean() > 0.5]:
         say(f"Taking {coded} as categories, since they are not plain numbers.")
@@ -113,6 +118,15 @@ def _named(cells, header):
 
 def _is_mostly_numbers(cells):
     return cells[~cells.isin(NO_NUMBER)].str.fullmatch("|".join(NUMBERS.values())).mean() > 0.5
+
+
+def _begins_with_units(cells, tidy, numeric):
+    """The first row has no number where the others have, and no text that comes again."""
+    first, rest = cells.iloc[0], cells.iloc[1:]
+    texts = [name for name in cells if name not in numeric and first[name] not in NO_NUMBER]
+    has_numbers = any(_is_mostly_numbers(tidy[name].iloc[:1]) for name in numeric)
+    marked = all(re.fullmatch(r"[(\[].*[)\]]|-*", cell) for cell in first)
+    return not has_numbers and not any((rest[name] == first[name]).any() for name in texts) and bool(numeric or marked)
 
 
 def _decimal_mark(cells, separator):

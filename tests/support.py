@@ -11,6 +11,7 @@ import pytest
 
 import zo_nevergrad
 from zo_plugins import ZOMinimaxSampler, minimize, set_constraints, study_result
+from zo_plugins._backend import Backend
 from zo_plugins._device import DeviceBackend
 from zo_plugins._methods.dszog.method import DSZOG
 from zo_plugins._methods.front import FrontSearch
@@ -18,6 +19,7 @@ from zo_plugins._methods.portfolio.method import Portfolio
 from zo_plugins._methods.proxlinear import LimitedMemory
 from zo_plugins._methods.surrogate import Surrogate
 from zo_plugins._problem.evaluation import Evaluation
+from zo_plugins._storage import Checkpoint
 
 DEVICE = strict.Device("device1")
 STRICT_ARRAY = type(strict.asarray(0.0))
@@ -113,6 +115,12 @@ def records(data, tag):
     children = data.values() if isinstance(data, dict) else data if isinstance(data, list) else ()
     own = [data] if isinstance(data, dict) and data.get("@") == tag else []
     return own + [found for child in children for found in records(child, tag)]
+
+
+def checkpoint_data(path):
+    """A checkpoint's content, laid out as a state dict."""
+    with Checkpoint(path, Backend()).opened() as data:
+        return data | {"log": list(data["log"])}
 
 
 def evaluation(x, f, constraints=(), **fields):

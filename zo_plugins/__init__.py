@@ -13,7 +13,7 @@ from ._scipy_method import scipy_method
 from ._solver import Solver
 
 if TYPE_CHECKING:
-    from zo_optuna import ZOMinimaxSampler, set_constraints, study_result, trial_constraints, trials_table
+    from zo_optuna import ZOMinimaxSampler, mark_changed, set_constraints, study_result, trial_constraints, trials_table
 
 __all__ = [
     "Catalogue",
@@ -23,6 +23,7 @@ __all__ = [
     "Solver",
     "ZOMinimaxSampler",
     "equality",
+    "mark_changed",
     "minimize",
     "pareto_front",
     "scipy_method",

@@ -1,8 +1,10 @@
 """The SciPy-style front end."""
 
+import contextlib
 import inspect
 import logging
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from functools import partial
@@ -19,10 +21,14 @@ from ._problem.functions import FiniteSum
 from ._problem.known import Region
 from ._problem.problem import Problem
 from ._problem.start import Setting, read_start
+from ._problem.table import read_table
 from ._problem.workers import Workers, check_start_method, check_workers
-from ._session import Result, Session, Settings, Stopped, without_repeats
+from ._session import STATUS_TEXTS, Result, Session, Settings, Status, Stopped, with_log, without_repeats
+from ._storage import Checkpoint
 
 logger = logging.getLogger("zo_plugins")
+
+_OUT_OF_TIME = "The time limit `max_time` was reached before the search converged. More time may do better."
 
 
 def minimize(
@@ -37,6 +43,8 @@ def minimize(
     options: Mapping[str, float] | None = None,
     max_evals: int | None = None,
     max_constraint_evals: int | None = None,
+    max_time: float | None = None,
+    evaluated: Any = None,
     tol: float | None = None,
     restarts: bool = False,
     seed: int | np.random.Generator | None = None,
@@ -53,7 +61,8 @@ def minimize(
     """Minimize `fun` subject to `constraints <= 0`, from function values alone.
 
     Args:
-        fun: `fun(x)` returns f, or `(f, c)` when one simulation gives both; or a `FiniteSum`.
+        fun: `fun(x)` returns f, or `(f, c)` when one simulation gives both, or `(f, c, outputs)` with a dict of
+            anything else that the log is to keep; or a `FiniteSum`.
         x0: The start: a vector, or a dict, which the functions then get too. It is moved within the bounds and
             the known constraints, with a warning.
         constraints: `c(x)`, `IndexedConstraints`, a SciPy constraint object or dict (with SciPy's signs, and
@@ -67,6 +76,8 @@ def minimize(
         max_evals: Limit on evaluations of the objective. For d variables the default is 500 (d + 1); 25 (d + 1) for
             "surrogate"; and 2,000 steps of a paper's method.
         max_constraint_evals: Limit on scalar constraint values.
+        max_time: Seconds of this call after which no further evaluation begins.
+        evaluated: A table of earlier runs, with the columns of `result.evaluations()`. They are not paid for again.
         tol: A gain, relative to the value, that no longer matters. It never loosens feasibility.
         restarts: Do not stop at a local optimum: spend the rest of `max_evals` in search of a better one.
         seed: Makes the run repeatable.
@@ -99,6 +110,8 @@ def pareto_front(
     options: Mapping[str, float] | None = None,
     max_evals: int | None = None,
     max_constraint_evals: int | None = None,
+    max_time: float | None = None,
+    evaluated: Any = None,
     tol: float | None = None,
     restarts: bool = False,
     seed: int | np.random.Generator | None = None,
@@ -117,7 +130,7 @@ def pareto_front(
     The other arguments are those of `minimize`. The paper's methods and their `options` take one objective only.
 
     Args:
-        fun: `fun(x)` returns the objectives, all to be minimized, or `(objectives, c)`.
+        fun: `fun(x)` returns the objectives, all to be minimized, or `(objectives, c)`, or `(objectives, c, outputs)`.
         x0: The start: a vector, or a dict, which the functions then get too.
         max_evals: Limit on evaluations. By default 200 (d + 1), for d variables.
         tol: The share of each objective's range on the front that no longer matters.
@@ -133,6 +146,7 @@ def pareto_front(
 
 def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
     """`call` has the arguments of `minimize`."""
+    began = time.monotonic()
     settings, arrays = Settings.read(call.method, call.options, call.seed, call.tol), load_backend(call.backend)
     executor, workers, timeout, callback = call.executor, call.workers, call.timeout, call.callback
     check_start_method(executor, arrays)
@@ -141,7 +155,8 @@ def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
         call.constraints, call.known_constraints, setting, arrays if call.vectorized else None
     )
     evaluator = Evaluator(call.fun, parts, setting, arrays, call.vectorized, call.catch, multiobjective=multiobjective)
-    _check_arguments(call.max_evals, call.max_constraint_evals, callback)
+    _check_arguments(call.max_evals, call.max_constraint_evals, call.max_time, callback)
+    table = read_table(call.evaluated, setting, multiobjective=multiobjective)
     check_workers(executor, workers, timeout, vectorized=call.vectorized)
     problem = Problem(
         space,
@@ -157,10 +172,30 @@ def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
     parallel = executor is not None or timeout is not None or (workers or 1) > 1
     pool = Workers(evaluator, executor, workers, timeout) if parallel else None
     rows = partial(evaluator.query, submit=pool.query if pool else None)
-    session = Session.begin(
-        problem, settings, arrays, rows=rows, known=known, restarts=bool(call.restarts), checkpoint=call.checkpoint
-    )
-    budget = int(call.max_evals or session.default_budget)
+    file = None if call.checkpoint is None else Checkpoint(call.checkpoint, arrays, exclusive=True)
+    with contextlib.closing(file) if file else contextlib.nullcontext():
+        session = Session.begin(
+            problem,
+            settings,
+            arrays,
+            rows=rows,
+            known=known,
+            restarts=bool(call.restarts),
+            checkpoint=file,
+            evaluated=table,
+        )
+        return _solve(call, session, setting, evaluator, pool, began + (call.max_time or np.inf))
+
+
+def _solve(
+    call: SimpleNamespace,
+    session: Session,
+    setting: Setting,
+    evaluator: Evaluator,
+    pool: Workers | None,
+    deadline: float,
+) -> Result:
+    budget, callback = int(call.max_evals or session.default_budget), call.callback
     bar = tqdm(total=budget, unit="eval") if call.progress else None
     result = None
     try:
@@ -170,22 +205,29 @@ def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
                 pool,
                 max_evals=budget,
                 max_queries=call.max_constraint_evals or np.inf,
+                deadline=deadline,
                 after_evaluation=partial(_show_progress, bar, session),
                 after_iteration=None if callback is None else partial(_call_back, callback, session, setting),
             )
-            setting.describe(result)
+            _described(result, session, setting)
         finally:
             session.write_checkpoint()
     except BaseException as error:
-        error.result = result or setting.describe(session.result(stopped=True))  # type: ignore[attr-defined]
+        error.result = result or _described(session.result(stopped=True), session, setting)  # type: ignore[attr-defined]
         error.add_note(f"The result of the {session.counts.nfev} evaluations so far is this exception's `result`.")
         raise
     finally:
         if bar is not None:
             _show_progress(bar, session)
             bar.close()
+    if time.monotonic() > deadline:
+        result.update(message=result.message.replace(STATUS_TEXTS[Status.BUDGET], _OUT_OF_TIME))
     logger.info("%s f = %s after %d evaluations.", result.message, result.fun, result.nfev)
     return result
+
+
+def _described(result: Result, session: Session, setting: Setting) -> Result:
+    return with_log(setting.describe(result), session.evaluations(setting.named))
 
 
 def _show_progress(bar: "tqdm[Any] | None", session: Session) -> None:
@@ -199,7 +241,7 @@ def _show_progress(bar: "tqdm[Any] | None", session: Session) -> None:
 
 def _call_back(callback: Callable[..., Any], session: Session, setting: Setting) -> None:
     try:
-        notify(callback, setting.describe(session.result(brief=True)))
+        notify(callback, _described(session.result(brief=True), session, setting))
     except StopIteration:
         raise Stopped from None
 
@@ -216,7 +258,11 @@ def notify(callback: Callable[..., Any], result: Result) -> None:
         callback(result.get("params", result.x))
 
 
-def _check_arguments(max_evals: Any, max_constraint_evals: Any, callback: Any) -> None:
+def _check_arguments(max_evals: Any, max_constraint_evals: Any, max_time: Any, callback: Any) -> None:
+    if max_time is not None and (
+        isinstance(max_time, bool) or not (isinstance(max_time, Real) and float(max_time) > 0)
+    ):
+        raise ValueError(f"max_time must be a positive number of seconds, not {max_time!r}.")
     for name, limit in (("max_evals", max_evals), ("max_constraint_evals", max_constraint_evals)):
         if limit is not None and not (isinstance(limit, Real) and 1 <= float(limit) < np.inf and float(limit) % 1 == 0):
             raise ValueError(f"{name} must be a positive whole number, not {limit!r}.")

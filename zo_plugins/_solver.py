@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 
 from ._backend import Backend, load_backend
-from ._problem.constraints import families_of, named_arrays
-from ._problem.evaluation import LARGEST_VALUE
-from ._problem.evaluator import read_constraints
-from ._problem.functions import objective_value
+from ._problem.constraints import UNNAMED, families_of, most_values, named_arrays
+from ._problem.evaluation import has_value
+from ._problem.evaluator import Failure, Values, read_constraints
+from ._problem.extras import read_extras
+from ._problem.functions import objective_fault, objective_value
 from ._problem.known import Region
 from ._problem.problem import Problem
 from ._problem.scipy_forms import listed
 from ._problem.start import Setting, read_start
+from ._problem.table import read_table
 from ._problem.variables import Variables
-from ._session import Result, Session, Settings, Ticket, Told
+from ._session import Result, Session, Settings, Ticket, with_log
+from ._storage import Checkpoint
 
 
 class Solver:
@@ -40,6 +43,7 @@ class Solver:
         seed: int | np.random.Generator | None = None,
         backend: str | Backend = "numpy",
         checkpoint: str | os.PathLike[str] | None = None,
+        evaluated: Any = None,
     ) -> None:
         settings, arrays = Settings.read(method, options, seed, tol), load_backend(backend)
         space, start, variables = self._setting = read_start(x0, bounds, integrality)
@@ -48,7 +52,9 @@ class Solver:
         if known is not None:
             known.warn_if_broken(start, stacklevel=2)
         problem = Problem(space, start, variables=variables.storable())
-        self._session = Session.begin(problem, settings, arrays, known=known, checkpoint=checkpoint)
+        table = read_table(evaluated, self._setting, multiobjective=False)
+        file = None if checkpoint is None else Checkpoint(checkpoint, arrays)
+        self._session = Session.begin(problem, settings, arrays, known=known, checkpoint=file, evaluated=table)
 
     def _region(self) -> Region | None:
         _, rules = read_constraints(None, self._known_constraints, self._setting)
@@ -58,29 +64,35 @@ class Solver:
         """The next point to evaluate: a vector, or a dict if the start was one."""
         return self._setting.present(self._session.ask().x)
 
-    def tell(self, x: Any, f: Any, constraints: Any = None) -> None:
-        """Report the values at `x`, asked for or not. `f=None` or NaN reports a failed evaluation."""
-        session, space, point = self._session, self._setting.space, self._setting.variables.numbers(x, "x")
-        if point.shape != (space.dimension,):
-            raise ValueError(f"x has shape {point.shape}, but the problem has {space.dimension} variables.")
+    def tell(self, x: Any, f: Any, constraints: Any = None, outputs: Mapping[str, Any] | None = None) -> None:
+        """Report the values at `x`, asked for or not. `f=None` or NaN reports a failed evaluation.
+
+        `outputs` holds anything else that the log is to keep.
+        """
+        session, space, given = self._session, self._setting.space, self._setting.variables.numbers(x, "x")
+        if given.shape != (space.dimension,):
+            raise ValueError(f"x has shape {given.shape}, but the problem has {space.dimension} variables.")
+        if not np.isfinite(given).all():
+            raise ValueError("x must be finite.")
         with np.errstate(invalid="ignore"):
-            asked, (point, allowed) = session.pending_at(space.coordinates(point)), space.locate(point)
-        if asked is not None:
-            point = asked.x
-        elif not (allowed and np.isfinite(point).all()):
-            raise ValueError("x must be finite, within the bounds, whole in its integers, and in its catalogues.")
-        value, rows = np.nan if f is None else objective_value(f), None
-        if abs(value) < LARGEST_VALUE:
-            parts = named_arrays(constraints, session.backend)
-            rows = session.align(parts, families_of(parts))
-        cause = "no value was told" if f is None else None
-        session.tell(Told(Ticket.unasked(point), value, rows, cause=cause))
-        session.write_checkpoint()
+            asked, (point, allowed) = session.pending_at(space.coordinates(given)), space.locate(given)
+        values = self._values(f, constraints, outputs)
+        try:
+            session.take(asked or Ticket.unasked(point), values, outside=None if asked or allowed else given)
+        finally:
+            session.write_checkpoint()
+
+    def _values(self, f: Any, constraints: Any, outputs: Any) -> Values | Failure:
+        value, extras = np.nan if f is None else objective_value(f), read_extras(outputs)
+        if not has_value(value):
+            return Failure("no value was told" if f is None else objective_fault(value), extras)
+        self._session.check_told(constraints)
+        parts = named_arrays(constraints, self._session.backend, UNNAMED, most_values(self._setting.space.dimension))
+        return Values(value, families_of(parts), parts, extras)
 
     def result(self) -> Result:
         """The result so far."""
-        result: Result = self._setting.describe(self._session.result())
-        return result
+        return with_log(self._setting.describe(self._session.result()), self._session.evaluations(self._setting.named))
 
     def state_dict(self) -> dict[str, Any]:
         """Everything needed to go on, as JSON-ready data with a format version."""

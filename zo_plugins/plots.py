@@ -188,14 +188,9 @@ def plot_weights(result: Any) -> Figure:
 
 def plot_slack(result: Any, name: str | None = None) -> Figure:
     """The slack, -c, across one family of constraints at the answer. An indexed family shows a sample."""
-    families = result.constraints
-    if not families:
+    if not result.constraints:
         raise ValueError("This result holds no constraint values, so there is no slack to draw.")
-    if name is None and len(families) == 1:
-        (name,) = families
-    if name is None or name not in families:
-        raise ValueError(f"Choose a family of constraints from {list(families)[:20]}, not {name!r}.")
-    family = families[name]
+    name, family, span = _family(result, name)
     sampled = isinstance(family, tuple)
     positions, values = family if sampled else (np.arange(np.size(family)), np.ravel(family))
     figure, axes = pyplot.subplots(figsize=(8, 4.5), layout="constrained")
@@ -210,10 +205,28 @@ def plot_slack(result: Any, name: str | None = None) -> Figure:
     shape = "" if sampled or np.ndim(family) < 2 else f", flattened from shape {np.shape(family)}"
     axes.set(xlabel=f"position in the family{shape}", ylabel="slack (negative is violated)")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=(1, 2, 5, 10), min_n_ticks=1))
-    marked = _mark_active(axes, result, name, positions, values)
+    marked = _mark_active(axes, result, span, positions, values)
     if result.success and 0 < marked == len(slack) and slack.max() < _ON_THE_LIMIT:
         axes.set_ylim(-100 * _ON_THE_LIMIT, 100 * _ON_THE_LIMIT)  # or rounding error would look like room
     return figure
+
+
+def _family(result: Any, name: str | None) -> tuple[str, Any, tuple[int, int]]:
+    """Its name, its values, and the range of its constraints' numbers. Labelled values are named `name.label`."""
+    families, spans = result.constraints, result.history["spans"]
+    groups = list(dict.fromkeys(each.partition(".")[0] for each in families))
+    if name is None and len(groups) == 1:
+        name = next(iter(families)) if len(families) == 1 else groups[0]
+    if name is not None and name in families:
+        return name, families[name], spans[name]
+    members = [each for each in spans if each.startswith(f"{name}.") and each in families]
+    if name is None or not members:
+        raise ValueError(f"Choose a family of constraints from {groups[:20]}, not {name!r}.")
+    first, stop = spans[members[0]][0], spans[members[-1]][1]
+    values = np.full(stop - first, np.nan)
+    for each in members:
+        values[spans[each][0] - first : spans[each][1] - first] = np.ravel(families[each])
+    return name, values, (first, stop)
 
 
 def _draw_slack(axes: Any, positions: Any, slack: Floats) -> None:
@@ -228,9 +241,9 @@ def _draw_slack(axes: Any, positions: Any, slack: Floats) -> None:
     axes.plot(positions[starts][least < 0], least[least < 0], ".", color="C3")
 
 
-def _mark_active(axes: Any, result: Any, family: str, positions: Any, values: Floats) -> int:
+def _mark_active(axes: Any, result: Any, span: tuple[int, int], positions: Any, values: Floats) -> int:
     """Rings the rows of the result's table, and counts them. Their names go in the legend, so as not to overlap."""
-    first, stop = result.history["spans"][family]
+    first, stop = span
     marked, role = 0, "binds" if result.success else "in the report"
     for name, index, listed in zip(result.names, result.active, result.active_values, strict=True):
         at = np.searchsorted(positions, index - first)

@@ -10,12 +10,15 @@ import numpy as np
 from nevergrad.optimization import base
 from nevergrad.parametrization.parameter import MultiobjectiveReference
 
-from zo_plugins._backend import Array, Backend, Floats, load_backend
-from zo_plugins._problem.constraints import families_of, named_arrays, with_indexed
+from zo_plugins._backend import Backend, Floats, load_backend
+from zo_plugins._problem.constraints import UNNAMED, families_of, joined, most_values, named_arrays, with_indexed
 from zo_plugins._problem.evaluation import LARGEST_VALUE, Evaluation, has_value
+from zo_plugins._problem.evaluator import Failure, Values
+from zo_plugins._problem.extras import read_extras
 from zo_plugins._problem.functions import (
     IndexedConstraints,
     RowFunction,
+    objective_fault,
     objective_value,
     objective_values,
     read_indexed,
@@ -24,22 +27,22 @@ from zo_plugins._problem.functions import (
 from zo_plugins._problem.known import Region
 from zo_plugins._problem.problem import Problem
 from zo_plugins._session import (
+    UNCHECKED,
     FeasibilityChecker,
     Result,
     Session,
     Settings,
     Ticket,
-    Told,
     TrialInfo,
     check_front_method,
     label,
+    with_log,
 )
 from zo_plugins._storage import pack, unpack
 
 from ._cheap import checkers, region_of
 from ._parametrization import Variables
 
-_CLIPPED_LOSS = 5e20  # what Nevergrad makes of NaN and infinity
 _ROUND_TRIP = 1e-13  # relative error that a value may pick up on its way through a candidate
 
 
@@ -109,7 +112,13 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         self._tickets = unpack(state["_tickets"], what, self._backend)
         self._checker = FeasibilityChecker(self._indexed, self._backend, state["_checker"]) if self._indexed else None
         self._variables = Variables(self.parametrization)
-        self._session = run and Session.from_dict(run, what, self._backend, self._row_function(), self._region)
+        self._session = run and Session.from_dict(run, what, self._backend, self._row_function(), self._stored_region)
+
+    def _stored_region(self, problem: Problem) -> Region | None:
+        self._variables.space = (
+            problem.space
+        )  # the points are in its coordinates, which an earlier release may have chosen
+        return self._region(problem)
 
     def _row_function(self) -> RowFunction | None:
         if self._indexed is None:
@@ -120,18 +129,16 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         """Users seed the parametrization, and register cheap constraints, after they have built the optimizer."""
         space, cheap_count = self._variables.space, len(list(checkers(self.parametrization)))
         session, several = self._session, self.num_objectives > 1
-        if session is None or cheap_count != self._cheap_count or several != session.problem.multiobjective:
-            best = None if session is None else session.best
-            start = best.x if best else space.locate(self._variables.values(self.parametrization))[0]
+        if session is None:
+            start = space.locate(self._variables.values(self.parametrization))[0]
             problem = Problem(space, start, self._indexed.m if self._indexed else 0, multiobjective=several)
             settings, known = replace(self._settings, seed=int(self._rng.randint(2**31))), self._region(problem)
-            if known is not None and best is None:
+            if known is not None:
                 known.warn_if_broken(start, stacklevel=4)
             session = Session.begin(problem, settings, self._backend, rows=self._row_function(), known=known)
-            if self._session is not None and several != self._session.problem.multiobjective:
-                session.retell_failures(self._session)
-            self._session, self._cheap_count = session, cheap_count
-            self._tickets = {uid: Ticket.unasked(ticket.x) for uid, ticket in self._tickets.items()}
+        elif cheap_count != self._cheap_count or several != session.problem.multiobjective:
+            session.redefine(self._region(session.problem), multiobjective=several)
+        self._session, self._cheap_count = session, cheap_count
         return session
 
     def _num_objectives_set_callback(self) -> None:
@@ -149,30 +156,46 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         self._tickets[candidate.uid] = ticket
         return candidate
 
-    def tell(self, candidate: Any, loss: Any, constraint_violation: Any = None, penalty_style: Any = None) -> None:
-        """`constraint_violation` is signed (> 0 is violated): a scalar, an array, a list or a mapping of those."""
+    def tell(
+        self,
+        candidate: Any,
+        loss: Any,
+        constraint_violation: Any = None,
+        penalty_style: Any = None,
+        *,
+        outputs: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`constraint_violation` is signed (> 0 is violated): a scalar, an array, a list or a mapping of those.
+
+        `outputs` holds anything else that the log is to keep. It may also come fourth, as in `tell(x, *fun(x.value))`.
+        """
         if not hasattr(candidate, "uid"):
             raise TypeError("tell needs the candidate, not its value.")
-        f = self._read_loss(loss)
+        if isinstance(penalty_style, Mapping):
+            outputs, penalty_style = penalty_style, None
+        f, extras = self._read_loss(loss), read_extras(outputs)
         if isinstance(candidate, MultiobjectiveReference):  # a front is measured by its own ends
             return None if candidate.value is None else self.tell(candidate.value, f, constraint_violation)
         session = self._started()
-        values, space = self._variables.values(candidate), self._variables.space
-        x, allowed = space.locate(values)
+        point, space, number = self._variables.values(candidate), self._variables.space, session.next_number
+        x, allowed = space.locate(point)
         ticket = self._tickets.get(candidate.uid) or Ticket.unasked(x)
-        x = ticket.x if np.allclose(values, space.values(ticket.x), rtol=_ROUND_TRIP, atol=0) else x
-        rows, largest, check = None, np.inf, TrialInfo()
-        if allowed and has_value(f, _CLIPPED_LOSS):
-            rows = self._rows(session, constraint_violation)
-            largest = self._backend.maximum(rows) if candidate.satisfies_constraints() else np.inf
+        x = ticket.x if np.allclose(point, space.values(ticket.x), rtol=_ROUND_TRIP, atol=0) else x
+        values: Values | Failure = Failure(objective_fault(f), extras)
+        largest, check = np.inf, TrialInfo()
+        if has_value(f):
+            values = self._values(session, f, constraint_violation)._replace(extras=extras)
+            if allowed and candidate.satisfies_constraints():
+                largest = self._backend.maximum(joined(values.parts, self._backend).rows)
+                largest = max(largest, UNCHECKED) if session.lacks_constraints(values) else largest
         if self._checker is not None:
             check = self._checker.check(session, ticket, candidate.value, f, largest)
             largest = label(largest, check)
-        inactive = self._variables.inactive(values)
-        session.tell(Told(ticket, f, rows, replace(check, source_id=self.num_tell, actual=x, inactive=inactive)))
+        info = replace(check, actual=x, inactive=self._variables.inactive(point))
+        session.take(ticket, values, info, outside=None if allowed else point)
         self._tickets.pop(candidate.uid, None)
         leaders = {point.source_id for point in [*session.front.points, session.best] if point is not None}
-        self._best = {i: each for i, each in (self._best | {self.num_tell: candidate}).items() if i in leaders}
+        self._best = {i: each for i, each in (self._best | {number: candidate}).items() if i in leaders}
         # One number keeps the counters, callbacks and archive of the base class right.
         violation = None if largest <= 0 else [largest if largest < LARGEST_VALUE else LARGEST_VALUE]
         count = self.num_objectives
@@ -185,7 +208,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         f = objective_values(loss) if several else objective_value(loss)
         if several:
             check_front_method(self._settings.method, self._settings.options)
-        if several or has_value(f, _CLIPPED_LOSS):
+        if several or has_value(f):
             if self.num_objectives not in (0, np.size(f)):
                 raise ValueError(
                     f"The number of objectives has changed: it was {self.num_objectives}, and is now {np.size(f)}."
@@ -193,11 +216,12 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
             self.num_objectives = np.size(f)
         return f
 
-    def _rows(self, session: Session, told: Any) -> Array:
+    def _values(self, session: Session, f: float | Floats, told: Any) -> Values:
+        session.check_told(told)
         if isinstance(told, list | tuple) and len(told) == 1 and not np.isscalar(told[0]):
             told = told[0]  # `minimize` wraps what each function returns in a list
-        parts = named_arrays(told, self._backend)
-        return session.align(parts, with_indexed(families_of(parts), self._indexed.m if self._indexed else 0))
+        parts = named_arrays(told, self._backend, UNNAMED, most_values(self._variables.space.dimension))
+        return Values(f, with_indexed(families_of(parts), self._indexed.m if self._indexed else 0), parts)
 
     def _internal_tell_candidate(self, candidate: Any, loss: float) -> None:
         """`tell` has done the work; this loss has a penalty in it."""
@@ -210,7 +234,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
 
         With several objectives, it is the most balanced one of the front.
         """
-        answer = None if self._session is None else self._session.answer()
+        answer = None if self._session is None else self._started().answer()
         if answer is None:
             return self.parametrization.spawn_child()
         return self._candidate_of(answer)
@@ -228,7 +252,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
             return [self.recommend()]
         if size is not None and size < 1:
             raise ValueError(f"size must be at least 1, not {size!r}.")
-        return [self._candidate_of(point) for point in self._started().front.spread(size)]
+        return [self._candidate_of(point) for point in self._started().standing_front().spread(size)]
 
     def result(self) -> Result:
         """The result, as `minimize` gives it, plus `params`: the recommended value."""
@@ -236,7 +260,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         result.update(params=self.recommend().value, nfev=self.num_tell)
         for point, candidate in zip(result.get("front", ()), self.pareto_front(), strict=False):
             point.update(params=candidate.value)
-        return result
+        return with_log(result, self._started().evaluations(self._variables.named))
 
 
 def _from_format1(state: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import nevergrad as ng
@@ -9,10 +11,12 @@ import numpy as np
 from nevergrad.parametrization import _datalayers, _layering, choice, container
 
 from zo_plugins._backend import Floats, Mask
-from zo_plugins._problem.space import Space
+from zo_plugins._problem.constraints import distinct_names
+from zo_plugins._problem.space import Space, check_places
 
 _CERTAIN = 50.0  # multiplies a Choice's weights, so that drawing it again gives the same option
 _LEAST_POSITIVE = 1e-300  # a lower bound that has a logarithm
+_LEAST_BASE = 1e-200  # of a negative power
 _NEARLY_WHOLE = 1e-9  # a bound this close to an integer differs from it by rounding alone
 
 
@@ -50,14 +54,12 @@ class Variables:
             for key in sorted(node._content):
                 self._walk(node[key], (*path, key), conditions)
         elif isinstance(node, ng.p.Data):
-            low, high = (
-                far if bound is None else bound for bound, far in zip(node.bounds, (-np.inf, np.inf), strict=True)
-            )
-            low, high = np.minimum(low, high), np.maximum(low, high)
+            low, high = _bounds(node)
             whole = bool(_layering.Int.filter_from(node))
             log = bool(_datalayers.Exponent.filter_from(node)) and bool(np.all(node.value > 0))
             low, high = (np.maximum(low, _LEAST_POSITIVE), high) if log else (low, high)
             low, high = (np.ceil(low - _NEARLY_WHOLE), np.floor(high + _NEARLY_WHOLE)) if whole else (low, high)
+            check_places(float(np.abs(node.value).max()) * whole, repr(_name(path)))
             self._add(node, path, conditions, low, high, whole, log, False)
 
     def _add(self, node: Any, path: tuple[Any, ...], conditions: Any, *columns: Any) -> slice:
@@ -92,9 +94,58 @@ class Variables:
     def values(self, candidate: Any) -> Floats:
         return np.concatenate([np.ravel(node.value) for _, node in self._nodes(candidate)], dtype=float)
 
+    def named(self, values: Floats) -> dict[str, Any]:
+        """The variables by their paths, for a table. A choice gives its option, or that option's number."""
+        names, cells, unread = [], [], self.inactive(values)
+        for leaf in self._leaves:
+            options = self._options(leaf)
+            name = _name(leaf.path[:-1] if options else leaf.path, called=isinstance(self._root, ng.p.Instrumentation))
+            for i, place in enumerate(np.ndindex(*leaf.shape), leaf.span.start):
+                if unread is None or not unread[i]:
+                    index = str(list(place)) * (leaf.span.stop - leaf.span.start > 1)
+                    names.append(name + index if name else f"x{i}")
+                    cells.append(
+                        options[int(values[i])] if options else int(values[i]) if leaf.whole else float(values[i])
+                    )
+        return dict(zip(distinct_names(names), cells, strict=True))
+
+    def _options(self, leaf: _Leaf) -> list[Any]:
+        node = reduce(getitem, leaf.path[:-1], self._root)
+        if not (leaf.path[-1:] == ("indices",) and isinstance(node, choice.BaseChoice)):
+            return []
+        options = [node.choices[k] for k in range(len(node))]
+        return [each.value if isinstance(each, ng.p.Constant) else k for k, each in enumerate(options)]
+
     def inactive(self, values: Floats) -> Mask | None:
         """The variables under options that were not chosen."""
         mask = np.zeros(len(values), bool)
         for leaf in self._leaves:
             mask[leaf.span] = not all(option in values[span] for span, option in leaf.conditions)
         return mask if mask.any() else None
+
+
+def _name(path: tuple[Any, ...], *, called: bool = False) -> str:
+    """The path of an Instrumentation begins with 0 for its arguments, or 1 for its keywords."""
+    return ".".join(str(key) for key in path[called:] if key != "choices")
+
+
+def _bounds(node: Any) -> tuple[Floats, Floats]:
+    """Nevergrad's own `bounds` leaves a bound on its old side after `-p` or `1 / p`, and is wrong across zero."""
+    limits = _datalayers.BoundLayer.filter_from(node)
+    first = limits[-1]._layer_index if limits else 0
+    ends = zip(limits[-1].bounds if limits else (None, None), (-np.inf, np.inf), strict=True)
+    low, high = (np.array(far if bound is None else bound, float) for bound, far in ends)
+    for layer in _datalayers.ForwardableOperation.filter_from(node) if limits else ():
+        if layer._layer_index > first:
+            if isinstance(layer, _datalayers.Power) and layer._power != 1:
+                # Nevergrad inverts a power on one side of zero only, and a negative power has no value there.
+                positive = node._layers[layer._layer_index - 1]._layered_get_value() >= 0
+                edge = _LEAST_BASE * (layer._power < 0)
+                low, high = (
+                    np.where(positive, np.maximum(low, edge), low),
+                    np.where(positive, high, np.minimum(high, -edge)),
+                )
+            with np.errstate(all="ignore"):
+                ends_now = layer.forward(low), layer.forward(high)
+            low, high = np.fmin(*ends_now), np.fmax(*ends_now)
+    return low, high

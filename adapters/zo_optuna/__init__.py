@@ -1,7 +1,9 @@
 """The Optuna front end. Import these names from `zo_plugins`."""
 
 from ._constraints import set_constraints
-from ._sampler import ZOMinimaxSampler, study_result
+from ._result import study_result
+from ._sampler import ZOMinimaxSampler
+from ._storage import mark_changed
 from ._tables import trial_constraints, trials_table
 
-__all__ = ["ZOMinimaxSampler", "set_constraints", "study_result", "trial_constraints", "trials_table"]
+__all__ = ["ZOMinimaxSampler", "mark_changed", "set_constraints", "study_result", "trial_constraints", "trials_table"]

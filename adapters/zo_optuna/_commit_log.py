@@ -17,22 +17,18 @@ from typing import NamedTuple
 
 from optuna.trial import FrozenTrial
 
-from zo_plugins._backend import Backend, Floats
-from zo_plugins._problem.functions import IndexedConstraints
+from zo_plugins._backend import Floats
 from zo_plugins._session import TOLD_PENDING, Session, Settings, Standing, Ticket
-from zo_plugins._storage import LONGEST_WHOLE, encode, snapshot
+from zo_plugins._storage import encode, snapshot
 
-from ._constraints import VectorCache
-from ._known import Declared
 from ._parameters import Parameters
-from ._storage import StudyStore, is_renumbered, read, reading_record
-from ._study_search import Claim, Commit, StudySearch, StudyState
+from ._storage import StudyStore, heads, is_renumbered, read, reading_record
+from ._study_search import Claim, Commit, Functions, StudySearch, StudyState
 
 _SNAPSHOT_EVERY = 64  # trials, or as soon after as an iteration ends: resuming replays no more
 _LONGEST_ITERATION = 20  # trials for each variable, after which a snapshot stops waiting for the iteration's end
 _CLAIM_TRIES = 8  # after so many clashes, a duplicate point costs less than the wait
 _POLLED = 24  # running trials of each kind that one look at the storage reads again
-_SPARE_VECTORS = 64  # long vectors that are kept for late trials, beyond a round of central differences
 
 
 class Link(NamedTuple):
@@ -51,18 +47,10 @@ class Link(NamedTuple):
 class CommitLog:
     """One process's view of a study: it follows the commits, adds its own, and gives each trial a point."""
 
-    def __init__(
-        self,
-        store: StudyStore,
-        settings: Settings,
-        backend: Backend,
-        sign: float | Floats,
-        indexed: IndexedConstraints | None,
-        declared: Declared,
-    ) -> None:
-        self._declared = declared
-        self.vectors = VectorCache(backend)
-        self._store, self._settings, self._backend, self._sign, self._indexed = store, settings, backend, sign, indexed
+    def __init__(self, store: StudyStore, settings: Settings, functions: Functions) -> None:
+        self._store, self._settings, self._functions = store, settings, functions
+        self._backend, self._declared, self._indexed = functions.backend, functions.declared, functions.indexed
+        self.changes: list[int] = []  # the study's calls of `mark_changed`, as of the last trial that began here
         self._cursor = 0  # trials below this have been seen
         self._running: set[int] = set()
         self._ending: set[int] = set()  # those of them whose end this process has seen
@@ -74,7 +62,6 @@ class CommitLog:
         self._search: StudySearch | None = None
         self._standing: Standing | None = None  # at `_head`, if this worker made that commit
         self._attached = False  # whether this worker has had its one chance to impose its settings and its revision
-        self._shared = False  # whether other processes have been seen at work
         self._merged = False  # whether the study holds renumbered trials of another
         self._strays: set[int] = set()  # those of them that have kept their number, and so their commit
 
@@ -99,12 +86,24 @@ class CommitLog:
 
     def current(self) -> StudySearch:
         """A copy of the search that has been told every finished trial."""
-        self._ending |= self._running
+        self._ending, self.changes = self._ending | self._running, self._store.changes()
         self._refresh(None)
         copy = _resumed(self._load(snapshot(self._follow().saved())))
-        for number in self._finished(copy):
-            copy.tell(self._trial(number))
+        self._tell(copy, self._finished(copy))
+        # Rules and indexed constraints hold from the moment that a sampler has them. A mere reader has none.
+        state, declared = copy.state, self._declared
+        if (declared.distributions or self._indexed) and not self._has_my_problem(state):
+            copy.restart(state.settings, self._indexed_count or state.indexed)
         return copy
+
+    def _tell(self, search: StudySearch, finished: list[int]) -> None:
+        """The trials, and between them any new calls of `mark_changed`."""
+        changes = [number for number in self.changes if number > search.state.marked]
+        for number, is_trial in sorted([(n, False) for n in changes] + [(n, True) for n in finished]):
+            if is_trial:
+                search.tell(self._trial(number))
+            else:
+                search.mark_changed(number)
 
     # Writing
 
@@ -115,14 +114,13 @@ class CommitLog:
         session = search.session
         if session is None:
             return None
-        self.vectors.capacity = 0 if self._shared else 2 * session.problem.space.dimension + _SPARE_VECTORS
         taken, skips = self._taken(search, trial.number), 0
         for attempt in range(_CLAIM_TRIES):
             for _ in range(skips + 1):
                 ticket = session.peek(taken)
                 taken.add(ticket.key)
             claim = self._claims[trial.number] = Claim(ticket, search.state.epoch, commit)
-            self._store.write(trial, "claim", encode(claim, self._backend))
+            self._store.write(trial, "claim", encode(claim, self._backend), slot=attempt % 2)
             # Of two workers that write the same point and then look, at least one sees the other and gives way.
             self._refresh(trial)
             rivals = [n for n, other in self._claims.items() if n != trial.number and other.ticket.key == ticket.key]
@@ -136,7 +134,8 @@ class CommitLog:
         """Tell the search what has finished, unless it still has points to hand out: fewer commits, fewer races."""
         self._refuse_to_undo_a_newer_release(search)
         restarting = not self._attached and not self._has_my_settings(search.state)
-        taking_over = restarting or self._is_foreign(self._head, search)
+        marked = any(number > search.state.marked for number in self.changes)
+        taking_over = restarting or marked or self._is_foreign(self._head, search)
         self._attached, finished = True, self._finished(search)
         busy = search.session is not None and search.session.can_wait_for(
             len(finished), self._taken(search, trial.number)
@@ -144,9 +143,8 @@ class CommitLog:
         busy = busy and not search.state.parameters.floating  # a result may show that the next point is its twin
         if not taking_over and (busy or not finished):
             return None
-        changes = search.session.counts.changes if search.session else 0
-        for number in finished:
-            search.tell(self._trial(number))
+        before = _findings(search)
+        self._tell(search, finished)
         if restarting:
             search.restart(self._settings, self._indexed_count)
         session, head = search.session, self._head
@@ -157,7 +155,7 @@ class CommitLog:
         running = sorted(n for n, claim in claims if n in self._running and claim.epoch == search.state.epoch)
         running = [number for number in running if number != trial.number][-TOLD_PENDING:]
         session.advance(self._tickets(running))
-        changed = session.counts.changes != changes  # no other revision could find that out again by a replay
+        changed = _findings(search) != before  # no other revision could find that out again by a replay
         whole = taking_over or changed or head is None or _snapshot_is_due(search.state, session)
         depth, parent = (0, None) if head is None else (head.commit.depth + 1, head.number)
         commit = Commit(
@@ -184,11 +182,14 @@ class CommitLog:
             )
 
     def _has_my_settings(self, state: StudyState) -> bool:
-        mine, stored = self._settings, state.settings
+        return replace(state.settings, seed=self._settings.seed) == self._settings and self._has_my_problem(state)
+
+    def _has_my_problem(self, state: StudyState) -> bool:
         declared = self._declared
-        same_space = not state.parameters.changed(declared.distributions)
         same_counts = (state.indexed, state.known) == (self._indexed_count, declared.count)
-        return replace(stored, seed=mine.seed) == mine and same_counts and same_space
+        return (
+            same_counts and declared.has_made(state.families) and not state.parameters.changed(declared.distributions)
+        )
 
     @property
     def _indexed_count(self) -> int:
@@ -196,10 +197,7 @@ class CommitLog:
 
     def _write_snapshot(self, trial: FrozenTrial, search: StudySearch) -> None:
         search.state.since_snapshot = 0
-        long = sum(family.rows for family in search.state.families) > LONGEST_WHOLE
-        self._store.write(trial, "snapshot", encode(search.saved(outlined=True), self._backend, truncated=long))
-        if long and self._shared:
-            self._search = None  # the others will know only what was stored, and all must agree
+        self._store.write(trial, "snapshot", encode(search.saved(outlined=True), self._backend), compressed=True)
 
     # Following the commits
 
@@ -246,16 +244,13 @@ class CommitLog:
         return [claim.ticket for claim in claims if claim is not None]
 
     def _load(self, state: StudyState) -> StudySearch:
-        indexed = self._indexed if self._indexed_count == state.indexed else None
-        return StudySearch(
-            state, partial(self._trial, recent=True), self.vectors, self._sign, indexed, self._declared, self._search
-        )
+        return StudySearch(state, partial(self._trial, recent=True), self._functions, self._search)
 
     def _is_foreign(self, link: Link | None, search: StudySearch) -> bool:
         """Whether it cannot be replayed here: that takes its revision, and its known constraints."""
         if link is None or search.session is None:
             return False
-        return link.commit.revision != search.session.revision or search.state.known != self._declared.count
+        return link.commit.revision != search.session.revision or not self._declared.has_made(search.state.families)
 
     def _last_standing(self, links: list[Link], search: StudySearch) -> Standing | None:
         numbers = [link.number for link in reversed(links) if link.epoch == search.state.epoch]
@@ -271,7 +266,6 @@ class CommitLog:
             self._merged = any(map(_came_from_elsewhere, trials))
             for trial in trials:
                 self._see(trial)
-            self._shared = False
             return
         for number in self._to_poll():
             if own is None or number != own.number:
@@ -296,7 +290,6 @@ class CommitLog:
         (self._running.discard if trial.state.is_finished() else self._running.add)(number)
         self._merged |= _came_from_elsewhere(trial)
         if claim is not None:
-            self._shared |= number not in self._claims
             self._claims[number] = claim
             if claim.commit is not None and self._merged and self._is_stray(claim.commit):
                 self._strays.add(number)
@@ -340,7 +333,7 @@ class CommitLog:
 
     def _forget(self, search: StudySearch) -> None:
         wanted = self._running.union(self._untold(search))
-        for cache in (self._trials, self._claims, self.vectors.by_trial):
+        for cache in (self._trials, self._claims):
             for number in [n for n in list(cache) if n not in wanted and n < self._cursor]:
                 del cache[number]
 
@@ -356,7 +349,15 @@ def _fingerprint(trials: Iterable[FrozenTrial]) -> int:
 
 
 def _came_from_elsewhere(trial: FrozenTrial) -> bool:
-    return any(is_renumbered(trial.system_attrs, trial.number, name) for name in ("claim", "values"))
+    return any(
+        is_renumbered(trial.system_attrs, trial.number, name)
+        for name in ("claim", *heads(trial.system_attrs, "values"))
+    )
+
+
+def _findings(search: StudySearch) -> tuple[int, int]:
+    """How many changes of the function, and refuted trials, there have been."""
+    return (len(search.session.epochs), len(search.session.struck)) if search.session else (0, 0)
 
 
 def _resumed(search: StudySearch) -> StudySearch:

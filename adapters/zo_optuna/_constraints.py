@@ -1,122 +1,208 @@
-"""A trial's constraint values: how they are set, stored within the budget, and read back by name."""
+"""A trial's constraint values: how they are set and stored, and read back by name."""
 
+import json
 import weakref
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import optuna
 from optuna.trial import FrozenTrial
 
-from zo_plugins._backend import Array, Backend, like
+from zo_plugins._backend import Array, Backend, Floats, Indices, like, no_rows
 from zo_plugins._problem.constraints import (
     UNNAMED,
     ConstraintFamily,
     ConstraintLayout,
     JoinedRows,
     by_distinct_names,
+    families_of,
+    is_labelled,
     joined,
+    most_values,
     named_arrays,
 )
 from zo_plugins._problem.evaluation import LARGEST_VALUE
-from zo_plugins._storage import LONGEST_WHOLE, Truncation, encode, truncate
+from zo_plugins._storage import durable, encode
 
-from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, PREFIX, SUMMARY_KEY, StudyStore, read
+from ._long_vectors import LONGEST_WHOLE, TruncatedVector, truncated
+from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, PREFIX, SUMMARY_KEY, StudyStore, heads, read
 
+HOST = Backend()
 
-@dataclass
-class VectorCache:
-    """Carries values from the objective to a sampler in the same process: faster than the storage, and always whole."""
+_LOOK_BACK = 64  # trials among which the last long vector is sought
 
-    backend: Backend
-    capacity: int = 64  # trials; `CommitLog` fits it to the space once that is known
-    by_trial: dict[int, JoinedRows] = field(default_factory=dict)
-
-
-# Only a running sampler keeps its cache alive, so with any other sampler nothing piles up.
-vector_caches: "weakref.WeakValueDictionary[tuple[int, int], VectorCache]" = weakref.WeakValueDictionary()
-# Only a second call in one trial has to read the storage.
-_already_set: "weakref.WeakSet[optuna.Trial]" = weakref.WeakSet()
+# By `StudyStore.address`: the studies that our sampler is running, each with something that has its `backend`.
+running_samplers: "weakref.WeakValueDictionary[tuple[int, int], Any]" = weakref.WeakValueDictionary()
 
 
-def address(store: StudyStore) -> tuple[int, int]:
-    return id(store.storage), store.study_id
+class Source(StrEnum):
+    """Where constraint values have come from."""
+
+    SET = "set"  # `set_constraints`
+    RETURNED = "returned"  # `constraints_func`
+    KNOWN = "known"
+
+
+@durable("trial values")
+@dataclass(frozen=True)
+class TrialValues:
+    """The values of one call. Each set of names has its own record, so two workers cannot overwrite each other's."""
+
+    source: Source
+    order: int  # of the call within its trial
+    shapes: str  # JSON: a name and a shape for each family. As one text, thousands of names are parsed only once.
+    rows: Floats | TruncatedVector  # +inf in place of NaN
+    watched: Indices
+
+    def parts(self, not_kept: float) -> JoinedRows:
+        rows = self.rows.expanded(not_kept) if isinstance(self.rows, TruncatedVector) else self.rows
+        return JoinedRows(_layout(self.shapes), rows)
+
+
+@lru_cache(maxsize=16)
+def _layout(shapes: str) -> ConstraintLayout:
+    return ConstraintLayout([ConstraintFamily(name, shape) for name, shape in json.loads(shapes)])
 
 
 def set_constraints(trial: optuna.Trial, values: Any) -> None:
     """Record any number of constraints of a trial in one write. A value `<= 0` is satisfied.
 
     `values` is a scalar, an array of any shape, or a mapping from names to those. Another call in the same trial
-    adds its names, and replaces those that it repeats.
+    adds its values. It replaces only those whose names it repeats.
     """
     if values is None:
         raise TypeError("set_constraints needs a number, an array or a mapping of them, not None.")
     if isinstance(trial, optuna.trial.FixedTrial | FrozenTrial):  # the objective is being tried out, with no study
+        named_arrays(values, HOST)
         return
     store = StudyStore(trial.study)
-    vectors = vector_caches.get(address(store)) or VectorCache(Backend(), 0)
-    parts = named_arrays(values, vectors.backend)
-    if trial in _already_set:
-        parts = {**stored_values(store.reread(trial).system_attrs, trial.number, vectors), **parts}
-    _already_set.add(trial)
+    sampler, stored = running_samplers.get(store.address), store.reread(trial)
+    backend = HOST if sampler is None else sampler.backend
+    parts = named_arrays(values, backend, UNNAMED, most_values(max(len(stored.params), 1)))
+    earlier = _set_parts(_records(stored), np.nan)
+    if earlier and not is_labelled(values):
+        parts = dict(list(by_distinct_names([*earlier.items(), *parts.items()]).items())[len(earlier) :])
+    largest = write_values(store, stored, Source.SET, parts, backend)
+    largest = max(largest, largest_of({name: earlier[name] for name in earlier.keys() - parts.keys()}))
     # Only our own sampler gets another look at the trial, once all of its constraints are set.
-    store.write_summary(trial, write_values(store, trial, parts, vectors), named=address(store) not in vector_caches)
+    store.write_summary(trial, largest, named=sampler is None)
 
 
-def write_values(store: StudyStore, trial: Any, parts: Mapping[str, Array], vectors: VectorCache) -> float:
-    """Returns the largest value."""
-    backend, whole = vectors.backend, joined(parts, vectors.backend)
+def write_values(
+    store: StudyStore, trial: FrozenTrial, source: Source, parts: Mapping[str, Array], backend: Backend
+) -> float:
+    """Returns the largest value, or infinity if any is NaN."""
+    whole, watched = joined(parts, backend), no_rows()
     rows, largest = whole.rows, backend.maximum(whole.rows)
-    if np.isnan(largest):  # truncation could lose the NaN that marks the evaluation as failed
-        rows = backend.xp.where(backend.xp.isnan(rows), like(np.inf, rows), rows)
-    shapes = [(family.name, family.shape) for family in whole.layout.families]
-    store.write(trial, "values", [shapes, encode(truncate(rows, Truncation.REST_MET, backend), backend)])
-    if vectors.capacity or rows.shape[0] <= LONGEST_WHOLE:  # workers must agree on what they know of a long one
-        vectors.by_trial[trial.number] = JoinedRows(whole.layout, rows)
-        for number in list(vectors.by_trial)[: -max(vectors.capacity, 1)]:
-            vectors.by_trial.pop(number, None)
+    if np.isnan(largest):  # NaN is left to mean "not kept"
+        rows, largest = backend.xp.where(backend.xp.isnan(rows), like(np.inf, rows), rows), np.inf
+    shapes = json.dumps([(family.name, family.shape) for family in whole.layout.families], separators=(",", ":"))
+    name = f"values:{_names_key(whole.layout) if source is Source.SET else source.value}"
+    if long := rows.shape[0] > LONGEST_WHOLE:
+        rows, watched = truncated(rows, whole.layout, _watched_before(store, trial.number, name), backend)
+    order = 1 + max((record.order for record in _records(trial)), default=0)
+    record = TrialValues(source, order, shapes, rows if long else backend.host(rows), watched)
+    slot = 1 - trial.system_attrs.get(PREFIX + name, {}).get("slot", 1)
+    store.write(trial, name, encode(record, HOST), slot=slot, compressed=long)
     return largest
 
 
-def stored_values(attributes: dict[str, Any], number: int, vectors: VectorCache) -> JoinedRows:
-    if (whole := vectors.by_trial.get(number)) is not None:
-        return whole
-    shapes, rows = read(attributes, number, "values", vectors.backend) or ([], [])
-    layout = ConstraintLayout([ConstraintFamily(name, shape) for name, shape in shapes])
-    return JoinedRows(layout, vectors.backend.asarray(rows))
+def _names_key(layout: ConstraintLayout) -> str:
+    return f"{zlib.crc32(json.dumps(sorted(family.name for family in layout.families)).encode()):08x}"
 
 
-def trial_values(trial: FrozenTrial, vectors: VectorCache) -> Mapping[str, Array]:
+def _watched_before(store: StudyStore, number: int, name: str) -> Indices:
+    for earlier in filter(None, map(store.trial, range(number - 1, max(number - _LOOK_BACK, 0) - 1, -1))):
+        if (record := read(earlier.system_attrs, earlier.number, name, HOST)) is not None:
+            watched: Indices = record.watched
+            return watched
+    return no_rows()
+
+
+def _records(trial: FrozenTrial) -> list[TrialValues]:
+    """In the order of the calls."""
+    attributes = trial.system_attrs
+    found = [read(attributes, trial.number, name, HOST) for name in sorted(heads(attributes, "values"))]
+    return sorted((_as_record(each) for each in found if each is not None), key=lambda record: record.order)
+
+
+def _as_record(found: TrialValues | list[Any]) -> TrialValues:
+    """Formats 1 and 2 had one record, without a tag, for all of a trial's values."""
+    if isinstance(found, TrialValues):
+        return found
+    return TrialValues(Source.SET, 0, json.dumps(found[0]), found[1], no_rows())
+
+
+def _set_parts(records: list[TrialValues], not_kept: float) -> Mapping[str, Floats]:
+    found = [record.parts(not_kept) for record in records if record.source is Source.SET]
+    return found[0] if len(found) == 1 else {name: parts[name] for parts in found for name in parts}
+
+
+def largest_of(parts: Mapping[str, Floats]) -> float:
+    return float(np.fmax.reduce(joined(parts, HOST).rows, initial=-np.inf))
+
+
+class TrialConstraints(NamedTuple):
     """Every constraint of a trial, by whichever way it was given."""
-    attributes, backend = trial.system_attrs, vectors.backend
-    named = sorted(key for key in attributes if key.startswith(NAMED_KEY) and key != NAMED_SUMMARY_KEY)  # in one order
-    stored = stored_values(attributes, trial.number, vectors)
-    others = [(key.removeprefix(NAMED_KEY), backend.asarray(attributes[key])) for key in named]
-    arrays = [stored.rows] * bool(stored) + [rows for _, rows in others]
-    if SUMMARY_KEY in attributes and not _is_our_summary(trial, arrays, backend):
-        listed = attributes[SUMMARY_KEY]
-        others.append((UNNAMED, backend.asarray(np.nan if listed is None else listed)))
-    return by_distinct_names([*stored.items(), *others]) if others else stored
+
+    parts: Mapping[str, Floats]  # the known ones last
+    known: int  # how many of them those are
+    is_set: bool  # whether it has recorded any, or an empty mapping
+    listed: bool  # whether all that it has is another sampler's list
+    returned: bool  # whether `constraints_func` has been run on it
+    truncated: bool
+    legacy: bool  # whether it has format 1 or 2, in which a name that was left out meant "met"
+
+    @property
+    def families(self) -> list[ConstraintFamily]:
+        """Without the known ones."""
+        return families_of(self.parts)[: -self.known] if self.known else families_of(self.parts)
 
 
-def _is_our_summary(trial: FrozenTrial, parts: list[Array], backend: Backend) -> bool:
+def constraints_of(
+    trial: FrozenTrial, not_kept: float = np.nan, returned: Callable[[], Mapping[str, Floats] | None] | None = None
+) -> TrialConstraints:
+    """`returned` runs `constraints_func` on a trial that it has not met, and gives None if it cannot."""
+    attributes, records = trial.system_attrs, _records(trial)
+    by_source = {record.source: record.parts(not_kept) for record in records if record.source is not Source.SET}
+    legacy = any(head.get("format", 3) < 3 for head in heads(attributes).values())
+    keys = sorted(key for key in attributes if key.startswith(NAMED_KEY) and key != NAMED_SUMMARY_KEY)  # in one order
+    own = _set_parts(records, not_kept)
+    known: Mapping[str, Floats] = by_source.get(Source.KNOWN, {})
+    others = [(key.removeprefix(NAMED_KEY), _failing_if_nan(attributes[key])) for key in keys]
+    is_set = bool(others) or any(record.source is Source.SET for record in records)
+    listed = SUMMARY_KEY in attributes and not _is_our_summary(trial, [own, dict(others), *by_source.values()])
+    late = None if returned is None or Source.RETURNED in by_source else returned()
+    if late is not None:  # it may repeat what an earlier release, or another sampler, has stored
+        others += [(name, late[name]) for name in late if not (legacy and name in own)]
+    elif listed:
+        others.append((UNNAMED, _failing_if_nan(attributes[SUMMARY_KEY])))
+    others = [*by_source.get(Source.RETURNED, {}).items(), *others]
+    if others or known:
+        named = list(by_distinct_names([*known.items(), *own.items(), *others]).items())
+        own = dict(named[len(known) :] + named[: len(known)])
+    long = any(isinstance(record.rows, TruncatedVector) for record in records)
+    only_listed, given = listed and late is None and not is_set, is_set or len(own) > len(known)
+    return TrialConstraints(own, len(known), given, only_listed, Source.RETURNED in by_source, long, legacy)
+
+
+def _failing_if_nan(values: Any) -> Floats:
+    array: Floats = np.nan_to_num(np.array(values, float), nan=np.inf, posinf=np.inf, neginf=-np.inf)
+    return array
+
+
+def _is_our_summary(trial: FrozenTrial, stored: list[Mapping[str, Floats]]) -> bool:
     """If not, the list is from another sampler's `constraints_func`, or all that is left of a trial's records."""
     attributes, listed = trial.system_attrs, trial.system_attrs[SUMMARY_KEY]
-    if listed is None or len(listed) != 1 or not has_records(trial):
+    if listed is None or len(listed) != 1 or not heads(attributes):
         return False
     if PREFIX + "check" in attributes or listed[0] >= LARGEST_VALUE:
         return True
-    if not parts:  # a retry inherits the summary of the trial that died
-        return PREFIX + "values" in attributes
-    largest = backend.maximum(backend.xp.concat([backend.xp.reshape(rows, (-1,)) for rows in parts]))
-    return not listed[0] > max(largest, -LARGEST_VALUE)
-
-
-def has_set_constraints(trial: FrozenTrial, parts: Mapping[str, Array]) -> bool:
-    """An empty mapping counts: it leaves out every name, so all are met."""
-    return bool(parts) or PREFIX + "values" in trial.system_attrs
-
-
-def has_records(trial: FrozenTrial) -> bool:
-    return any(key.startswith(PREFIX) for key in trial.system_attrs)
+    if not any(stored):  # a retry inherits the summary of the trial that died
+        return bool(heads(attributes, "values"))
+    return not listed[0] > max(*map(largest_of, stored), -LARGEST_VALUE)

@@ -8,10 +8,11 @@ import numpy as np
 from optuna.distributions import BaseDistribution
 
 from zo_plugins._backend import Array, Backend, Floats
+from zo_plugins._problem.constraints import ConstraintFamily
 from zo_plugins._problem.known import Region, Rules, read_rules
 from zo_plugins._problem.scipy_forms import listed
 
-from ._parameters import Parameters
+from ._parameters import Parameters, check_range
 
 
 class Declared:
@@ -25,6 +26,7 @@ class Declared:
         self._last: tuple[Parameters, Region] | None = None
         self.parameters = Parameters({}, []).including(self.distributions)
         region = self.region(self.parameters)
+        self.families = [] if region is None else region.layout.families
         self.count = 0 if region is None else region.layout.whole_size
 
     def region(self, parameters: Parameters) -> Region | None:
@@ -44,6 +46,10 @@ class Declared:
                 raise
             self._last = parameters, Region(rules, space, space.middle())
         return self._last[1]
+
+    def has_made(self, families: list[ConstraintFamily]) -> bool:
+        """Whether the known ones among those have the names and lengths of these rules."""
+        return {f.name: f.rows for f in families if f.known} == {f.name: f.rows for f in self.families}
 
     def warn_if_misnamed(self, params: Mapping[str, Any]) -> None:
         lacking, others = self.distributions.keys() - params.keys(), params.keys() - self.distributions.keys()
@@ -78,4 +84,5 @@ def _checked(search_space: Any) -> dict[str, BaseDistribution]:
     for name, distribution in search_space.items():
         if not (isinstance(name, str) and isinstance(distribution, BaseDistribution)):
             raise TypeError(f"search_space[{name!r}] must be one of Optuna's distributions, not {distribution!r}.")
+        check_range(name, distribution)
     return dict(search_space)

@@ -15,8 +15,8 @@ from optuna.distributions import (
     json_to_distribution,
 )
 
-from zo_plugins._backend import Floats, Mask
-from zo_plugins._problem.space import Space
+from zo_plugins._backend import TINY, Floats, Mask
+from zo_plugins._problem.space import Space, check_places
 from zo_plugins._storage import durable
 
 _STORABLE = (type(None), int, float, str)
@@ -91,8 +91,8 @@ class Parameters:
         """Of a floating parameter."""
         if isinstance(actual, CategoricalDistribution):
             return actual.to_external_repr(position)
-        share = np.array([position / self.distributions[name].high])
-        return actual.to_external_repr(space_of(actual).values(share).item())
+        space, share = space_of(actual), position / self.distributions[name].high
+        return actual.to_external_repr(space.values(space.lower + share * (space.upper - space.lower)).item())
 
     def _position(self, name: str, value: Any, actual: BaseDistribution, asked: float) -> float:
         """`asked`, if that gives the value. A range of one value leaves it unknown."""
@@ -101,7 +101,7 @@ class Parameters:
             return internal
         if actual.single():
             return np.nan
-        found = space_of(actual).coordinates(np.array([internal])).item() * float(positions.high)
+        found = _shares(actual, np.array([internal])).item() * float(positions.high)
         return asked if self.value_at(name, asked, actual) == value else round(found) if positions.step else found
 
     def locate(
@@ -128,7 +128,7 @@ class Parameters:
         corners = np.array([x, x])
         for name in stepped:
             own, value, i = actual[name], params[name], list(self.described).index(name)
-            ends = space_of(own).coordinates(np.clip(value + np.array([[-0.5], [0.5]]) * own.step, own.low, own.high))
+            ends = _shares(own, np.clip(value + np.array([[-0.5], [0.5]]) * own.step, own.low, own.high))
             if self.space.discrete[i]:  # a position that lies just halfway belongs to one of the two values
                 last = self.distributions[name].high
                 near = np.clip(np.round(ends * last) + np.arange(-1, 2), 0, last).ravel()
@@ -140,6 +140,18 @@ class Parameters:
 def space_of(*distributions: BaseDistribution) -> Space:
     low, high, step, log, categorical = zip(*map(_variable, distributions), strict=True)
     return Space.build(low, high, step=step, log=log, categorical=categorical, unit_box=True)
+
+
+def _shares(distribution: BaseDistribution, values: Floats) -> Floats:
+    """How far along its range each value lies."""
+    space = space_of(distribution)
+    shares: Floats = (space.coordinates(values) - space.lower) / np.maximum(space.upper - space.lower, TINY)
+    return shares
+
+
+def check_range(name: str, distribution: BaseDistribution) -> None:
+    low, high, step, _, _ = _variable(distribution)
+    check_places(max(abs(low), abs(high)) / step if step else 0.0, repr(name))
 
 
 def _places(distribution: Any) -> float:

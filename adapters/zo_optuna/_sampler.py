@@ -1,4 +1,4 @@
-"""The sampler's hooks, and `study_result`."""
+"""The sampler's hooks."""
 
 import contextlib
 import threading
@@ -15,43 +15,18 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from zo_plugins._backend import Array, Backend, Floats, load_backend
-from zo_plugins._problem.constraints import (
-    ConstraintFamily,
-    by_distinct_names,
-    check_same_families,
-    families_of,
-    joined,
-    named_arrays,
-)
+from zo_plugins._problem.constraints import ConstraintFamily, check_same_families, named_arrays
 from zo_plugins._problem.functions import IndexedConstraints, check_objective_count, read_indexed
-from zo_plugins._session import (
-    STATUS_TEXTS,
-    FeasibilityChecker,
-    Result,
-    Settings,
-    Status,
-    Ticket,
-    TrialInfo,
-    check_front_method,
-    label,
-)
+from zo_plugins._session import UNCHECKED, FeasibilityChecker, Settings, Ticket, TrialInfo, check_front_method, label
 from zo_plugins._storage import encode, pack, unpack
 
 from ._commit_log import CommitLog
-from ._constraints import (
-    address,
-    has_records,
-    has_set_constraints,
-    stored_values,
-    trial_values,
-    vector_caches,
-    write_values,
-)
+from ._constraints import Source, TrialConstraints, constraints_of, largest_of, running_samplers, write_values
 from ._known import Declared
-from ._parameters import Parameters, space_of
+from ._parameters import Parameters, check_range, space_of
 from ._pruning import estimate
-from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, SUMMARY_KEY, StudyStore
-from ._study_search import StudySearch, signed
+from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, SUMMARY_KEY, StudyStore, heads
+from ._study_search import Functions, StudySearch, signed
 
 _REMEMBERED_STUDIES = 8  # any other is reloaded from its storage
 
@@ -61,16 +36,28 @@ class _Attachment:
     """What the sampler holds for one study. Nothing here needs to outlive the process."""
 
     store: StudyStore
+    backend: Backend
     log: CommitLog
     checker: FeasibilityChecker | None
     proposals: dict[int, tuple[Parameters | None, dict[str, Any]]] = field(default_factory=dict)
-    families: dict[str, ConstraintFamily] = field(default_factory=dict)
+    families: dict[str, ConstraintFamily] = field(default_factory=dict)  # of the trials that ended here
     latest: list[ConstraintFamily] = field(default_factory=list)
 
     def check_lengths(self, families: list[ConstraintFamily]) -> None:
         if families != self.latest:
             check_same_families(families, [self.families.setdefault(family.name, family) for family in families])
             self.latest = families
+
+    def look_for_changes(self) -> None:
+        if (changes := self.store.changes()) != self.log.changes:
+            self.log.changes, self.families, self.latest = changes, {}, []
+
+    def lacks_constraints(self, found: TrialConstraints) -> bool:
+        """Whether a trial has left out a name that others have had."""
+        search, required = self.log.search, {name for name, family in self.families.items() if family.size}
+        if search is not None and search.state.marked == max(self.log.changes, default=0):
+            required |= search.required(found)
+        return not required <= set(found.parts)
 
 
 class ZOMinimaxSampler(optuna.samplers.BaseSampler):
@@ -138,10 +125,11 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
 
     def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
         with self._lock:
-            key = address(StudyStore(study))
+            key = StudyStore(study).address
             if key in self._studies and self._studies[key].log.has_ended(trial.number):
                 del self._studies[key]  # the study was deleted, and a new one has its id
-            vector_caches[key] = self._attach(study).log.vectors
+            running_samplers[key] = self._attach(study)
+            self._attach(study).look_for_changes()
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         self._check_objectives(study)
@@ -174,6 +162,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
                 f"Parameter {param_name!r} was suggested from {param_distribution}, but search_space has "
                 f"{self._declared.distributions[param_name]}. They must agree, or a known constraint could be broken."
             )
+        check_range(param_name, param_distribution)
         space = space_of(param_distribution)
         x = space.middle()
         if param_name in proposed and not isinstance(param_distribution, CategoricalDistribution):
@@ -197,42 +186,40 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
                 with contextlib.suppress(RuntimeError):  # under ask and tell, the loop is the user's
                     study.stop()
         if state == TrialState.PRUNED:
-            sign = _sign(study)  # with several objectives, Optuna lets a trial report no steps
+            sign = signs_of(study)  # with several objectives, Optuna lets a trial report no steps
             info = TrialInfo(estimate=estimate(attachment.store, trial, sign) if isinstance(sign, float) else np.nan)
             attachment.store.write(trial, "check", encode(info, self._backend))
         if state != TrialState.COMPLETE or values is None:
             return
         largest: float | None = np.nan  # should anything below raise, the trial must not pass for feasible
         try:
-            largest = self._largest_constraint(attachment, trial, signed(values, _sign(study)))
+            largest = self._largest_constraint(attachment, trial, signed(values, signs_of(study)))
         finally:
             hidden = f"{NAMED_KEY}0" in trial.system_attrs
             if largest is not None and (hidden or trial.system_attrs.get(SUMMARY_KEY) != [largest]):
-                if not has_records(trial) and not self._indexed:  # tells this summary from another sampler's list
+                # The record tells this summary from another sampler's list.
+                if (largest == UNCHECKED or not heads(trial.system_attrs)) and not self._indexed:
                     attachment.store.write(trial, "check", encode(TrialInfo(), self._backend))
                 attachment.store.write_summary(trial, largest, named=hidden or NAMED_SUMMARY_KEY in trial.system_attrs)
 
     def _largest_constraint(self, attachment: _Attachment, trial: FrozenTrial, f: float | Floats) -> float | None:
         """The trial's largest constraint value; None in a study without constraints."""
-        store, vectors, backend = attachment.store, attachment.log.vectors, self._backend
-        parts = trial_values(trial, vectors)
-        given = None if self._constraints_func is None else self._constraints_func(trial)
-        returned = list(named_arrays(given, backend).items())
+        store, backend = attachment.store, self._backend
         with self._lock:
             search = attachment.log.search
             known = self._known_values(search, trial)
-            expected = search is not None and any(family.name not in known for family in search.state.families)
-            if given is None and not has_set_constraints(trial, parts) and expected:
-                return np.nan  # it ended before it set its constraints
-        if given is not None or known:
-            stored = stored_values(trial.system_attrs, trial.number, vectors)
-            write_values(store, trial, _merged(stored, returned, known), vectors)
-            parts = _merged(parts, returned, known)
+        if known:
+            write_values(store, trial, Source.KNOWN, known, backend)
+        if self._constraints_func is not None:
+            write_values(store, trial, Source.RETURNED, named_arrays(self._constraints_func(trial), backend), backend)
+        found = constraints_of(store.reread(trial) if known or self._constraints_func else trial)
         with self._lock:
-            attachment.check_lengths(families_of(parts))
-            largest = backend.maximum(joined(parts, backend).rows)
+            attachment.check_lengths(found.families)
+            largest = largest_of(found.parts)
+            if attachment.lacks_constraints(found):
+                largest = max(largest, UNCHECKED)
             if attachment.checker is None:
-                return largest if parts else None
+                return largest if found.parts or largest > 0 else None
             ticket = search and search.ticket(trial)
             point = ticket or Ticket.unasked(np.zeros(len(trial.params)))
             info = attachment.checker.check(search.session if search else None, point, dict(trial.params), f, largest)
@@ -257,12 +244,15 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
 
     def _attach(self, study: optuna.Study) -> _Attachment:
         store = StudyStore(study)
-        key = address(store)  # the attachment keeps the storage alive, so no other can take its id
+        key = store.address  # the attachment keeps the storage alive, so no other can take its id
         if key not in self._studies:
-            log = CommitLog(store, self._settings, self._backend, _sign(study), self._indexed, self._declared)
+            functions = Functions(
+                self._backend, signs_of(study), self._indexed, self._declared, self._constraints_func, {}
+            )
+            log = CommitLog(store, self._settings, functions)
             checker = FeasibilityChecker(self._indexed, self._backend) if self._indexed else None
             self._studies = dict(list(self._studies.items())[1 - _REMEMBERED_STUDIES :])
-            self._studies[key] = _Attachment(store, log, checker)
+            self._studies[key] = _Attachment(store, self._backend, log, checker)
         return self._studies[key]
 
     def _proposal(self, study: optuna.Study, trial: FrozenTrial) -> tuple[Parameters | None, dict[str, Any]]:
@@ -270,77 +260,29 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             attachment = self._attach(study)
             if trial.number not in attachment.proposals:
                 parameters, x = attachment.log.claim(trial) or (None, np.zeros(0))
-                x = _around_fixed_values(attachment.log.search, trial, x)
+                x = _around_fixed_values(attachment.log.search, study, trial, x)
                 attachment.proposals[trial.number] = parameters, parameters.params(x) if parameters else {}
             return attachment.proposals[trial.number]
 
 
-def _merged(own: Mapping[str, Array], returned: list[tuple[str, Array]], known: dict[str, Array]) -> dict[str, Array]:
-    """The known constraints come last, and keep their names."""
-    named = list(by_distinct_names([*known.items(), *own.items(), *returned]).items())
-    return dict(named[len(known) :]) | known
-
-
-def _around_fixed_values(search: StudySearch | None, trial: FrozenTrial, x: Floats) -> Floats:
-    """An enqueued trial fixes some parameters, so the others may have to move to meet the known constraints."""
-    fixed = trial.system_attrs.get("fixed_params")
-    if not fixed or search is None or search.region is None or search.state.parameters.floating:
+def _around_fixed_values(search: StudySearch | None, study: optuna.Study, trial: FrozenTrial, x: Floats) -> Floats:
+    """If a queue or `PartialFixedSampler` fixes some parameters, the others move to meet the known constraints."""
+    if search is None or search.region is None:
         return x
-    x, free, _ = search.state.parameters.locate(fixed, {}, x)
-    near = None if free is None else search.region.nearest(x, free)
+    parameters, region = search.state.parameters, search.region
+    fixed = getattr(study.sampler, "_fixed_params", {}) | trial.system_attrs.get("fixed_params", {})
+    fixed = {name: value for name, value in fixed.items() if name in parameters.described}
+    if not fixed:
+        return x
+    x, free, _ = parameters.locate(fixed, parameters.distributions, x)
+    near = region.holding(x, np.zeros(len(x), bool) if free is None else free)
+    if near is None and fixed.keys() - trial.system_attrs.get("fixed_params", {}).keys():
+        raise ValueError(
+            f"With the fixed parameters {fixed}, no point was found that meets the known constraint {region.broken(x)}."
+        )
     return x if near is None else near
 
 
-def study_result(study: optuna.Study) -> Result:
-    """The result of a study, as `minimize` gives it, plus `params`, `param_names` (the order of `x`) and `trial`.
-
-    It reads the study's storage, so the study may have been loaded with any sampler.
-    """
-    sampler = getattr(study.sampler, "_base_sampler", study.sampler)  # PartialFixedSampler hides the real one
-    ours = isinstance(sampler, ZOMinimaxSampler)
-    if not isinstance(sampler, ZOMinimaxSampler):
-        sampler = ZOMinimaxSampler(seed=0)
-    with sampler._lock:
-        attachment = sampler._attach(study)
-        search = attachment.log.current()
-    if search.session is None:
-        raise ValueError("The study has no finished trial with parameters yet.")
-    result, answer = search.session.result(signs=_sign(study)), search.session.answer()
-    trial = None if answer is None else attachment.store.trial(answer.source_id)
-    result.update(
-        params={} if trial is None else dict(trial.params),
-        param_names=list(search.state.parameters.described),
-        trial=None if trial is None else trial.number,
-        nfev=search.state.frontier - len(search.state.unfinished),
-    )
-    if (found := result.history["evidence"]) is not None:
-        trials = filter(None, map(attachment.store.trial, found["ids"].tolist()))
-        found["labels"] = [{"params": dict(each.params), "trial": each.number} for each in trials]
-    _use_own_ranges(result.x, trial, search.state.parameters)
-    for point in result.get("front", ()):
-        if (trial := attachment.store.trial(point.evaluation)) is not None:
-            point.update(params=dict(trial.params), trial=trial.number)
-            _use_own_ranges(point.x, trial, search.state.parameters)
-    if "front" in result:
-        result.update(objective_names=study.metric_names or result.objective_names)
-    if not (ours or attachment.log.has_commits):
-        advice = (
-            "Another sampler chose these trials, so this is only the best of them. ZOMinimaxSampler can go on from it."
-        )
-        result.update(method="none", message=result.message.replace(STATUS_TEXTS[Status.BUDGET], advice))
-    if search.session.counts.changes:
-        best = "`best_trials` still count" if "front" in result else "`best_trial` still counts"
-        result.update(message=f"{result.message} Optuna's own {best} those trials.")
-    return result
-
-
-def _use_own_ranges(x: Floats, trial: FrozenTrial | None, parameters: Parameters) -> None:
-    """For a range that depends on other parameters, `x` comes with a position in it, not the value."""
-    for i, name in enumerate(parameters.described):
-        if trial is not None and name in trial.params and name in parameters.floating:
-            x[i] = trial.distributions[name].to_internal_repr(trial.params[name])
-
-
-def _sign(study: optuna.Study) -> float | Floats:
+def signs_of(study: optuna.Study) -> float | Floats:
     signs = [-1.0 if direction == StudyDirection.MAXIMIZE else 1.0 for direction in study.directions]
     return np.array(signs) if len(signs) > 1 else signs[0]

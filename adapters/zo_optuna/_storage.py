@@ -1,5 +1,6 @@
 """Records in a study's storage. Optuna gives a sampler no public way to write, so its private names are all here."""
 
+import base64
 import json
 import sys
 import zlib
@@ -8,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 import optuna
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from zo_plugins._backend import Backend
 from zo_plugins._storage import FORMAT_VERSION, decode, format_of, migrate, reading
@@ -20,6 +21,7 @@ SUMMARY_KEY = "constraints"  # a list under this key is the one form that Optuna
 NAMED_KEY = "constraints:"
 NAMED_SUMMARY_KEY = f"{NAMED_KEY}{PREFIX}largest"
 
+_CHANGES_KEY = f"{PREFIX}changes"  # of the study: for each call of `mark_changed`, the number of the next trial
 _OF_THE_POINT = ("values", "check")  # records that hold in any study; the others are part of one study's search
 _OPEN_TRIALS = 4096
 _PART = 62_000  # characters, with JSON's escapes: under the 64 kB of MySQL's TEXT
@@ -30,6 +32,10 @@ class StudyStore:
 
     def __init__(self, study: optuna.Study) -> None:
         self.storage, self.study_id = study._storage, study._study_id
+
+    @property
+    def address(self) -> tuple[int, int]:
+        return id(self.storage), self.study_id
 
     def all_trials(self) -> list[FrozenTrial]:
         return self.storage.get_all_trials(self.study_id, deepcopy=False)
@@ -44,16 +50,28 @@ class StudyStore:
     def reread(self, trial: FrozenTrial | optuna.Trial) -> FrozenTrial:
         return self.storage.get_trial(trial._trial_id)
 
-    def write(self, trial: FrozenTrial | optuna.Trial, name: str, data: Any) -> None:
-        """The head goes last, so a record whose writer was killed does not exist."""
+    def changes(self) -> list[int]:
+        """For each call of `mark_changed`, the number of the first trial after it."""
+        return list(self.storage.get_study_system_attrs(self.study_id).get(_CHANGES_KEY, []))
+
+    def write(
+        self, trial: FrozenTrial | optuna.Trial, name: str, data: Any, *, slot: int = 0, compressed: bool = False
+    ) -> None:
+        """The head goes last, so a record whose writer was killed does not exist.
+
+        A record that replaces another takes the other `slot`, 0 or 1, so that the old one stays whole until then.
+        """
         text = json.dumps(data, separators=(",", ":"))
+        text = base64.b64encode(zlib.compress(text.encode(), 1)).decode() if compressed else text
         crc = zlib.crc32(text.encode())
         size = max(_PART - text.count('"') - text.count("\\"), _PART // 2)
         parts = [text[start : start + size] for start in range(0, len(text), size)]
         for i, part in enumerate(parts[1:], 1):
-            self.storage.set_trial_system_attr(trial._trial_id, f"{PREFIX}{name}:{crc}:{i}", part)
+            self.storage.set_trial_system_attr(trial._trial_id, f"{PREFIX}{name}:{slot}:{i}", part)
         head: Any = {"format": FORMAT_VERSION, "trial": trial.number, "crc": crc, "parts": len(parts), "text": parts[0]}
-        self.storage.set_trial_system_attr(trial._trial_id, PREFIX + name, head)
+        self.storage.set_trial_system_attr(
+            trial._trial_id, PREFIX + name, head | {"slot": slot, "compressed": compressed}
+        )
 
     def write_summary(self, trial: FrozenTrial | optuna.Trial, largest: float, *, named: bool) -> None:
         """The largest constraint value, by which Optuna judges the trial. It would take NaN for feasible.
@@ -67,6 +85,21 @@ class StudyStore:
             self.storage.set_trial_system_attr(trial._trial_id, NAMED_SUMMARY_KEY, value)
 
 
+def mark_changed(study: optuna.Study) -> None:
+    """Say that the objective, its data or its constraints have changed.
+
+    The trials so far stop counting toward `study_result`, and the search goes on from the best of them.
+    """
+    if not isinstance(study, optuna.Study):
+        raise TypeError(f"mark_changed needs a study, not {type(study).__name__}.")
+    store = StudyStore(study)
+    # An enqueued trial has its number already, but will meet the new objective.
+    started = [trial.number for trial in store.all_trials() if trial.state != TrialState.WAITING]
+    if started:
+        changes = sorted({*store.changes(), max(started) + 1})
+        store.storage.set_study_system_attr(store.study_id, _CHANGES_KEY, changes)
+
+
 def read(attributes: dict[str, Any], number: int, name: str, backend: Backend) -> Any:
     """A record of trial `number`, or None."""
     head = attributes.get(PREFIX + name)
@@ -74,11 +107,17 @@ def read(attributes: dict[str, Any], number: int, name: str, backend: Backend) -
         return None
     with reading_record(name, number):
         version = format_of(head)
-        if head["trial"] != number and not (name in _OF_THE_POINT and is_renumbered(attributes, number, name)):
+        if head["trial"] != number and not (name.startswith(_OF_THE_POINT) and is_renumbered(attributes, number, name)):
             return None
-        rest = (attributes[f"{PREFIX}{name}:{head['crc']}:{i}"] for i in range(1, head["parts"]))
-        text = "".join([head["text"], *rest])
-        return (_parse_claim if name == "claim" else _parse)(text, head["crc"], version, backend)
+        slot, compressed = (head["slot"], head["compressed"]) if version >= 3 else (head["crc"], False)
+        text = "".join([head["text"], *(attributes[f"{PREFIX}{name}:{slot}:{i}"] for i in range(1, head["parts"]))])
+        return (_parse_claim if name == "claim" else _parse)(text, head["crc"], version, compressed, backend)
+
+
+def heads(attributes: dict[str, Any], kind: str = "") -> dict[str, dict[str, Any]]:
+    """Of the records whose names begin so, by name."""
+    found = ((key, head) for key, head in attributes.items() if key.startswith(PREFIX + kind))
+    return {key.removeprefix(PREFIX): head for key, head in found if isinstance(head, dict)}
 
 
 def is_renumbered(attributes: dict[str, Any], number: int, name: str) -> bool:
@@ -87,10 +126,12 @@ def is_renumbered(attributes: dict[str, Any], number: int, name: str) -> bool:
     return isinstance(head, dict) and head.get("trial") not in [number, *attributes.get("retry_history", ())]
 
 
-def _parse(text: str, crc: int, version: int, backend: Backend) -> Any:
+def _parse(text: str, crc: int, version: int, compressed: bool, backend: Backend) -> Any:
     if zlib.crc32(text.encode()) != crc:
         raise ValueError("its checksum is wrong")
-    return decode(migrate(json.loads(text), version), backend)
+    return decode(
+        migrate(json.loads(zlib.decompress(base64.b64decode(text)) if compressed else text), version), backend
+    )
 
 
 # A claim is small and never changes, and it is read again for as long as its trial runs or waits to be told.

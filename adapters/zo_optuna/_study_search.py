@@ -1,29 +1,39 @@
 """The search as a function of the finished trials, in the order in which it is told them."""
 
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from optuna.trial import FrozenTrial, TrialState
 
-from zo_plugins._backend import Array, Floats
-from zo_plugins._problem.constraints import ConstraintFamily, ConstraintLayout, families_of, join, with_indexed
+from zo_plugins._backend import Backend, Floats
+from zo_plugins._problem.constraints import (
+    UNNAMED,
+    ConstraintFamily,
+    ConstraintLayout,
+    families_of,
+    join,
+    named_arrays,
+    omission,
+    with_indexed,
+)
 from zo_plugins._problem.functions import IndexedConstraints, RowFunction, row_function
 from zo_plugins._problem.known import Region
 from zo_plugins._problem.problem import Problem
-from zo_plugins._session import PRUNED, SavedRun, Session, Settings, Standing, Ticket, Told, TrialInfo
+from zo_plugins._session import CHECK, PRUNED, SavedRun, Session, Settings, Standing, Ticket, Told, TrialInfo
 from zo_plugins._storage import durable
 
-from ._constraints import VectorCache, has_set_constraints, trial_values
+from ._constraints import HOST, TrialConstraints, constraints_of, largest_of
 from ._known import Declared
 from ._parameters import Parameters
 from ._storage import read
 
-_RETOLD = 128  # latest trials that a search on a changed space is told again, besides the best: what a model can use
-_SOON = 8  # trials
-# Trials in a row without any constraint, beyond two rounds of probes, that show that the user has removed them.
-_TRIALS_WITHOUT_CONSTRAINTS = 10
+logger = logging.getLogger("zo_plugins")
+
+_RECENT, _SOON = 128, 8  # trials among which an earlier range is sought; and a second change of a range
 
 
 @durable("commit")
@@ -64,17 +74,31 @@ class StudyState:
     parameters: Parameters = field(default_factory=lambda: Parameters({}, []))
     families: list[ConstraintFamily] = field(default_factory=list)
     run: SavedRun | None = None  # only while it is stored: a `StudySearch` holds it as a session
-    epoch: int = 0  # counts the changes of space or constraints, each of which starts a new run
+    epoch: int = 0  # counts the changes of space or constraints. A claim holds only within its own.
     frontier: int = 0  # every trial below this has been told, but for the unfinished
     unfinished: list[int] = field(default_factory=list)
     recent: list[int] = field(default_factory=list)
-    trials_without_constraints: int = 0  # in a row
     since_snapshot: int = 0  # trials
     known: int = 0  # the number of known constraints
+    # By name, the first trial that had it. After `mark_changed`, a family that is not here is only expected.
+    first_seen: dict[str, int] = field(default_factory=dict)
+    only_listed: bool = False  # whether the one family has come only from another sampler's `constraints_func`
+    marked: int = 0  # the first trial after the last `mark_changed` that has been applied
 
     def is_same_run(self, other: "StudyState") -> bool:
         """Whether a trial makes the same evaluation in both."""
         return (self.epoch, self.parameters, self.families) == (other.epoch, other.parameters, other.families)
+
+
+class Functions(NamedTuple):
+    """What a sampler brings to a study, and cannot store in it."""
+
+    backend: Backend
+    sign: float | Floats  # -1 for each objective that is maximized
+    indexed: IndexedConstraints | None
+    declared: Declared
+    constraints_func: Callable[[FrozenTrial], Any] | None
+    returned: dict[int, Mapping[str, Floats] | None]  # by trial: what that has given for the trials of other samplers
 
 
 class StudySearch:
@@ -84,57 +108,68 @@ class StudySearch:
         self,
         state: StudyState,
         trial_at: Callable[[int], FrozenTrial],
-        vectors: VectorCache,
-        sign: float | Floats,
-        indexed: IndexedConstraints | None,
-        declared: Declared,
+        functions: Functions,
         earlier: "StudySearch | None",
     ) -> None:
-        """`sign` is -1 for each objective that is maximized. `earlier` is the search that this one replaces."""
+        """`earlier` is the search that this one replaces."""
         self.state = replace(state, run=None)
-        self._trial_at, self._vectors, self._sign, self._indexed = trial_at, vectors, sign, indexed
-        self._declared = declared
+        self._trial_at, self._functions, self._declared = trial_at, functions, functions.declared
         same_run = earlier.session if earlier is not None and earlier.state.is_same_run(state) else None
-        self.session: Session | None = None if state.run is None else self._restore(state.run, same_run)
+        self.session: Session | None = None
+        self._layout, self._start = ConstraintLayout([]), np.zeros(0)  # the session's, also while it is being built
+        if state.run is not None:
+            self.session = self._restore(state.run, same_run)
+            if not np.array_equal(state.run.problem.space.factor, state.parameters.space.factor):
+                self._renew(state.parameters, state.families)  # format 2 scaled enormous ranges too
 
     def saved(self, *, outlined: bool = False) -> StudyState:
         return replace(self.state, run=None if self.session is None else self.session.saved(outlined=outlined))
 
     def tell(self, trial: FrozenTrial) -> None:
-        state = self.state
-        state.unfinished = [n for n in [*state.unfinished, *range(state.frontier, trial.number)] if n != trial.number]
-        state.frontier, state.since_snapshot = max(state.frontier, trial.number + 1), state.since_snapshot + 1
-        parts = self._constraint_values(trial)
-        if parts is not None:
-            missing = state.families and not has_set_constraints(trial, parts)
-            state.trials_without_constraints = state.trials_without_constraints + 1 if missing else 0
+        state, found = self.state, self._constraints_of(trial)
         # Indexed and known constraints need parameters for any point, so there no range can float.
         parameters = state.parameters.including(
             trial.distributions, self._varying(trial), widen=bool(state.indexed or state.known)
         )
-        families = state.families if parts is None else self._families_with(parts)
-        if not parameters.described:
+        families, leader = state.families, None
+        if found is not None and trial.number >= self.since:
+            families = self._families_with(found, trial.number)
+        if parameters.described and (parameters is not state.parameters or families != state.families):
+            sizes, other_names = {f.name: f.rows for f in state.families}, families != state.families
+            resized = any(sizes.get(family.name, family.rows) != family.rows for family in families)
+            leader = self._renew(parameters, families, since=trial.number if resized else None)
+            leader = leader if other_names else None
+        state.families = families
+        state.unfinished = [n for n in [*state.unfinished, *range(state.frontier, trial.number)] if n != trial.number]
+        state.frontier, state.since_snapshot = max(state.frontier, trial.number + 1), state.since_snapshot + 1
+        if self.session is None:
             return
-        same_constraints, leader = families == state.families, None
-        if not same_constraints or parameters is not state.parameters:
-            leader = self._renew(parameters, families, same_constraints=same_constraints)
-        state.families, changes = families, self._changes
-        self._tell_session(trial, parts)
-        if self._changes != changes:
-            state.recent = []
-        state.recent = [*state.recent[1 - _RETOLD :], trial.number]
-        if not same_constraints and leader is not None and self.session is not None:
-            # Look at the old best point first, under the new constraints.
-            self.session.keep_to_start_unless(np.ravel(signed(leader.values or [0.0], self._sign))[0])
+        state.recent = [*state.recent[1 - _RECENT :], trial.number]
+        self._tell_session(self.session, trial, found)
+        if leader is not None:  # look at the old best point first, under the new constraints
+            self.session.keep_to_start_unless(np.ravel(signed(leader.values or [0.0], self._functions.sign))[0])
 
     def restart(self, settings: Settings, indexed: int) -> None:
         """Go on from the best trial with another method, other options, other constraints or a declared space."""
         state, declared = self.state, self._declared
-        same_constraints = (indexed, declared.count) == (state.indexed, state.known)
-        families = state.families if declared.count == state.known else []
+        since = None if indexed == state.indexed else state.frontier
+        names = {family.name for family in declared.families}
+        families = [f for f in state.families if not (f.known or f.name in names)] + declared.families
         state.settings, state.indexed, state.known = settings, indexed, declared.count
+        state.first_seen = {name: number for name, number in state.first_seen.items() if name not in names}
         if (parameters := state.parameters.including(declared.distributions)).described:
-            self._renew(parameters, families, same_constraints=same_constraints)
+            self._renew(parameters, families, since=since)
+
+    def mark_changed(self, number: int) -> None:
+        """The trials before that number stop counting. The next one shows which constraints there now are."""
+        self.state.marked, self.state.first_seen, self.state.only_listed = number, {}, False
+        if self.session is not None:
+            self.session.open_epoch(self.since)
+
+    @property
+    def since(self) -> int:
+        """The first trial that counts."""
+        return max([self.state.marked, *(self.session.epochs if self.session else ())])
 
     def warm_start(self, standing: Standing | None) -> None:
         """Go on from where another revision of the method stood; without a standing, as of the snapshot."""
@@ -143,12 +178,17 @@ class StudySearch:
             self.session = self._restore(replace(run, report_is_stale=standing is None))
 
     def ticket(self, trial: FrozenTrial) -> Ticket | None:
-        claim: Claim | None = read(trial.system_attrs, trial.number, "claim", self._vectors.backend)
+        claim = self._claim(trial)
         return claim.ticket if claim is not None and claim.epoch == self.state.epoch else None
 
-    @property
-    def _changes(self) -> int:
-        return 0 if self.session is None else self.session.counts.changes
+    def _claim(self, trial: FrozenTrial) -> Claim | None:
+        claim: Claim | None = read(trial.system_attrs, trial.number, "claim", self._functions.backend)
+        return claim
+
+    def required(self, found: TrialConstraints) -> set[str]:
+        """The names that a trial must have, to count as feasible."""
+        replaced = self.state.only_listed and found.is_set and not found.listed
+        return self.state.first_seen.keys() - ({UNNAMED} if replaced else set())
 
     def _varying(self, trial: FrozenTrial) -> list[str]:
         """The ranges that change for the second time in a few trials, or change back: the user has not edited those."""
@@ -166,70 +206,116 @@ class StudySearch:
             or any(seen.get(name, known[name]) != known[name] for seen in earlier[-_SOON:])
         ]
 
-    def _constraint_values(self, trial: FrozenTrial) -> Mapping[str, Array] | None:
-        return trial_values(trial, self._vectors) if trial.state == TrialState.COMPLETE else None
+    def _constraints_of(self, trial: FrozenTrial) -> TrialConstraints | None:
+        """The search sees just what is stored, so every worker and every resume sees the same.
 
-    def _families_with(self, parts: Mapping[str, Array]) -> list[ConstraintFamily]:
-        """The study's constraints after a trial with these. A name that a trial leaves out counts as satisfied."""
-        state = self.state
-        if state.trials_without_constraints > _TRIALS_WITHOUT_CONSTRAINTS + 2 * len(state.parameters.described):
-            return []
-        if families_of(parts) == state.families:
-            return families_of(parts)  # the same objects compare faster next time
-        known = {family.name: family for family in state.families}
-        new = {f.name: f for f in families_of(parts) if f.name not in known or known[f.name].size != f.size}
-        return list((known | new).values()) if new else state.families
+        A value that is not kept is no larger than one that is. To the search it is "met, and no more is known".
+        """
+        if trial.state != TrialState.COMPLETE:
+            return None
+        found = constraints_of(trial, -np.inf)
+        has_all = found.legacy and self.state.first_seen.keys() <= found.parts.keys()
+        if self._functions.constraints_func is None or found.returned or has_all:
+            return found
+        return constraints_of(trial, -np.inf, partial(self._returned, trial))
+
+    def _returned(self, trial: FrozenTrial) -> Mapping[str, Floats] | None:
+        function, known = self._functions.constraints_func, self._functions.returned
+        if function is not None and trial.number not in known:
+            try:
+                values = function(trial)
+            except Exception as error:  # it may read attributes that only today's objective sets
+                logger.info("constraints_func cannot check trial %d: %r", trial.number, error)
+                values = None
+            known[trial.number] = None if values is None else named_arrays(values, HOST)
+        return known.get(trial.number)
+
+    def _families_with(self, found: TrialConstraints, number: int) -> list[ConstraintFamily]:
+        """The study's constraints after a trial with these. It notes the new names."""
+        state, rules = self.state, [family for family in self.state.families if family.known]
+        if self.session is None and found.known:  # for a reader without the rules' functions
+            rules = [replace(family, known=True) for family in families_of(found.parts)[-found.known :]]
+        required, own = self.required(found), found.families
+        state.only_listed = (
+            found.listed and (state.only_listed or not state.first_seen) if found.is_set else state.only_listed
+        )
+        if not rules and own == state.families and len(required) == len(own):
+            return own  # the same objects compare faster next time
+        kept = {family.name: family for family in state.families if family.name in required}
+        own = [family for family in own if family.name not in {rule.name for rule in rules}]
+        new = {f.name: f for f in own if f.name not in kept or kept[f.name].size != f.size}
+        state.first_seen = {name: state.first_seen[name] for name in kept} | dict.fromkeys(new, number)
+        return [*(kept | new).values(), *rules]
 
     def _renew(
-        self, parameters: Parameters, families: list[ConstraintFamily], *, same_constraints: bool
+        self,
+        parameters: Parameters,
+        families: list[ConstraintFamily],
+        *,
+        since: int | None = None,
+        start: Floats | None = None,
     ) -> FrozenTrial | None:
-        """Start a new session at the best trial, and return that. Old results need the same constraints."""
-        state, start, leader, earlier = self.state, parameters.space.middle(), None, self.session
+        """Start a new session at the best trial, and return that. `since` is the first trial that is to count."""
+        state, leader, earlier = self.state, None, self.session
         same_names = parameters.described.keys() == state.parameters.described.keys()
         same_names &= parameters.floating == state.parameters.floating
-        if self.session is not None:
-            best = self.session.leader
-            leader = None if best is None else self._trial_at(best.source_id)
-            params = leader.params if leader else state.parameters.params(self.session.problem.start)
-            start = parameters.locate(params, (leader or state.parameters).distributions, start)[0]
-        front = [] if earlier is None else [point.source_id for point in earlier.front.members]
-        retold = sorted({*state.recent, *front, *([leader.number] if leader else [])}) if same_constraints else []
-        state.parameters, state.families, state.epoch, state.recent = parameters, families, state.epoch + 1, retold
-        self._begin(start)
-        if earlier is not None and self.session is not None:
-            self.session.take_over_from(earlier, same_variables=same_names, same_function=same_constraints)
-        for trial in map(self._trial_at, retold):
-            self._tell_session(trial, self._constraint_values(trial))
+        if start is None and earlier is not None:
+            leader = None if earlier.leader is None else self._trial_at(earlier.leader.source_id)
+            params = leader.params if leader else state.parameters.params(earlier.foothold)
+            start = parameters.locate(params, (leader or state.parameters).distributions, parameters.space.middle())[0]
+        state.parameters, state.families, state.epoch = parameters, families, state.epoch + 1
+        self.session = self._begin(parameters.space.middle() if start is None else start)
+        if earlier is not None:
+            self.session.take_over_from(earlier, same_variables=same_names, since=since if earlier.leader else None)
+        elif state.marked:
+            self.session.open_epoch(state.marked)
         return leader
 
-    def _begin(self, start: Floats) -> None:
-        state, known = self.state, {} if self.region is None else self.region.layout.by_name
+    def _begin(self, start: Floats) -> Session:
+        state, functions = self.state, self._functions
         # A trial does not store which side of a SciPy constraint a row is.
-        families = [
-            known[f.name][0] if f.name in known and known[f.name][0].rows == f.rows else f for f in state.families
-        ]
-        families = with_indexed(families, state.indexed)
-        problem = Problem(state.parameters.space, start, state.indexed, multiobjective=np.ndim(self._sign) > 0)
-        layout = ConstraintLayout(families)
-        self.session = Session.begin(
-            problem, state.settings, self._vectors.backend, rows=self._rows(), known=self.region, layout=layout
+        rules = {} if self.region is None else {family.name: family for family in self._declared.families}
+        self._layout = ConstraintLayout(with_indexed([rules.get(f.name, f) for f in state.families], state.indexed))
+        problem = Problem(
+            state.parameters.space, start, state.indexed, known=state.known, multiobjective=np.ndim(functions.sign) > 0
+        )
+        self._start = start
+        return Session.begin(
+            problem,
+            state.settings,
+            functions.backend,
+            rows=self._rows(),
+            known=self.region,
+            layout=self._layout,
+            trials=self._results_since,
         )
 
     def _restore(self, run: SavedRun, earlier: Session | None = None) -> Session:
         def reread(number: int) -> Told | None:
             trial = self._trial_at(number)
-            return self._result_of(trial, self._constraint_values(trial), run.problem.start)
+            return self._result_of(trial, self._constraints_of(trial))
 
-        return Session.restore(run, self._vectors.backend, self._rows(), self.region, reread, earlier)
+        self._layout, self._start = run.layout or ConstraintLayout([]), run.problem.start
+        functions = self._rows(), self.region, self._results_since, reread
+        return Session.restore(run, self._functions.backend, *functions, earlier)
+
+    def _results_since(self, first: int) -> Iterator[Told]:
+        """The study as the run's log. A failed check says nothing about its point, and is left out."""
+        unfinished = set(self.state.unfinished)
+        for trial in (self._trial_at(n) for n in range(first, self.state.frontier) if n not in unfinished):
+            told, claim = self._result_of(trial, self._constraints_of(trial)), self._claim(trial)
+            if told is not None and not (told.cause and claim is not None and claim.ticket.slot == CHECK):
+                yield told
 
     @property
     def region(self) -> Region | None:
-        return self._declared.region(self.state.parameters) if self._declared.count == self.state.known else None
+        return self._declared.region(self.state.parameters) if self._declared.has_made(self.state.families) else None
 
     def _rows(self) -> RowFunction | None:
-        if self._indexed is None:
+        indexed = self._functions.indexed
+        if indexed is None or indexed.m != self.state.indexed:
             return None
-        return row_function(self._indexed, self._params, self._vectors.backend)
+        return row_function(indexed, self._params, self._functions.backend)
 
     def _params(self, x: Floats) -> dict[str, Any]:
         parameters = self.state.parameters
@@ -240,36 +326,51 @@ class StudySearch:
                 break
         return parameters.params(x, actual)
 
-    def _tell_session(self, trial: FrozenTrial, parts: Mapping[str, Array] | None) -> None:
-        session = self.session
-        if session is None:
-            return
-        if (told := self._result_of(trial, parts, session.problem.start)) is not None:
+    def _tell_session(self, session: Session, trial: FrozenTrial, found: TrialConstraints | None) -> None:
+        if (told := self._result_of(trial, found)) is not None:
             session.tell(told)
         elif session.counts.nfev == 0:
-            x, _, inside = self.state.parameters.locate(trial.params, trial.distributions, session.problem.start)
-            if not inside:
-                self._begin(x)  # its value says nothing about any allowed point, but it shows where to start
+            x, _, inside = self.state.parameters.locate(trial.params, trial.distributions, self._start)
+            if not inside:  # its value says nothing about any allowed point, but it shows where to start
+                self._renew(self.state.parameters, self.state.families, start=x)
 
-    def _result_of(self, trial: FrozenTrial, parts: Mapping[str, Array] | None, start: Floats) -> Told | None:
+    def _result_of(self, trial: FrozenTrial, found: TrialConstraints | None) -> Told | None:
         """The trial as an evaluation. None for one that was not asked for, and says nothing of any allowed point."""
-        state, backend, ticket = self.state, self._vectors.backend, self.ticket(trial)
-        default = start if ticket is None else ticket.x
+        state, backend, ticket = self.state, self._functions.backend, self.ticket(trial)
+        default = self._start if ticket is None else ticket.x
         x, inactive, inside = state.parameters.locate(trial.params, trial.distributions, default)
         cell = state.parameters.cell(trial.params, trial.distributions, x) if inside else None
         check: TrialInfo = read(trial.system_attrs, trial.number, "check", backend) or TrialInfo()
-        unset = parts is not None and state.families and not has_set_constraints(trial, parts)
-        if parts is None or unset or trial.values is None or not inside:
-            if ticket is None and not (parts is None and inside and trial.params):
+        if found is None or trial.values is None or not inside:
+            if ticket is None and not (found is None and inside and trial.params):
                 return None
             info = TrialInfo(trial.number, x if inside else None)
             if trial.state == TrialState.PRUNED:
                 estimate = np.nan if check.estimate is None else check.estimate
                 info = replace(info, inactive=inactive, cell=cell, estimate=estimate)
-            return Told(ticket or Ticket.unasked(x), info=info, cause=_cause(trial, inside))
+            return Told(ticket or Ticket.unasked(x), info=info, cause=_cause(trial))
         info = replace(check, source_id=trial.number, actual=x, inactive=inactive, cell=cell)
-        rows = join(parts, ConstraintLayout(state.families), backend)
-        return Told(ticket or Ticket.unasked(x), signed(trial.values, self._sign), rows, info)
+        told = Told(ticket or Ticket.unasked(x), signed(trial.values, self._functions.sign), info=info)
+        parts, lacking = self._observed(found, trial.number)
+        if not lacking:
+            return told._replace(rows=backend.asarray(join(parts, self._layout, HOST)))
+        # The search is to avoid where the objective leaves out a constraint. Other trials just never met it.
+        if self._claim(trial) and any(state.first_seen.get(name, np.inf) < trial.number for name in lacking):
+            return told._replace(cause=omission(lacking), unobserved=True)
+        return told._replace(largest=largest_of(parts), unobserved=True)
+
+    def _observed(self, found: TrialConstraints, number: int) -> tuple[Mapping[str, Floats], list[str]]:
+        """The trial's values of today's constraints, and the names of those that it lacks."""
+        families, parts = self._layout.families, found.parts
+        if families_of(parts) == families:
+            return parts, []
+        wanted = [f for f in families if not (f.indexed or (f.known and self.region is not None))]
+        rows = {family.name: family.rows for family in families_of(parts)}
+        parts = {f.name: parts[f.name] for f in wanted if rows.get(f.name) == f.rows}
+        if found.legacy and found.is_set:
+            met = [f for f in wanted if f.name not in rows and self.state.first_seen.get(f.name, np.inf) <= number]
+            parts |= {f.name: np.full(f.rows, -np.inf) for f in met}
+        return parts, [family.name for family in wanted if family.rows and family.name not in parts]
 
 
 def signed(values: Sequence[float], sign: float | Floats) -> float | Floats:
@@ -277,10 +378,10 @@ def signed(values: Sequence[float], sign: float | Floats) -> float | Floats:
     return sign * np.array(values, float) if isinstance(sign, np.ndarray) else sign * values[0]
 
 
-def _cause(trial: FrozenTrial, inside: bool) -> str:
+def _cause(trial: FrozenTrial) -> str:
     """Why a trial is no evaluation. Optuna keeps no record of an exception."""
     if trial.state == TrialState.PRUNED:
         return PRUNED
     if trial.state != TrialState.COMPLETE:
         return "the trial raised an exception, returned NaN or died, as Optuna's log says"
-    return "the trial set no constraints" if inside else "a parameter was out of its range"
+    return "a parameter was out of its range"

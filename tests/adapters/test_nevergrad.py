@@ -63,7 +63,7 @@ def test_constraints_by_position_keyword_and_minimize_agree():
 
 def test_a_nan_loss_is_a_failed_evaluation():
     rng, optimizer = np.random.default_rng(0), optimizer_for(box(), 100)
-    optimizer.minimize(lambda x: rng.choice([np.nan, 5e20]) if rng.random() < 0.2 else bowl(x)[0])
+    optimizer.minimize(lambda x: rng.choice([np.nan, np.inf]) if rng.random() < 0.2 else bowl(x)[0])
     assert optimizer.result().nfail > 10
     assert optimizer.recommend().loss < 1e-10
 

@@ -18,6 +18,8 @@ from zo_plugins import (
     trial_constraints,
     trials_table,
 )
+from zo_plugins._backend import Backend
+from zo_plugins._storage import encode
 
 pytestmark = pytest.mark.filterwarnings("ignore:Choices for a categorical")
 
@@ -49,19 +51,20 @@ def test_every_branch_is_tried_early_and_one_repeat_shows_that_there_is_no_noise
     study = run(models, 70, seed)
     assert len({trial.params["kind"] for trial in study.trials[:5]}) == 4
     assert study.best_value == pytest.approx(0.31)
-    assert repeats(study) <= 1
+    assert repeats(study) <= 1 + 70 // (7 + 12)  # and a check of the answer in every d + 12 trials
 
 
 def test_the_local_search_does_not_vary_what_is_not_read():
-    assert repeats(run(models, 100, method="proxlinear")) <= 3
+    assert repeats(run(models, 100, method="proxlinear")) <= 100 // (7 + 12)
 
 
 @pytest.mark.parametrize("method", ["auto", "surrogate"])
-def test_a_deterministic_lattice_is_repeated_once(method):
+def test_a_deterministic_lattice_is_repeated_only_to_check_the_answer(method):
     study = run(
         lambda trial: sum((trial.suggest_int(f"n{i}", 0, 12) - 3 * i) ** 2 for i in range(3)), 60, method=method
     )
-    assert (study.best_value, repeats(study)) == (0, 1)
+    assert study.best_value == 0
+    assert 1 <= repeats(study) <= 60 // (3 + 12)
 
 
 def test_a_changed_limit_is_noticed_on_a_lattice():
@@ -118,7 +121,8 @@ def test_workers_with_their_own_samplers_agree_on_what_is_pending():
             trial, value = waiting.pop(count % 4)
             trial.study.tell(trial, value)
     logs = [study.sampler._attach(study).log.current() for study in studies]
-    assert logs[0].session.to_dict() == logs[1].session.to_dict() == logs[2].session.to_dict()
+    states = [encode(log.saved(), Backend()) for log in logs]
+    assert states[0] == states[1] == states[2]
     assert repeats(studies[0]) <= 4
 
 
@@ -279,7 +283,7 @@ def test_two_positions_that_give_one_integer_are_tried_once(log):
 
     study = run(objective, 30)
     assert study.best_params == {"a": 4, "b": 7}
-    assert len({repr(trial.params) for trial in study.trials}) >= 29  # one repeat tests for noise
+    assert len({repr(trial.params) for trial in study.trials}) >= 28  # the others check the answer
     assert len({repr(each["params"]) for each in study_result(study).shortlist()}) == 5
 
 

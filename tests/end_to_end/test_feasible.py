@@ -1,7 +1,5 @@
 """No constraint is lost on its way in, so a point that is called feasible is."""
 
-import warnings
-
 import numpy as np
 import optuna
 import pandas as pd
@@ -104,14 +102,6 @@ def test_noise_on_integers_gives_no_lucky_answer(seed):
     assert 13 < weights @ result.x <= 15
 
 
-@pytest.mark.parametrize("form", [lambda c: c, lambda c: {"type": "ineq", "fun": c}])
-def test_a_boolean_constraint_warns_once(form):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("default")
-        minimize(lambda x: -x[0], [1.0], bounds=[(0, 10)], constraints=form(lambda x: x[0] <= 3), max_evals=30)
-    assert ["True counts as" in str(each.message) for each in caught] == [True]
-
-
 def test_a_partial_pass_over_indexed_rows_is_not_taken_for_an_outlier():
     angles = np.linspace(0, 2 * np.pi, 20_000)
     circle = IndexedConstraints(lambda p, i: p["x000"] * np.cos(angles[i]) + p["x001"] * np.sin(angles[i]) - 1, 20_000)
@@ -130,10 +120,10 @@ def test_a_sampled_row_without_a_value_is_not_met(bad):
     assert result.x[0] <= 0.5 or not result.feasible
 
 
-def test_a_trial_that_names_only_what_it_violates():
+def test_a_trial_that_gives_a_distance_only_where_it_is_violated():
     def evaluate(x):
         return np.sum((x - 3) ** 2), {
-            name: value for name, value in {"a": x[0] - 1, "b": x[1] - 2}.items() if value > 0
+            name: value if value > 0 else -np.inf for name, value in {"a": x[0] - 1, "b": x[1] - 2}.items()
         }
 
     result = through_optuna(evaluate, [0, 0], [(-5, 5)] * 2, 200)

@@ -46,15 +46,15 @@ def test_no_convergence_before_the_optimum(trap):
 
 
 @pytest.mark.parametrize("rows_too", [False, True])
-def test_penalty_values_are_reported_as_failures(rows_too):
+def test_penalty_values_are_steered_around(rows_too):
     def evaluate(x):
         f, c = bowl(x)
         return (f, c) if zlib.crc32(x.tobytes()) % 5 else (1e10, c * 0 + 1e10 if rows_too else c)
 
     result = minimize(evaluate, [0.1] * 3, bounds=[(0, 1)] * 3, seed=0)
     assert (result.success, result.fun) == (True, pytest.approx(0.18))
-    assert result.nfail > 0
-    assert "1e+10" in result.message
+    assert (result.nfail, max(result.evaluations()["value"])) == (0, 1e10)
+    assert "looked like a penalty" in result.message
 
 
 @pytest.mark.parametrize("seed", range(3))

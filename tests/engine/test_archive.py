@@ -23,6 +23,7 @@ def filled(values, purpose=Purpose.CANDIDATE, iteration=4):
     archive = Archive()
     for i, (f, c) in enumerate(values):
         point = Evaluation.failure(np.zeros(1), i) if f is None else evaluation([i], f, [c], source_id=i)
+        archive.count(point, None, blank=point.failed)
         archive.add(Entry(point, purpose, i), SMALL)
         if i % iteration == 0:
             archive.begin_iteration(SMALL, np.zeros((0, 1)))

@@ -125,7 +125,8 @@ def test_failures_are_counted_and_survived(fault):
         return np.where(bad, 0.0 if fault is RuntimeError else fault, objective(x)), whole(x)
 
     result = minimize(flaky, START, vectorized=True, catch=RuntimeError, max_evals=1500, **SETTINGS)
-    assert result.nfail == sum(failed) > 50
+    assert result.nfail == (0 if fault == 1e10 else sum(failed))  # a large value is a value
+    assert sum(failed) > 50
     assert result.feasible
     assert result.fun == pytest.approx(0.5, rel=0.02)
 

@@ -9,7 +9,7 @@ import pytest
 
 from fixtures.make import sampler_for
 from phases import PHASES, drive
-from support import Recorded, records
+from support import Recorded, checkpoint_data, records
 from zo_plugins import Solver, study_result
 
 # Evaluations, and a record whose presence shows that the run has reached the phase.
@@ -31,6 +31,10 @@ RUNS = {
 STRIDE = 7  # shares no factor with the length of a round, so that the restore points fall in all its parts
 
 
+def without_times(state):
+    return state | {"log": [stored["record"] | {"seconds": None} for stored in state["log"]]}
+
+
 @pytest.mark.parametrize("name", RUNS)
 def test_a_state_dict(name):
     phase, (count, mark) = PHASES[name], RUNS[name]
@@ -41,7 +45,7 @@ def test_a_state_dict(name):
         solver, reached = Solver.from_state_dict(state), reached or bool(records(state, mark))
     unbroken = phase.solver()
     assert points == drive(unbroken, len(points), phase.evaluate).tolist()
-    assert solver.state_dict() == unbroken.state_dict()
+    assert without_times(solver.state_dict()) == without_times(unbroken.state_dict())
     assert reached
 
 
@@ -86,7 +90,7 @@ def test_a_checkpoint_with_indexed_constraints(name, mark, tmp_path):
     for stop in range(1, 60, 3):  # noqa: B007
         with contextlib.suppress(KeyboardInterrupt):
             phase.minimize(interrupted, max_evals=60, restarts=True, checkpoint=path)
-    assert records(json.loads(path.read_text()), mark)
+    assert records(checkpoint_data(path), mark)
     found = phase.minimize(resumed, max_evals=60, restarts=True, checkpoint=path)
     assert resumed.in_order_of_first_visit == unbroken.in_order_of_first_visit
     assert str(found) == str(expected)

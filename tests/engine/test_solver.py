@@ -100,8 +100,8 @@ def test_a_refused_tell_changes_nothing():
     solver = Solver([0.1] * 3, bounds=BOX, seed=0)
     drive(solver, 3)
     x, before = solver.ask(), solver.state_dict()
-    for arguments in ((x[:2], 1.0), (x + 5, 1.0), (x, [1, 2]), (x, 1.0, [0.0]), (x, 1.0)):
-        with pytest.raises(ValueError, match=r"shape|bounds|changed"):
+    for arguments in ((x[:2], 1.0), (x * np.nan, 1.0), (x, [1, 2]), (x, 1.0, [0.0]), (x, 1.0)):
+        with pytest.raises(ValueError, match=r"shape|finite|changed"):
             solver.tell(*arguments)
     assert solver.state_dict() == before
 
@@ -145,14 +145,15 @@ def test_a_foreign_checkpoint_is_never_overwritten(tmp_path):
     path = tmp_path / "run"
     minimize(bowl, [0.1] * 3, checkpoint=path, max_evals=5)
     for content, cause in (
-        (path.read_text(), "other variables"),
-        (path.read_text()[:500], "damaged"),
-        ('{"format": 99}', "newer"),
+        (path.read_bytes(), "other variables"),
+        (path.read_bytes()[:5000], "damaged"),
+        (b"my notes", "damaged"),
+        (b'{"format": 99}', "newer"),
     ):
-        path.write_text(content)
+        path.write_bytes(content)
         with pytest.raises(ValueError, match=cause):
             minimize(np.sum, [0.1] * 2, checkpoint=path)
-        assert path.read_text() == content
+        assert path.read_bytes() == content
 
 
 def tangents(x, idx):

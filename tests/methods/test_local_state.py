@@ -35,7 +35,7 @@ def test_a_reopened_search_runs_again_with_room_to_move(event):
     if event is Event.REFUTED:
         state.region.reset(0.01)  # the length of the step that has refuted it
     state.reopen(event)
-    assert state.progress.status == (Status.INFEASIBLE if event is Event.ROW_FAILED else Status.RUNNING)
+    assert state.progress.status == (Status.FAILING if event is Event.ROW_FAILED else Status.RUNNING)
     assert state.region.radius > 1e-4
     assert state.iterate.point is point
 

@@ -8,16 +8,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from phases import PHASES, drive
-from support import StrictBackend, evaluation, to_host
+from support import StrictBackend, to_host
 from zo_plugins._backend import Backend
-from zo_plugins._methods.dszog.dual import DenseWeights
 from zo_plugins._storage import decode, encode, snapshot
 
 HOST = Backend()
 
 
-def round_trip(value, backend=HOST, **how):
-    return decode(json.loads(json.dumps(encode(value, backend, **how), allow_nan=False)), backend)
+def round_trip(value, backend=HOST):
+    return decode(json.loads(json.dumps(encode(value, backend), allow_nan=False)), backend)
 
 
 @given(array=arrays(st.sampled_from(["f8", "i8", "?"]), array_shapes(min_dims=0, min_side=0)))
@@ -42,20 +41,6 @@ def test_a_device_array_goes_back_to_the_device():
     found = round_trip(backend.asarray([1.0, -np.inf]), backend)
     assert not isinstance(found, np.ndarray)
     assert to_host(found).tolist() == [1, -np.inf]
-
-
-def test_truncation_keeps_the_objective_and_the_largest_rows():
-    rows = np.random.default_rng(0).normal(size=50_000)
-    found = round_trip(evaluation([0], -99.0, rows), truncated=True)
-    kept = rows >= np.sort(rows)[-2000]
-    assert found.goals.tolist() == [-99]
-    assert np.array_equal(found.constraints, np.where(kept, rows, -np.inf))
-
-
-def test_truncated_weights_stay_on_the_simplex():
-    p = np.random.default_rng(0).dirichlet(np.ones(50_000))
-    found = round_trip(DenseWeights(p), truncated=True).p
-    assert (found.sum(), found.max()) == pytest.approx((1, p.max()))
 
 
 def arrays_in(value):

@@ -1,8 +1,10 @@
 """Data that is damaged, or newer than this release, gives an error that says which, and is left as it is."""
 
+import contextlib
 import copy
 import json
 import pickle
+import sqlite3
 import tarfile
 from functools import reduce
 from operator import getitem
@@ -24,9 +26,9 @@ def todays_state():
     return solver.state_dict()
 
 
-def released_state():
-    with tarfile.open(Path(__file__).parents[1] / "fixtures" / "format1.tar.xz") as archive:
-        return json.load(archive.extractfile("adszog.13.state"))
+def released_state(release="format1", name="adszog.13.state"):
+    with tarfile.open(Path(__file__).parents[1] / "fixtures" / f"{release}.tar.xz") as archive:
+        return json.load(archive.extractfile(name))
 
 
 STATE = todays_state()
@@ -75,10 +77,30 @@ def test_a_state_or_a_checkpoint_is_refused_and_kept(case, tmp_path):
     assert path.read_text() == json.dumps(state)
 
 
-def test_a_changed_digit_in_a_checkpoint_is_noticed_but_a_change_of_layout_is_harmless(tmp_path):
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("UPDATE state SET json = replace(json, '\"nfev\":14', '\"nfev\":13')", "damaged.*checksum"),
+        ("UPDATE log SET json = replace(json, 'COMPLETE', 'FAIL') WHERE number = 3", "damaged.*checksum"),
+        ("DELETE FROM log WHERE number = 3", "damaged.*13 records"),
+        ("DELETE FROM state WHERE number > 20", "damaged"),
+        ("DROP TABLE run", "damaged"),
+        ("UPDATE run SET format = 99", "newer"),
+    ],
+)
+def test_an_edited_checkpoint_is_refused_and_kept(statement, cause, tmp_path):
     path = tmp_path / "run"
     SMOOTH.minimize(checkpoint=path, max_evals=14)
-    state = json.loads(path.read_text())
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute(statement)
+    content = path.read_bytes()
+    with pytest.raises(ValueError, match=cause):
+        SMOOTH.minimize(pytest.fail, checkpoint=path)
+    assert path.read_bytes() == content
+
+
+def test_a_changed_digit_in_a_format_2_checkpoint_is_noticed_but_a_change_of_layout_is_harmless(tmp_path):
+    path, state = tmp_path / "run", released_state("format2", "smooth.12.checkpoint")
     path.write_text(json.dumps(changed(state, ["state", "archive", "best", "f"], -1.0)))
     with pytest.raises(ValueError, match=r"damaged.*checksum"):
         SMOOTH.minimize(checkpoint=path)

@@ -1,4 +1,4 @@
-"""What has been evaluated: the counts, the incumbent, and a bounded number of evaluations for the searches to read."""
+"""A digest of the log: the counts, the incumbent, and a bounded number of evaluations for the searches to read."""
 
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field, replace
@@ -65,6 +65,10 @@ class Capacity:
         ] + entries[summarized:]
 
 
+def _is_pruned(entry: Entry) -> bool:
+    return entry.estimate is not None and entry.point.failed
+
+
 @durable("counts")
 @dataclass
 class Counts:
@@ -75,7 +79,7 @@ class Counts:
     nfail: int = 0
     ncev: int = 0  # scalar constraint values
     failures_in_a_row: int = 0
-    changes: int = 0  # of the function, each of which has made the evaluations before it void
+    set_aside: int = 0  # values that looked like penalties
     renewed_at: int = 0  # `nfev` at the last change of the function or the arguments: a budget counts from there
 
 
@@ -90,12 +94,13 @@ class Outline:
     arrivals: int  # how many of the last are arrivals
     front: list[int] = field(default_factory=list)  # its `source_id`s
     slimmed: int = 0  # as in `Front`
+    failed: list[int] = field(default_factory=list)  # the `source_id`s of those that stand as failures
 
 
 @durable("archive")
 @dataclass
 class Archive:
-    """Every evaluation goes in here, whoever asked for it. It outlives any method's state.
+    """What the log amounts to under the present rules. It outlives any method's state.
 
     A method must see the same entries when its iteration is replayed. So new ones wait in `arrivals`, and `entries`
     changes only when an iteration begins.
@@ -113,6 +118,13 @@ class Archive:
     causes: dict[str, int] = field(default_factory=dict)  # of the failures, in words, and how often each was seen
     struck: list[int] = field(default_factory=list)  # the `source_id`s of values that a check has refuted
     front: Front = field(default_factory=Front)  # empty for one objective
+    epochs: list[int] = field(default_factory=list)  # for each change of the function, the first `source_id` after it
+    passes: dict[int, float] = field(default_factory=dict)  # by `source_id`: the largest constraint after a full pass
+
+    @property
+    def since(self) -> int:
+        """The first `source_id` that the present function has given."""
+        return self.epochs[-1] if self.epochs else 0
 
     @property
     def leader(self) -> Evaluation | None:
@@ -127,11 +139,17 @@ class Archive:
         """The successful ones, oldest first."""
         return [entry.point for entry in chain(self.entries, self.arrivals) if not entry.point.failed]
 
-    def runner_up(self, answer: Evaluation) -> Evaluation | None:
-        """The best other point that is no later. Checks are left out: they are today's."""
+    def counting(self) -> list[Evaluation]:
+        """Those that may be the answer: fully checked, and not refuted."""
+        struck = set(self.struck)
+        return [point for point in self.points() if point.fully_checked and point.source_id not in struck]
+
+    def runner_up(self, answer: Evaluation, before: int) -> Evaluation | None:
+        """The best other point whose `source_id` is below `before`. Checks are left out: they are today's."""
         entries = (entry for entry in chain(self.entries, self.arrivals) if entry.purpose != Purpose.CHECK)
         others = [entry.point for entry in entries if not (entry.point.failed or entry.point.sampled)]
-        earlier = [point for point in others if point.source_id < answer.source_id]
+        out = {answer.source_id, *self.struck}
+        earlier = [point for point in others if point.source_id < before and point.source_id not in out]
         return min(earlier, key=lambda point: point.rank, default=None)
 
     def note_cause(self, cause: str, count: int = 1) -> None:
@@ -149,28 +167,43 @@ class Archive:
         self.counts.nfail += 1
         self.note_cause(cause)
 
-    def strike(self, point: Evaluation) -> None:
-        """Forget an evaluation that has proved wrong. It stays in the entries, which a replay may be reading."""
-        self.struck = [*self.struck[1 - _LATEST :], point.source_id]
-        if self.best is not None and self.best.source_id == point.source_id:
-            self.choose_incumbent()
+    def strike(self, source_ids: list[int]) -> None:
+        """Stop counting evaluations that have proved wrong. They stay in the entries, which a replay may be reading."""
+        self.struck = sorted({*self.struck, *source_ids})
+        if self.best is not None and self.best.source_id in source_ids:
+            self.best, self.sample = min(self.counting(), key=lambda point: point.rank, default=None), None
 
-    def choose_incumbent(self) -> None:
-        checked = [point for point in self.points() if point.fully_checked and point.source_id not in self.struck]
-        self.best, self.sample = min(checked, key=lambda point: point.rank, default=None), None
-
-    def add(self, entry: Entry, capacity: Capacity) -> None:
-        point, counts = entry.point, self.counts
-        self.arrivals = capacity.fit([*self.arrivals, entry])
+    def count(self, point: Evaluation, cause: str | None, *, blank: bool) -> None:
+        """`blank` says that the function has not worked there, unlike at a pruned trial."""
+        counts = self.counts
         counts.nfev += 1
         counts.nfail += point.failed
-        counts.failures_in_a_row = counts.failures_in_a_row + 1 if point.failed else 0
+        counts.failures_in_a_row = counts.failures_in_a_row + 1 if blank else 0
+        if point.failed and cause is not None:
+            self.note_cause(cause)
+
+    def add(self, entry: Entry, capacity: Capacity, measured: Evaluation | None = None) -> None:
+        """`measured` is the true evaluation, if the entry shows the searches another."""
+        point = measured or entry.point
+        self.arrivals = capacity.fit([*self.arrivals, entry])
         if point.failed:
             return
         self.first = self.first or point.summary()
         self.keep_if_best(point)
-        if self.leader is point and entry.purpose == Purpose.UNSOLICITED:
+        if self.leader is entry.point and entry.purpose in (Purpose.UNSOLICITED, Purpose.IMPORTED):
             self.best_unsolicited = point
+
+    def note_pass(self, point: Evaluation, sample: Floats) -> None:
+        """All the indexed constraints have been computed at `point`."""
+        if point.fully_checked and point.source_id >= 0:
+            self.passes[point.source_id] = point.max_constraint
+        self.keep_if_best(point, sample)
+
+    def emptied(self) -> "Archive":
+        """With only what the log cannot give back."""
+        return Archive(
+            self.counts, self.history, causes=self.causes, struck=self.struck, epochs=self.epochs, passes=self.passes
+        )
 
     def keep_if_best(self, point: Evaluation, sample: Floats | None = None) -> None:
         if point.objectives is not None:
@@ -192,17 +225,17 @@ class Archive:
         self.arrivals, self.best_unsolicited = [], None
         return news
 
-    def look_up(self, keys: Container[int]) -> dict[int | None, Evaluation]:
+    def look_up(self, keys: Container[int], purpose: Purpose | None = None) -> dict[int | None, Evaluation]:
         """The latest whole evaluation under each of these keys, where there is one."""
-        found = (entry for entry in chain(self.entries, self.arrivals) if entry.key in keys)
+        found = (e for e in chain(self.entries, self.arrivals) if e.key in keys and purpose in (None, e.purpose))
         return {e.key: e.point for e in found if e.point.outputs is not None and not e.point.sampled}
 
     def reusable(self, *, successes: bool) -> list[Evaluation]:
         """The pruned points and, if wanted, the whole evaluations. None if no key could hide a repeat of one."""
         entries = self.entries + self.arrivals
-        if all(entry.estimate is None and not entry.point.has_twins for entry in entries):
+        if not any(_is_pruned(entry) or entry.point.has_twins for entry in entries):
             return []
-        return [e.point for e in entries if e.estimate is not None or (successes and e.point.outputs is not None)]
+        return [e.point for e in entries if _is_pruned(e) or (successes and e.point.outputs is not None)]
 
     def outlined(self) -> tuple["Archive", Outline]:
         """This archive without its entries, and what `rebuild` needs to put them back."""
@@ -214,6 +247,7 @@ class Archive:
             len(self.arrivals),
             [point.source_id for point in self.front.points],
             self.front.slimmed,
+            [entry.point.source_id for entry in entries if entry.point.failed],
         )
         return replace(self, entries=[], arrivals=[], front=Front()), outline
 
@@ -225,7 +259,7 @@ class Archive:
         `read` makes an entry from its source, unless an `earlier` archive of the same run has it at hand.
         """
         at_hand = {} if earlier is None else {e.point.source_id: e for e in earlier.entries + earlier.arrivals}
-        first_arrival = len(outline.source_ids) - outline.arrivals
+        first_arrival, failed = len(outline.source_ids) - outline.arrivals, set(outline.failed)
         entries: list[Entry] = []
         arrivals: list[Entry] = []
         for i, source_id in enumerate(outline.source_ids):
@@ -234,6 +268,7 @@ class Archive:
                 entry = read(source_id)
             if entry is not None:
                 point = entry.point if outline.whole[i] else entry.point.summary()
+                point = point.as_failure() if source_id in failed else point
                 (entries if i < first_arrival else arrivals).append(
                     replace(entry, point=point, purpose=outline.purposes[i])
                 )

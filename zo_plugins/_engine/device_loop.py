@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +11,13 @@ import numpy as np
 from .._backend import Array, Floats
 from .._kernels.branchless import at_least, downloaded, largest_of_lines, line
 from .._methods.protocol import Entry, Purpose
+from .._problem.constraints import ConstraintLayout, check_same_families, join, omission
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, join_outputs
-from .._problem.evaluator import Evaluator, Failure
-from .._problem.functions import objective_fault
+from .._problem.evaluator import Evaluator, Failure, Values
 from .engine import Engine
-from .failures import PENALTY, is_penalty
+from .failures import SMALLEST_PENALTY, looks_like_penalty
 from .indexed import QueriesSpent
+from .log import Log, LogBlock, LogEntry, State, cause_in_block
 
 _LONGEST_STRETCH = 1.0  # seconds, so that checkpoints and the progress bar keep up with slow functions
 
@@ -29,27 +30,30 @@ class _Round(NamedTuple):
     largest_indexed: Array
     best: Array  # the position of the best point
     x: Array  # of that point
+    centre: Array  # the first point
     outputs: Array
 
 
 class DeviceLoop:
     """The `DeviceOracle` that a method gets."""
 
-    def __init__(self, engine: Engine, evaluator: Evaluator, *, stepwise: bool) -> None:
+    def __init__(self, engine: Engine, evaluator: Evaluator, log: Log, *, stepwise: bool) -> None:
         """`stepwise` is for a caller who wants to see every iteration."""
         self._engine, self._evaluator, self._most = engine, evaluator, 1 if stepwise else math.inf
+        self._log = log
         self._rounds: list[_Round] = []
-        self._raised: Counter[str] = Counter()  # points whose call has raised, by cause
+        self._raised: list[Failure] = []  # one for each point whose call has raised
+        self._seconds, self._deadline = 0.0, math.inf  # of the calls in this stretch; by `time.monotonic`
         self._evaluations, self._queries, self._done, self._sampled = 0, math.inf, 0, False
 
-    def run(self, evaluations: int, queries: float) -> int:
+    def run(self, evaluations: int, queries: float, deadline: float) -> int:
         """Within what is left of the budgets. Gives the number of iterations."""
         engine = self._engine
         in_the_way = engine.gate.known is not None or not self._evaluator.takes_device_points
-        # Only the host can tell a penalty from a value.
-        if in_the_way or any(PENALTY in cause for cause in engine.archive.causes):
+        # Only the host can tell a penalty from a value, check an old point, or keep extra outputs.
+        if in_the_way or engine.counts.set_aside or engine.recheck.comparison or self._log.index.has_extras:
             return 0
-        self._evaluations, self._queries, self._done = evaluations, queries, 0
+        self._evaluations, self._queries, self._done, self._deadline = evaluations, queries, 0, deadline
         try:
             engine.run_on(self)
         finally:
@@ -64,23 +68,33 @@ class DeviceLoop:
         for _ in range(max(int(count), 0)):
             yield [engine.settings.seed, engine.counts.nit + self._done]
             self._done += 1
-            if time.monotonic() - began > _LONGEST_STRETCH:
+            if time.monotonic() > min(began + _LONGEST_STRETCH, self._deadline):
                 return
 
     def evaluate(self, points: Array, data: Array | None, rows: Array | None) -> tuple[Array, Array]:
         engine, xp, count = self._engine, self._engine.backend.xp, points.shape[0]
         values, self._sampled = self._evaluator.evaluate(points, data), data is not None
+        layout = engine.layout or ConstraintLayout([])
+        if isinstance(values, Values) and (lacking := layout.lacking_in(values.families)):
+            values = Failure(omission(lacking), seconds=values.seconds)
         if isinstance(values, Failure):
-            self._raised[values.cause] += count
-            width = 1 + (engine.layout.whole_rows if engine.layout else 0) + (0 if rows is None else rows.shape[0])
+            self._raised += [values._replace(seconds=(values.seconds or 0.0) / count)] * count
+            width = 1 + engine.whole_rows + (0 if rows is None else rows.shape[0])
             outputs = xp.broadcast_to(points[:, :1] * math.nan, (count, width))
             return outputs, xp.isfinite(outputs[:, 0])
-        whole = engine.align(values.parts, values.families, (count,))
+        if values.families != layout.families:
+            check_same_families(values.families, layout.families)
+        whole, self._seconds = (
+            join(values.parts, layout, engine.backend, (count,)),
+            self._seconds + (values.seconds or 0.0),
+        )
         outputs, largest = join_outputs(values.f[:, None], whole), largest_of_lines(whole)
         valid = _succeeded(values.f, largest)
         violations = xp.where(valid, at_least(largest, 0.0), math.inf)
         best = xp.argmin(xp.where(violations == xp.min(violations), values.f, math.inf))
-        self._rounds.append(_Round(values.f, largest, largest, best, line(points, best), line(outputs, best)))
+        self._rounds.append(
+            _Round(values.f, largest, largest, best, line(points, best), points[0, :] + 0.0, line(outputs, best))
+        )
         if rows is None:
             return outputs, valid
         indexed = self.query(points, rows)
@@ -99,38 +113,55 @@ class DeviceLoop:
         names = [name for name in _Round._fields if rounds and name != "outputs"]
         own = {f"all {name}": xp.stack([getattr(each, name) for each in rounds]) for name in names}
         found = downloaded(engine.backend, wanted | own) if wanted or own else {}
-        causes, self._rounds, self._raised = self._raised, [], Counter()
-        penalized = bool(rounds) and self._record(rounds, _Round._make([*map(found.get, own), None]), causes)
-        for cause, count in causes.items():
-            engine.archive.note_failures(cause, count)
+        raised, self._rounds, self._raised = self._raised, [], []
+        penalized = bool(rounds) and self._record(rounds, _Round._make([*map(found.get, own), None]))
+        found["number"] = np.array(self._log.index.count - (rounds[-1].f.shape[0] if rounds else 0))
+        for failure in raised:
+            entry = LogEntry(self._log.index.count, None, np.full(1, np.nan), State.FAIL, Purpose.PROBE)
+            self._log.append(replace(entry, cause=failure.cause, seconds=failure.seconds))
+            engine.archive.note_failures(failure.cause, 1)
         engine.counts.nit += self._done * (not penalized)
         return None if penalized else found
 
-    def _record(self, rounds: list[_Round], stacked: _Round, causes: Counter[str]) -> int:
-        """Count the evaluations, put the best in the archive, and add to `causes`. Gives the number of penalties."""
-        engine, archive = self._engine, self._engine.archive
-        f, largest, largest_indexed, best, x, _ = stacked
-        valid = _succeeded(f, largest)
-        suspects = np.where(valid, f, -np.inf).max(axis=1).tolist()
-        penalties = valid & np.isin(f, [value for value in suspects if is_penalty(value, engine.neighbours())])
-        causes.update(f"{objective_fault(value)}, {PENALTY}" for value in f[penalties].tolist())
-        for value in f[~valid].tolist():
-            causes["a constraint was NaN or infinite" if abs(value) < LARGEST_VALUE else objective_fault(value)] += 1
-        valid &= ~penalties
+    def _record(self, rounds: list[_Round], stacked: _Round) -> int:
+        """Log and count the evaluations, and put the best in the archive. Gives how many look like penalties."""
+        engine, archive, first = self._engine, self._engine.archive, self._log.index.count
+        f, largest, largest_indexed, best, x, _, _ = stacked
+        valid, checked = _succeeded(f, largest), not (engine.problem.indexed or self._sampled)
+        for value, row in zip(f[~valid].tolist(), largest[~valid].tolist(), strict=True):
+            archive.note_failures(cause_in_block(value, row) or "", 1)
         for _ in range(np.count_nonzero(valid & ~(largest_indexed < LARGEST_VALUE))):
             archive.note_late_failure("an indexed constraint was NaN or infinite")
         places = np.arange(len(f)), best.astype(np.int64)
         violations = np.where(valid[places], np.maximum(largest[places], 0.0), np.inf)
         k = int(np.lexsort((f[places], violations))[0])
-        at, before = (k, int(best[k])), archive.counts.nfev
-        archive.counts.nfev += int(valid.sum()) - bool(valid[at])
+        at, highest = (k, int(best[k])), np.where(valid, f, -np.inf).argmax(axis=1)
+        suspects = [
+            Evaluation(x[0], None, float(f[i, j]), float(largest[i, j]))
+            for i, j in enumerate(highest)
+            if valid[i, j] and f[i, j] >= SMALLEST_PENALTY
+        ]
+        penalties = sum(looks_like_penalty(point, archive) for point in suspects)
+        self._append(stacked, k, checked=checked)
+        archive.counts.nfev += int(valid.sum())
         archive.counts.ncev += f.size * engine.rows_charged
+        archive.counts.set_aside += penalties
         if valid[at]:
-            checked, source = not (engine.problem.indexed or self._sampled), before + k * f.shape[1] + at[1]
             values = rounds[k].outputs, float(f[at]), float(largest[at])
-            point = Evaluation(x[k].copy(), *values, checked, source, sampled=self._sampled)
+            point = Evaluation(x[k].copy(), *values, checked, first + k * f.shape[1] + at[1], sampled=self._sampled)
+            archive.counts.failures_in_a_row = 0
             archive.add(Entry(point, Purpose.CANDIDATE, None), engine.capacity)
-        return int(penalties.sum())
+        return penalties
+
+    def _append(self, stacked: _Round, best_step: int, *, checked: bool) -> None:
+        """With the centre and the best point of each step or, once the log is full, of the best step and the last."""
+        log, (f, largest, largest_indexed, best, x, centres, _) = self._log, stacked
+        steps = np.arange(len(f)) if log.keeps_probes(x.shape[1]) else np.array([best_step, len(f) - 1])
+        places = np.r_[steps * f.shape[1], steps * f.shape[1] + best[steps].astype(np.int64)]
+        points = self._engine.space.values(np.r_[centres[steps], x[steps]])
+        values = f.ravel().copy(), np.maximum(largest, largest_indexed).ravel()
+        layout, seconds, self._seconds = log.place_of(self._engine.layout), self._seconds / f.size, 0.0
+        log.append(LogBlock(log.index.count, *values, places, points, layout, checked, self._sampled, seconds))
 
 
 def _succeeded(f: Array, largest: Array) -> Array:

@@ -1,7 +1,7 @@
 """One batch while it is being evaluated: which point to hand out next, and what has come back."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, count
@@ -36,11 +36,13 @@ def key_of(x: Floats) -> int:
 @durable("ticket")
 @dataclass(frozen=True, eq=False)
 class Ticket:
-    """A point that was handed out, and what for."""
+    """A request that was handed out, and what for. It names a point, and may name a scenario and a replication."""
 
     x: Floats
     slot: int
     substitute: int  # 0 for the point that the method asked for
+    scenario: int | None = None
+    replication: int | None = None
 
     @classmethod
     def unasked(cls, x: Floats) -> "Ticket":
@@ -53,7 +55,9 @@ class Ticket:
 
     @cached_property
     def key(self) -> int:
-        return key_of(self.x)
+        if self.scenario is None and self.replication is None:
+            return key_of(self.x)
+        return key_of(np.r_[self.x, [-1 if each is None else each for each in (self.scenario, self.replication)]])
 
 
 class Role(NamedTuple):
@@ -210,6 +214,15 @@ class PendingBatch:
             self.progress.results[slot].setdefault(substitute, result if kept is None else result.with_rows(kept))
         if self._settled(slot):
             self._open.pop(slot, None)
+
+    def reject(self, failed: Container[Evaluation]) -> None:
+        """Take out results that have turned out to be failures."""
+        for slot, found in enumerate(self.progress.results):
+            for substitute in [k for k, result in found.items() if result in failed]:
+                del found[substitute]
+                self.progress.failures[slot] += 1
+            if not self._settled(slot):
+                self._open[slot] = None
 
     def results(self) -> list[list[Evaluation]]:
         return [[found[k] for k in sorted(found)] for found in self.progress.results]

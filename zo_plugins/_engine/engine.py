@@ -3,15 +3,14 @@
 import contextlib
 import logging
 import warnings
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count, islice
 from typing import Any
 
 import numpy as np
 
-from .._backend import TINY, Array, Backend, Floats
+from .._backend import TINY, Backend, Floats
 from .._kernels.branchless import largest_of_lines
 from .._methods.protocol import (
     Batch,
@@ -26,27 +25,21 @@ from .._methods.protocol import (
     News,
     Purpose,
 )
-from .._problem.constraints import (
-    ConstraintFamily,
-    ConstraintLayout,
-    check_same_families,
-    check_size,
-    have_same_names,
-    join,
-)
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, has_value, join_outputs
 from .._problem.functions import RowFunction
 from .._problem.known import Region
 from .._problem.repeats import recall
+from .._problem.space import Space
 from .archive import Archive, Capacity, Outline
 from .dispatch import SPECULATIVE, PendingBatch, Ticket, key_of
-from .failures import cause_of, is_penalty
+from .failures import cause_of, is_marker, looks_like_penalty
 from .gate import Gate
 from .indexed import ConstraintScanner, QueriesSpent
-from .recheck import Recheck, Verdict
+from .log import Log, LogEntry, State
+from .recheck import Recheck
 from .replay import Replayer
-from .saved_run import SavedRun, SavedSearch
-from .told import Told, TrialInfo
+from .saved_run import SavedRun, SavedSearch, SearchState
+from .told import PRUNED, Told
 from .warm_start import combined
 
 logger = logging.getLogger("zo_plugins")
@@ -57,30 +50,44 @@ TOLD_PENDING = 64  # the latest pending points, which a method gets to know
 
 _RECENT_KEYS = 1024  # a method seldom comes back to an older point by chance, and each key is stored
 _MOST_PENDING = 16_384  # far beyond any pool of workers: older tickets belong to the dead
-_NEIGHBOURS = 20  # enough for a median that a few penalties do not sway
 _PRINTED = 1e-11  # relative error of a number that was printed with 12 digits or more
 _COARSELY_PRINTED = 1e-4  # and with 5 or more
 _DRAWS = 200  # random points that must all be old before a lattice counts as used up
 
+# A study is its own log. This gives its finished trials from a number on, as results of the present problem.
+Trials = Callable[[int], Iterable[Told]]
+
 
 class Engine:
-    """Advances a method, hands out the points that it needs, and routes each result to it and to the archive."""
+    """Advances a method, hands out the points that it needs, and routes each result to it, the log and the archive."""
 
     def __init__(
-        self, run: SavedRun, backend: Backend, rows: RowFunction | None = None, known: Region | None = None
+        self, run: SavedRun, backend: Backend, log: Log | Trials, rows: RowFunction | None, known: Region | None
     ) -> None:
         """It takes over the parts of `run`, and goes on changing them."""
-        self.problem, self.settings, self.backend = run.problem, run.settings, backend
-        self.method_name, self.layout, self.archive = run.search.method, run.layout, run.archive
-        self.space, self.counts = run.problem.space, run.archive.counts
-        self.rows, self.scanner, self.gate = rows, None, Gate(known)
-        if self.problem.indexed:
-            self.scanner = ConstraintScanner(rows, self.problem.indexed, self.space.dimension, backend, self.archive)
+        self.problem, self.settings, self.backend, self.log = run.problem, run.settings, backend, log
+        self.method_name, self.archive, self.counts = run.search.method, run.archive, run.archive.counts
+        self.rows, self.gate = rows, Gate(known)
+        self.layout = self.gate.marked(run.layout) if run.log is None else run.layout
+        self.scanner: ConstraintScanner | None = None
         self._restarts, self._pending, self._stored_report = run.restarts, run.pending, run.report
         self._recent = dict.fromkeys(run.recent_keys.tolist())
-        self._search = run.open_search(backend)
-        self._replayer = Replayer(self._search.log, self.counts, self.scanner)
+        self.go_on_with(run.open_search(backend))
+
+    def go_on_with(self, search: SearchState) -> None:
+        """Take up that search, on the problem and the archive as they are now."""
+        m, scanner = self.problem.indexed, self.scanner
+        if scanner is None or scanner.m != m:  # else it keeps its budget
+            scanner = ConstraintScanner(self.rows, m, self.space.dimension, self.backend, self.archive) if m else None
+        if scanner is not None:
+            scanner.archive = self.archive
+        self.scanner, self._search = scanner, search
+        self._replayer = Replayer(search.log, self.counts, scanner)
         self._in_flight: PendingBatch | None = None
+
+    @property
+    def space(self) -> Space:
+        return self.problem.space
 
     def saved(self) -> SavedRun:
         """It shares its parts with the engine: encode it or take a snapshot before the engine goes on."""
@@ -94,19 +101,13 @@ class Engine:
             report=self._report_to_save(),
             pending=self._pending,
             recent_keys=np.array(list(self._recent), np.int64),
+            log=self.log.index if isinstance(self.log, Log) else None,
         )
-
-    def successor(self, run: SavedRun) -> "Engine":
-        return Engine(run, self.backend, self.rows, self.gate.known)
 
     def rebuild_archive(self, outline: Outline, reread: Callable[[int], Told | None], earlier: Archive | None) -> None:
         def read(source_id: int) -> Entry | None:
             told = reread(source_id)
-            return (
-                None
-                if told is None
-                else Entry(self.evaluation_of(told), Purpose.UNSOLICITED, told.ticket.key, told.info.estimate)
-            )
+            return None if told is None else _entry(told, self.evaluation_of(told), Purpose.UNSOLICITED)
 
         self.archive.rebuild(outline, read, earlier, self.backend)
 
@@ -123,6 +124,11 @@ class Engine:
     @property
     def finished(self) -> bool:
         return not self._restarts and self._search.log.method.finished
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the method has asked for a point."""
+        return self.counts.nit > 0 or self._search.log.news is not None
 
     @property
     def between_iterations(self) -> bool:
@@ -178,7 +184,8 @@ class Engine:
             elif not self._in_flight.complete or (rounds > FREE_ROUNDS and not pause):
                 return
             else:
-                results = self._close(self._in_flight)
+                if (results := self._close(self._in_flight)) is None:
+                    return
                 self._in_flight = self._search.batch = None
                 batch = self._replayer.answer(results)
             if batch is not None:
@@ -233,11 +240,11 @@ class Engine:
 
     def _open(self, batch: Batch) -> None:
         search = self._search
-        explore = partial(self._anywhere, self.counts.nit, len(search.log.replies))
+        explore = partial(self.anywhere, self.counts.nit, len(search.log.replies))
         opened = self._in_flight = PendingBatch(batch, explore, search.batch, self.gate)
         if opened.progress is not search.batch and batch.data is None and not batch.fresh:
-            # Only on a lattice: elsewhere a method that asks for a point again wants a new value.
-            known = self.archive.look_up(opened.slots_by_key) if self.space.has_lattice else {}
+            # Off a lattice, a method that asks for one of its own points again wants a new value.
+            known = self.archive.look_up(opened.slots_by_key, None if self.space.has_lattice else Purpose.IMPORTED)
             for ticket in opened.first:
                 if result := known.get(ticket.key) or search.speculative.get(ticket.key):
                     opened.record(ticket, result)
@@ -250,8 +257,11 @@ class Engine:
         if reusable := self.archive.reusable(successes=self.space.has_lattice and not pending.batch.fresh):
             pending.settle(partial(recall, reusable, self.problem.first_scales))
 
-    def _close(self, finished: PendingBatch) -> BatchResults:
-        """The results, with the indexed rows that the batch asked for. A row that fails there fails its point."""
+    def _close(self, finished: PendingBatch) -> BatchResults | None:
+        """The results, with the indexed rows that the batch asked for.
+
+        A row that fails there fails its point. If that leaves a slot waiting for a substitute, it gives None.
+        """
         by_slot, rows, progress = finished.results(), finished.batch.rows, finished.progress
         flat = [result for slot in by_slot for result in slot]
         if self.scanner is not None and rows is not None and flat:
@@ -267,6 +277,10 @@ class Engine:
             }
             for _ in set(flat) - extended.keys():
                 self.archive.note_late_failure("an indexed constraint was NaN or infinite")
+            if len(extended) < len(flat):
+                finished.reject(set(flat) - extended.keys())
+                if not finished.complete:
+                    return None
             by_slot = [[extended[result] for result in slot if result in extended] for slot in by_slot]
         return BatchResults(by_slot, progress.fingerprint)
 
@@ -304,7 +318,7 @@ class Engine:
 
     def unseen(self) -> Ticket | None:
         """A random point that has not been evaluated; None once a small lattice has been used up."""
-        draws = (Ticket.unasked(self.gate.admitted(self._anywhere(self.counts.nfev, k, 2))) for k in range(_DRAWS))
+        draws = (Ticket.unasked(self.gate.admitted(self.anywhere(self.counts.nfev, k, 2))) for k in range(_DRAWS))
         return next((ticket for ticket in draws if not self.is_done(ticket)), None)
 
     def is_candidate(self, ticket: Ticket) -> bool:
@@ -320,51 +334,23 @@ class Engine:
     def is_busy(self, taken: Container[int], key: int) -> bool:
         return key in self._pending or key in taken
 
-    def _anywhere(self, *key: int) -> Floats:
+    def anywhere(self, *key: int) -> Floats:
         rng = np.random.default_rng([self.settings.seed, *key, 1])
         return self.space.anywhere(self.problem.start, self.problem.first_scales, rng)
 
     # Taking results
 
-    def align(self, parts: Mapping[str, Array], families: list[ConstraintFamily], lead: tuple[int, ...] = ()) -> Array:
-        """Named values as rows, in the order of the first successful evaluation, whose names and lengths are final."""
-        parts, families = self.gate.with_known(parts, families)
-        self.layout = self.layout or check_size(ConstraintLayout(families), self.space.dimension)
-        if families != self.layout.families:
-            check_same_families(families, self.layout.families)
-        return join(parts, self.layout, self.backend, lead)
-
-    def has_other_constraints(self, parts: Mapping[str, Array], families: list[ConstraintFamily]) -> bool:
-        """Than the evaluations so far have had."""
-        families = self.gate.with_known(parts, families)[1]
-        return self.layout is not None and not have_same_names(families, self.layout.families)
-
     def tell(self, told: Told, *, check: bool = False) -> Evaluation:
         """The method is not told of a `check`."""
-        if told.rows is not None:
-            self._count_rows(1, told.info.queries)
-        result = self.evaluation_of(told)
-        if result.failed:
-            self.archive.note_cause(told.cause or cause_of(told.f, told.rows, self.layout, self.backend))
-        self._record(told.ticket, result, told.info.estimate, check=check)
+        told = self._with_known_rows(told)
+        return self.record(told, self._evaluation_of(told), check=check)
+
+    def note(self, told: Told, purpose: Purpose, point: Floats | None = None) -> Evaluation:
+        """Only log an evaluation. `point` has its variables' values, if they lie outside the space."""
+        told = told if point is not None else self._with_known_rows(told)
+        result = self._evaluation_of(told)
+        self._append(told, result, purpose, self.cause_of(told, result), point)
         return result
-
-    def tell_many(self, tickets: list[Ticket], f: Array, rows: Array, *, sampled: bool) -> None:
-        """One line of `f` and of `rows` for each ticket, with one wait for the device."""
-        rows = self.gate.filled(rows, np.array([ticket.x for ticket in tickets]), self.layout)
-        xp, goals, no_info = self.backend.xp, f[:, None] if f.ndim == 1 else f, TrialInfo()
-        outputs, largest = join_outputs(goals[:, :1], rows), largest_of_lines(rows)
-        self._count_rows(len(tickets), 0)
-        table = self.backend.host(xp.concat([goals, largest[:, None]], axis=1))
-        for i, (*values, max_constraint) in enumerate(table.tolist()):
-            value = values[0] if f.ndim == 1 else np.array(values)
-            result = self._evaluation(tickets[i], outputs[i, :], value, max_constraint, no_info, sampled)
-            if result.failed:
-                self.archive.note_cause(cause_of(value, rows[i, :], self.layout, self.backend))
-            self._record(tickets[i], result)
-
-    def _count_rows(self, points: int, queries: int) -> None:
-        self.counts.ncev += points * self.rows_charged + queries
 
     @property
     def rows_charged(self) -> int:
@@ -372,27 +358,38 @@ class Engine:
         return self.layout.whole_size - self.gate.size_in(self.layout) if self.layout else 0
 
     def evaluation_of(self, told: Told) -> Evaluation:
-        ticket, f, rows, info, _, sampled = told
-        if rows is None:
-            return self._evaluation(ticket, None, np.nan, np.nan, info, sampled)
-        rows = self.gate.filled(rows, ticket.x if info.actual is None else info.actual, self.layout)
-        outputs = join_outputs(self.backend.asarray(np.atleast_1d(f)[:1]), rows)
-        return self._evaluation(ticket, outputs, f, self.backend.maximum(rows), info, sampled)
+        return self._evaluation_of(self._with_known_rows(told))
 
-    def _evaluation(
-        self, ticket: Ticket, outputs: Array, f: float | Floats, largest: float, info: TrialInfo, sampled: bool
-    ) -> Evaluation:
-        x = (ticket.x if info.actual is None else info.actual).copy()
-        source_id = self.counts.nfev if info.source_id is None else info.source_id
+    def _with_known_rows(self, told: Told) -> Told:
+        if self.gate.known is None or (told.rows is None and told.largest is None):
+            return told
+        if told.rows is None and told.largest is not None:
+            return told._replace(largest=max(told.largest, self.gate.largest_at(told.x)))
+        return told._replace(rows=self.gate.filled(told.rows, told.x, self.layout))
+
+    def _evaluation_of(self, told: Told) -> Evaluation:
+        if told.rows is None:
+            return self.evaluation(told, None, np.nan if told.largest is None else told.largest)
+        outputs = join_outputs(self.backend.asarray(np.atleast_1d(told.f)[:1]), told.rows)
+        return self.evaluation(told, outputs, self.backend.maximum(told.rows))
+
+    def evaluation(self, told: Told, outputs: Any, largest: float) -> Evaluation:
+        """`largest` is the largest of the whole-vector rows."""
+        x, f, info = told.x.copy(), told.f, told.info
+        source_id = self.next_number if info.source_id is None else info.source_id
         max_constraint = info.max_constraint(largest)
-        in_range, several = has_value(f) and max_constraint < LARGEST_VALUE, None
-        if isinstance(f, np.ndarray) and in_range:
-            self.check_count_of(several := f.copy())
-        if not in_range or is_penalty(f, self.neighbours()):
-            return replace(Evaluation.failure(x, source_id), inactive=info.inactive, cell=info.cell)
-        checked = (not self.problem.indexed or info.indexed_checked) and not sampled
-        rest = checked, source_id, 1, info.inactive, sampled, info.cell, several, info.tightest
+        if told.cause or not (has_value(f) and max_constraint < LARGEST_VALUE):
+            return Evaluation(x, None, np.inf, np.inf, False, source_id, inactive=info.inactive, cell=info.cell)
+        several = f.copy() if isinstance(f, np.ndarray) else None
+        if several is not None:
+            self.check_count_of(several)
+        checked = (not self.problem.indexed or info.indexed_checked) and not (told.sampled or told.unobserved)
+        rest = checked, source_id, 1, info.inactive, told.sampled, info.cell, several, info.tightest
         return Evaluation(x, outputs, float(f if several is None else several[0]), max_constraint, *rest)
+
+    @property
+    def next_number(self) -> int:
+        return self.log.index.count if isinstance(self.log, Log) else self.counts.nfev
 
     def check_count_of(self, objectives: Floats) -> None:
         first = self.archive.first
@@ -401,46 +398,104 @@ class Engine:
                 f"The number of objectives has changed: it was {len(first.goals)}, and is now {len(objectives)}."
             )
 
-    def neighbours(self) -> Iterator[Evaluation]:
-        """The evaluations beside which a value is judged to be a penalty."""
-        return self.archive.latest(_NEIGHBOURS)
+    def cause_of(self, told: Told, result: Evaluation) -> str | None:
+        return told.cause or cause_of(told.f, told.rows, self.layout, self.backend) if result.failed else None
 
-    def _retire(self, ticket: Ticket) -> Ticket:
-        """Mark a point as done, and return the ticket under which it was handed out."""
+    def record(self, told: Told, result: Evaluation, *, check: bool = False, worst: int | None = None) -> Evaluation:
+        """`worst` is the largest row, if that has been worked out."""
         self.resume()
-        self._recent[ticket.key] = None
-        _drop_oldest(self._recent, _RECENT_KEYS)
-        return self._pending.pop(ticket.key, ticket)
+        self.retire(told.ticket.key)
+        ticket, cause = self._pending.pop(told.ticket.key, told.ticket), self.cause_of(told, result)
+        self.counts.ncev += (told.rows is not None) * self.rows_charged + told.info.queries
+        purpose, shown = Purpose.CHECK if check else Purpose.UNSOLICITED, self._shown(result)
+        blank = shown.failed and cause != PRUNED and (shown is result or is_marker(result))
+        self.archive.count(result, cause, blank=blank)
+        self.recheck.note_result(self.counts.failures_in_a_row)
+        # Neither a failed check nor a failure in an outage says anything about its point.
+        withheld = (check and (blank or cause == PRUNED)) or (blank and self.recheck.outage)
+        self.counts.set_aside += shown is not result
+        if not withheld and result.source_id >= self.archive.since:
+            if self._in_flight is not None and not check:
+                purpose = self._in_flight.record(ticket, shown)
+            purpose = Purpose.PROBE if ticket.slot == SPECULATIVE else purpose
+            self.archive.add(_entry(told, shown, purpose), self.capacity, result)
+            self._pass_on(ticket, shown, pruned=told.info.estimate is not None)
+        self._append(told, result, purpose, cause, None, worst)
+        return result
 
-    def _record(
-        self, ticket: Ticket, result: Evaluation, estimate: float | None = None, *, check: bool = False
-    ) -> None:
-        ticket, purpose = self._retire(ticket), Purpose.CHECK if check else Purpose.UNSOLICITED
-        if self._in_flight is not None and not check:
-            purpose = self._in_flight.record(ticket, result)
-        if ticket.slot == SPECULATIVE:
-            purpose = Purpose.PROBE
-        self.archive.add(Entry(result, purpose, ticket.key, estimate), self.capacity)
-        if (estimate is not None or result.has_twins) and self._in_flight is not None:
+    def file(self, told: Told, purpose: Purpose) -> None:
+        """Put an evaluation that is in the log already into the archive."""
+        result = self.evaluation_of(told)
+        self.retire(told.ticket.key)
+        self.archive.add(_entry(told, self._shown(result), purpose), self.capacity, result)
+
+    def as_checked(self, result: Evaluation) -> Evaluation:
+        """A check takes a bare penalty for a failure, and so not for a change."""
+        return result.as_failure() if is_marker(result) and looks_like_penalty(result, self.archive) else result
+
+    def _shown(self, result: Evaluation) -> Evaluation:
+        """What the searches see of it."""
+        return result.as_failure() if looks_like_penalty(result, self.archive) else result
+
+    def retire(self, key: int) -> None:
+        """Mark a point as done."""
+        self._recent[key] = None
+        _drop_oldest(self._recent, _RECENT_KEYS)
+
+    def forget_done(self) -> None:
+        self._recent = {}
+
+    def _pass_on(self, ticket: Ticket, result: Evaluation, *, pruned: bool) -> None:
+        """To the requests that this result answers, besides its own."""
+        if (pruned or result.has_twins) and self._in_flight is not None:
             self._spare_repeats(self._in_flight)
         if ticket.slot == SPECULATIVE and not result.failed:
             self._search.speculative[ticket.key] = result
             _drop_oldest(self._search.speculative, 1 + Capacity.of_a_round(self.space.dimension, result.row_count))
 
+    def _append(
+        self,
+        told: Told,
+        result: Evaluation,
+        purpose: Purpose,
+        cause: str | None,
+        point: Floats | None,
+        worst: int | None = None,
+    ) -> None:
+        log, rows, ticket = self.log, told.rows, told.ticket
+        if not isinstance(log, Log):
+            return
+        layout, x = None if rows is None else log.place_of(self.layout), None
+        if rows is not None and rows.shape[0] and not log.keeps_rows(rows.shape[0]):
+            rows, worst = None, int(self.backend.host(self.backend.xp.argmax(rows))) if worst is None else worst
+        wanted = purpose != Purpose.PROBE or self.archive.leader is result or log.keeps_probes(len(result.x))
+        if point is None and wanted:
+            point = self.space.values(result.x)
+            x = None if np.array_equal(point, result.x) else result.x
+        state = State.FAIL if cause and not told.unobserved else State.SAMPLED if told.sampled else State.COMPLETE
+        largest = np.nan if result.failed else result.max_constraint
+        own = result.source_id, point, np.array(told.f, float, ndmin=1), state, purpose, layout, rows, largest
+        request = x, result.inactive, ticket.scenario, ticket.replication
+        log.append(LogEntry(*own, worst, result.fully_checked, cause, *request, told.seconds, told.extras or None))
+
     @property
     def recheck(self) -> Recheck:
         return self._search.recheck
 
-    def judge(self, recheck: Recheck, result: Evaluation) -> Verdict:
-        rows = self.layout.whole_rows if self.layout else 0
-        return recheck.judge(result, self.archive, rows, self.problem.first_scales, self.backend)
+    @property
+    def whole_rows(self) -> int:
+        return self.layout.whole_rows if self.layout else 0
 
     @property
     def capacity(self) -> Capacity:
-        rows = self.layout.whole_rows if self.layout else 0
         return Capacity.of(
-            self.space.dimension, rows, lattice=self.space.has_lattice, front=self.problem.multiobjective
+            self.space.dimension, self.whole_rows, lattice=self.space.has_lattice, front=self.problem.multiobjective
         )
+
+
+def _entry(told: Told, result: Evaluation, purpose: Purpose) -> Entry:
+    estimate = result.f if told.unobserved and not result.failed else told.info.estimate
+    return Entry(result, purpose, told.ticket.key, estimate)
 
 
 def _drop_oldest(entries: dict[int, Any], size: int) -> None:

@@ -41,6 +41,23 @@ class Gate:
         renamed = [family if family in placed else replace(family, name=names[family.name]) for family in families]
         return {names[name]: rows for name, rows in parts.items()}, renamed + [f for f in known if f not in placed]
 
+    def marked(self, layout: ConstraintLayout | None) -> ConstraintLayout | None:
+        """Formats 1 and 2 did not mark the known families. They are those with the names of today's."""
+        if layout is None or self.known is None or any(family.known for family in layout.families):
+            return layout
+        return ConstraintLayout([replace(f, known=f.name in self.known.layout.by_name) for f in layout.families])
+
+    def placed(self, layout: ConstraintLayout | None) -> ConstraintLayout | None:
+        """`layout` with today's known constraints, in place of those that it has."""
+        if layout is None:
+            return None
+        known = {} if self.known is None else {family.name: family for family in self.known.layout.families}
+        families = [known.get(f.name) if f.known else f for f in layout.families]
+        return ConstraintLayout(self.with_known({}, list(filter(None, families)))[1])
+
+    def largest_at(self, x: Floats) -> float:
+        return -np.inf if self.known is None else float(self.known.afresh(x).max(initial=-np.inf))
+
     def filled(self, rows: Array, x: Floats, layout: ConstraintLayout | None) -> Array:
         """`rows`, with those of the known constraints at `x`. Both may have a line for each of several points."""
         if self.known is None or not len(places := self.rows_in(layout)):

@@ -1,5 +1,6 @@
 """Queries of the indexed constraints: counted, held to the budget, and in chunks, to keep memory flat in m."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +25,7 @@ _EXTRA_TIGHTEST = 5  # a full check keeps the d rows that can bind at a vertex, 
 
 
 class QueriesSpent(Exception):
-    """The next query would exceed `max_constraint_evals`, or whoever reads this run lacks the function."""
+    """The next query would exceed a budget, or whoever reads this run lacks the function."""
 
 
 class ConstraintScanner:
@@ -33,16 +34,16 @@ class ConstraintScanner:
     def __init__(
         self, function: RowFunction | None, m: int, dimension: int, backend: Backend, archive: Archive
     ) -> None:
-        self.m, self._function, self._backend, self._archive = m, function, backend, archive
+        self.m, self._function, self._backend, self.archive = m, function, backend, archive
         self.chunk = max(backend.chunk_entries // dimension, _SMALLEST_CHUNK)
         self._row_bytes = 8 * (_OWN_NUMBERS + _NUMBERS_PER_VARIABLE * dimension)
         self.tightest = dimension + _EXTRA_TIGHTEST
         self._first_rows = backend.arange(0, 0)
-        self.limit = np.inf
+        self.limit = self.deadline = np.inf  # in queries, and by `time.monotonic`
         self.reserve = 0  # queries held back for a full pass at the end
 
     def spare(self) -> float:
-        return float(self.limit - self.reserve - self._archive.counts.ncev)
+        return float(self.limit - self.reserve - self.archive.counts.ncev)
 
     def query(self, points: Floats, rows: Indices) -> Array:
         if not len(rows):
@@ -50,8 +51,8 @@ class ConstraintScanner:
         return self._call(points, self._backend.indices(rows), self.reserve)
 
     def _call(self, points: Floats, rows: Array, reserve: int) -> Array:
-        cost, counts = len(points) * rows.shape[0], self._archive.counts
-        if self._function is None or counts.ncev + cost + reserve > self.limit:
+        cost, counts = len(points) * rows.shape[0], self.archive.counts
+        if self._function is None or counts.ncev + cost + reserve > self.limit or time.monotonic() > self.deadline:
             raise QueriesSpent
         counts.ncev += cost
         return self._function(points, rows)
@@ -94,7 +95,7 @@ class ConstraintScanner:
             checked = replace(at, max_constraint=max(at.max_constraint, float(values[0])), fully_checked=not at.sampled)
             if at.objectives is not None:
                 checked = replace(checked, tightest=_binding(rows, values, sample[1]))
-            self._archive.keep_if_best(checked, np.c_[sample, np.array([rows, values])].T)
+            self.archive.note_pass(checked, np.c_[sample, np.array([rows, values])].T)
         other_rows, other_values = others[:, (others[1] > 0) & ~np.isin(others[0], rows)]
         return ScanResult(np.r_[rows, other_rows.astype(np.int64)], np.r_[values, other_values], violators, done)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Annotated
 
 import numpy as np
 from scipy.special import stdtrit
@@ -12,7 +11,7 @@ from .._backend import Array, Backend, Floats, finite_or_zero, like, namespace
 from .._methods.protocol import Diagnosis, MethodReport
 from .._problem.evaluation import Evaluation, join_outputs
 from .._problem.problem import Problem
-from .._storage import Truncation, disposable
+from .._storage import disposable
 from .archive import Archive
 
 _JITTER = 1e-13  # over the scales: it keeps a check from being a duplicate, and changes no value that matters
@@ -23,7 +22,7 @@ _LAST_DIGITS = 1e-3  # times that, of its size: less is another order of summati
 _ANOTHER = 1e-4  # over the scales: an answer that has moved farther is another one
 _SLOPE_SAMPLES = 8  # entries from which the slopes are guessed
 _MOST_REPEATS = 6  # of a noisy point
-_MOST_FAILURES = 4  # in a row, after which a point that once had a value has none
+_STREAK = 6  # failures in a row that may be an outage
 _FALSE_ALARM = 1e-3  # chance that noise alone refutes one point. It takes two to show a change.
 _USUAL_NOISE = 6  # standard deviations within which one repeat confirms a point
 _DRIFT = 0.02  # of the gain so far: a noisy objective may wander by so much, and be the same
@@ -45,6 +44,7 @@ class Comparison:
     old: Evaluation
     new: list[Evaluation] = field(default_factory=list)
     failures: int = 0
+    yields: bool = False  # whether it keeps failing, so that another point comes before its next attempt
 
     @property
     def attempts(self) -> int:
@@ -64,8 +64,6 @@ class Comparison:
 
     def verdict(self, tolerance: Array, noise: Array | None, backend: Backend) -> Verdict:
         """Both arrays have an entry for each of `comparable`'s. `noise` is what earlier repeats have shown."""
-        if not self.new:
-            return Verdict.REFUTED if self.failures >= _MOST_FAILURES else Verdict.OPEN
         xp, changes = backend.xp, self.changes(tolerance.shape[0])
         allowed = tolerance if noise is None else tolerance + _USUAL_NOISE * noise
         if backend.maximum(xp.abs(changes[-1, :]) - allowed) <= 0:
@@ -83,9 +81,10 @@ class Comparison:
         return Verdict.REFUTED if beyond else Verdict.CONFIRMED
 
     def changes(self, size: int) -> Array:
-        """A line for each new evaluation. A value that either lacks has not changed."""
+        """A line for each new evaluation. A value that either lacks has not changed, unless -inf is now violated."""
         old = comparable(self.old, size, self.new[0])
-        return namespace(old).stack([finite_or_zero(comparable(point, size, point) - old) for point in self.new])
+        xp, lines = namespace(old), [comparable(point, size, point) for point in self.new]
+        return xp.stack([finite_or_zero(xp.where((old == -np.inf) & (new > 0), new, new - old)) for new in lines])
 
 
 def comparable(point: Evaluation, size: int, example: Evaluation) -> Array:
@@ -121,17 +120,22 @@ def tolerance_for(comparison: Comparison, archive: Archive, rows: int, scales: F
 class Recheck:
     """The check that is under way, and when the next is due.
 
-    One refuted point may have been an outlier. So the runner-up is tried too, and only two show a change.
+    One refuted point may have been an outlier. So other old points are tried too, and only two show a change.
     """
 
     answer: Evaluation | None = None  # as it was last seen
     settled: bool = False  # whether it has stood long enough to be checked
     doubted: bool = False  # whether the method has met outliers
     since: int = 0  # the number of evaluations when it last had a value, or its last check began
+    vouched: int = -1  # the latest `source_id` when that check began
     checks: int = 0  # that have begun
     comparison: Comparison | None = None
-    refuted: Comparison | None = None  # the answer's, while `comparison` is the runner-up's
-    noise: Annotated[Array | None, Truncation.DROPPED] = None
+    refuted: Comparison | None = None  # the answer's, while `comparison` is another point's
+    waiting: list[Evaluation] = field(default_factory=list)  # the points to try after that one
+    noise: Array | None = None
+    patience: int = _STREAK  # failures in a row that call for a check
+    outage: bool = False  # whether everything fails, the answer too
+    failing: int | None = None  # the `source_id` of a point whose check has failed, while other points had values
 
     def is_due(self, nfev: int, dimension: int, workers: int) -> bool:
         return self.answer is not None and nfev >= self.since + dimension + _WAIT + _ROUNDS * (workers - 1)
@@ -150,31 +154,39 @@ class Recheck:
         self.answer, self.doubted, self.since = answer, doubted, max(self.since, born)
         self.settled &= not moved
 
-    def begin_if_due(self, nfev: int, dimension: int, workers: int) -> None:
-        """Also in place of a check whose worker has not come back."""
-        if self.answer is not None and self.is_due(nfev, dimension, workers):
-            self.begin(self.answer)
-            self.since, self.settled = nfev, True
-
     def begin(self, old: Evaluation) -> Comparison:
-        self.comparison, self.refuted, self.checks = Comparison(old), None, self.checks + 1
+        self.comparison, self.refuted, self.waiting, self.checks = Comparison(old), None, [], self.checks + 1
         return self.comparison
 
-    def turn_to(self, runner_up: Evaluation) -> None:
-        self.comparison, self.refuted = Comparison(runner_up), self.comparison
+    def note_result(self, failures_in_a_row: int) -> None:
+        """Of any evaluation."""
+        self.outage &= failures_in_a_row > 0
+        if self.comparison is not None:
+            self.comparison.yields = False
+
+    def turn_to_next(self) -> None:
+        self.comparison = Comparison(self.waiting.pop(0)) if self.waiting else None
 
     def judge(self, result: Evaluation, archive: Archive, rows: int, scales: Floats, backend: Backend) -> Verdict:
         comparison = self.comparison
         if comparison is None:
             raise RuntimeError("No check is under way.")
         comparison.add(result)
+        if result.failed:
+            return Verdict.OPEN
         with np.errstate(all="ignore"):  # a row may be -inf
-            tolerance = tolerance_for(comparison, archive, rows, scales) if comparison.new else None
-            verdict = comparison.verdict(tolerance, self.noise, backend)
+            verdict = comparison.verdict(tolerance_for(comparison, archive, rows, scales), self.noise, backend)
             if verdict is Verdict.CONFIRMED and len(comparison.new) == _MOST_REPEATS:
                 scatter = backend.xp.std(comparison.changes(rows + 1 + len(comparison.old.goals)), axis=0, correction=1)
                 self.noise = scatter if self.noise is None else backend.xp.maximum(scatter, self.noise)
         return verdict
 
+    def doubts_before(self, report: MethodReport) -> int | None:
+        """If a measurement has contradicted the answer, and noise does not explain it: its `source_id`."""
+        if self.refuted is not None:
+            return self.refuted.new[0].source_id
+        new = [] if self.comparison is None else self.comparison.new
+        return new[0].source_id if len(new) == 1 and self.noise is None and not report.noisy else None
+
     def end(self) -> None:
-        self.comparison = self.refuted = None
+        self.comparison, self.refuted, self.waiting = None, None, []

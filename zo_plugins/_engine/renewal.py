@@ -1,58 +1,128 @@
-"""What a run keeps when its function, its bounds or its tolerance have changed."""
+"""What happens when the problem changes: the archive is made anew from the log, and a new search begins."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from .._backend import Floats, no_rows
-from .._methods.protocol import Entry, MethodReport, Purpose
+from .._backend import Floats, pick
+from .._methods import choose_method, new_method
+from .._methods.protocol import Diagnosis, MethodReport, Purpose
+from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import Evaluation
+from .._problem.known import Region
 from .._problem.problem import Problem
-from .archive import Archive, Capacity
+from .archive import Archive
+from .engine import Engine
+from .history import History
+from .log import Log
 from .replay import ReplayLog
-from .saved_run import SavedRun, SavedSearch, SearchState
+from .rereading import reread
+from .saved_run import SearchState
+from .told import Told
+
+_SAME = 1e-9  # relative change of a known constraint that the last digits of x can explain
+_AT_EDGE = 1e-5  # over the scales
 
 
-def reopened(run: SavedRun, problem: Problem, start: Floats, *, same_function: bool = True) -> SavedRun:
-    """The run with a new search from `start`, which inherits what the last has learned of the function's shape.
+def reopen(
+    engine: Engine,
+    layout: ConstraintLayout | None,
+    *,
+    problem: Problem | None = None,
+    start: Floats | None = None,
+    since: int | None = None,
+) -> None:
+    """Go on with a new search, which inherits what the last has learned of the function's shape.
 
-    `run` must come from a live engine. The evaluations within the bounds of `problem` still hold.
+    `since` opens an epoch: the function has changed, and the evaluations before that number stop counting. By default
+    the search starts at the old answer, or at a better point that the new rules let in.
     """
-    space, archive = problem.space, run.archive
-    ratio = run.problem.space.factor / space.factor
-    method = run.search.state.log.method.successor(
-        space.snap(start), ratio, archive.points(), same_function=same_function
-    )
-
-    def allowed(point: Evaluation | None) -> Evaluation | None:
-        return point if point is not None and np.array_equal(space.snap(point.x), point.x) else None
-
-    entries = [entry for entry in archive.entries + archive.arrivals if allowed(entry.point)]
-    kept = Archive(
-        replace(archive.counts, renewed_at=archive.counts.nfev),
-        archive.history,
-        causes=archive.causes,
-        struck=archive.struck,
-    )
-    kept.entries, kept.first = entries, allowed(archive.first)
-    for point in [*archive.front.members, *(entry.point for entry in entries if entry.point.objectives is not None)]:
-        kept.front = kept.front.including(point) if allowed(point) else kept.front
-    if allowed(archive.best):
-        kept.best, kept.sample = archive.best, archive.sample
-    else:
-        kept.choose_incumbent()
-    search = SavedSearch(run.search.method, method.revision, SearchState(ReplayLog(method)))
-    return replace(run, problem=problem, search=search, archive=kept, report=MethodReport(), report_is_stale=False)
+    run, foothold, old = engine.saved(), engine.foothold, engine.archive
+    engine.problem, engine.layout = problem or engine.problem, engine.gate.placed(layout)
+    engine.archive = old.emptied()
+    if since is not None:
+        engine.archive.epochs, engine.archive.history = [*old.epochs, since], History()
+        engine.forget_done()
+    refill(engine, old)
+    best, rules = engine.archive.best, engine.problem.known or run.problem.known
+    if best and old.best and best.source_id == old.best.source_id and engine.layout == run.layout and not rules:
+        engine.archive.best = old.best  # it may have values that the log did not keep
+    leader = engine.archive.leader
+    if start is None:
+        better = leader is not None and (old.leader is None or leader.rank < old.leader.rank)
+        start = leader.x if leader is not None and better else foothold
+    ratio, start = run.problem.space.factor / engine.space.factor, engine.space.snap(start)
+    method = run.search.state.log.method
+    if engine.problem.multiobjective != run.problem.multiobjective:
+        engine.method_name = choose_method(engine.settings.method, engine.settings.options, engine.problem)
+        method = new_method(engine.method_name, engine.settings.options)
+    evaluations = old.points() if engine.layout == run.layout else []
+    method = method.successor(start, ratio, evaluations, same_function=since is None)
+    engine.go_on_with(SearchState(ReplayLog(method), inherited=_noise_of(run.report, engine)))
 
 
-def renewed(run: SavedRun, problem: Problem, start: Floats, today: list[Evaluation], capacity: Capacity) -> SavedRun:
-    """Likewise, but of the evaluations only `today`, which are the latest, still hold."""
-    run = reopened(run, problem, start, same_function=False)
-    counts = run.archive.counts
-    before = counts.nfev - len(today)
-    archive = Archive(
-        replace(counts, nfev=before, changes=counts.changes + 1, renewed_at=before), causes=run.archive.causes
-    )
-    for point in today:
-        archive.add(Entry(point, Purpose.CANDIDATE, None), capacity)
-    return replace(run, archive=archive, recent_keys=no_rows())
+def refill(engine: Engine, old: Archive) -> None:
+    """Put the evaluations that count into the empty archive that has replaced `old`."""
+    archive, struck = engine.archive, set(engine.archive.struck)
+    history, archive.history = archive.history, History()
+    for told, purpose in _results_since(engine, archive.since):
+        if (number := told.info.source_id) in archive.passes:
+            largest = archive.passes[number]
+            told = told._replace(info=replace(told.info, indexed_max=largest, indexed_checked=True))
+        if number not in struck:
+            engine.file(told, purpose)
+    # They are no news: a search that counts arrivals would take them for fruitless evaluations of its own.
+    archive.entries, archive.arrivals, archive.history = archive.arrivals, [], history
+    best = archive.best
+    if best is not None and old.best is not None and best.source_id == old.best.source_id:
+        archive.sample = old.sample
+    elif best is not None:
+        history.note_best(engine.counts.nfev, best)
+
+
+def _results_since(engine: Engine, since: int) -> Iterator[tuple[Told, Purpose]]:
+    if isinstance(engine.log, Log):
+        return reread(engine.log, since, engine.space, engine.layout, engine.backend)
+    return ((told, Purpose.UNSOLICITED) for told in engine.log(since))
+
+
+def _noise_of(report: MethodReport, engine: Engine) -> MethodReport | None:
+    """Until the new search has found the noise too, no lucky evaluation may pass for feasible."""
+    if not report.noisy:
+        return None
+    sure, archive = report.surely_feasible, engine.archive
+    counts = sure is not None and sure.source_id >= archive.since and sure.source_id not in archive.struck
+    if sure is not None and counts:
+        counts = np.array_equal(engine.space.snap(sure.x), sure.x) and engine.gate.allows(sure.x)
+        counts = counts and archive.best is not None and archive.best.feasible
+        sure = sure if sure.outputs is None or sure.row_count == engine.whole_rows else sure.summary()
+    return MethodReport(noisy=True, surely_feasible=sure if counts else None, diagnoses=[Diagnosis.ROUGH])
+
+
+def rules_have_changed(engine: Engine, *, thorough: bool) -> bool:
+    """Whether the known constraints differ from those under which the archive was made.
+
+    Without `thorough`, it only asks whether they have come to forbid the incumbent.
+    """
+    known, leader = engine.gate.known, engine.archive.leader
+    if known is None and engine.problem.known:  # a reader that lacks the functions
+        return False
+    if thorough and engine.gate.placed(engine.layout) != engine.layout:
+        return True
+    if known is None or leader is None:
+        return False
+    points = [leader, *engine.archive.front.members] if thorough else [leader]
+    if any(point.feasible and engine.gate.largest_at(point.x) > 0 for point in points):
+        return True
+    ends = [leader, *engine.archive.front.spread(2 * len(leader.goals))] if thorough else []
+    return any(_rows_differ(engine, known, point) for point in ends if point.outputs is not None)
+
+
+def _rows_differ(engine: Engine, known: Region, point: Evaluation) -> bool:
+    known.afresh(point.x)
+    then, now = engine.backend.host(pick(point.constraints, engine.gate.rows_in(engine.layout))), known.rows(point.x)
+    differ = ~np.isclose(now, then, rtol=_SAME, atol=0)
+    # A yes/no rule's distance depends on the start.
+    differ[known.yes_no] = ((np.abs(now) < _AT_EDGE) != (np.abs(then) < _AT_EDGE))[known.yes_no]
+    return bool(differ.any())

@@ -1,6 +1,7 @@
 """The loop of `minimize`: evaluate what the engine needs, within the budgets, and check the answer at the end."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
@@ -11,11 +12,13 @@ from .._backend import Indices
 from .._problem.evaluation import Evaluation
 from .._problem.evaluator import SHARDS, Evaluator, Failure, Values
 from .._problem.workers import Workers
+from . import watch
 from .device_loop import DeviceLoop
 from .dispatch import SPECULATIVE, Ticket
 from .engine import FREE_ROUNDS, Engine
 from .indexed import QueriesSpent
-from .told import Told
+from .intake import confirm_table, tell_many, told_of
+from .log import Log
 
 _VALUES_AT_ONCE = 2**24  # 134 MB
 _LEAST_ROUNDS = 20  # of all the workers, that the budget must hold before any gets a point which is not needed
@@ -31,10 +34,12 @@ class Runner:
     """Calls the user's functions one point at a time, vectorized, or on workers."""
 
     engine: Engine
+    log: Log
     evaluator: Evaluator
     workers: Workers | None
     max_evals: int
     max_queries: float
+    deadline: float  # by `time.monotonic`
     after_evaluation: Callable[[], None]
     after_iteration: Callable[[], None] | None
 
@@ -68,9 +73,17 @@ class Runner:
 
     def _search(self) -> None:
         engine, workers, free_iterations = self.engine, self._asynchronous, 0
-        fast = DeviceLoop(engine, self.evaluator, stepwise=self.after_iteration is not None)
-        while not engine.finished:
-            if fast.run(*self._left_for_iterations()):
+        fast = DeviceLoop(engine, self.evaluator, self.log, stepwise=self.after_iteration is not None)
+        first = engine.counts.nfev
+        while not engine.finished and not (self.is_late and engine.counts.nfev > 0):
+            if (
+                engine.recheck.outage
+                and min(engine.counts.failures_in_a_row, engine.counts.nfev - first) >= watch.LONGEST_OUTAGE
+            ):
+                break
+            if engine.scanner is not None and engine.counts.nfev > 0:
+                engine.scanner.deadline = self.deadline
+            if fast.run(*self._left_for_iterations(), self.deadline):
                 self.after_evaluation()
                 self._end_iteration()
                 continue
@@ -81,6 +94,12 @@ class Runner:
                 self._end_iteration()
                 if free_iterations <= FREE_ROUNDS:
                     continue
+            watch.suspect_outage(engine)
+            if check := watch.check_ticket(engine, ()):
+                if not self._affordable():
+                    break
+                self._evaluate_check(check, workers)
+                continue
             wanted = engine.needed() if batch else filter(None, [engine.unseen()])
             tickets = list(islice({ticket.key: ticket for ticket in wanted}.values(), self._affordable()))
             if workers is not None:
@@ -93,6 +112,16 @@ class Runner:
                 self._collect(workers.finished(workers.patience))
             # Once the method keeps to known points, each of its iterations is mostly wasted time.
             free_iterations = 0 if batch else FREE_ROUNDS - 1
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    def _evaluate_check(self, ticket: Ticket, workers: Workers | None) -> None:
+        """Checks are rare here, and nothing else is worth handing out before their result."""
+        self._collect(workers.remaining() if workers else ())
+        if self._affordable():
+            self._evaluate([ticket], None)
 
     def _end_iteration(self) -> None:
         if self.after_iteration is not None:
@@ -134,7 +163,7 @@ class Runner:
         """Give the last iterate the full data and a full pass if it has had neither; failing that, the start."""
         engine, archive = self.engine, self.engine.archive
         if engine.scanner is not None:
-            engine.scanner.reserve = 0
+            engine.scanner.reserve, engine.scanner.deadline = 0, np.inf
         report = engine.report()
         last, first = report.surely_feasible or report.iterate or archive.best_unchecked, archive.first
         if last is not None and not last.feasible and first is not None and first.feasible and archive.best is None:
@@ -183,16 +212,17 @@ class Runner:
             for part in (tickets[first : first + size] for first in range(0, len(tickets), size)):
                 self._tell(part, evaluate(np.array([ticket.x for ticket in part]), data), sampled=sampled)
         else:
-            self._collect(((ticket, sampled), evaluate(ticket.x, data)) for ticket in tickets)
+            for ticket in tickets:
+                self._tell([ticket], evaluate(ticket.x, data), sampled=sampled)
+                if self.is_late or watch.is_failing_often(self.engine):
+                    break
 
     def _tell(self, tickets: list[Ticket], values: Values | Failure, *, sampled: bool) -> None:
         engine = self.engine
-        if isinstance(values, Failure):
-            for ticket in tickets:
-                engine.tell(Told(ticket, cause=values.cause))
-        elif self.evaluator.vectorized:
-            rows = engine.align(values.parts, values.families, (len(tickets),))
-            engine.tell_many(tickets, values.f, rows, sampled=sampled)
+        vectorized = self.evaluator.vectorized
+        if vectorized and (len(tickets) > 1 or engine.recheck.comparison is None):
+            tell_many(engine, tickets, values, sampled=sampled)
         else:
-            engine.tell(Told(tickets[0], values.f, engine.align(values.parts, values.families), sampled=sampled))
+            watch.tell(engine, told_of(engine, tickets[0], values, vectorized=vectorized)._replace(sampled=sampled))
+        confirm_table(engine, values)
         self.after_evaluation()

@@ -17,6 +17,7 @@ from .._problem.problem import Problem
 from .._storage import LAZY, decode, disposable, durable
 from .archive import Archive, Outline
 from .dispatch import BatchProgress, Ticket
+from .log import LogIndex
 from .recheck import Recheck
 from .replay import ReplayLog
 from .warm_start import checked_for_noise
@@ -111,6 +112,7 @@ class SavedRun:
     report_is_stale: bool = False  # whether the method may have learned more since
     pending: dict[int, Ticket] = field(default_factory=dict)  # by key
     recent_keys: Indices = field(default_factory=no_rows)  # of the latest points, which are not handed out again
+    log: LogIndex | None = None  # None in a study, which is its own log, and in formats 1 and 2
 
     @classmethod
     def new(

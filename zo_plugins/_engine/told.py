@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend import Array, Floats, Mask
+from .._problem.extras import Extras
 from .._storage import durable
 from .dispatch import Ticket
 
@@ -32,11 +33,20 @@ class TrialInfo:
 
 
 class Told(NamedTuple):
-    """The result at one ticket."""
+    """The result at one ticket. Without `rows` and `largest`, it is a failure."""
 
     ticket: Ticket
     f: float | Floats = np.nan  # a vector for several objectives
-    rows: Array | None = None  # None for a failed evaluation
+    rows: Array | None = None
     info: TrialInfo = TrialInfo()
     cause: str | None = None  # of a failure, in words
     sampled: bool = False  # whether f is the mean over only a batch of the data
+    largest: float | None = None  # in place of `rows` that are not at hand: the largest that was observed
+    unobserved: bool = False  # whether the evaluation has left out a constraint
+    extras: Extras | None = None
+    seconds: float | None = None
+
+    @property
+    def x(self) -> Floats:
+        """Where it was really evaluated."""
+        return self.ticket.x if self.info.actual is None else self.info.actual

@@ -19,7 +19,8 @@ _LIMITED_MEMORY = "limited-memory proxlinear"  # stored, but not a user's choice
 _FRONTS = {f"{name} front": name for name in _NAMES if name not in _PAPER_METHODS}  # likewise
 
 _MOST_DENSE_VARIABLES = 1000  # the dense local search keeps and factors d x d matrices
-_MOST_DENSE_TERMS = 10**6  # and evaluates all of a finite sum at every point
+_MOST_DENSE_ON_REQUEST = 5000  # each of which then takes 200 MB
+_MOST_DENSE_TERMS = 10**6  # it evaluates all of a finite sum at every point
 
 # The default budgets only end a run that would not end by itself.
 _DEFAULT_ROUNDS = 500  # of d + 1 evaluations
@@ -58,6 +59,11 @@ def choose_method(name: str, options: dict[str, float], problem: Problem) -> str
                 f"and this problem has {problem.space.dimension:,}."
             )
         return f"{name} front"
+    if name == "proxlinear" and problem.space.dimension > _MOST_DENSE_ON_REQUEST:
+        raise ValueError(
+            f"Method 'proxlinear' keeps d x d matrices, so it takes at most {_MOST_DENSE_ON_REQUEST:,} variables, "
+            f"and this problem has {problem.space.dimension:,}. Use the default method, 'auto'."
+        )
     if name != "auto":
         return name
     space = problem.space

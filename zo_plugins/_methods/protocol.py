@@ -186,7 +186,10 @@ class DeviceOracle(Protocol):
     def query(self, points: Array, rows: Array) -> Array: ...
 
     def settle(self, wanted: dict[str, Array]) -> dict[str, Floats] | None:
-        """Record the evaluations, and download `wanted`. None if a value has turned out to be a penalty."""
+        """Record the evaluations, and download `wanted`. It adds the last centre's "number" in the log.
+
+        None if a value looks like a penalty, so that the steps are not to be trusted.
+        """
 
 
 class Purpose(StrEnum):
@@ -196,6 +199,7 @@ class Purpose(StrEnum):
     PROBE = "probe"  # the method wanted to learn from it
     UNSOLICITED = "unsolicited"  # the user's own point, a late result, or one that kept a spare worker busy
     CHECK = "check"  # an old point again, to see whether the function has changed
+    IMPORTED = "imported"  # a row of the user's table of earlier runs
 
 
 @durable("entry")
@@ -206,7 +210,8 @@ class Entry:
     point: Evaluation  # a failure, or a summary once the archive has no room for its outputs
     purpose: Purpose
     key: int | None  # of the point that was handed out, which the user may have moved
-    estimate: float | None = None  # for a pruned trial, the f that it was heading for, or NaN
+    # Where some constraints were not observed: f; for a pruned trial, the f that it was heading for, or NaN.
+    estimate: float | None = None
 
 
 @disposable

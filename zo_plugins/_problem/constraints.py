@@ -1,7 +1,6 @@
 """Constraint values: from the user's scalars, arrays and mappings to one vector of rows, and back to names."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,11 +14,12 @@ from .._foreign import floats, is_foreign, kind_of, to_host
 from .._storage import durable
 
 UNNAMED = "c"
+OMITTED = "no value was given for constraint"
 EQUALITY_TOLERANCE = 1e-6  # as in SciPy's SLSQP, whose constraints we accept
 
 _PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
-_BOOLEANS_SOUGHT = 100  # entries of a list: looking at more would cost as much as converting it
 _MOST_VALUES, _VECTORS_HELD = 10**9, 33  # 8 GB, in the evaluations of one step of a paper method
+_NAMES_IN_A_CAUSE = 3
 _NAMES_SHOWN = 8  # in an error, which should fit on a few lines
 
 
@@ -33,6 +33,7 @@ def equality(h: Any, tol: Any = EQUALITY_TOLERANCE) -> Any:
         return {name: equality(value, tol) for name, value in h.items()}
     if not np.all(np.asarray(tol := to_host(tol)) > 0):
         raise ValueError(f"The tolerance of an equality must be positive, not {tol}.")
+    refuse_booleans(h, "h")
     values: Array = h if isinstance(h, np.ndarray | np.generic) else floats(h)
     tol = like(tol, values) if is_foreign(values) else tol
     return namespace(values).stack([values - tol, -values - tol], axis=-1)
@@ -47,6 +48,7 @@ class ConstraintFamily:
     shape: list[int]
     sides: str = "upper"  # SciPy's constraint objects can also be "lower" or "both"; "both" takes two rows each
     indexed: bool = False
+    known: bool = False  # whether the values come from a known constraint, and not from an evaluation
 
     @property
     def size(self) -> int:
@@ -103,6 +105,21 @@ class ConstraintLayout:
             return family.name
         return f"{family.name}[{', '.join(str(i) for i in np.unravel_index(index - first, family.shape))}]"
 
+    @cached_property
+    def row_names(self) -> list[str]:
+        """A name for each whole-vector row. The two rows of a two-sided constraint are told apart."""
+        names = []
+        for family in (family for family in self.families if not family.indexed):
+            places = [str(list(place)) * bool(place) for place in np.ndindex(*family.shape)]
+            sides = (" (upper)", " (lower)") if family.sides == "both" else ("",)
+            names += [family.name + place + side for side in sides for place in places]
+        return distinct_names(names)
+
+    def lacking_in(self, families: Iterable[ConstraintFamily]) -> list[str]:
+        """The names of its families that an evaluation has to give, and that are not among those."""
+        given = {family.name for family in families}
+        return [f.name for f in self.families if f.size and not (f.known or f.indexed or f.name in given)]
+
 
 class JoinedRows(Mapping[str, Array]):
     """Arrays by name that lie in one vector, and are cut from it only on demand: thousands of names cost nothing."""
@@ -128,11 +145,11 @@ def joined(parts: Mapping[str, Array], backend: Backend) -> JoinedRows:
     return JoinedRows(layout, join(parts, layout, backend))
 
 
-def named_arrays(value: Any, backend: Backend, name: str = UNNAMED) -> Mapping[str, Array]:
-    """A constraint value as arrays by name. An unnamed one gets `name`."""
+def named_arrays(value: Any, backend: Backend, name: str = UNNAMED, most: int = _MOST_VALUES) -> Mapping[str, Array]:
+    """A constraint value as arrays by name. An unnamed one gets `name`. An array above `most` values is refused."""
     if isinstance(value, Mapping) and set(map(type, value.values())) <= _PLAIN_NUMBERS:
         return JoinedRows(_scalar_layout(tuple(map(str, value))), backend.asarray(list(value.values())))
-    return {} if value is None else by_distinct_names(_named(value, backend, name))
+    return {} if value is None else by_distinct_names(_named(value, backend, name, most))
 
 
 @lru_cache(maxsize=8)
@@ -140,17 +157,18 @@ def _scalar_layout(names: tuple[str, ...]) -> ConstraintLayout:
     return ConstraintLayout([ConstraintFamily(name, []) for name in distinct_names(names)])
 
 
-def _named(value: Any, backend: Backend, name: str) -> Iterator[tuple[str, Array]]:
-    if _is_labelled(value):
+def _named(value: Any, backend: Backend, name: str, most: int) -> Iterator[tuple[str, Array]]:
+    if is_labelled(value):
         for key, item in value.items():
             label = str(key)
             if item is None:
                 raise TypeError(f"Constraint {label!r} is None, not a number or an array of numbers.")
-            prefix = f"{label}." if _is_labelled(item) else ""
-            yield from ((prefix + inner, array) for inner, array in _named(item, backend, label))
+            prefix = f"{label}." if is_labelled(item) else ""
+            yield from ((prefix + inner, array) for inner, array in _named(item, backend, label, most))
         return
     if kind_of(value) == "c":
         raise TypeError(f"Constraint {name!r} is complex; constraints must be real.")
+    _check_count(math.prod(getattr(value, "shape", ())), most)  # before the copy, which could fill the memory
     try:
         # Adding zero copies: a simulator may reuse its output buffer.
         array = backend.asarray(value) + 0.0
@@ -158,13 +176,13 @@ def _named(value: Any, backend: Backend, name: str) -> Iterator[tuple[str, Array
         if not isinstance(value, list | tuple):
             raise TypeError(f"Constraint {name!r} must be a number, an array or a mapping of them: {error}") from error
         for i, item in enumerate(value):
-            yield from () if item is None else _named(item, backend, f"{name}{i}")
+            yield from () if item is None else _named(item, backend, f"{name}{i}", most)
     else:
-        warn_if_boolean(value, name)
+        refuse_booleans(value, name)
         yield name, array
 
 
-def _is_labelled(value: Any) -> bool:
+def is_labelled(value: Any) -> bool:
     """A mapping, or a pandas Series whose index holds more than positions."""
     return isinstance(value, Mapping) or (
         hasattr(value, "iloc") and value.ndim == 1 and value.index.dtype.kind not in "iu"
@@ -175,13 +193,22 @@ def is_boolean(value: Any) -> bool:
     return isinstance(value, bool) or kind_of(value) == "b"
 
 
-def warn_if_boolean(value: Any, name: str, true_means: str = "violated, and False as met") -> None:
-    """Python shows a warning once for each text and place."""
-    items = value if isinstance(value, list | tuple) else [value]
-    if any(map(is_boolean, items[:_BOOLEANS_SOUGHT])):
-        warnings.warn(
-            f"Constraint {name!r} is boolean: True counts as {true_means}. Return how far it is from its limit.",
-            stacklevel=1,
+def _holds_boolean(value: Any) -> bool:
+    if kind_of(value) == "O":
+        value = np.ravel(value).tolist()
+    if isinstance(value, list | tuple):
+        return not set(map(type, value)) <= _PLAIN_NUMBERS and any(map(_holds_boolean, value))
+    return is_boolean(value)
+
+
+def refuse_booleans(value: Any, name: str, *, met: str = "<= 0") -> None:
+    """True is 1 and False is 0, so either would be read as the user did not mean it."""
+    if _holds_boolean(value):
+        distance, flag = ("value - limit", "0 if ok else 1") if met == "<= 0" else ("limit - value", "0 if ok else -1")
+        raise TypeError(
+            f"Constraint {name!r} is a boolean, but it must be a number that is {met} where the limit is met. Return "
+            f"the distance to the limit, `{distance}`, or for a pass/fail test `{flag}`. A rule that needs no "
+            "evaluation can stay a boolean in `known_constraints`, where True means allowed."
         )
 
 
@@ -221,15 +248,28 @@ def have_same_names(found: list[ConstraintFamily], expected: list[ConstraintFami
     return now == before
 
 
+def most_values(dimension: int) -> int:
+    """The longest whole vector: with longer ones, the few that any method must hold would fill the memory."""
+    return _MOST_VALUES // min(dimension + 1, _VECTORS_HELD)
+
+
 def check_size(layout: ConstraintLayout, dimension: int) -> ConstraintLayout:
-    """Refuse whole vectors so long that the few which any method must hold would fill the memory."""
-    most = _MOST_VALUES // min(dimension + 1, _VECTORS_HELD)
-    if layout.whole_rows > most:
-        raise ValueError(
-            f"An evaluation returned {layout.whole_rows:,} constraint values at once, but with {dimension:,} variables "
-            f"the limit is {most:,}. Give them as IndexedConstraints(c, m), which are queried a few at a time."
-        )
+    _check_count(layout.whole_rows, most_values(dimension))
     return layout
+
+
+def _check_count(count: int, most: int) -> None:
+    if count > most:
+        raise ValueError(
+            f"An evaluation returned {count:,} constraint values at once, but with this many variables the limit is "
+            f"{most:,}. Give them as IndexedConstraints(c, m), which are queried a few at a time."
+        )
+
+
+def omission(names: list[str]) -> str:
+    """The cause that an evaluation without these constraints is given."""
+    more = f" and {len(names) - _NAMES_IN_A_CAUSE} more" * (len(names) > _NAMES_IN_A_CAUSE)
+    return f"{OMITTED} {', '.join(map(repr, names[:_NAMES_IN_A_CAUSE]))}{more}"
 
 
 def check_same_families(found: list[ConstraintFamily], expected: list[ConstraintFamily]) -> None:
@@ -249,13 +289,13 @@ def check_same_families(found: list[ConstraintFamily], expected: list[Constraint
 
 
 def join(parts: Mapping[str, Array], layout: ConstraintLayout, backend: Backend, lead: tuple[int, ...] = ()) -> Array:
-    """The whole-vector rows, for points in shape `lead`. A family that `parts` lacks counts as satisfied."""
+    """The whole-vector rows, for points in shape `lead`. A family that `parts` lacks is not observed: NaN."""
     if isinstance(parts, JoinedRows) and not lead and parts.layout.families == layout.families:
         return parts.rows
     pieces = [
         backend.xp.reshape(parts[family.name], (*lead, family.rows))
         if family.name in parts
-        else backend.asarray(np.full((*lead, family.rows), -np.inf))
+        else backend.asarray(np.full((*lead, family.rows), np.nan))
         for family in layout.families
         if not family.indexed
     ]

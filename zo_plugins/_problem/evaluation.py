@@ -6,12 +6,12 @@ objectives, the outputs hold the first.
 """
 
 from dataclasses import dataclass, replace
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from .._backend import Array, Floats, Indices, Mask, like, namespace, pick
-from .._storage import Truncation, durable
+from .._storage import durable
 
 LARGEST_VALUE = 1e100  # beyond this, products overflow; such a value marks a failed evaluation
 OBJECTIVE = 0  # its number among the outputs
@@ -74,7 +74,7 @@ class Evaluation:
     """
 
     x: Floats
-    outputs: Annotated[Array, Truncation.REST_MET]
+    outputs: Array
     f: float
     max_constraint: float  # the largest constraint value known here
     fully_checked: bool = True  # whether that covers every constraint, and f all the data
@@ -130,6 +130,10 @@ class Evaluation:
     def is_same(self, other: "Evaluation") -> bool:
         """Whether both are one measurement. Identity would not do: a stored record comes back as a copy."""
         return (self.source_id, self.repeats, self.f) == (other.source_id, other.repeats, other.f)
+
+    def as_failure(self) -> "Evaluation":
+        """What a search is shown in place of a value that it is to steer around."""
+        return replace(Evaluation.failure(self.x, self.source_id), inactive=self.inactive, cell=self.cell)
 
     def summary(self) -> "Evaluation":
         return self if self.outputs is None else self.with_outputs(None, self.max_constraint)

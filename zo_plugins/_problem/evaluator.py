@@ -1,7 +1,7 @@
 """Calls the functions of one `minimize` call, and checks what they return."""
 
 import math
-import warnings
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
@@ -13,8 +13,9 @@ import numpy as np
 
 from .._backend import Array, Backend, Floats
 from .._foreign import to_host
-from .constraints import UNNAMED, ConstraintFamily, distinct_names
+from .constraints import UNNAMED, ConstraintFamily, distinct_names, most_values
 from .evaluation import has_value
+from .extras import Extras, read_extras
 from .functions import (
     Catch,
     Failed,
@@ -23,12 +24,13 @@ from .functions import (
     check_count,
     check_objective_count,
     guarded,
+    indexed_constraint_values,
     indexed_values,
     objective_fault,
     objective_value,
     objective_values,
 )
-from .known import MOST_VARIABLES, Rule, Rules, read_rules
+from .known import Rule, Rules, kept_rule, read_rules
 from .scipy_forms import kept_feasible, listed, read_constraint
 from .start import Setting
 from .whole_vector import WholeConstraints, flat_families
@@ -54,11 +56,9 @@ def read_constraints(
         if isinstance(item, IndexedConstraints):
             parts.append((ConstraintFamily(name, [int(item.m)], indexed=True), item))
             continue
-        parts.append(whole := read_constraint(item, name, dimension))
-        if kept_feasible(item).any() and dimension > MOST_VARIABLES:
-            warnings.warn(f"keep_feasible is ignored above {MOST_VARIABLES:,} variables.", stacklevel=4)
-        elif kept_feasible(item).any():
-            kept[i] = Rule(whole, kept_feasible(item))
+        parts.append(read_constraint(item, name, dimension))
+        if kept_feasible(item).any():
+            kept[i] = kept_rule(item, name, dimension)
     if not (functions := [*kept.values(), *read_rules(known_constraints, dimension)]):
         return parts, None
     present = partial(setting.present, place=vectorized.asarray) if vectorized else setting.present
@@ -69,7 +69,7 @@ def read_constraints(
 
 
 def _may_be_objective(value: Any, lead: int) -> bool:
-    if value is None or isinstance(value, Mapping | list):
+    if value is None or isinstance(value, Mapping | list | tuple | str):
         return False
     return math.prod(getattr(value, "shape", ())) == max(lead, 1)
 
@@ -79,13 +79,17 @@ class Values(NamedTuple):
 
     f: Any
     families: list[ConstraintFamily]  # in the user's order
-    parts: dict[str, Array]  # the rows of each family that is not indexed
+    parts: Mapping[str, Array]  # the rows of each family that is not indexed
+    extras: Extras | None = None
+    seconds: float | None = None
 
 
 class Failure(NamedTuple):
     """An evaluation that gave no values."""
 
     cause: str
+    extras: Extras | None = None
+    seconds: float | None = None
 
 
 class Evaluator:
@@ -128,30 +132,32 @@ class Evaluator:
         backend, lead = self._backend, points.shape[0] if self.vectorized else 0
         # Each function gets its own copy, which it may overwrite.
         x = partial(self._on_backend if self.vectorized else self._setting.present, points)
+        began, extras, most = time.perf_counter(), None, most_values(points.shape[-1])
         try:
             returned = (
                 self._mean_loss(points, data)
                 if isinstance(self._fun, FiniteSum)
                 else guarded(self._fun, self._catch, x())
             )
+            returned, extras = self._without_extras(returned, lead)
             f, joint = self._split(returned, lead)
             if not lead and not has_value(f):
-                return Failure(objective_fault(f))
-            families = flat_families(joint, "fun" if self._parts else UNNAMED, lead, backend)
+                return Failure(objective_fault(f), extras, time.perf_counter() - began)
+            families = flat_families(joint, "fun" if self._parts else UNNAMED, lead, backend, most)
             for part in self._parts:
                 if isinstance(part, WholeConstraints):
-                    families += part.evaluate(x, lead, backend, self._catch)
+                    families += part.evaluate(x, lead, backend, self._catch, most)
                 else:
                     families += [(family, None) for family in (part if isinstance(part, list) else part[:1])]
         except Failed as error:
-            return Failure(str(error))
+            return Failure(str(error), extras, time.perf_counter() - began)
         names = distinct_names(family.name for family, _ in families)
         families = [
             (f if f.name == name else replace(f, name=name), rows)
             for name, (f, rows) in zip(names, families, strict=True)
         ]
         parts = {family.name: rows for family, rows in families if rows is not None}
-        return Values(f, [family for family, _ in families], parts)
+        return Values(f, [family for family, _ in families], parts, extras, time.perf_counter() - began)
 
     def _on_backend(self, x: Array, flat: bool = False) -> Any:
         if isinstance(x, np.ndarray):
@@ -159,6 +165,16 @@ class Evaluator:
         self._device_values = self._device_values or self._setting.space.values_on(self._backend)
         values = self._device_values(x)
         return values if flat else self._setting.variables.named(values)
+
+    def _without_extras(self, returned: Any, lead: int) -> tuple[Any, Extras | None]:
+        """The third item of `(f, c, outputs)`. Three objectives in a tuple are no such thing."""
+        if not (isinstance(returned, tuple) and len(returned) == 3):
+            return returned, None
+        if _may_be_objective(returned[2], lead) and _may_be_objective(returned[1], lead):
+            return returned, None
+        if self._multiobjective and _may_be_objective(returned[0], lead) and has_value(to_host(returned[0])):
+            return returned, None
+        return returned[:2], read_extras(returned[2])
 
     def _split(self, returned: Any, lead: int) -> tuple[Any, Any]:
         """The checked objectives, and the constraints if `fun` gives those too."""
@@ -227,6 +243,6 @@ class Evaluator:
                 returned = guarded(constraints.c, self._catch, self._on_backend(x), rows + 0)
             except Failed:
                 return backend.asarray(np.full((*x.shape[:-1], rows.shape[0]), np.nan))
-            return indexed_values(returned, rows, x.shape[:-1], backend)
+            return indexed_constraint_values(returned, rows, x.shape[:-1], backend)
 
         return call(points) if self.vectorized else backend.xp.stack([call(x) for x in points])

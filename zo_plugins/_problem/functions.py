@@ -13,6 +13,7 @@ import numpy as np
 from .._backend import Array, Backend, Floats
 from .._foreign import to_host
 from .._kernels.shuffle import MAX_ROWS
+from .constraints import refuse_booleans
 from .evaluation import MOST_OBJECTIVES, has_value
 
 logger = logging.getLogger("zo_plugins")
@@ -70,8 +71,14 @@ def guarded(function: Callable[..., Any], catch: Catch, *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except catch as error:
-        logger.info("An evaluation failed: %r", error)
-        raise Failed(textwrap.shorten(f"{type(error).__name__}: {error}".removesuffix(": "), _LONGEST_CAUSE)) from error
+        logger.info("An evaluation failed: %s", printable(repr(error)))
+        text = textwrap.shorten(f"{type(error).__name__}: {error}".removesuffix(": "), _LONGEST_CAUSE)
+        raise Failed(printable(text)) from error
+
+
+def printable(text: str) -> str:
+    """The user's text must not be able to move the terminal's cursor."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def objective_fault(f: float | Floats) -> str:
@@ -137,11 +144,16 @@ def indexed_values(returned: Any, idx: Array, shape: tuple[int, ...], backend: B
     return values + 0.0
 
 
+def indexed_constraint_values(returned: Any, idx: Array, shape: tuple[int, ...], backend: Backend) -> Array:
+    refuse_booleans(returned, "indexed")
+    return indexed_values(returned, idx, shape, backend)
+
+
 def row_function(constraints: IndexedConstraints, value_at: Callable[[Floats], Any], backend: Backend) -> RowFunction:
     """The constraints as the engine calls them, for a function that wants the front end's own form of a point."""
 
     def query(points: Floats, rows: Array) -> Array:
-        lines = [indexed_values(constraints.c(value_at(x), rows + 0), rows, (), backend) for x in points]
+        lines = [indexed_constraint_values(constraints.c(value_at(x), rows + 0), rows, (), backend) for x in points]
         return backend.xp.stack(lines)
 
     return query

@@ -3,10 +3,14 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from .._backend import Floats
 from .._storage import durable
 from .space import Space
 from .variables import Variables
+
+_WIDEST_TELLING_BOX = 1e6  # first scales
 
 
 @durable("problem")
@@ -27,6 +31,11 @@ class Problem:
         scales = self.space.guess_scales(self.start)
         scales.setflags(write=False)
         return scales
+
+    @cached_property
+    def has_telling_box(self) -> bool:
+        """Whether the bounds are a range to explore, and not a stand-in for none."""
+        return bool(np.all(self.space.upper - self.space.lower <= _WIDEST_TELLING_BOX * self.first_scales))
 
     def has_variables_of(self, other: "Problem") -> bool:
         """The same kinds and names, in the same order. Their bounds may differ."""

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from .._foreign import is_foreign, to_host
+from .space import MOST_PLACES
 
 MOST_PARTS = 100_000  # in a catalogue, unless it is a `range`
+
+_SAME_PART = 1e-13  # relative difference that only rounding makes
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,10 @@ class Catalogue:
         parts = values[:: 1 if values.step > 0 else -1] if isinstance(values, range) else _listed(values)
         if not parts:
             raise ValueError("A Catalogue must not be empty.")
+        if _has_inexact_ints(parts):
+            raise ValueError(
+                f"The whole numbers in a Catalogue must lie within {MOST_PLACES:.0e} of zero, to stay exact."
+            )
         object.__setattr__(self, "values", parts)
 
     @property
@@ -58,7 +65,23 @@ def _listed(values: Iterable[Any]) -> tuple[Any, ...]:
         return tuple(sorted(parts, key=repr) if isinstance(values, Set) else parts)  # a set's order varies by process
     if not all(map(math.isfinite, parts)):
         raise ValueError("The numbers in a Catalogue must be finite.")
-    return tuple(sorted(set(parts)))
+    distinct: list[Any] = []
+    for part in sorted(set(parts)):
+        # 0.3 and 0.1 + 0.2 are one part, and the search could not step from one to the other.
+        if (
+            distinct
+            and math.isclose(part, distinct[-1], rel_tol=_SAME_PART)
+            and not isinstance(part - distinct[-1], int)
+        ):
+            distinct[-1] = min(distinct[-1], part, key=lambda each: len(repr(each)))
+        else:
+            distinct.append(part)
+    return tuple(distinct)
+
+
+def _has_inexact_ints(parts: tuple[Any, ...] | range) -> bool:
+    ordered = isinstance(parts, range) or all(map(_is_number, parts))
+    return ordered and any(isinstance(end, int) and abs(end) > MOST_PLACES for end in (parts[0], parts[-1]))
 
 
 def _is_number(value: Any) -> bool:

@@ -9,8 +9,8 @@ import scipy.sparse
 from scipy.optimize import LinearConstraint, NonlinearConstraint
 
 from .._backend import Array, Floats, Mask, like
-from .._foreign import floats, to_host
-from .constraints import EQUALITY_TOLERANCE, warn_if_boolean
+from .._foreign import to_host
+from .constraints import EQUALITY_TOLERANCE
 from .whole_vector import WholeConstraints
 
 
@@ -40,7 +40,7 @@ def read_constraint(item: Any, name: str, dimension: int) -> WholeConstraints:
         function = partial(with_arguments, item["fun"], item.get("args", ()))
         if kind == "eq":
             return WholeConstraints(name, function, _limits(0, 0, name))
-        return WholeConstraints(name, partial(_negated, function, name))
+        return WholeConstraints(name, function, negated=True)
     if not callable(item):
         raise TypeError(
             "A constraint must be a function, IndexedConstraints, a SciPy constraint or dict, or a list of these, "
@@ -61,12 +61,6 @@ def _linear(matrix: Any, x: Array) -> Array:
     if isinstance(x, np.ndarray):
         return np.asarray(matrix @ x.T).T
     return x @ like((matrix.toarray() if scipy.sparse.issparse(matrix) else np.asarray(matrix)).T, x)
-
-
-def _negated(function: Callable[..., Any], name: str, x: Array) -> Array:
-    values = function(x)
-    warn_if_boolean(values, name, "met, but so does False, since 0 >= 0")
-    return -1.0 * (values if hasattr(values, "shape") else floats(values))
 
 
 def with_arguments(function: Callable[..., Any], arguments: Any, x: Array) -> Any:

@@ -18,6 +18,18 @@ _ON_LATTICE = 1e-8  # of a step: a value this close to an allowed one differs by
 _AS_GOOD_AS_ZERO = 1e-40  # no unit makes a quantity so small, and the square of such a scale could underflow
 _HELD_AT_ZERO = 1e-9  # over the scales: ten times the margin by which steps aim inside
 _UNBOXED_SPREAD = 2  # scales: the standard deviation that stands in for a missing box
+_FARTHEST_OFFSET = 1e6  # times the smallest value in a range, or 1
+_ENORMOUS = 1e150  # the square of a wider range would overflow
+
+MOST_PLACES = 10**15  # steps from zero, up to which floats tell neighbouring values apart
+
+
+def check_places(count: float, name: str) -> None:
+    if count > MOST_PLACES:
+        raise ValueError(
+            f"The range of variable {name} reaches {count:.3g} steps from zero, but only {MOST_PLACES:.0e} can be told "
+            "apart. Narrow the range, or search a smaller number and scale it."
+        )
 
 
 class Move(NamedTuple):
@@ -47,8 +59,13 @@ class Space:
     ) -> "Space":
         low, high = np.array(low, float), np.array(high, float)
         step, log, categorical = (np.broadcast_to(v, low.shape).copy() for v in (step, log, categorical))
+        # Enormous bounds stand in for none.
+        far = np.where(step > 0, MOST_PLACES * step, np.where(log, np.inf, _ENORMOUS))
+        low, high = np.where(low < -far, -np.inf, low), np.where(high > far, np.inf, high)
         start, stop = _logged(low, log), _logged(high, log)
-        boxed = np.isfinite(start) & np.isfinite(stop) & (stop > start) & unit_box
+        # Measured from a far lower bound, values near zero would lose their digits.
+        exact = log | (low >= -_FARTHEST_OFFSET * np.maximum(np.abs(np.clip(0.0, low, high)), 1.0))
+        boxed = np.isfinite(start) & np.isfinite(stop) & (stop > start) & exact & unit_box
         offset, factor = np.where(boxed, start, 0.0), np.where(boxed, stop - start, 1.0)
         return cls(low, high, step.astype(float), log, categorical, offset, factor)
 
@@ -184,6 +201,16 @@ class Space:
             choices = np.setdiff1d(np.arange(self.low[i], self.high[i] + 1), now[i])
             found |= {Move(int(i), float(each)): None for each in (choices - self.offset[i]) / self.factor[i]}
         return list(found)
+
+    def moves_beyond(self, x: Floats, variables: Mask, distances: Floats) -> list[Move]:
+        """For those of the discrete `variables` whose next value is nearer than that: to the first that is not."""
+        found = []
+        for sign in (1, -1):
+            side = self.snap(x + sign * distances)
+            side = np.where(np.abs(side - x) < distances, self.shifted(side, sign), side)
+            near = variables & (np.abs(self.shifted(x, sign) - x) < distances) & (side != x)
+            found += [Move(int(i), float(side[i])) for i in np.flatnonzero(near)]
+        return found
 
     def moved(self, x: Floats, moves: Iterable[Move]) -> Floats:
         x = x.copy()

@@ -11,7 +11,7 @@ from scipy.optimize import Bounds
 from .._backend import Array, Floats
 from .._foreign import to_host
 from .ranges import Catalogue, LogRange
-from .space import Space
+from .space import Space, check_places
 from .variables import Variables, check_same_names
 
 
@@ -26,6 +26,10 @@ class Setting(NamedTuple):
         """A new copy of the point at `x`, as the user's functions take it. `place` moves an array to a backend."""
         values = self.space.values(x)
         return place(values) if flat else self.variables.present(values, place)
+
+    def named(self, values: Floats) -> dict[str, Any]:
+        """A point's variables by the names of their columns."""
+        return dict(zip(self.variables.column_names(len(values)), self.variables.cells(values), strict=True))
 
     def describe(self, result: Any) -> Any:
         """Put names and choices into a result."""
@@ -70,6 +74,8 @@ def read_start(x0: Any, bounds: Any, integrality: Any) -> Setting:
     if (low > high).any():
         name = variables.label(np.flatnonzero(low > high)[0])
         raise ValueError(f"The bounds of integer variable {name} contain no integer.")
+    for i in np.flatnonzero(whole).tolist():
+        check_places(abs(np.clip(start[i], low[i], high[i])), variables.label(i))
     log = np.array([isinstance(listed.get(i), LogRange) for i in range(len(start))])
     space = _with_catalogues(Space.build(low, high, step=whole.astype(float), log=log), catalogues)
     whole[[i for i, each in catalogues.items() if _holds_ints(each)]] = True

@@ -42,6 +42,20 @@ class Variables:
         ends = np.cumsum([0, *map(math.prod, self.shapes.values())]).tolist()
         return {name: range(ends[k], ends[k + 1]) for k, name in enumerate(self.shapes)}
 
+    def column_names(self, dimension: int) -> list[str]:
+        """One for each variable, in a table."""
+        names = [name + str(list(at)) * bool(at) for name, shape in self.shapes.items() for at in np.ndindex(*shape)]
+        return names or [f"x{i}" for i in range(dimension)]
+
+    def cells(self, values: Floats) -> list[Any]:
+        """One for each variable, as the user's functions get them. A choice that is no longer known is None."""
+        cells: list[Any] = values.tolist()
+        for i in (i for span in self.spans.values() if span.start in self.whole for i in span):
+            cells[i] = int(cells[i]) if cells[i] % 1 == 0 else cells[i]
+        for i, parts in self.choices.items():
+            cells[i] = parts[int(values[i])] if 0 <= values[i] < len(parts) else None
+        return cells
+
     def label(self, variable: int) -> str:
         return next((repr(name) for name, span in self.spans.items() if variable in span), str(variable))
 

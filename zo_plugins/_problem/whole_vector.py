@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, Backend, Floats, like, namespace
-from .constraints import ConstraintFamily, named_arrays
+from .._foreign import floats
+from .constraints import ConstraintFamily, named_arrays, refuse_booleans
 from .functions import Catch, guarded
 
 Point = Callable[[bool], Any]  # gives a new copy of a point: flat, or as the user wrote the start
@@ -21,14 +22,21 @@ class WholeConstraints:
     function: Callable[..., Any]
     limits: tuple[Floats, Floats] | None = None
     flat: bool = False  # whether it takes the variables as one vector of numbers, whatever their names
+    negated: bool = False  # whether it is met at >= 0, as SciPy's "ineq" is
 
-    def evaluate(self, x: Point, lead: int, backend: Backend, catch: Catch) -> list[tuple[ConstraintFamily, Array]]:
+    def evaluate(
+        self, x: Point, lead: int, backend: Backend, catch: Catch, most: int
+    ) -> list[tuple[ConstraintFamily, Array]]:
+        """`most` is the limit on the values at one point."""
         value = guarded(self.function, catch, x(self.flat))
         if value is None:
             raise TypeError(f"The constraint function {self.name!r} returned None.")
+        if self.negated:
+            refuse_booleans(value, self.name, met=">= 0")
+            value = -1.0 * (value if hasattr(value, "shape") else floats(value))
         if self.limits is not None and self.limits[0].size > 1 and hasattr(value, "to_numpy"):
             value = value.to_numpy()  # the limits go by position, not by label
-        found = flat_families(value, self.name, lead, backend)
+        found = flat_families(value, self.name, lead, backend, most)
         return found if self.limits is None else [self._sided(family, values, *self.limits) for family, values in found]
 
     def _sided(
@@ -43,10 +51,12 @@ class WholeConstraints:
         return replace(family, sides="both" if len(sides) == 2 else next(iter(sides))), xp.concat(rows, axis=-1)
 
 
-def flat_families(value: Any, name: str, lead: int, backend: Backend) -> list[tuple[ConstraintFamily, Array]]:
+def flat_families(
+    value: Any, name: str, lead: int, backend: Backend, most: int
+) -> list[tuple[ConstraintFamily, Array]]:
     """Each array as a family, flattened except for the axis of the points when `lead` gives their number."""
     families = []
-    for label, array in named_arrays(value, backend, name).items():
+    for label, array in named_arrays(value, backend, name, most * max(lead, 1)).items():
         if lead and tuple(array.shape[:1]) != (lead,):
             shape = tuple(array.shape)
             raise ValueError(f"With vectorized=True, {label!r} needs a first axis of {lead}, not shape {shape}.")

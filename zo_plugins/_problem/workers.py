@@ -181,7 +181,7 @@ def _first(items: list[Any]) -> Any:
 
 
 def _timed_out(timeout: float | None) -> Failure:
-    return Failure(f"it timed out after {timeout:g} s")
+    return Failure(f"it timed out after {timeout:g} s", seconds=timeout)
 
 
 def _expire(*_: Any) -> None:

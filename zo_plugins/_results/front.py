@@ -12,14 +12,14 @@ from .._problem.evaluation import Evaluation
 from .binding import binding_rows
 from .rates import rates_along
 from .result import Result, build_result
-from .selection import choose_answer
+from .selection import choose_answer, standing_front
 
 
 def build_front_result(engine: Engine, *, stopped: bool, signs: float | Floats, brief: bool) -> Result:
     """`brief` also leaves out each point's binding constraints and rates. A point's `evaluation` is its number."""
     result = build_result(engine, stopped=stopped, maximize=bool(np.ravel(signs)[0] < 0), brief=brief)
     answer, space = choose_answer(engine, engine.report()).point, engine.space
-    members = sorted(engine.archive.front.members, key=lambda point: (signs * point.goals).tolist())
+    members = sorted(standing_front(engine, engine.report()).members, key=lambda point: (signs * point.goals).tolist())
     fun = signs * (np.full(max(np.size(signs), 2), np.nan) if answer is None else answer.goals)
     front = [OptimizeResult(x=space.values(p.x).copy(), fun=signs * p.goals, evaluation=p.source_id) for p in members]
     result.update(fun=fun, x_last=result.x.copy(), front=front, maximize=np.broadcast_to(signs, len(fun)) < 0)

@@ -3,9 +3,10 @@
 import numpy as np
 
 from .._engine.archive import Archive
+from .._engine.engine import Engine
 from .._engine.told import PRUNED
 from .._methods.protocol import Culprit, Diagnosis, MethodReport, Status
-from .._problem.constraints import ConstraintLayout
+from .._problem.constraints import OMITTED, ConstraintLayout
 from .._problem.evaluation import OBJECTIVE, Evaluation, rows_of_outputs
 from .selection import Answer
 
@@ -52,11 +53,19 @@ _DIAGNOSES = {
 }
 
 
-def message(
-    status: Status, answer: Answer, report: MethodReport, archive: Archive, layout: ConstraintLayout, *, front: bool
-) -> str:
-    parts = [(STATUS_TEXTS | _FRONT_TEXTS if front else STATUS_TEXTS)[status]]
-    if answer.point is not None and not answer.feasible:
+def message(engine: Engine, status: Status, answer: Answer, report: MethodReport) -> str:
+    archive, layout, recheck = engine.archive, engine.layout or ConstraintLayout([]), engine.recheck
+    parts = [(STATUS_TEXTS | _FRONT_TEXTS if engine.problem.multiobjective else STATUS_TEXTS)[status]]
+    if answer.point is not None and recheck.outage:
+        parts.append("They also fail where they once worked, as in an outage. The answer is from before that.")
+    elif answer.point is not None and recheck.failing == answer.point.source_id:
+        parts.append("x once had this value, but now fails whenever it is evaluated, though other points do not.")
+    if recheck.doubts_before(report) is not None:
+        parts.append(
+            "An earlier answer was evaluated again, and gave other values. Until a few more evaluations have shown "
+            "whether the function has changed, those before it are left out."
+        )
+    elif answer.point is not None and not answer.feasible:
         parts.append(_why_not_feasible(answer.point))
     for diagnosis, text in _DIAGNOSES.items():
         if diagnosis in report.diagnoses:
@@ -74,7 +83,12 @@ def message(
             "The values are noisy, and each point of the front rests on one evaluation, which may have been lucky: "
             "evaluate the one that you choose again."
         )
-    if archive.counts.changes:
+    if archive.counts.set_aside:
+        parts.append(
+            f"At {archive.counts.set_aside} of the points, a huge round value looked like a penalty, "
+            "so the search steered around it."
+        )
+    if archive.epochs:
         parts.append("The function has changed: earlier evaluations no longer hold, and are left out.")
     return " ".join(parts + _failures(archive))
 
@@ -83,7 +97,7 @@ def _why_not_feasible(point: Evaluation) -> str:
     if not point.feasible:
         return "No feasible point was found; x is the least violating one."
     if not point.fully_checked:
-        return "Feasibility is unchecked: there was no full pass over the constraints and the data at x."
+        return "Feasibility is unchecked: not every constraint was observed at x, or not all the data."
     return "x looked feasible, but only by less than the noise, so it does not count as feasible."
 
 
@@ -100,4 +114,9 @@ def _failures(archive: Archive) -> list[str]:
         commonest = sorted(causes.items(), key=lambda item: -item[1])[:_NAMED]
         reasons = "; ".join(f"{cause} ({count})" for cause, count in commonest)
         parts.append(f"{failed} of {counts.nfev} evaluations failed" + (f": {reasons}." if reasons else "."))
+    if any(cause.startswith(OMITTED) for cause in causes):
+        parts.append(
+            "A constraint that is left out is not known to be met. Give it as -inf where it does not apply; "
+            "if a study has dropped it for good, call `mark_changed(study)`."
+        )
     return parts + [f"{pruned} of {counts.nfev} trials were pruned."] * (pruned > 0)

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._methods import is_paper_method
 from .._methods.protocol import Status
+from .._problem.functions import printable
 from .front_views import report_lines
 
 # A report fits on one screen.
@@ -21,9 +22,9 @@ _LONGEST_VALUE = 400  # characters of a Nevergrad value
 def plain_text(result: Any) -> str:
     value, point, cost = _summary(result).values()
     lines = [
-        *textwrap.wrap(_printable(result.message), _WIDTH),
+        *textwrap.wrap(printable(result.message), _WIDTH),
         f"  value: {value}",
-        textwrap.fill(f"point: {_printable(point)}", _WIDTH, initial_indent="  ", subsequent_indent=" " * 9),
+        textwrap.fill(f"point: {printable(point)}", _WIDTH, initial_indent="  ", subsequent_indent=" " * 9),
         f"   cost: {cost}",
     ]
     return "\n".join(lines + (_front_lines(result) if result.get("front") else _constraint_lines(result)))
@@ -52,7 +53,7 @@ def _html_table(headings: list[str], lines: Iterable[Iterable[str]]) -> str:
 
 
 def _escaped(text: str) -> str:
-    return html.escape(_printable(text)).replace("$", "&#36;")
+    return html.escape(printable(text)).replace("$", "&#36;")
 
 
 def _summary(result: Any) -> dict[str, str]:
@@ -94,7 +95,7 @@ def _front_title(result: Any) -> str:
 
 def _front_lines(result: Any) -> list[str]:
     headings, cells = report_lines(result, _SHOWN)
-    table = [[_printable(cell) for cell in line] for line in [headings, *cells]]
+    table = [[printable(cell) for cell in line] for line in [headings, *cells]]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     sides = ["<" if heading == "binding" else ">" for heading in headings]
     lines = ("".join(f"  {c:{s}{w}}" for c, s, w in zip(line, sides, widths, strict=True)) for line in table)
@@ -106,7 +107,7 @@ def _constraint_lines(result: Any) -> list[str]:
     if not count:
         return []
     priced = bool(result.multipliers.any())
-    names = [_printable(name) for name in table["name"][:_SHOWN]]
+    names = [printable(name) for name in table["name"][:_SHOWN]]
     width = max(map(len, [*names, "name"]))
     lines = [
         _title(result, priced=priced),
@@ -129,11 +130,6 @@ def _title(result: Any, *, priced: bool) -> str:
     if result.success:
         return "Binding constraints (price: the change in the value for each unit that a limit is relaxed):"
     return "Constraints with weight so far" + (" (the prices are provisional):" if priced else ":")
-
-
-def _printable(text: str) -> str:
-    """The user's text must not be able to move the terminal's cursor."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def _shortened(params: Any) -> str:

@@ -1,5 +1,6 @@
 """The result of every front end: the answer, its status, and the constraints that explain it."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
@@ -14,6 +15,7 @@ from .._methods import is_paper_method, public_name
 from .._methods.protocol import Status
 from .._problem.constraints import ConstraintLayout, distinct_names
 from .._problem.evaluation import Evaluation
+from .evaluations import MOST_COLUMNS, VERDICT, Line, columns_of
 from .explanation import explain, residuals
 from .front_views import columns, spread
 from .message import message
@@ -46,6 +48,20 @@ class Result(OptimizeResult):  # type: ignore[misc]
             return candidates(found, int(count), -1.0 if self.maximize else 1.0)
         return [{"x": self.x, "fun": self.fun, "chance_feasible": float(self.feasible)}] * bool(np.isfinite(self.fun))
 
+    def evaluations(self, max_constraints: int = MOST_COLUMNS) -> dict[str, list[Any]]:
+        """Every evaluation as columns: `pandas.DataFrame(result.evaluations())`. `evaluated=` takes the same.
+
+        Each constraint gets a column, unless there are more than `max_constraints`.
+        """
+        if not (isinstance(max_constraints, Integral) and max_constraints >= 0):
+            raise ValueError(f"max_constraints must be a whole number, not {max_constraints!r}.")
+        if "lines" not in vars(self):
+            raise ValueError("This result was stored by a release that kept no log. Open its checkpoint or its study.")
+        values = [f"values_{i}" for i in range(np.size(self.fun))] if "front" in self else ["value"]
+        lines = vars(self)["lines"]
+        first = ["number", "state", *(vars(self)["value_columns"] or values), *VERDICT, "epoch", "seconds", "cause"]
+        return columns_of(lines, first, int(max_constraints))
+
     def _repr_html_(self) -> str:
         return html_tables(self)
 
@@ -62,6 +78,12 @@ class Result(OptimizeResult):  # type: ignore[misc]
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
+
+
+def with_log(result: Result, lines: Iterable[Line], value_columns: list[str] | None = None) -> Result:
+    """The log is no field of the result, so that comparing or listing the fields does not meet it."""
+    object.__setattr__(result, "__dict__", {"lines": lines, "value_columns": value_columns})
+    return result
 
 
 def build_result(engine: Engine, *, stopped: bool = False, maximize: bool = False, brief: bool = False) -> Result:
@@ -81,7 +103,7 @@ def build_result(engine: Engine, *, stopped: bool = False, maximize: bool = Fals
         fun=np.nan if point is None else sign * point.f,
         success=answer.feasible and status in (Status.CONVERGED, Status.NOISE),
         status=status,
-        message=message(status, answer, report, engine.archive, layout, front=engine.problem.multiobjective),
+        message=message(engine, status, answer, report),
         feasible=answer.feasible,
         maxcv=np.nan if point is None else point.violation,
         x_last=space.values(x if report.iterate is None else report.iterate.x),
@@ -111,11 +133,21 @@ def _kkt(residuals: list[float], *, sampled: bool) -> dict[str, Any]:
 
 
 def _family_values(engine: Engine, layout: ConstraintLayout, point: Evaluation | None) -> dict[str, Any]:
-    """Each family's values at the answer. For an indexed one: (indices, values) of a sample from its full pass."""
-    if point is None or point.outputs is None:
+    """Each family's values at the answer. For an indexed one: (indices, values) of a sample from its full pass.
+
+    A value that is not kept, or was not observed, is NaN.
+    """
+    if point is None:
         return {}
     found: dict[str, Any] = {}
-    values = engine.backend.host(point.constraints[: layout.whole_rows])
+    if point.outputs is None and point.repeats == 1:  # a method may hold only a summary of its answer
+        whole = [*engine.archive.points(), *engine.archive.front.points]
+        point = next((each for each in whole if each.is_same(point) and each.outputs is not None), point)
+    values = (
+        np.full(layout.whole_rows, np.nan)
+        if point.outputs is None
+        else engine.backend.host(point.constraints[: layout.whole_rows])
+    )
     sample = engine.archive.sample if point is engine.archive.best else None
     for family, first, _ in layout.spans():
         if not family.indexed:

@@ -1,10 +1,12 @@
 """Which point is returned, and with what status. A method's own claim is only a part of the evidence."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from .._engine.engine import Engine
+from .._engine.front import Front
 from .._kernels.pareto import most_balanced
 from .._methods import is_paper_method
 from .._methods.protocol import Diagnosis, MethodReport, Status
@@ -20,9 +22,25 @@ class Answer(NamedTuple):
     feasible: bool  # whether it is known to be
 
 
+def _since_contradiction(engine: Engine, report: MethodReport) -> list[Evaluation]:
+    """While a measurement that contradicts the answer is unexplained, only it and the later ones count."""
+    since = engine.recheck.doubts_before(report)
+    return [] if since is None else [point for point in engine.archive.points() if point.source_id >= since]
+
+
+def standing_front(engine: Engine, report: MethodReport) -> Front:
+    if engine.problem.multiobjective and (today := _since_contradiction(engine, report)):
+        return reduce(Front.including, today, Front())
+    return engine.archive.front
+
+
 def choose_answer(engine: Engine, report: MethodReport) -> Answer:
     best, sure = engine.archive.best, report.surely_feasible
-    if members := engine.archive.front.members:
+    if today := _since_contradiction(engine, report):
+        best, sure = min(today, key=lambda point: (not point.fully_checked, point.rank)), None
+        if not (best.feasible and best.fully_checked):
+            return Answer(best, False)
+    if members := standing_front(engine, report).members:
         values = np.array([point.goals for point in members])
         balanced = members[most_balanced(values, values)[0]]
         return Answer(sure, True) if report.noisy and sure is not None else Answer(balanced, not report.noisy)
@@ -47,7 +65,15 @@ def choose_status(engine: Engine, report: MethodReport, answer: Answer) -> Statu
     """The method's status, where the answer bears it out."""
     status = report.status
     if answer.point is None:
-        return Status.FAILING if engine.counts.nfev else Status.BUDGET
+        return (
+            Status.FAILING
+            if engine.counts.failures_in_a_row or engine.counts.nfail == engine.counts.nfev > 0
+            else Status.BUDGET
+        )
+    if engine.recheck.outage or engine.recheck.failing == answer.point.source_id:
+        return Status.FAILING
+    if engine.recheck.doubts_before(report) is not None:
+        return Status.BUDGET
     may_circle = is_paper_method(engine.method_name) or engine.problem.multiobjective
     if status == Status.RUNNING and may_circle and _has_tried_everything(engine):
         return Status.CONVERGED if answer.feasible else Status.INFEASIBLE

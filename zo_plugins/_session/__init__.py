@@ -8,22 +8,26 @@ from .._engine.told import PRUNED, Told, TrialInfo
 from .._methods import check_front_method
 from .._methods.dszog.options import PAPER_OPTIONS
 from .._methods.protocol import Status
+from .._results.evaluations import MOST_COLUMNS, VERDICT, Line, columns_of
 from .._results.front_views import without_repeats
 from .._results.message import STATUS_TEXTS
-from .._results.result import Result
+from .._results.result import Result, with_log
 from .feasibility import UNCHECKED, FeasibilityChecker, label
 from .session import Session
 from .standing import Standing
 
 __all__ = [
     "CHECK",
+    "MOST_COLUMNS",
     "PAPER_OPTIONS",
     "PRUNED",
     "STATUS_TEXTS",
     "TOLD_PENDING",
     "UNCHECKED",
+    "VERDICT",
     "AbsoluteTolerance",
     "FeasibilityChecker",
+    "Line",
     "Result",
     "SavedRun",
     "Session",
@@ -35,6 +39,8 @@ __all__ = [
     "Told",
     "TrialInfo",
     "check_front_method",
+    "columns_of",
     "label",
+    "with_log",
     "without_repeats",
 ]

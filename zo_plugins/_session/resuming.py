@@ -1,133 +1,187 @@
 """A checkpoint meets today's call: are its bounds, its tolerance and its functions still the same?"""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from .._backend import Floats
+from .._engine import watch
 from .._engine.archive import Archive
 from .._engine.dispatch import Ticket
 from .._engine.engine import Engine
 from .._engine.indexed import ConstraintScanner
-from .._engine.recheck import Recheck, Verdict
-from .._engine.renewal import renewed, reopened
+from .._engine.intake import confirm_table, has_other_constraints, told_of
+from .._engine.recheck import Recheck
+from .._engine.renewal import reopen, rules_have_changed
 from .._engine.saved_run import SavedRun
-from .._engine.told import Told
-from .._methods.protocol import Diagnosis, Status
-from .._problem.evaluation import Evaluation
-from .._problem.evaluator import Evaluator, Failure
+from .._methods.protocol import Diagnosis, Purpose, Status
+from .._problem.evaluation import Evaluation, has_value
+from .._problem.evaluator import Evaluator, Values
 from .._problem.workers import Workers
 
 _SAME = 1e-9  # relative change of an indexed row that another order of summation can explain
 
 
-def adapted(engine: Engine, call: SavedRun) -> Engine:
-    """The stored run under the call's arguments."""
+def adapt(engine: Engine, call: SavedRun) -> None:
+    """Put the stored run under the call's arguments. After a change, the budget counts anew."""
     old, new, tol = engine.problem, call.problem, call.settings.tol
     # No tol means a tight one.
     tighter = tol != engine.settings.tol and (tol or 0.0) < (engine.settings.tol or np.inf)
     engine.settings = replace(engine.settings, tol=tol, absolute=call.settings.absolute)
     engine.problem = replace(old, known=new.known)
     if (old.indexed, old.data_size) != (new.indexed, new.data_size):
-        return engine.successor(
-            replace(renewed(engine.saved(), new, engine.foothold, [], engine.capacity), layout=None)
-        )
-    if tighter or not old.space.is_same(new.space):
-        return engine.successor(reopened(engine.saved(), new, engine.foothold))
-    return engine
+        reopen(engine, None, problem=new, since=engine.next_number)
+    elif tighter or not old.space.is_same(new.space) or rules_have_changed(engine, thorough=True):
+        reopen(engine, engine.layout, problem=new)
+    else:
+        return
+    engine.counts.renewed_at = engine.counts.nfev
 
 
 class FunctionCheck:
-    """Evaluates a few stored points again. If nothing has changed, the run is left as it is, counts included."""
+    """Evaluates a few stored points again. They go into the log; if nothing has changed, the run is left as it is."""
 
-    def __init__(self, engine: Engine, evaluator: Evaluator, workers: Workers | None) -> None:
-        self._engine, self._vectorized = engine, evaluator.vectorized
+    def __init__(self, engine: Engine, evaluator: Evaluator, workers: Workers | None, save: Callable[[], None]) -> None:
+        self._engine, self._vectorized, self._save = engine, evaluator.vectorized, save
         self._call = evaluator.evaluate if workers is None or evaluator.vectorized else workers.evaluate
-        self._told: list[Told] = []
-        self._other_rows = False
+        self._valued: list[int] = []  # the numbers of today's evaluations that have had a value
+        self._streak = 0  # failures in a row
+        self._renamed = False  # whether the constraints' names have changed, which has opened an epoch
 
-    def run(self) -> Engine:
-        """The engine to go on with."""
+    def run(self, patience: int, deadline: float) -> None:
+        """It waits out an outage for `patience` failures, or until the deadline."""
         engine, answer = self._engine, self._engine.witness()
+        stuck = engine.report().status == Status.FAILING
         if answer is None:  # nothing has had a value, so nothing is lost by trying again
-            retrying = engine.report().status == Status.FAILING
-            return (
-                engine.successor(reopened(engine.saved(), engine.problem, engine.problem.start)) if retrying else engine
-            )
-        if self._has_changed(answer):
-            return self._renew(answer)
-        if engine.finished and Diagnosis.HIDDEN_CONSTRAINT in engine.report().diagnoses and self._is_mended():
-            return engine.successor(reopened(engine.saved(), engine.problem, engine.foothold))
-        return engine
+            if stuck:
+                self._renew(start=engine.problem.start)
+            return
+        engine.recheck.end()
+        since = self._first_after_change(answer, patience, deadline)
+        if since is not None:
+            today = [number for number in self._valued if number >= since]
+            self._renew(start=answer.x, since=None if self._renamed else since)
+            engine.counts.nfev += len(today)
+            engine.counts.ncev += len(today) * engine.rows_charged
+        elif self._valued and (stuck or self._is_mended()):
+            self._renew()
 
-    def _has_changed(self, answer: Evaluation) -> bool:
-        engine = self._engine
-        erratic = engine.report().noisy or Diagnosis.OUTLIERS in engine.report().diagnoses
-        if self._is_refuted(answer):
-            runner_up = engine.archive.runner_up(answer)
-            return not erratic or self._other_rows or runner_up is None or self._is_refuted(runner_up)
-        # A search that goes on will meet a change elsewhere by itself.
-        elsewhere = self._other_witnesses(answer) if engine.finished and not erratic else ()
-        return any(map(self._is_refuted, elsewhere)) or self._indexed_rows_have_changed()
+    def _renew(self, start: Floats | None = None, since: int | None = None) -> None:
+        reopen(self._engine, self._engine.layout, start=start, since=since)
+        self._engine.counts.renewed_at = self._engine.counts.nfev
 
-    def _other_witnesses(self, answer: Evaluation) -> Iterator[Evaluation]:
-        """The lowest point that a limit forbids, since a clipped or pass/fail limit looks the same from inside."""
-        lower = [point for point in self._engine.archive.points() if point.f < answer.f and not point.sampled]
-        flat = [point for point in lower if not point.feasible]
-        if flat and (answer.max_constraint == 0 or Diagnosis.FLAT_VIOLATION in self._engine.report().diagnoses):
-            yield max(flat, key=lambda point: point.f)
-        first = self._engine.archive.first  # an objective may change everywhere but at its optimum
-        if first is not None and not first.sampled and first.source_id != answer.source_id:
-            yield first
+    def _first_after_change(self, answer: Evaluation, patience: int, deadline: float) -> int | None:
+        engine, recheck, erratic, first = (
+            self._engine,
+            Recheck(),
+            watch.is_erratic(self._engine),
+            self._engine.next_number,
+        )
+        recheck.begin(answer)
+        recheck.waiting = [] if erratic else self._other_witnesses(answer)
+        while (comparison := recheck.comparison) is not None:
+            if self._streak >= max(patience * (time.monotonic() < deadline), watch.OUTAGE):
+                engine.recheck.outage = True
+                break
+            if comparison.yields:
+                self._evaluate(watch.elsewhere(engine).x)
+                comparison.yields = False
+            else:
+                twins = comparison.twins(engine.problem, [engine.settings.seed])
+                result = self._evaluate(next(twins) if comparison.attempts else comparison.old.x)
+                if not self._renamed:
+                    if watch.judge(engine, recheck, result, self._streak, decisive=not erratic) is not None:
+                        return first
+                    if (
+                        engine.recheck.failing == answer.source_id
+                        and not recheck.comparison
+                        and comparison.old is answer
+                    ):
+                        recheck.waiting = list(filter(None, [engine.archive.first]))
+                        recheck.turn_to_next()
+            if self._renamed:
+                return engine.archive.since
+        return first if self._valued and self._indexed_rows_have_changed() else None
 
-    def _is_refuted(self, old: Evaluation) -> bool:
-        engine, recheck, verdict = self._engine, Recheck(), Verdict.OPEN
-        comparison = recheck.begin(old)
-        if not engine.gate.allows(old.x):
-            return True
-        while verdict is Verdict.OPEN:
-            told = self._evaluate(
-                next(comparison.twins(engine.problem, [engine.settings.seed])) if comparison.attempts else old.x
-            )
-            if self._other_rows:
-                return True
-            verdict = engine.judge(recheck, engine.evaluation_of(told))
-        return verdict is Verdict.REFUTED
+    def _other_witnesses(self, answer: Evaluation) -> list[Evaluation]:
+        """Points at which a change could show, though it does not at the answer."""
+        engine, archive = self._engine, self._engine.archive
+        found = self._front_witnesses()
+        if engine.finished:  # a search that goes on will meet a change elsewhere by itself
+            # The lowest point that a limit forbids, since a clipped or pass/fail limit looks the same from inside.
+            lower = [
+                point for point in archive.points() if point.f < answer.f and not (point.sampled or point.feasible)
+            ]
+            if lower and (answer.max_constraint == 0 or Diagnosis.FLAT_VIOLATION in engine.report().diagnoses):
+                found.append(max(lower, key=lambda point: point.f))
+            found += filter(None, [archive.first])  # an objective may change everywhere but at its optimum
+        allowed = {point.source_id: point for point in found if engine.gate.allows(point.x) and not point.sampled}
+        return [point for number, point in allowed.items() if number != answer.source_id]
+
+    def _front_witnesses(self) -> list[Evaluation]:
+        """A few points of the front; or all, if some limit shows no distance and so could have moved unseen."""
+        engine, front = self._engine, self._engine.archive.front
+        whole = [point.constraints[: engine.whole_rows] for point in front.members if point.outputs is not None]
+        if not front.members:
+            return []
+        some = front.spread(len(front.members[0].goals) + 1)
+        if len(whole) < 2 or not engine.rows_charged:
+            return some
+        xp, values = engine.backend.xp, engine.backend.xp.stack(whole)
+        hidden = xp.any((values == 0) | (values == -np.inf), axis=0) | (
+            xp.max(values, axis=0) == xp.min(values, axis=0)
+        )
+        flat = np.delete(engine.backend.host(hidden), engine.gate.rows_in(engine.layout)).any()
+        return [*some, *front.members] if flat else some
 
     def _is_mended(self) -> bool:
-        failed = [entry.point for entry in self._engine.archive.entries if entry.point.failed]
-        return bool(failed) and not self._engine.evaluation_of(self._evaluate(failed[-1].x)).failed
+        """Whether a search has ended at points that failed, and that now have values."""
+        engine = self._engine
+        if not (engine.finished and Diagnosis.HIDDEN_CONSTRAINT in engine.report().diagnoses):
+            return False
+        failed = [entry.point for entry in engine.archive.entries if entry.point.failed]
+        return bool(failed) and not self._evaluate(failed[-1].x).failed
 
-    def _evaluate(self, x: Floats) -> Told:
-        engine, x, many = self._engine, self._engine.gate.admitted(x), self._vectorized
-        ticket = Ticket.unasked(x)
-        values = self._call(x[None] if many else x, None)
-        if isinstance(values, Failure):
-            return Told(ticket, cause=values.cause)
-        if engine.has_other_constraints(values.parts, values.families):
-            self._other_rows, self._told, engine.layout = True, [], None
-        rows = engine.align(values.parts, values.families, (1,) if many else ())
-        told = Told(ticket, engine.backend.host(values.f)[0], rows[0, :]) if many else Told(ticket, values.f, rows)
-        self._told.append(told)
-        return told
+    def _evaluate(self, x: Floats) -> Evaluation:
+        engine, x, counts = self._engine, self._engine.gate.admitted(x), self._engine.counts
+        values = self._call(x[None] if self._vectorized else x, None)
+        if isinstance(values, Values) and self._shows_other_constraints(values):
+            reopen(engine, None, since=engine.next_number)
+            self._renamed = True
+        told = told_of(engine, Ticket.unasked(x), values, vectorized=self._vectorized)
+        measured = engine.note(told, Purpose.CHECK)
+        result = engine.as_checked(measured)
+        self._streak = self._streak + 1 if result.failed else 0
+        if result.failed:  # the message is to say why, and the budget is not to pay for it
+            engine.archive.count(measured, engine.cause_of(told, measured), blank=True)
+            counts.renewed_at += 1
+        else:
+            self._valued.append(result.source_id)
+            counts.failures_in_a_row, engine.recheck.outage = 0, False
+        confirm_table(engine, values)
+        self._save()
+        return result
+
+    def _shows_other_constraints(self, values: Values) -> bool:
+        """Once the answer has shown the old ones, a point that lacks some has only left them out."""
+        valued = not self._vectorized or has_value(self._engine.backend.host(values.f))
+        return valued and not self._valued and has_other_constraints(self._engine, values)
 
     def _indexed_rows_have_changed(self) -> bool:
-        """Only a full pass can show that the answer is still feasible."""
+        """Only a full pass can show that the answer is still feasible. A row that has no value shows nothing."""
         engine, best, sample = self._engine, self._engine.archive.best, self._engine.archive.sample
-        if engine.rows is None or engine.scanner is None or best is None or sample is None:
+        if engine.rows is None or engine.scanner is None or best is None:
             return False
         scratch, m = Archive(), engine.scanner.m
         scanner = ConstraintScanner(engine.rows, m, engine.space.dimension, engine.backend, scratch)
-        largest = scanner.scan(best, 0, m, m, 1).values[0]
+        for point in engine.archive.front.members or [best]:
+            largest = scanner.scan(point, 0, m, m, 1).values[0]
+            if point.feasible and 0 < largest < np.inf:
+                return True
+        if sample is None:
+            return False
         now, then = engine.backend.host(scanner.query(best.x[None], sample[:, 0].astype(np.int64)))[0], sample[:, 1]
         tolerance = _SAME * np.abs(then).max(where=np.isfinite(then), initial=0.0)
-        return (best.feasible and largest > 0) or not np.allclose(now, then, rtol=0, atol=tolerance, equal_nan=True)
-
-    def _renew(self, answer: Evaluation) -> Engine:
-        engine = self._engine
-        run = renewed(engine.saved(), engine.problem, answer.x, [], engine.capacity)
-        engine = engine.successor(run)
-        for told in self._told:
-            engine.tell(told)
-        return engine
+        return not (np.isclose(now, then, rtol=0, atol=tolerance) | np.isnan(now)).all()

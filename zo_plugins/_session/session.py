@@ -1,36 +1,47 @@
 """`Session`: begin or restore a run, ask and tell, get its result, and save it."""
 
 import contextlib
-import os
-from collections.abc import Callable, Container, Mapping, Sequence
+import time
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._backend import Array, Backend, Floats, Indices, load_backend
+from .._backend import Backend, Floats, Indices, load_backend
+from .._engine import watch
 from .._engine.archive import Counts
-from .._engine.dispatch import Ticket
-from .._engine.engine import Engine
+from .._engine.dispatch import CHECK, Ticket
+from .._engine.engine import Engine, Trials
 from .._engine.front import Front
+from .._engine.gate import Gate
+from .._engine.history import History
 from .._engine.indexed import QueriesSpent
-from .._engine.renewal import renewed, reopened
+from .._engine.intake import confirm_table, has_other_constraints, take_table, told_of
+from .._engine.log import Log
+from .._engine.renewal import refill, reopen, rules_have_changed
+from .._engine.replay import ReplayLog
 from .._engine.runner import Runner, Stopped
-from .._engine.saved_run import SavedRun, Settings
+from .._engine.saved_run import SavedRun, SearchState, Settings
 from .._engine.told import Told, TrialInfo
 from .._methods import default_budget
-from .._problem.constraints import ConstraintFamily, ConstraintLayout
+from .._methods.protocol import Purpose
+from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import Evaluation
-from .._problem.evaluator import Evaluator
+from .._problem.evaluator import Evaluator, Failure, Values
 from .._problem.functions import RowFunction
 from .._problem.known import Region
 from .._problem.problem import Problem
+from .._problem.table import Table
 from .._problem.workers import Workers
+from .._results.evaluations import Describe, LogView
 from .._results.front import build_front_result
 from .._results.result import Result, build_result
-from .._results.selection import choose_answer
-from .._storage import Checkpoint, backend_of, pack, reading, unpack
-from . import watch
-from .resuming import FunctionCheck, adapted
+from .._results.selection import choose_answer, standing_front
+from .._storage import Checkpoint, backend_of
+from .resuming import FunctionCheck, adapt
 from .standing import Standing
+from .stored import engine_from, to_dict
+
+_MOST_TIMED = 16_384  # pending points
 
 
 class Session:
@@ -41,8 +52,10 @@ class Session:
     """
 
     def __init__(self, engine: Engine, checkpoint: Checkpoint | None = None) -> None:
-        self._engine, self._checkpoint, self.backend = watch.within_known(engine), checkpoint, engine.backend
+        self._engine, self._checkpoint, self.backend = engine, checkpoint, engine.backend
         self._unverified = engine.counts.nfev > 0  # whether it was loaded, and has not met today's function yet
+        self._asked_at: dict[int, float] = {}  # by key
+        self._apply_rules(thorough=True)
 
     # Beginning, saving and restoring
 
@@ -57,31 +70,48 @@ class Session:
         known: Region | None = None,
         layout: ConstraintLayout | None = None,
         restarts: bool = True,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: Checkpoint | None = None,
+        evaluated: Table | None = None,
+        trials: Trials | None = None,
     ) -> "Session":
-        """A new run, or the one in `checkpoint`. A file of another problem is refused, not overwritten."""
+        """A new run, or the one in `checkpoint`. A file of another problem is refused, not overwritten.
+
+        `trials` stands in for the log, in a front end that keeps every evaluation by itself.
+        """
         if known is not None:
             problem = replace(problem, start=known.admitted(problem.start), known=known.layout.whole_size)
-        fresh = SavedRun.new(problem, settings, restarts=restarts, layout=layout)
-        file = None if checkpoint is None else Checkpoint(checkpoint)
-        if file is None or not file.exists:
-            return cls(Engine(fresh, backend, rows, known), file)
-        data = file.read()
-        stored = _read_run(data, str(file), backend)
-        with reading(str(file)):
-            # Whoever held the pending points is gone.
-            engine = Engine(replace(stored, pending={}, restarts=restarts), backend, rows, known)
-        file.verify(data)  # last, since any other error says more
-        if subject := stored.difference(fresh):
-            raise ValueError(f"{file} belongs to a run with other {subject}. Use another path, or delete the file.")
-        return cls(adapted(engine, fresh), file)
+        fresh, engine = SavedRun.new(problem, settings, restarts=restarts, layout=layout), None
+        with checkpoint.opened() if checkpoint else contextlib.nullcontext() as data:
+            if data is not None:
+                # Whoever held the pending points is gone.
+                engine = engine_from(
+                    data, str(checkpoint), backend, rows, lambda _: known, pending={}, restarts=restarts
+                )
+        if engine is None:
+            engine = Engine(fresh, backend, trials or Log(backend), rows, known)
+        elif subject := engine.saved().difference(fresh):
+            raise ValueError(
+                f"{checkpoint} belongs to a run with other {subject}. Use another path, or delete the file."
+            )
+        else:
+            adapt(engine, fresh)
+        session = cls(engine, checkpoint)
+        if evaluated is not None:
+            take_table(engine, session._log, evaluated)
+        return session
+
+    @property
+    def _log(self) -> Log:
+        if not isinstance(self._engine.log, Log):
+            raise RuntimeError("This front end keeps its own log.")
+        return self._engine.log
 
     def write_checkpoint(self) -> None:
         if self._checkpoint is not None:
-            self._checkpoint.write(self.to_dict)
+            self._checkpoint.write(self.saved(), self._log.records)
 
     def to_dict(self) -> dict[str, Any]:
-        return pack(self.saved(), self.backend)
+        return to_dict(self.saved(), self._log, self.backend)
 
     @classmethod
     def from_dict(
@@ -93,11 +123,7 @@ class Session:
         known: Callable[[Problem], Region | None] = lambda _: None,
     ) -> "Session":
         """`what` names the data in an error."""
-        backend = backend or load_backend(backend_of(data, what))
-        run = _read_run(data, what, backend)
-        region = known(run.problem)
-        with reading(what):
-            return cls(Engine(run, backend, rows, region))
+        return cls(engine_from(data, what, backend or load_backend(backend_of(data, what)), rows, known))
 
     def saved(self, *, outlined: bool = False) -> SavedRun:
         """The run as a record, which shares its parts with this session.
@@ -116,6 +142,7 @@ class Session:
         backend: Backend,
         rows: RowFunction | None,
         known: Region | None,
+        trials: Trials,
         reread: Callable[[int], Told | None],
         earlier: "Session | None" = None,
     ) -> "Session":
@@ -123,7 +150,7 @@ class Session:
 
         An `earlier` session of the same run spares rereading the evaluations that it holds.
         """
-        engine = Engine(run, backend, rows, known)
+        engine = Engine(run, backend, trials, rows, known)
         if run.outline is not None:
             engine.rebuild_archive(run.outline, reread, None if earlier is None else earlier._engine.archive)
         return cls(engine)
@@ -132,46 +159,107 @@ class Session:
 
     def ask(self) -> Ticket:
         """The next point. It is pending until it is told."""
+        if self._checkpoint is not None:
+            self._checkpoint.check_version()
         self.advance()
         ticket = self.peek(())
         self._engine.hand_out(ticket)
+        self._asked_at[ticket.key] = time.perf_counter()
+        if len(self._asked_at) > _MOST_TIMED:
+            del self._asked_at[next(iter(self._asked_at))]
         return ticket
 
     def pending_at(self, x: Floats) -> Ticket | None:
         """The point that was handed out as `x`, which may have lost its last digits."""
         return self._engine.pending_at(x)
 
-    def align(self, parts: Mapping[str, Array], families: list[ConstraintFamily]) -> Array:
-        """Named values as rows. Their names and lengths may change only when a stored run is taken up again."""
+    def take(
+        self,
+        ticket: Ticket,
+        values: Values | Failure,
+        info: TrialInfo | None = None,
+        outside: Floats | None = None,
+    ) -> None:
+        """Tell values by name. `outside` has the variables' values, for a point that the space does not hold."""
         engine = self._engine
-        if self._unverified and engine.has_other_constraints(parts, families):
-            run = renewed(engine.saved(), engine.problem, engine.foothold, [], engine.capacity)
-            self._engine = engine.successor(replace(run, layout=None))
+        if self._unverified and isinstance(values, Values):
+            self._meet_todays_constraints(ticket, values)
+        told = told_of(engine, ticket, values)._replace(info=info or TrialInfo())
+        if (asked_at := self._asked_at.pop(ticket.key, None)) is not None:
+            told = told._replace(seconds=time.perf_counter() - asked_at)
+        if outside is None:
+            self.tell(told)
+        else:
+            result = engine.note(told, Purpose.UNSOLICITED, outside)
+            engine.archive.count(result, engine.cause_of(told, result), blank=False)
+        if told.unobserved and self._unverified and not engine.recheck.comparison and (answer := engine.witness()):
+            engine.recheck.begin(answer)
+        confirm_table(engine, values)
+
+    def _meet_todays_constraints(self, ticket: Ticket, values: Values) -> None:
+        """A stored run may go on with other constraints. One that is only left out has gone if the answer lacks it."""
+        engine, layout = self._engine, self._engine.layout
+        if layout is not None and has_other_constraints(engine, values):
+            sizes = {family.name: family.rows for family in layout.families}
+            fewer = all(sizes.get(family.name) == family.rows for family in values.families)
+            if fewer and ticket.slot != CHECK:
+                return
+            reopen(engine, None, since=engine.next_number)
         self._unverified = False
-        return self._engine.align(parts, families)
+
+    def check_told(self, constraints: Any) -> None:
+        """Refuse a result without the argument for the constraints, once today's function has had some."""
+        if constraints is None and not self._unverified and self._engine.rows_charged:
+            raise ValueError("The constraints have changed: the earlier evaluations had some, and none were told here.")
+
+    def lacks_constraints(self, values: Values) -> bool:
+        return self._engine.layout is not None and bool(self._engine.layout.lacking_in(values.families))
 
     def tell(self, told: Told) -> None:
-        self._engine = watch.tell(self._engine, told)
+        watch.tell(self._engine, told)
 
     def is_candidate(self, ticket: Ticket) -> bool:
         """Whether the point could be the answer, unlike a probe."""
         return self._engine.is_candidate(ticket)
 
-    def take_over_from(self, earlier: "Session", *, same_variables: bool, same_function: bool) -> None:
-        """Before any result: inherit the function's shape from a run whose space or constraints were others."""
-        run, old = self._engine.saved(), earlier._engine.saved()
-        same_method = (run.search.method, run.settings.options) == (old.search.method, old.settings.options)
-        if same_variables and same_method and old.report.kkt is not None:
-            self._engine = self._engine.successor(
-                replace(run, search=reopened(old, run.problem, run.problem.start).search)
-            )
-        self.counts.changes = earlier.counts.changes + (not same_function and earlier.leader is not None)
+    # Changes of the problem
 
-    def retell_failures(self, earlier: "Session") -> None:
-        """Those of a run that began before any result had shown how many objectives there are."""
-        archive = earlier._engine.archive
-        for point in (entry.point for entry in [*archive.entries, *archive.arrivals] if entry.point.failed):
-            self.tell(Told(Ticket.unasked(point.x), info=TrialInfo(point.source_id), cause="the loss had no value"))
+    def _apply_rules(self, *, thorough: bool) -> None:
+        if rules_have_changed(self._engine, thorough=thorough):
+            reopen(self._engine, self._engine.layout)
+
+    def redefine(self, known: Region | None, *, multiobjective: bool) -> None:
+        """Go on under other known constraints, or with several objectives. Every evaluation still counts."""
+        engine, count = self._engine, 0 if known is None else known.layout.whole_size
+        engine.gate = Gate(known)
+        reopen(engine, engine.layout, problem=replace(engine.problem, known=count, multiobjective=multiobjective))
+
+    def open_epoch(self, since: int) -> None:
+        """The function has changed: the evaluations before that number stop counting."""
+        start = self._engine.foothold
+        reopen(self._engine, self._engine.layout, problem=replace(self.problem, start=start), since=since)
+
+    def take_over_from(self, earlier: "Session", *, same_variables: bool, since: int | None) -> None:
+        """Before any result: go on from a run whose space or constraints were others. `since` opens an epoch."""
+        engine, old = self._engine, earlier._engine.saved()
+        engine.archive = old.archive.emptied()
+        engine.counts = engine.archive.counts
+        if since is not None:
+            engine.archive.epochs, engine.archive.history = [*old.archive.epochs, since], History()
+        if engine.layout != old.layout:
+            engine.archive.history = replace(engine.archive.history, weights=History().weights)  # they number the rows
+        refill(engine, old.archive)
+        method = engine.saved().search.state.log.method
+        same_method = (engine.method_name, engine.settings.options) == (old.search.method, old.settings.options)
+        if same_variables and same_method and old.report.kkt is not None:
+            ratio = old.problem.space.factor / engine.space.factor
+            best = engine.archive.best_unsolicited
+            start = (
+                best.x if best and old.archive.leader and best.rank < old.archive.leader.rank else self.problem.start
+            )
+            points = old.archive.points() if engine.layout == old.layout else []
+            method = old.search.state.log.method.successor(start, ratio, points, same_function=since is None)
+        engine.go_on_with(SearchState(ReplayLog(method)))
 
     def keep_to_start_unless(self, f: float) -> None:
         """Do not leave the start for a point that has been told, unless that is feasible and as low as `f`."""
@@ -187,20 +275,27 @@ class Session:
         *,
         max_evals: int,
         max_queries: float,
+        deadline: float,
         after_evaluation: Callable[[], None],
         after_iteration: Callable[[], None] | None,
     ) -> Result:
         """Ask, evaluate and tell until the end. `after_iteration` may raise `Stopped`."""
 
         def save_and_notify() -> None:
-            if self._checkpoint is not None and self._checkpoint.due:
-                self.write_checkpoint()
+            self.write_checkpoint()
             after_evaluation()
 
-        if self._unverified:
-            self._engine, self._unverified = FunctionCheck(self._engine, evaluator, workers).run(), False
-        runner = Runner(self._engine, evaluator, workers, max_evals, max_queries, save_and_notify, after_iteration)
-        stopped = True
+        engine, unverified, self._unverified = self._engine, self._unverified, False
+        if unverified:
+            check = FunctionCheck(engine, evaluator, workers, self.write_checkpoint)
+            check.run(min(max_evals, watch.LONGEST_OUTAGE), deadline)
+            if engine.recheck.outage:
+                return self.result()
+        budgets = max_evals, max_queries, deadline
+        runner, stopped = (
+            Runner(engine, self._log, evaluator, workers, *budgets, save_and_notify, after_iteration),
+            True,
+        )
         with contextlib.suppress(Stopped):
             runner.search()
             stopped = False
@@ -211,9 +306,9 @@ class Session:
 
     def advance(self, pending: Sequence[Ticket] = ()) -> None:
         """Let the method use what has been told."""
-        self._engine = watch.within_known(self._engine)
+        self._apply_rules(thorough=False)
         self._engine.advance(pending)
-        watch.schedule_check(self._engine)
+        watch.schedule_checks(self._engine)
 
     def catch_up(self, pending: Sequence[Ticket]) -> None:
         """Repeat an `advance` that another process made, as far as is possible without the indexed constraints."""
@@ -236,12 +331,19 @@ class Session:
 
     def result(self, *, stopped: bool = False, signs: float | Floats = 1.0, brief: bool = False) -> Result:
         """`signs` is -1 for each objective that the user maximizes."""
+        if not brief:
+            self._apply_rules(thorough=True)
         if self.problem.multiobjective:
             return build_front_result(self._engine, stopped=stopped, signs=signs, brief=brief)
         return build_result(self._engine, stopped=stopped, maximize=bool(signs < 0), brief=brief)
 
+    def evaluations(self, describe: Describe) -> LogView:
+        """The log as it stands. `describe` gives a point's variables by name."""
+        return LogView(self._log, self._engine.archive, describe, several=self.problem.multiobjective)
+
     def answer(self) -> Evaluation | None:
         """The point of the result."""
+        self._apply_rules(thorough=True)
         return choose_answer(self._engine, self._engine.report()).point
 
     def standing(self) -> Standing:
@@ -265,6 +367,35 @@ class Session:
     def front(self) -> Front:
         return self._engine.archive.front
 
+    def standing_front(self) -> Front:
+        """The front of the result."""
+        self._apply_rules(thorough=True)
+        return standing_front(self._engine, self._engine.report())
+
+    @property
+    def foothold(self) -> Floats:
+        """Where to go on from after a change."""
+        return self._engine.foothold
+
+    @property
+    def first(self) -> Evaluation | None:
+        """The first evaluation of the present function that had a value."""
+        return self._engine.archive.first
+
+    @property
+    def epochs(self) -> list[int]:
+        """For each change of the function, the number of the first evaluation after it."""
+        return self._engine.archive.epochs
+
+    @property
+    def struck(self) -> list[int]:
+        """The numbers of the evaluations that a check has refuted."""
+        return self._engine.archive.struck
+
+    @property
+    def next_number(self) -> int:
+        return self._engine.next_number
+
     @property
     def counts(self) -> Counts:
         return self._engine.counts
@@ -286,11 +417,3 @@ class Session:
     @property
     def default_budget(self) -> int:
         return default_budget(self._engine.method_name, self._engine.settings.options, self.problem.space.dimension)
-
-
-def _read_run(data: Any, what: str, backend: Backend) -> SavedRun:
-    run = unpack(data, what, backend)
-    with reading(what):
-        if not isinstance(run, SavedRun):
-            raise ValueError("it holds no solver state")
-    return run

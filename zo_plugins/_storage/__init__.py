@@ -5,15 +5,12 @@ from .codec import LAZY, decode, encode
 from .errors import NewerData, reading
 from .migrations import FORMAT_VERSION, backend_of, format_of, migrate, pack, unpack
 from .records import disposable, durable, snapshot
-from .truncation import LONGEST_WHOLE, Truncation, truncate
 
 __all__ = [
     "FORMAT_VERSION",
     "LAZY",
-    "LONGEST_WHOLE",
     "Checkpoint",
     "NewerData",
-    "Truncation",
     "backend_of",
     "decode",
     "disposable",
@@ -24,6 +21,5 @@ __all__ = [
     "pack",
     "reading",
     "snapshot",
-    "truncate",
     "unpack",
 ]

@@ -3,8 +3,10 @@
 import base64
 import dataclasses
 import math
+from collections.abc import Callable
 from enum import Enum
 from functools import cache
+from pathlib import Path, PurePath
 from types import UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
@@ -13,19 +15,21 @@ import numpy as np
 from .._backend import Backend
 from .errors import NewerData
 from .records import CLASSES, TAGS
-from .truncation import TruncatedVector, Truncation, truncate
 
 LAZY = "lazy"  # `Annotated[Any, LAZY]` marks a field that `decode` leaves as JSON, for its owner to decode or drop
 
 _PLAIN = frozenset({type(None), bool, int, str})
+_SHORT = 64  # numbers: such an array is cheaper to repeat than to share
 _DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
+
+Share = Callable[[Any], Any]  # gives JSON data for a value that never changes: an array, or a frozen record
 
 
 class _Field(NamedTuple):
     """What a record's annotation says of one field."""
 
     kind: Any
-    mark: Any  # LAZY, a Truncation, or None
+    mark: Any  # LAZY or None
 
 
 @cache
@@ -37,40 +41,39 @@ def _fields(cls: Any) -> dict[str, _Field]:
     return found
 
 
-def encode(value: Any, backend: Backend, *, truncated: bool = False) -> Any:
-    """`value` as JSON data. `truncated` shortens the fields that grow with m, as each record's annotations ask."""
+def encode(value: Any, backend: Backend, share: Share | None = None) -> Any:
+    """`value` as JSON data. `share` takes over the parts that never change, so that a writer can store each once."""
     if type(value) in _PLAIN:
         return value
     if type(value) in TAGS:
-        return _encode_record(value, backend, truncated)
+        return share(value) if share and value.__dataclass_params__.frozen else encode_whole(value, backend, share)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else {"@": "float", "value": str(value)}
     if isinstance(value, list | tuple):
-        return [encode(item, backend, truncated=truncated) for item in value]
+        return [encode(item, backend, share) for item in value]
     if isinstance(value, dict):
-        return {"@": "dict", "items": encode(list(value.items()), backend, truncated=truncated)}
+        return {"@": "dict", "items": encode(list(value.items()), backend, share)}
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, np.generic):
         return encode(value.item(), backend)
     if isinstance(value, int | str):  # of a user's own class
         return value
+    if isinstance(value, PurePath):
+        return {"@": "path", "value": str(value)}
+    return share(value) if share and math.prod(value.shape) > _SHORT else encode_whole(value, backend)
+
+
+def encode_whole(value: Any, backend: Backend, share: Share | None = None) -> dict[str, Any]:
+    """A record or an array as JSON data. Only its parts go to `share`."""
+    cls: Any = type(value)
+    if cls in TAGS:
+        return {"@": TAGS[cls]} | {name: encode(getattr(value, name), backend, share) for name in _fields(cls)}
     on_host = isinstance(value, np.ndarray)
     array = value if on_host else backend.host(value)
     kind = array.dtype.kind
     data = base64.b64encode(np.asarray(array, _DTYPES[kind]).tobytes()).decode()
     return {"@": "array" if on_host else "device array", "kind": kind, "shape": list(array.shape), "data": data}
-
-
-def _encode_record(record: Any, backend: Backend, truncated: bool) -> dict[str, Any]:
-    cls: Any = type(record)
-    data = {"@": TAGS[cls]}
-    for name, field in _fields(cls).items():
-        value = getattr(record, name)
-        if truncated and isinstance(field.mark, Truncation):
-            value = truncate(value, field.mark, backend)
-        data[name] = encode(value, backend, truncated=truncated)
-    return data
 
 
 def decode(data: Any, backend: Backend) -> Any:
@@ -82,6 +85,8 @@ def decode(data: Any, backend: Backend) -> Any:
     tag = data["@"]
     if tag == "float":
         return float(data["value"])
+    if tag == "path":
+        return Path(data["value"])
     if tag == "dict":
         return dict(decode(data["items"], backend))
     if tag in ("array", "device array"):
@@ -90,8 +95,7 @@ def decode(data: Any, backend: Backend) -> Any:
         return array if tag == "array" else backend.asarray(array)
     if tag not in CLASSES:
         raise ValueError(f"{tag!r} is no kind of record")
-    record = _decode_record(CLASSES[tag], data, backend)
-    return record.expand(backend) if isinstance(record, TruncatedVector) else record
+    return _decode_record(CLASSES[tag], data, backend)
 
 
 def _decode_record(cls: Any, data: dict[str, Any], backend: Backend) -> Any:

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from .._backend import Backend
-from . import format1
+from . import format1, format2
 from .codec import decode, encode
 from .errors import NewerData, reading
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
-_MIGRATIONS: dict[int, Callable[[Any], Any]] = {1: format1.to_format2}  # by the version that each reads
+# By the version that each reads.
+_MIGRATIONS: dict[int, Callable[[Any], Any]] = {1: format1.to_format2, 2: format2.to_format3}
 
 
 def format_of(envelope: Any) -> int:

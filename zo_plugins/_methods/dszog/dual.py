@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated
 
 import numpy as np
 
 from ..._backend import TINY, Array, Backend, Floats, Indices, namespace, no_rows
 from ..._kernels import estimates
 from ..._kernels.branchless import at_least, at_most
-from ..._storage import Truncation, disposable
+from ..._storage import disposable
 from .update import Ascent
 
 _FOLD_TOLERANCE = 1e-9  # of the largest entry: an entry this close to the bulk in both p and z_p rejoins it
@@ -35,8 +34,8 @@ class Weights:
 class DenseWeights(Weights):
     """Without indexed constraints. Only its heaviest entries need be stored."""
 
-    p: Annotated[Array, Truncation.SAME_SUM]
-    z: Annotated[Array, Truncation.SAME_SUM] = None
+    p: Array
+    z: Array = None
 
 
 @disposable

@@ -35,7 +35,7 @@ _WIDENING, _WIDEST_PROBE = 10, 1e-2  # the default mu grows by this factor, up t
 class DSZOG:
     """Methods "dszog" and, if `accelerated`, "adszog". One iteration is one step of w and one of p."""
 
-    revision: ClassVar[int] = 3
+    revision: ClassVar[int] = 4
 
     accelerated: bool
     options: dict[str, float]  # those given, then the defaults as they become known
@@ -239,7 +239,9 @@ class DSZOG:
             self.last_report = replace(self.last_report, status=Status.FAILING)
         elif not seen["failures"] and abs(f) < LARGEST_VALUE and largest < LARGEST_VALUE:
             checked = draws.rows is None and not sampled
-            self._note(frame, Evaluation(seen["x"], outputs, f, largest, checked, sampled=sampled), seen)
+            self._note(
+                frame, Evaluation(seen["x"], outputs, f, largest, checked, int(seen["number"]), sampled=sampled), seen
+            )
 
     # On the host
 
@@ -251,7 +253,8 @@ class DSZOG:
             status = Status.RUNNING
         if np.abs(centre.x - start).max() > RUNAWAY * context.problem.first_scales.mean():
             # A given eta_w may simply be too large.
-            status = Status.UNBOUNDED if seen["violation"] == 0 and "eta_w" not in self.options else Status.STALLED
+            constant = "eta_w" in self.options and asks_for_paper(self.given)
+            status = Status.UNBOUNDED if seen["violation"] == 0 and not constant else Status.STALLED
         inside = None
         if isinstance(self.game, ShiftedGame):
             eta *= frame.scale**2 / (float(seen["slope"]) or 1.0)  # as DSZOG's, in the units of f and x

@@ -8,7 +8,7 @@ from typing import Any
 
 _COUNTS = ("q", "data_batch", "constraint_batch", "dual_batch")
 _SHARES = ("a", "b")
-_IN_GIVEN_UNITS = ("beta", "lam", "eta_w", "eta_p")  # these mean nothing once the rows are scaled
+_OF_THE_PENALTY = ("beta", "lam")  # these put a price on a violation, so they make the constraints soft
 PAPER_OPTIONS = ("beta", "lam", "mu", "eta_w", "eta_p", *_SHARES, *_COUNTS)
 
 _SETTLING_DISTANCE = 0.01  # the default beta settles about this far outside, over the variables' scale
@@ -39,7 +39,7 @@ def read_options(options: Mapping[str, Any]) -> dict[str, float]:
 
 def asks_for_paper(given: Iterable[str]) -> bool:
     """Whether these options call for the paper's iteration on c as it is."""
-    return any(name in _IN_GIVEN_UNITS for name in given)
+    return any(name in _OF_THE_PENALTY for name in given)
 
 
 def probes_per_step(dimension: int) -> int:

@@ -7,7 +7,6 @@ and each output is over its slope.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from ..._backend import TINY, Array, Floats, Indices, finite_or_zero, namespace,
 from ..._kernels import estimates
 from ..._kernels.branchless import at_least, at_most, either, largest_of_lines
 from ..._problem.evaluation import constraints_of, join_outputs, objective_and_rows, objective_of
-from ..._storage import Truncation, disposable
+from ..._storage import disposable
 from . import update
 from .frame import Frame, Pressure, Probed, Stride, Walk
 
@@ -57,8 +56,8 @@ class Tuning:
 class ShiftedGame:
     """The multipliers, and the running estimates that take the units out of the problem."""
 
-    multipliers: Annotated[Array, Truncation.SAME_SUM]  # in the units of f and c
-    slopes: Annotated[Array, Truncation.DROPPED]  # of each output; 0 or None where none has been seen
+    multipliers: Array  # in the units of f and c
+    slopes: Array  # of each output; 0 or None where none has been seen
     held: Array  # a running mean of G, for the control variate
     travel: Array  # the length of each variable's path in this window
     crowding: Array  # by how much the rows that push add up, the noise of their slopes included
@@ -82,6 +81,8 @@ class ShiftedGame:
         units = either(slopes > 0, slopes, 1.0)
         f_unit, row_units = objective_of(units), constraints_of(units)
         eta = xp.where(walk.eta > 0, walk.eta, _FIRST_ETA / faintness)
+        if "eta_w" in frame.options:  # it must be free to fall, or the point could not settle inside the limits
+            eta = xp.minimum(eta, frame.options["eta_w"] / frame.scale**2 * f_unit)
 
         path = self.path + _SLOPE_RATE * (frame.length(walk.last_move / scales) - self.path)
         margin = at_least(xp.minimum(_MARGIN_OF_PATH * path, _MARGIN_OF_ETA * eta), self.tuning.cushion)

@@ -37,7 +37,7 @@ _THERE = 1e-9  # over the scales
 class FrontSearch:
     """One iteration is one proposal, or one round of probes. Every arm learns from the points of all."""
 
-    revision: ClassVar[int] = 1
+    revision: ClassVar[int] = 4
 
     name: str  # the method that the user chose
     start: Floats | None = None  # in a successor: the first point, in place of the problem's

@@ -36,7 +36,8 @@ def least_shares(scene: Scene, method: str) -> dict[Arm, float]:
     rows = scene.whole[-1].row_count if scene.whole else 0
     like_a_model = scene.rough or (space.has_lattice and (space.categorical.any() or space.log.any()))
     floors = _TUNING if (like_a_model and rows <= _MANY_ROWS) or context.startup is not None else _DESIGN
-    if method != "auto" or refusal(space) or space.dimension > _MOST_VARIABLES or context.oracle is not None:
+    unsuited = refusal(space) or not context.problem.has_telling_box
+    if method != "auto" or unsuited or space.dimension > _MOST_VARIABLES or context.oracle is not None:
         floors = {arm: floor for arm, floor in _DESIGN.items() if arm != Arm.SURROGATE}
     return {arm: floor for arm, floor in floors.items() if scene.front or arm != Arm.FILL}
 

@@ -44,6 +44,8 @@ class Exploration:
         self.decided, asked_for = True, context.startup is not None
         if not (context.portfolio and context.restarts) or context.oracle is not None or refusal(space):
             return
+        if not (asked_for or context.problem.has_telling_box):
+            return
         if not (asked_for or (space.dimension <= _MOST_VARIABLES and (_is_mixed(space) or rows <= _FEW_ROWS))):
             return
         like_a_model = space.categorical.any() or space.log.any() or unconstrained

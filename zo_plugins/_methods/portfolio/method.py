@@ -31,7 +31,7 @@ _TWIN = 100 * JITTER  # over the scales: points this close are repeats
 class Portfolio:
     """Methods "auto" and "proxlinear". One iteration is a local round, a surrogate's proposal, or a new start."""
 
-    revision: ClassVar[int] = 3
+    revision: ClassVar[int] = 4
 
     local: LocalState | None = None  # the search under way
     best: MethodReport | None = None  # of the searches that have ended
@@ -239,7 +239,9 @@ class Portfolio:
             return
         yield from search.follow_up()
         if search.ended:
-            self._end_search(context, search, report_of(state, noisy=self.noisy))
+            found = report_of(state, noisy=self.noisy)
+            # At a point where an indexed constraint has no value, a search has shown nothing.
+            self._end_search(context, search, None if found.status == Status.FAILING else found)
         else:
             self.exploration.after_round(context.space.dimension)
 

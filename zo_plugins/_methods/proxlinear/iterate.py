@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Annotated
 
 import numpy as np
 
 from ..._backend import Array, Backend, Floats, Indices, pick
 from ..._problem.evaluation import Evaluation, objective_and_rows
 from ..._problem.space import Space
-from ..._storage import Truncation, disposable
+from ..._storage import disposable
 from ..protocol import Duals
 from .linear_model import LinearModel
 
@@ -20,13 +19,13 @@ class Iterate:
     """The centre of the trust region, and the first-order picture there."""
 
     point: Evaluation
-    model: Annotated[LinearModel | None, Truncation.DROPPED] = None  # None until the first probes
+    model: LinearModel | None = None  # None until the first probes
     duals: Duals = field(default_factory=Duals)  # its rows are positions in `point.constraints`
     stationarity: float = 0.0  # the norm of the Lagrangian's gradient; NaN at a kink
     secants_at: Floats | None = None  # where the discrete variables were last probed
     planned: list[Floats] = field(default_factory=list)  # for spare workers, beside the next probes
     ahead: Floats | None = None  # the one of them that is a further step
-    borrowed_slopes: Annotated[Array | None, Truncation.DROPPED] = None  # an earlier problem's, until the first round
+    borrowed_slopes: Array | None = None  # an earlier problem's, until the first round
 
     @property
     def linear_model(self) -> LinearModel:

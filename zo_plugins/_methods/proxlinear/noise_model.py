@@ -1,11 +1,10 @@
 """What a search knows of its noise, and what follows from that: repeats, margins, and which points are feasible."""
 
 from dataclasses import dataclass, field, replace
-from typing import Annotated
 
 from ..._backend import Array, Backend, Indices, pick
 from ..._problem.evaluation import Evaluation, constraints_of, objective_and_rows, objective_of
-from ..._storage import Truncation, disposable
+from ..._storage import disposable
 
 _REPLICATES = (1, 4, 16)  # evaluations of each candidate under random noise, by effort: each halves the error
 _MEMORY = 30.0  # degrees of freedom that an estimate keeps, since noise may vary from place to place
@@ -22,7 +21,7 @@ _STAIR_SURE = 0.1  # any margin keeps a rounded value a whole unit inside, and n
 class NoiseEstimate:
     """The scatter of each output about a smooth function."""
 
-    sigma: Annotated[Array, Truncation.SAME_SUM]  # standard deviation of each output; 0 where it is smooth
+    sigma: Array  # standard deviation of each output; 0 where it is smooth
     objective_sigma: float  # on the host
     random: bool  # whether a second evaluation of a point gives another value, unlike rounding or steps
     freedom: float  # degrees of freedom behind sigma

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
 
 import numpy as np
 
 from ..._backend import Array, Floats, finite_or_zero, like, namespace
 from ..._problem.evaluation import Evaluation, constraints_of
-from ..._storage import Truncation, disposable
+from ..._storage import disposable
 
 _BESIDE = 1e-4  # over the scales: points this near to the end of a smooth search are its last probes
 _NEAREST_PER_VARIABLE = 3  # a round of central probes, and a few more
@@ -24,7 +23,7 @@ class Shape:
     scales: Floats
     hessian: Floats | None = None
     x: Floats | None = None
-    jacobian: Annotated[Array | None, Truncation.DROPPED] = None
+    jacobian: Array | None = None
 
     def carried(self, ratio: Floats, evaluations: Sequence[Evaluation]) -> "Shape":
         """For coordinates whose lengths are `ratio` times these, with the slopes that the evaluations show."""

@@ -92,7 +92,7 @@ _RESETS = {
     Event.CURVATURE_MEASURED: Reset(Forget.SECANT_POINT, _SECOND_RADIUS, limited=True),
     Event.CUTS_IN_DOUBT: Reset(_SECOND_LOOK, NEAR_CUT / 2, limited=True),
     Event.ROWS_CHANGED: Reset(_OLD_ROWS, _RADIUS_FOR_NEW_ROWS, keeps_a_wider_radius=True),
-    Event.ROW_FAILED: Reset(_OLD_ROWS, _RADIUS_FOR_NEW_ROWS, keeps_a_wider_radius=True, status=Status.INFEASIBLE),
+    Event.ROW_FAILED: Reset(_OLD_ROWS, _RADIUS_FOR_NEW_ROWS, keeps_a_wider_radius=True, status=Status.FAILING),
 }
 
 

@@ -19,6 +19,7 @@ from .workspace import Workspace
 
 _MOST_CHOICES = 16  # of one categorical variable in one search, so that a long list cannot take the whole budget
 _FEW_VALUES = 5  # up to which each value of a constrained integer is measured: it may only number some choices
+_TELLING = 1e-4  # over the scales: a nearer neighbour may differ too little to show which way is down
 _NEW = 1e-6  # length of the part of a combination that the measured ones leave open
 
 
@@ -46,6 +47,7 @@ def survey(work: Workspace) -> Requests[Survey]:
     ordered = probed_variables(space, at) & space.discrete
     few = ordered & (space.shifted(space.lower, _FEW_VALUES - 1) >= space.upper) & (at.row_count > 0)
     near = [*space.moves(at.x, ordered, (1, -1)), *space.moves(at.x, few, range(1 - _FEW_VALUES, _FEW_VALUES))]
+    near += space.moves_beyond(at.x, ordered, _TELLING * work.scales)
     known = work.known
     near += () if known is None else _beyond_the_forbidden(known, at.x, space.moves(at.x, ordered, (1, -1)))
     measured = list(dict.fromkeys([*other_categories(space, at, rng), *near]))

@@ -35,7 +35,7 @@ def refusal(space: Space) -> str | None:
 class Surrogate:
     """One iteration is one proposal. It goes on for as long as it is asked."""
 
-    revision: ClassVar[int] = 1
+    revision: ClassVar[int] = 4
 
     search: SurrogateSearch | None = None
     start: Floats | None = None  # in a successor: the first point, in place of the problem's

@@ -1,6 +1,7 @@
 """The points that may be evaluated, and the way to a near one from any other."""
 
 import warnings
+import zlib
 from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
@@ -77,9 +78,9 @@ class Region:
         """Whether it is allowed, and on each equality to the last digits."""
         return self._projection.is_met(x, self.values(x))
 
-    def has_come_to_forbid(self, x: Floats) -> bool:
-        """For a point that was allowed: whether the functions have changed. They are really called."""
-        return bool((self._rules.afresh(x)[self._kept] > 0).any())
+    def afresh(self, x: Floats) -> Floats:
+        """The values of all the rules, from a real call: the functions may have changed."""
+        return self._rules.afresh(x)
 
     def broken(self, x: Floats, share: float = 0.0) -> str:
         """For a message: the constraints that `x` breaks, or meets by less than that share of its violation."""
@@ -161,6 +162,16 @@ class Region:
             return near
         walked = None if anchor is None else self._walked(anchor, x, self.space.discrete)
         return walked if walked is not None and (walked == x)[~movable].all() else None
+
+    def holding(self, x: Floats, movable: Mask) -> Floats | None:
+        """Like `nearest`, but if that finds no way it tries again from random points, which move only those too."""
+        rng = np.random.default_rng(zlib.crc32(x.tobytes()))
+        for k in range(_DRAWS if movable.any() else 1):
+            start = np.where(movable, self.space.anywhere(x, self._scales, rng), x) if k else x
+            near = self.nearest(start, movable) if k < _PROJECTED_DRAWS or self.allows(start) else None
+            if near is not None:
+                return near
+        return None
 
     def _one_move_away(self, x: Floats, movable: Mask) -> Iterator[Floats]:
         """The nearest first."""

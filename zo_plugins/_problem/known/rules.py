@@ -6,12 +6,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import NonlinearConstraint
 
 from ..._backend import Backend, Floats, Mask, like, namespace
-from ..._foreign import is_foreign, to_host
-from ..constraints import ConstraintFamily, ConstraintLayout, check_same_families, distinct_names, is_boolean
+from ..._foreign import floats, is_foreign, to_host
+from ..constraints import (
+    ConstraintFamily,
+    ConstraintLayout,
+    check_same_families,
+    distinct_names,
+    is_boolean,
+    most_values,
+)
 from ..functions import IndexedConstraints
-from ..scipy_forms import listed, read_constraint
+from ..scipy_forms import kept_feasible, listed, read_constraint
 from ..whole_vector import WholeConstraints
 
 NAME = "known"
@@ -33,10 +41,24 @@ class Rule(NamedTuple):
 
 def read_rules(known_constraints: Any, dimension: int) -> list[Rule]:
     items = listed(known_constraints)
-    if items and dimension > MOST_VARIABLES:
-        raise ValueError(f"Known constraints take at most {MOST_VARIABLES:,} variables, not {dimension:,}.")
+    if items:
+        _check_dimension(dimension)
     names = [NAME] if len(items) == 1 else [f"{NAME}{i}" for i in range(len(items))]
     return [Rule(_read(item, name, dimension)) for item, name in zip(items, names, strict=True)]
+
+
+def kept_rule(item: Any, name: str, dimension: int) -> Rule:
+    """A SciPy constraint with `keep_feasible`."""
+    _check_dimension(dimension)
+    return Rule(_read(item, name, dimension), kept_feasible(item))
+
+
+def _check_dimension(dimension: int) -> None:
+    if dimension > MOST_VARIABLES:
+        raise ValueError(
+            f"Known constraints, and those with keep_feasible=True, take at most {MOST_VARIABLES:,} variables, "
+            f"not {dimension:,}."
+        )
 
 
 def _read(item: Any, name: str, dimension: int) -> WholeConstraints:
@@ -45,6 +67,8 @@ def _read(item: Any, name: str, dimension: int) -> WholeConstraints:
         return WholeConstraints(name, partial(_with_verdicts, partial(_all_rows, item), 1.0))
     if isinstance(item, Mapping) and callable(item.get("fun")):  # SciPy's sign
         item = {**item, "fun": partial(_with_verdicts, item["fun"], -1.0)}
+    if isinstance(item, NonlinearConstraint):  # its bounds say which of 0 and 1 is allowed
+        item = NonlinearConstraint(partial(_with_floats, item.fun), item.lb, item.ub)
     return read_constraint(partial(_with_verdicts, item, 1.0) if callable(item) else item, name, dimension)
 
 
@@ -56,6 +80,11 @@ def _all_rows(constraints: IndexedConstraints, x: Any) -> Any:
 
 def _with_verdicts(function: Callable[..., Any], sign: float, *arguments: Any) -> Any:
     return _as_numbers(function(*arguments), sign)
+
+
+def _with_floats(function: Callable[..., Any], x: Any) -> Any:
+    value = function(x)
+    return floats(value) if is_boolean(value) or isinstance(value, list | tuple) else value
 
 
 def _as_numbers(value: Any, sign: float) -> Any:
@@ -87,7 +116,9 @@ class Rules:
         groups = self._evaluate(at)
         self._families = [family for group in groups for family, _ in group]
         names = iter(distinct_names(family.name for family in self._families))
-        self.groups = [[replace(family, name=next(names)) for family, _ in group] for group in groups]  # by rule
+        self.groups = [
+            [replace(family, name=next(names), known=True) for family, _ in group] for group in groups
+        ]  # by rule
         self.layout = ConstraintLayout([family for group in self.groups for family in group])
         _check_size(self.layout.whole_size)
         kept = (np.resize(rule.kept, f.rows) for rule, group in zip(rules, self.groups, strict=True) for f in group)
@@ -119,6 +150,6 @@ class Rules:
     def _evaluate(self, x: Floats) -> list[list[tuple[ConstraintFamily, Any]]]:
         point = x[None] if self._lead else x
         return [
-            rule.constraints.evaluate(partial(self._present, point), self._lead, self._backend, ())
+            rule.constraints.evaluate(partial(self._present, point), self._lead, self._backend, (), most_values(len(x)))
             for rule in self._rules
         ]

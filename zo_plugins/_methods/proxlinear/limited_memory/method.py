@@ -24,7 +24,7 @@ _SAME = 1e-7  # relative difference below which two searches have ended alike
 class LimitedMemory:
     """Method "auto" on many continuous variables."""
 
-    revision: ClassVar[int] = 1
+    revision: ClassVar[int] = 4
 
     search: Search | None = None  # under way
     best: MethodReport | None = None  # of the searches that have ended

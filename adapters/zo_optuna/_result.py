@@ -1,0 +1,71 @@
+"""`study_result`: a study's answer, as `minimize` would give it."""
+
+import optuna
+from optuna.trial import FrozenTrial
+
+from zo_plugins._backend import Floats
+from zo_plugins._session import STATUS_TEXTS, Result, Status, with_log
+
+from ._constraints import constraints_of
+from ._parameters import Parameters
+from ._sampler import ZOMinimaxSampler, signs_of
+from ._tables import StudyLines, trial_constraints, value_columns
+
+
+def study_result(study: optuna.Study) -> Result:
+    """The result of a study, as `minimize` gives it, plus `params`, `param_names` (the order of `x`) and `trial`.
+
+    It reads the study's storage, so the study may have been loaded with any sampler.
+    """
+    sampler = getattr(study.sampler, "_base_sampler", study.sampler)  # PartialFixedSampler hides the real one
+    ours = isinstance(sampler, ZOMinimaxSampler)
+    if not isinstance(sampler, ZOMinimaxSampler):
+        sampler = ZOMinimaxSampler(seed=0)
+    with sampler._lock:
+        attachment = sampler._attach(study)
+        search = attachment.log.current()
+    if search.session is None:
+        raise ValueError("The study has no finished trial with parameters yet.")
+    result, answer = search.session.result(signs=signs_of(study)), search.session.answer()
+    trial = None if answer is None else attachment.store.trial(answer.source_id)
+    result.update(
+        params={} if trial is None else dict(trial.params),
+        param_names=list(search.state.parameters.described),
+        trial=None if trial is None else trial.number,
+        nfev=search.state.frontier - len(search.state.unfinished),
+    )
+    if (found := result.history["evidence"]) is not None:
+        trials = filter(None, map(attachment.store.trial, found["ids"].tolist()))
+        found["labels"] = [{"params": dict(each.params), "trial": each.number} for each in trials]
+    _use_own_ranges(result.x, trial, search.state.parameters)
+    for point in result.get("front", ()):
+        if (trial := attachment.store.trial(point.evaluation)) is not None:
+            point.update(params=dict(trial.params), trial=trial.number)
+            _use_own_ranges(point.x, trial, search.state.parameters)
+    if "front" in result:
+        result.update(objective_names=study.metric_names or result.objective_names)
+    if not (ours or attachment.log.has_commits):
+        advice = (
+            "Another sampler chose these trials, so this is only the best of them. ZOMinimaxSampler can go on from it."
+        )
+        result.update(method="none", message=result.message.replace(STATUS_TEXTS[Status.BUDGET], advice))
+    first = search.session.first
+    late = {name: number for name, number in search.state.first_seen.items() if first and number > first.source_id}
+    if late:
+        name = max(late, key=late.__getitem__)
+        advice = f"The trials before {late[name]} lack the constraint {name!r}, so they no longer hold as feasible."
+        result.update(message=f"{result.message} {advice}")
+    if search.session.epochs or late:
+        best = "`best_trials` still count" if "front" in result else "`best_trial` still counts"
+        result.update(message=f"{result.message} Optuna's own {best} those trials.")
+    if trial is not None and ((stored := constraints_of(trial)).truncated or (answer and answer.outputs is None)):
+        result.constraints.update(trial_constraints(trial) if stored.parts else {})  # NaN for what is not kept
+    lines = StudyLines(study, search.session.epochs, search.session.struck)
+    return with_log(result, lines, value_columns(study))
+
+
+def _use_own_ranges(x: Floats, trial: FrozenTrial | None, parameters: Parameters) -> None:
+    """For a range that depends on other parameters, `x` comes with a position in it, not the value."""
+    for i, name in enumerate(parameters.described):
+        if trial is not None and name in trial.params and name in parameters.floating:
+            x[i] = trial.distributions[name].to_internal_repr(trial.params[name])

@@ -1,0 +1,157 @@
+"""Values as the user's functions give them, on their way to the engine. Their names are matched to the run's here."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._backend import Array
+from .._kernels.branchless import largest_of_lines
+from .._methods.protocol import Purpose
+from .._problem.constraints import ConstraintLayout, check_same_families, check_size, have_same_names, join, omission
+from .._problem.evaluation import has_value, join_outputs
+from .._problem.evaluator import Failure, Values
+from .._problem.extras import extras_at
+from .._problem.functions import objective_fault
+from .._problem.table import Run, Table, column_key
+from .dispatch import Ticket, key_of
+from .engine import Engine
+from .log import Log, LogEntry, State
+from .renewal import reopen
+from .rereading import missing_columns
+from .told import Told
+
+_NAMED = 8  # columns in an error
+
+
+class MissingColumns(ValueError):
+    """The table of earlier runs lacks a constraint that the function has."""
+
+    def __init__(self, names: list[str]) -> None:
+        shown = ", ".join(repr(f"constraints_{name}") for name in names[:_NAMED])
+        more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+        super().__init__(
+            f"`evaluated` lacks the column {shown}{more}. It needs one for each constraint; "
+            "leave a cell blank where the constraint was not computed."
+        )
+
+    def __reduce__(self) -> tuple[type[ValueError], tuple[str]]:
+        return ValueError, (str(self),)
+
+
+def has_other_constraints(engine: Engine, values: Values) -> bool:
+    """Than the evaluations so far have had."""
+    families = engine.gate.with_known(values.parts, values.families)[1]
+    return (
+        engine.layout is not None and not _is_assumed(engine) and not have_same_names(families, engine.layout.families)
+    )
+
+
+def _is_assumed(engine: Engine) -> bool:
+    return isinstance(engine.log, Log) and engine.log.index.layout_is_assumed
+
+
+def aligned(engine: Engine, values: Values, lead: tuple[int, ...] = ()) -> tuple[Array, list[str]]:
+    """The rows in the run's order, and the names of the constraints that are left out, whose rows are NaN.
+
+    A new name joins the run, and the earlier evaluations then have not observed it.
+    """
+    parts, families = engine.gate.with_known(values.parts, values.families)
+    layout, lacking = engine.layout, []
+    if layout is None:
+        layout = engine.layout = check_size(ConstraintLayout(families), engine.space.dimension)
+    elif families != layout.families:
+        new = [family for family in families if family.name not in layout.by_name]
+        if not _is_assumed(engine):
+            lacking, names = layout.lacking_in(families), {family.name for family in families}
+            shared = [f for f in families if f not in new], [f for f in layout.families if f.name in names]
+            check_same_families(*((families, layout.families) if new and lacking else shared))
+        if new or _is_assumed(engine):
+            reopen(engine, check_size(ConstraintLayout(families), engine.space.dimension))
+    return join(parts, engine.layout or layout, engine.backend, lead), lacking
+
+
+def told_of(engine: Engine, ticket: Ticket, values: Values | Failure, *, vectorized: bool = False) -> Told:
+    """With `vectorized`, the values have a first axis for this one point."""
+    extras = extras_at(values.extras, 0, 1) if vectorized and values.extras else values.extras
+    if isinstance(values, Failure):
+        return Told(ticket, cause=values.cause, extras=extras, seconds=values.seconds)
+    f = values.f
+    if vectorized:
+        f = engine.backend.host(f)[0]
+        if not has_value(f := f if np.ndim(f) else float(f)):
+            return Told(ticket, cause=objective_fault(f), extras=extras, seconds=values.seconds)
+    rows, lacking = aligned(engine, values, (1,) if vectorized else ())
+    cause, rows = omission(lacking) if lacking else None, rows[0, :] if vectorized else rows
+    return Told(ticket, f, rows, cause=cause, unobserved=bool(lacking), extras=extras, seconds=values.seconds)
+
+
+def tell_many(engine: Engine, tickets: list[Ticket], values: Values | Failure, *, sampled: bool) -> None:
+    """The results of one vectorized call, with one wait for the device."""
+    count, xp = len(tickets), engine.backend.xp
+    seconds = None if values.seconds is None else values.seconds / count
+    if isinstance(values, Failure):
+        for ticket in tickets:
+            engine.tell(Told(ticket, cause=values.cause, seconds=seconds))
+        return
+    rows, lacking = aligned(engine, values, (count,))
+    rows = engine.gate.filled(rows, np.array([ticket.x for ticket in tickets]), engine.layout)
+    goals, cause = values.f[:, None] if values.f.ndim == 1 else values.f, omission(lacking) if lacking else None
+    outputs, largest = join_outputs(goals[:, :1], rows), largest_of_lines(rows)
+    worst = xp.astype(xp.argmax(rows, axis=1), xp.float64) if rows.shape[1] else xp.zeros_like(largest)
+    table = engine.backend.host(xp.concat([goals, largest[:, None], worst[:, None]], axis=1))
+    for i, (*found, max_constraint, row) in enumerate(table.tolist()):
+        f, extras = found[0] if values.f.ndim == 1 else np.array(found), extras_at(values.extras or {}, i, count)
+        told = Told(tickets[i], f, outputs[i, 1:], cause=cause, sampled=sampled, unobserved=bool(lacking))
+        told = told._replace(extras=extras, seconds=seconds)
+        engine.record(told, engine.evaluation(told, outputs[i, :], max_constraint), worst=int(row))
+
+
+def confirm_table(engine: Engine, values: Values | Failure) -> None:
+    """Once the function has shown its constraints, and that evaluation is safe in the log."""
+    log = engine.log
+    if isinstance(log, Log) and log.index.layout_is_assumed and isinstance(values, Values) and engine.layout:
+        log.index.layout_is_assumed = False
+        if missing := missing_columns(log.index.layouts[0], engine.layout):
+            raise MissingColumns(missing)
+
+
+def take_table(engine: Engine, log: Log, table: Table) -> None:
+    """Log the runs that the log lacks, and begin a new search that knows them."""
+    known = {column_key(name) for name in engine.gate.known.layout.row_names} if engine.gate.known else set()
+    own = [i for i, family in enumerate(table.layout.families) if column_key(family.name) not in known]
+    summarized = not own and not all(np.isnan(run.largest) for run in table.runs)
+    layout = None if summarized else ConstraintLayout([table.layout.families[i] for i in own])
+    assumed = engine.layout is None or log.index.layout_is_assumed
+    if layout and engine.layout and not assumed and (missing := missing_columns(layout, engine.layout)):
+        raise MissingColumns(missing)
+    seen = {_identity(entry) for entry in log.entries() if entry.purpose == Purpose.IMPORTED}
+    seen |= {_identity(entry)[:2] for entry in log.entries() if entry.purpose != Purpose.IMPORTED}
+    before, struck = log.index.count, []
+    for run in table.runs:
+        entry = _entry_of(
+            run._replace(rows=run.rows[own]), log.index.count, summarized=summarized, indexed=engine.problem.indexed > 0
+        )
+        if _identity(entry) not in seen and _identity(entry)[:2] not in seen:
+            log.append(replace(entry, layout=log.place_of(layout)))
+            struck += [entry.number] * (not run.holds)
+    if log.index.count > before:
+        engine.archive.strike(struck)
+        log.index.layout_is_assumed = assumed and layout is not None
+        reopen(engine, layout if assumed else engine.layout)
+
+
+def _entry_of(run: Run, number: int, *, summarized: bool, indexed: bool) -> LogEntry:
+    largest = run.largest if summarized else float(np.fmax.reduce(run.rows, initial=-np.inf))
+    failed = not (has_value(run.objectives) and has_value(max(largest, 0.0) if largest == largest else 0.0))
+    state, cause = (State.FAIL, "it had failed in the table") if failed else (State.COMPLETE, None)
+    rows, largest = None if summarized else run.rows, -np.inf if np.isnan(largest) else largest
+    found = LogEntry(number, run.point, run.objectives, state, Purpose.IMPORTED, None, rows, largest, cause=cause)
+    checked = not (summarized or indexed or np.isnan(run.rows).any())
+    return replace(found, checked=checked, seconds=run.seconds, extras=run.extras or None)
+
+
+def _identity(entry: LogEntry) -> tuple[int, ...]:
+    """The first two parts tell one run from another. The third tells apart two tables' records of it."""
+    failed = entry.state == State.FAIL
+    arrays = entry.point, None if failed else entry.objectives, entry.rows
+    return tuple(0 if array is None else key_of(array) for array in arrays)

@@ -1,0 +1,199 @@
+"""Checks of old points, which tell a changed function from an outlier, and an outage from a region that fails."""
+
+from collections.abc import Container
+from itertools import chain, islice
+
+import numpy as np
+
+from .._backend import Floats
+from .._methods.protocol import Diagnosis
+from .._problem.evaluation import Evaluation
+from .dispatch import CHECK, EXPLORING, Ticket
+from .engine import Engine
+from .recheck import Comparison, Recheck, Verdict
+from .renewal import reopen
+from .told import PRUNED, Told
+
+MOST_FAILURES = 6  # at an old point, while other points have values: chance seldom explains so many
+OUTAGE = 8  # failures in a row, two of them at an old point
+LONGEST_OUTAGE = 40  # failures in a row, after which `minimize` stops waiting
+
+_THERE = 1e-10  # over the scales: a result from farther away is one at another point
+_TWINS = 4
+_GOLDEN = 0.6180339887498949
+
+
+def schedule_checks(engine: Engine) -> None:
+    """A front end that asks and tells cannot see a new function, so it is asked for an old answer again."""
+    nfev, report, recheck = engine.counts.nfev, engine.report(), engine.recheck
+    if (answer := engine.witness(report)) is not None:
+        age = max((point.source_id - answer.source_id for point in engine.archive.latest(1)), default=0)
+        born = (
+            0 if engine.archive.front.points and recheck.since else nfev - max(age, 0)
+        )  # a front always has old points
+        recheck.follow(answer, born, report, engine.problem.first_scales)
+        # It also takes the place of a check whose worker has not come back.
+        idle = recheck.refuted is None and not (recheck.comparison and recheck.comparison.failures)
+        if recheck.is_due(nfev, engine.space.dimension, engine.workers) and idle:
+            recheck.begin(_next_to_check(engine, recheck.answer or answer))
+            recheck.since, recheck.settled = nfev, not engine.archive.front.points
+            recheck.vouched = max(point.source_id for point in [answer, *engine.archive.latest(1)])
+    suspect_outage(engine)
+
+
+def _next_to_check(engine: Engine, answer: Evaluation) -> Evaluation:
+    """On a front, its ends and its other points in turn. A new limit may cut off any part of it."""
+    members, turn = engine.archive.front.spread(None), engine.recheck.checks
+    # Only a point from before the last check can show a change since then.
+    members = [point for point in members if point.source_id <= engine.recheck.vouched] or members[:1]
+    if not members:
+        return answer
+    if turn % 3 == 2:
+        return members[int(turn * _GOLDEN % 1 * len(members))]
+    return min(members, key=lambda point: point.goals[(turn - turn // 3) % len(point.goals)])
+
+
+def is_failing_often(engine: Engine) -> bool:
+    return engine.counts.failures_in_a_row >= engine.recheck.patience
+
+
+def suspect_outage(engine: Engine) -> None:
+    """After many failures in a row, try a point that once had a value."""
+    if is_failing_often(engine) and engine.recheck.comparison is None and (answer := engine.witness()) is not None:
+        engine.recheck.begin(answer)
+
+
+def awaits_check(engine: Engine, untold: int) -> bool:
+    """Whether so many more results could end a check, or make one due."""
+    recheck, counts = engine.recheck, engine.counts
+    return recheck.comparison is not None or recheck.is_due(
+        counts.nfev + untold, engine.space.dimension, engine.workers
+    )
+
+
+def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket | None:
+    """The point that the check under way needs. With `taken`, only if nobody is working on it."""
+    recheck = engine.recheck
+    if recheck.comparison is None:
+        return None
+    # A worker whose commit lost a race may have evaluated the first twin already. On a lattice, all twins are old.
+    twins = recheck.comparison.twins(engine.problem, [engine.settings.seed, recheck.checks])
+    tickets = (Ticket(engine.gate.admitted(twin), CHECK, 0) for twin in islice(twins, _TWINS))
+    first = next(tickets)
+    ticket = next((each for each in chain([first], tickets) if not engine.is_done(each)), first)
+    if taken is not None and recheck.comparison.yields:  # only another point can show whether anything still works
+        if not recheck.outage:
+            return None
+        ticket = elsewhere(engine)
+    return None if taken is not None and engine.is_busy(taken, ticket.key) else ticket
+
+
+def elsewhere(engine: Engine) -> Ticket:
+    return Ticket(engine.gate.admitted(engine.anywhere(engine.next_number, 4)), EXPLORING, 0)
+
+
+def tell(engine: Engine, told: Told) -> None:
+    """A result at the answer is compared with it, whether a check or the user has asked for that."""
+    recheck, wanted = engine.recheck, check_ticket(engine)
+    checking = wanted is not None and wanted.key == told.ticket.key
+    if wanted is not None and checking and not _is_at(engine, told, wanted.x):
+        checking = False  # the user has overridden the point
+        recheck.end()
+    checking = checking or _is_rerun(engine, told)
+    streak, result = is_failing_often(engine), engine.tell(told, check=checking)
+    if recheck.comparison is None or not checking:
+        return
+    result = engine.as_checked(result)
+    if streak and not (result.failed or recheck.comparison.failures):
+        recheck.patience *= 2  # a false alarm: this function has regions that fail
+    if told.cause == PRUNED:
+        recheck.end()
+    elif (since := judge(engine, recheck, result, engine.counts.failures_in_a_row)) is not None:
+        first = recheck.refuted or recheck.comparison
+        reopen(engine, engine.layout, start=first.old.x, since=since)
+
+
+def _is_at(engine: Engine, told: Told, x: Floats) -> bool:
+    read = True if told.info.inactive is None else ~told.info.inactive
+    return bool(np.abs((told.x - x) * read / engine.problem.first_scales).max() < _THERE)
+
+
+def _is_rerun(engine: Engine, told: Told) -> bool:
+    """Whether the user has evaluated the answer, or a point of the front, again. That begins a check."""
+    recheck, archive = engine.recheck, engine.archive
+    if told.rows is None or told.cause or told.ticket.asked:
+        return False
+    if recheck.comparison is not None and _is_at(engine, told, recheck.comparison.old.x):
+        return True
+    # Before the search has begun, repeats among imported trials are just data, unless they break a limit.
+    if recheck.refuted is not None or not (engine.has_begun or engine.backend.maximum(told.rows) > 0):
+        return False
+    answers = archive.front.members or filter(None, [engine.witness()])
+    old = next((point for point in answers if point.fully_checked and _is_at(engine, told, point.x)), None)
+    if old is None or not (engine.has_begun or old.feasible):
+        return False
+    recheck.begin(old)
+    return True
+
+
+def judge(engine: Engine, recheck: Recheck, result: Evaluation, streak: int, *, decisive: bool = False) -> int | None:
+    """Take a result into the check under way. If the function has changed, gives the first number after the change.
+
+    `streak` counts the failures in a row. With `decisive`, one refuted point shows a change.
+    """
+    verdict = recheck.judge(result, engine.archive, engine.whole_rows, engine.problem.first_scales, engine.backend)
+    comparison, refuted = recheck.comparison, recheck.refuted
+    if comparison is None:
+        return None
+    if result.failed:
+        comparison.yields = comparison.failures >= 2
+        engine.recheck.outage |= comparison.yields and streak >= OUTAGE
+        if comparison.failures < MOST_FAILURES or streak > 1:
+            return None
+        engine.recheck.failing = comparison.old.source_id if refuted is None else engine.recheck.failing
+    elif engine.recheck.failing == comparison.old.source_id:
+        engine.recheck.failing = None
+    if verdict is Verdict.REFUTED:
+        others = [] if decisive or refuted is not None else _second_opinions(engine, comparison)
+        if not others:
+            return (refuted or comparison).new[0].source_id
+        recheck.refuted, recheck.waiting = comparison, others
+    elif verdict is Verdict.OPEN and not result.failed:
+        return None
+    recheck.turn_to_next()
+    if recheck.comparison is None:
+        recheck.end()
+        if refuted is not None:
+            _strike(engine, refuted)
+    return None
+
+
+def _second_opinions(engine: Engine, refuted: Comparison) -> list[Evaluation]:
+    """The best point that is no later, and the one that would take the refuted point's place."""
+    archive, old, today = engine.archive, refuted.old, refuted.new[0].source_id
+    members = [point for point in archive.front.members if point.source_id < today and not _is_twin(engine, point, old)]
+    nearest = min(
+        members, key=lambda point: float(np.abs((point.x - old.x) / engine.problem.first_scales).max()), default=None
+    )
+    found = filter(None, [archive.runner_up(old, old.source_id), nearest or archive.runner_up(old, today)])
+    return list({point.source_id: point for point in found}.values())
+
+
+def _is_twin(engine: Engine, point: Evaluation, other: Evaluation) -> bool:
+    return bool(np.abs((point.x - other.x) / engine.problem.first_scales).max() < _THERE)
+
+
+def _strike(engine: Engine, refuted: Comparison) -> None:
+    """The other old points have held, so this one alone was wrong."""
+    archive, report, today = engine.archive, engine.report(), refuted.new[0].source_id
+    points = [point for point in [*archive.points(), *archive.front.points] if point.source_id < today]
+    struck = [refuted.old.source_id, *(point.source_id for point in points if _is_twin(engine, point, refuted.old))]
+    archive.strike(struck)
+    relied_on = [report.iterate, report.surely_feasible, *archive.front.points]
+    if any(point is not None and point.source_id in struck for point in relied_on):
+        reopen(engine, engine.layout, start=(archive.leader or refuted.old).x)
+
+
+def is_erratic(engine: Engine) -> bool:
+    report = engine.report()
+    return report.noisy or Diagnosis.OUTLIERS in report.diagnoses

@@ -1,0 +1,87 @@
+"""Format 2 to format 3: requests gain a scenario and a replication, and a run gains epochs and a log.
+
+Format 2 had no log. Opening the run makes one from the evaluations that the archive still holds.
+"""
+
+import math
+from typing import Any
+
+from .rewriting import Builders, Node, record, rewrite
+
+_EMPTY_DICT = record("dict", items=[])
+
+
+def to_format3(data: Any) -> Any:
+    return rewrite(data, {}, _BUILDERS)
+
+
+def _without(node: Node, name: str) -> Node:
+    """A missing field is damage, so it raises."""
+    rest = dict(node)
+    del rest[name]
+    return rest
+
+
+def _evaluation(node: Node) -> Node:
+    """A long vector was stored with -inf in place of most values. It now counts as not kept."""
+    truncated = node["outputs"] is not None and node["outputs"]["@"] == "truncated vector"
+    return node | {"outputs": None} if truncated else node
+
+
+def _first_number(archive: Node, otherwise: int) -> int:
+    """Of the evaluations that still count. Format 2 dropped all those from before a change."""
+    points = [entry["point"] for entry in archive["entries"] + archive["arrivals"]]
+    points += [point for point in (archive["first"], archive["best"], archive["best_unchecked"]) if point]
+    return int(min((point["source_id"] for point in points + archive["front"]["points"]), default=otherwise))
+
+
+def _archive(node: Node) -> Node:
+    counts = node["counts"]
+    return node | {
+        "counts": _without(counts, "changes") | {"set_aside": 0},
+        "epochs": [_first_number(node, counts["nfev"])] * counts["changes"],
+        "passes": _EMPTY_DICT,
+    }
+
+
+def _study_state(node: Node) -> Node:
+    """Each constraint was part of the study when the first trial that still counts ran."""
+    families, run = _with_known_marked(node["families"], node["known"]), node["run"]
+    first = (
+        node["frontier"] if run is None else _first_number(run["archive"], min(node["recent"] or [node["frontier"]]))
+    )
+    if run is not None:
+        known, layout = {family["name"] for family in families if family["known"]}, run["layout"]
+        layout = layout and layout | {"families": [f | {"known": f["name"] in known} for f in layout["families"]]}
+        archive = run["archive"] | {"epochs": [first] * len(run["archive"]["epochs"])}
+        run = run | {"archive": archive, "layout": layout}
+    return _without(node, "trials_without_constraints") | {
+        "run": run,
+        "first_seen": record("dict", items=[[family["name"], first] for family in families if not family["known"]]),
+        "families": families,
+        "only_listed": False,
+        "marked": 0,
+    }
+
+
+def _with_known_marked(families: list[Node], count: int) -> list[Node]:
+    """A trial stored its `count` known constraints after its others."""
+    marked: list[Node] = []
+    for family in reversed(families):
+        marked.insert(0, family | {"known": count > 0})
+        count -= math.prod(family["shape"])
+    return marked
+
+
+_BUILDERS: Builders = {
+    "ticket": lambda node: node | {"scenario": None, "replication": None},
+    "constraint family": lambda node: node | {"known": False},
+    "truncated vector": lambda node: _without(node, "fill"),
+    "evaluation": _evaluation,
+    "outline": lambda node: node | {"failed": []},
+    "archive": _archive,
+    # No method has a revision of format 2 any more, so their state is dropped.
+    "saved search": lambda node: node | {"state": None},
+    "run": lambda node: node | {"log": None},
+    "study state": _study_state,
+}

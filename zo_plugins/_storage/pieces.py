@@ -1,0 +1,72 @@
+"""A state as JSON texts that refer to each other, so that saving it again costs only what has changed.
+
+Most of a run's state is arrays and frozen records, which never change. Each is written once, as a *piece*, and is
+deleted once nothing refers to it.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from .._backend import Backend
+from .codec import encode, encode_whole
+
+ROOT = 0  # the number of the piece that holds the state itself
+
+
+@dataclass
+class _Piece:
+    """A value that has been written. Holding it keeps any other object from taking its `id`."""
+
+    value: Any
+    reference: dict[str, Any]
+    parts: list["_Piece"]
+    users: int = 0
+
+
+class Pieces:
+    """Remembers the pieces of the last state that it has split."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._count = backend, ROOT
+        self._by_id: dict[int, _Piece] = {}
+        self._parts: list[_Piece] = []  # of the piece that is being encoded; afterwards, of the root
+        self._texts: dict[int, str] = {}
+
+    def split(self, state: Any) -> tuple[dict[int, str], list[int]]:
+        """The texts to write by number, and the numbers to delete."""
+        released, self._parts, self._texts = self._parts, [], {}
+        self._texts[ROOT] = _text(encode(state, self._backend, self._share))
+        unused = []
+        while released:
+            piece = released.pop()
+            piece.users -= 1
+            if not piece.users:
+                unused.append(self._by_id.pop(id(piece.value)).reference["number"])
+                released += piece.parts
+        texts, self._texts = self._texts, {}
+        return texts, unused
+
+    def _share(self, value: Any) -> dict[str, Any]:
+        piece = self._by_id.get(id(value))
+        if piece is None:
+            outer, self._parts = self._parts, []
+            text = _text(encode_whole(value, self._backend, self._share))
+            self._count += 1
+            self._texts[self._count] = text
+            piece = self._by_id[id(value)] = _Piece(value, {"@": "piece", "number": self._count}, self._parts)
+            self._parts = outer
+        piece.users += 1
+        self._parts.append(piece)
+        return piece.reference
+
+
+def joined(texts: dict[int, str], number: int = ROOT) -> Any:
+    """The JSON data of the whole state."""
+    return json.loads(
+        texts[number], object_hook=lambda node: joined(texts, node["number"]) if node["@"] == "piece" else node
+    )
+
+
+def _text(data: Any) -> str:
+    return json.dumps(data, separators=(",", ":"))
