@@ -44,6 +44,18 @@ def with_nevergrad():
     return optimizer.result()
 
 
+def head_of(log, count=4):
+    """The first evaluations, without their variables."""
+    lines = [
+        f"The log has {len(log['number'])} evaluations. It begins:",
+        "  number  weight, lb  feasible  tightest limit",
+    ]
+    columns = (log[name][:count] for name in ("number", "value", "feasible", "worst_constraint"))
+    return "\n".join(
+        lines + [f"  {n:6}  {lb:10.2f}  {ok!s:8}  {name}" for n, lb, ok, name in zip(*columns, strict=True)]
+    )
+
+
 FRONT_ENDS = {"minimize": with_minimize, "optuna": with_optuna, "nevergrad": with_nevergrad}
 
 if __name__ == "__main__":
@@ -54,5 +66,6 @@ if __name__ == "__main__":
         weight, limits = analyse(result.x)
         worst = max(values.max() for values in limits.values())
         print(f"--- {name}: {weight:.2f} lb (published: {LIGHTEST}), largest limit {worst:.1e}\n{result}\n")
+        print(head_of(result.evaluations()), end="\n\n")
         if worst > 0 or weight > 1.001 * LIGHTEST:
             sys.exit("That is not the optimum.")

@@ -4,8 +4,9 @@ A worker that tells the search new results records a commit in its own trial. Th
 chain of commits (ties go to the lowest trial number), from the latest snapshot on it. A worker whose commit loses a
 race reloads; its results are told by a later commit.
 
-Commits by another revision of the method cannot be replayed. Their trials go into the archive alone, and the search
-warm-starts from the last `Standing` that was recorded among them.
+Commits by another revision of the method cannot be replayed, nor can private ones, whose worker has seen more of a long
+vector than is stored. Their trials go into the archive alone, and the search warm-starts from the last `Standing` that
+was recorded among them.
 """
 
 import zlib
@@ -28,6 +29,8 @@ from ._study_search import Claim, Commit, Functions, StudySearch, StudyState
 _SNAPSHOT_EVERY = 64  # trials, or as soon after as an iteration ends: resuming replays no more
 _LONGEST_ITERATION = 20  # trials for each variable, after which a snapshot stops waiting for the iteration's end
 _CLAIM_TRIES = 8  # after so many clashes, a duplicate point costs less than the wait
+_SPARE_VECTORS = 64  # long vectors that are kept for late trials, beyond a round of central differences
+_PROBATION = 4, 12  # trials for each variable, and besides, after which a resumed worker may see whole vectors
 _POLLED = 24  # running trials of each kind that one look at the storage reads again
 
 
@@ -62,6 +65,9 @@ class CommitLog:
         self._search: StudySearch | None = None
         self._standing: Standing | None = None  # at `_head`, if this worker made that commit
         self._attached = False  # whether this worker has had its one chance to impose its settings and its revision
+        self._shared = False  # whether other processes have been seen at work
+        self._private = False  # whether `_search` has seen values that are not stored
+        self._claimed = 0  # trials
         self._merged = False  # whether the study holds renumbered trials of another
         self._strays: set[int] = set()  # those of them that have kept their number, and so their commit
 
@@ -109,7 +115,10 @@ class CommitLog:
 
     def _claim(self, trial: FrozenTrial) -> tuple[Parameters, Floats] | None:
         self._refresh(trial)
+        if self._shared and self._private:
+            self._search = self._head = None  # the others know only what is stored, and all must agree
         search = self._follow()
+        self._allow_whole_vectors(len(search.state.parameters.described))
         commit = self._commit(trial, search)
         session = search.session
         if session is None:
@@ -130,12 +139,20 @@ class CommitLog:
             skips = attempt + sum(n < trial.number for n in rivals)
         return search.state.parameters, ticket.x
 
+    def _allow_whole_vectors(self, dimension: int) -> None:
+        """The next worker will have to build a new model. That pays only for one that is alone, and stays for long."""
+        whole, self._claimed = self._functions.whole, self._claimed + 1
+        proven = not self.has_commits or whole.capacity or self._claimed > _PROBATION[0] * dimension + _PROBATION[1]
+        whole.capacity = 2 * dimension + _SPARE_VECTORS if proven and not self._shared else 0
+        if self._shared:
+            whole.forget(lambda _: False)
+
     def _commit(self, trial: FrozenTrial, search: StudySearch) -> Commit | None:
         """Tell the search what has finished, unless it still has points to hand out: fewer commits, fewer races."""
         self._refuse_to_undo_a_newer_release(search)
         restarting = not self._attached and not self._has_my_settings(search.state)
         marked = any(number > search.state.marked for number in self.changes)
-        taking_over = restarting or marked or self._is_foreign(self._head, search)
+        taking_over = restarting or marked or (self._standing is None and self._is_foreign(self._head, search))
         self._attached, finished = True, self._finished(search)
         busy = search.session is not None and search.session.can_wait_for(
             len(finished), self._taken(search, trial.number)
@@ -143,7 +160,7 @@ class CommitLog:
         busy = busy and not search.state.parameters.floating  # a result may show that the next point is its twin
         if not taking_over and (busy or not finished):
             return None
-        before = _findings(search)
+        before, self._private = _findings(search), self._private or bool(self._functions.whole.by_call)
         self._tell(search, finished)
         if restarting:
             search.restart(self._settings, self._indexed_count)
@@ -158,9 +175,8 @@ class CommitLog:
         changed = _findings(search) != before  # no other revision could find that out again by a replay
         whole = taking_over or changed or head is None or _snapshot_is_due(search.state, session)
         depth, parent = (0, None) if head is None else (head.commit.depth + 1, head.number)
-        commit = Commit(
-            parent, depth, _runs(finished), whole, session.revision, _fingerprint(map(self._trial, finished)), running
-        )
+        fingerprint = _fingerprint(map(self._trial, finished))
+        commit = Commit(parent, depth, _runs(finished), whole, session.revision, fingerprint, running, self._private)
         standing = session.standing()
         if whole:
             self._write_snapshot(trial, search)
@@ -197,13 +213,17 @@ class CommitLog:
 
     def _write_snapshot(self, trial: FrozenTrial, search: StudySearch) -> None:
         search.state.since_snapshot = 0
-        self._store.write(trial, "snapshot", encode(search.saved(outlined=True), self._backend), compressed=True)
+        state = search.without_vectors() if self._private else search.saved(outlined=True)
+        self._store.write(trial, "snapshot", encode(state, self._backend), compressed=True)
 
     # Following the commits
 
     def _follow(self) -> StudySearch:
         """Bring the search to the deepest commit."""
         search, links = self._rewind()
+        if search is not self._search or links:
+            self._private = False
+            self._functions.whole.forget(lambda number: number in self._running)
         for link in links:
             for number in link.commit.numbers:
                 search.tell(self._trial(number, recent=True))
@@ -250,7 +270,8 @@ class CommitLog:
         """Whether it cannot be replayed here: that takes its revision, and its known constraints."""
         if link is None or search.session is None:
             return False
-        return link.commit.revision != search.session.revision or not self._declared.has_made(search.state.families)
+        same_revision = link.commit.revision == search.session.revision
+        return link.commit.private or not (same_revision and self._declared.has_made(search.state.families))
 
     def _last_standing(self, links: list[Link], search: StudySearch) -> Standing | None:
         numbers = [link.number for link in reversed(links) if link.epoch == search.state.epoch]
@@ -266,6 +287,7 @@ class CommitLog:
             self._merged = any(map(_came_from_elsewhere, trials))
             for trial in trials:
                 self._see(trial)
+            self._shared = False
             return
         for number in self._to_poll():
             if own is None or number != own.number:
@@ -290,6 +312,7 @@ class CommitLog:
         (self._running.discard if trial.state.is_finished() else self._running.add)(number)
         self._merged |= _came_from_elsewhere(trial)
         if claim is not None:
+            self._shared |= number not in self._claims
             self._claims[number] = claim
             if claim.commit is not None and self._merged and self._is_stray(claim.commit):
                 self._strays.add(number)
@@ -336,6 +359,7 @@ class CommitLog:
         for cache in (self._trials, self._claims):
             for number in [n for n in list(cache) if n not in wanted and n < self._cursor]:
                 del cache[number]
+        self._functions.whole.forget(lambda number: number in wanted or number >= self._cursor)
 
 
 def _fingerprint(trials: Iterable[FrozenTrial]) -> int:

@@ -4,7 +4,7 @@ import json
 import weakref
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -29,14 +29,14 @@ from zo_plugins._problem.constraints import (
 from zo_plugins._problem.evaluation import LARGEST_VALUE
 from zo_plugins._storage import durable, encode
 
-from ._long_vectors import LONGEST_WHOLE, TruncatedVector, truncated
+from ._long_vectors import LONGEST_WHOLE, TruncatedVector, WholeVectors, truncated
 from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, PREFIX, SUMMARY_KEY, StudyStore, heads, read
 
 HOST = Backend()
 
 _LOOK_BACK = 64  # trials among which the last long vector is sought
 
-# By `StudyStore.address`: the studies that our sampler is running, each with something that has its `backend`.
+# By `StudyStore.address`: what our sampler holds for each study that it runs. It has `backend` and `whole`.
 running_samplers: "weakref.WeakValueDictionary[tuple[int, int], Any]" = weakref.WeakValueDictionary()
 
 
@@ -87,14 +87,19 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
     earlier = _set_parts(_records(stored), np.nan)
     if earlier and not is_labelled(values):
         parts = dict(list(by_distinct_names([*earlier.items(), *parts.items()]).items())[len(earlier) :])
-    largest = write_values(store, stored, Source.SET, parts, backend)
+    largest = write_values(store, stored, Source.SET, parts, backend, sampler and sampler.whole)
     largest = max(largest, largest_of({name: earlier[name] for name in earlier.keys() - parts.keys()}))
     # Only our own sampler gets another look at the trial, once all of its constraints are set.
     store.write_summary(trial, largest, named=sampler is None)
 
 
 def write_values(
-    store: StudyStore, trial: FrozenTrial, source: Source, parts: Mapping[str, Array], backend: Backend
+    store: StudyStore,
+    trial: FrozenTrial,
+    source: Source,
+    parts: Mapping[str, Array],
+    backend: Backend,
+    vectors: WholeVectors | None = None,
 ) -> float:
     """Returns the largest value, or infinity if any is NaN."""
     whole, watched = joined(parts, backend), no_rows()
@@ -103,9 +108,11 @@ def write_values(
         rows, largest = backend.xp.where(backend.xp.isnan(rows), like(np.inf, rows), rows), np.inf
     shapes = json.dumps([(family.name, family.shape) for family in whole.layout.families], separators=(",", ":"))
     name = f"values:{_names_key(whole.layout) if source is Source.SET else source.value}"
-    if long := rows.shape[0] > LONGEST_WHOLE:
-        rows, watched = truncated(rows, whole.layout, _watched_before(store, trial.number, name), backend)
     order = 1 + max((record.order for record in _records(trial)), default=0)
+    if long := rows.shape[0] > LONGEST_WHOLE:
+        if vectors is not None:
+            vectors.keep(trial.number, order, rows, backend)
+        rows, watched = truncated(rows, whole.layout, _watched_before(store, trial.number, name), backend)
     record = TrialValues(source, order, shapes, rows if long else backend.host(rows), watched)
     slot = 1 - trial.system_attrs.get(PREFIX + name, {}).get("slot", 1)
     store.write(trial, name, encode(record, HOST), slot=slot, compressed=long)
@@ -165,10 +172,15 @@ class TrialConstraints(NamedTuple):
 
 
 def constraints_of(
-    trial: FrozenTrial, not_kept: float = np.nan, returned: Callable[[], Mapping[str, Floats] | None] | None = None
+    trial: FrozenTrial,
+    not_kept: float = np.nan,
+    vectors: WholeVectors | None = None,
+    returned: Callable[[], Mapping[str, Floats] | None] | None = None,
 ) -> TrialConstraints:
     """`returned` runs `constraints_func` on a trial that it has not met, and gives None if it cannot."""
     attributes, records = trial.system_attrs, _records(trial)
+    if vectors is not None and (whole := vectors.by_call):
+        records = [replace(record, rows=whole.get((trial.number, record.order), record.rows)) for record in records]
     by_source = {record.source: record.parts(not_kept) for record in records if record.source is not Source.SET}
     legacy = any(head.get("format", 3) < 3 for head in heads(attributes).values())
     keys = sorted(key for key in attributes if key.startswith(NAMED_KEY) and key != NAMED_SUMMARY_KEY)  # in one order

@@ -1,5 +1,6 @@
 """Which values a trial keeps of a constraint vector that is too long to store. docs/storage.md states the rule."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,3 +46,22 @@ def truncated(
     positions = np.unique(np.r_[largest, spread, np.concatenate([no_rows(), *short])[:_IN_SHORT_FAMILIES], watched])
     kept = TruncatedVector(size, positions, backend.host(pick(rows, positions)))
     return kept, np.r_[violated, watched[~np.isin(watched, violated)]][:_WATCHED]
+
+
+class WholeVectors:
+    """Carries long vectors whole from the objective to a sampler in the same process, which then needs fewer trials."""
+
+    def __init__(self) -> None:
+        self.capacity = 0  # vectors. It is 0 while the search must see only what is stored.
+        self.by_call: dict[tuple[int, int], Floats] = {}  # by trial, and by the order of the call in it
+
+    def keep(self, number: int, order: int, rows: Array, backend: Backend) -> None:
+        if self.capacity:
+            self.by_call[number, order] = backend.host(rows)
+            for key in list(self.by_call)[: -self.capacity]:
+                self.by_call.pop(key, None)
+
+    def forget(self, keep: Callable[[int], bool]) -> None:
+        """Of the trials whose numbers are not to be kept."""
+        for key in [key for key in list(self.by_call) if not keep(key[0])]:
+            self.by_call.pop(key, None)

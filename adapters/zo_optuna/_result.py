@@ -1,5 +1,6 @@
 """`study_result`: a study's answer, as `minimize` would give it."""
 
+import numpy as np
 import optuna
 from optuna.trial import FrozenTrial
 
@@ -58,8 +59,10 @@ def study_result(study: optuna.Study) -> Result:
     if search.session.epochs or late:
         best = "`best_trials` still count" if "front" in result else "`best_trial` still counts"
         result.update(message=f"{result.message} Optuna's own {best} those trials.")
-    if trial is not None and ((stored := constraints_of(trial)).truncated or (answer and answer.outputs is None)):
-        result.constraints.update(trial_constraints(trial) if stored.parts else {})  # NaN for what is not kept
+    if trial is not None and answer is not None and (constraints_of(trial).truncated or answer.outputs is None):
+        for name, stored in trial_constraints(trial).items():  # NaN where a value is not kept
+            if name in result.constraints and np.shape(seen := result.constraints[name]) == np.shape(stored):
+                result.constraints[name] = np.where(np.isfinite(seen), seen, stored)[()]
     lines = StudyLines(study, search.session.epochs, search.session.struck)
     return with_log(result, lines, value_columns(study))
 

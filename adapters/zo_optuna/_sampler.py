@@ -23,6 +23,7 @@ from zo_plugins._storage import encode, pack, unpack
 from ._commit_log import CommitLog
 from ._constraints import Source, TrialConstraints, constraints_of, largest_of, running_samplers, write_values
 from ._known import Declared
+from ._long_vectors import WholeVectors
 from ._parameters import Parameters, check_range, space_of
 from ._pruning import estimate
 from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, SUMMARY_KEY, StudyStore, heads
@@ -37,6 +38,7 @@ class _Attachment:
 
     store: StudyStore
     backend: Backend
+    whole: WholeVectors
     log: CommitLog
     checker: FeasibilityChecker | None
     proposals: dict[int, tuple[Parameters | None, dict[str, Any]]] = field(default_factory=dict)
@@ -211,7 +213,8 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         if known:
             write_values(store, trial, Source.KNOWN, known, backend)
         if self._constraints_func is not None:
-            write_values(store, trial, Source.RETURNED, named_arrays(self._constraints_func(trial), backend), backend)
+            returned = named_arrays(self._constraints_func(trial), backend)
+            write_values(store, trial, Source.RETURNED, returned, backend, attachment.whole)
         found = constraints_of(store.reread(trial) if known or self._constraints_func else trial)
         with self._lock:
             attachment.check_lengths(found.families)
@@ -247,12 +250,18 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         key = store.address  # the attachment keeps the storage alive, so no other can take its id
         if key not in self._studies:
             functions = Functions(
-                self._backend, signs_of(study), self._indexed, self._declared, self._constraints_func, {}
+                self._backend,
+                signs_of(study),
+                self._indexed,
+                self._declared,
+                self._constraints_func,
+                {},
+                WholeVectors(),
             )
             log = CommitLog(store, self._settings, functions)
             checker = FeasibilityChecker(self._indexed, self._backend) if self._indexed else None
             self._studies = dict(list(self._studies.items())[1 - _REMEMBERED_STUDIES :])
-            self._studies[key] = _Attachment(store, self._backend, log, checker)
+            self._studies[key] = _Attachment(store, self._backend, functions.whole, log, checker)
         return self._studies[key]
 
     def _proposal(self, study: optuna.Study, trial: FrozenTrial) -> tuple[Parameters | None, dict[str, Any]]:

@@ -28,6 +28,7 @@ from zo_plugins._storage import durable
 
 from ._constraints import HOST, TrialConstraints, constraints_of, largest_of
 from ._known import Declared
+from ._long_vectors import WholeVectors
 from ._parameters import Parameters
 from ._storage import read
 
@@ -48,6 +49,7 @@ class Commit:
     revision: int  # of the worker's method: no other can replay this commit
     fingerprint: int | None  # of the trials that were told; format 1 has none
     running: list[int]  # the latest trials that had a point and no result
+    private: bool = False  # whether the worker has seen values that are not stored, so that no other can replay it
 
     @property
     def numbers(self) -> list[int]:
@@ -99,6 +101,7 @@ class Functions(NamedTuple):
     declared: Declared
     constraints_func: Callable[[FrozenTrial], Any] | None
     returned: dict[int, Mapping[str, Floats] | None]  # by trial: what that has given for the trials of other samplers
+    whole: WholeVectors
 
 
 class StudySearch:
@@ -124,6 +127,13 @@ class StudySearch:
 
     def saved(self, *, outlined: bool = False) -> StudyState:
         return replace(self.state, run=None if self.session is None else self.session.saved(outlined=outlined))
+
+    def without_vectors(self) -> StudyState:
+        """Like `saved`, but without the method's state or anything else of size m."""
+        if self.session is None:
+            return self.saved()
+        run = self.session.standing().compact().applied_to(self.session.saved(outlined=True))
+        return replace(self.state, run=replace(run, archive=run.archive.summarized()))
 
     def tell(self, trial: FrozenTrial) -> None:
         state, found = self.state, self._constraints_of(trial)
@@ -207,17 +217,14 @@ class StudySearch:
         ]
 
     def _constraints_of(self, trial: FrozenTrial) -> TrialConstraints | None:
-        """The search sees just what is stored, so every worker and every resume sees the same.
-
-        A value that is not kept is no larger than one that is. To the search it is "met, and no more is known".
-        """
+        """A value that is not kept is no larger than one that is. To the search it is "met, and no more is known"."""
         if trial.state != TrialState.COMPLETE:
             return None
-        found = constraints_of(trial, -np.inf)
+        found = constraints_of(trial, -np.inf, self._functions.whole)
         has_all = found.legacy and self.state.first_seen.keys() <= found.parts.keys()
         if self._functions.constraints_func is None or found.returned or has_all:
             return found
-        return constraints_of(trial, -np.inf, partial(self._returned, trial))
+        return constraints_of(trial, -np.inf, self._functions.whole, partial(self._returned, trial))
 
     def _returned(self, trial: FrozenTrial) -> Mapping[str, Floats] | None:
         function, known = self._functions.constraints_func, self._functions.returned

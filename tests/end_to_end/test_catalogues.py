@@ -69,7 +69,7 @@ def test_a_solver_asks_and_is_told_by_name():
         solver.tell(dict(reversed(point.items())), *design(point))
         solver = Solver.from_state_dict(json.loads(json.dumps(solver.state_dict()))) if count == 9 else solver
     assert (solver.result().nfev, solver.result().params.keys()) == (20, START.keys())
-    solver.tell(START | {"c": 1.05e-9}, -1.0, design(START)[1])  # no part has that value
+    solver.tell(point | {"c": 1.05e-9}, -1.0, design(point)[1])  # no part has that value
     assert (solver.result().evaluations()["params_c"][-1], solver.result().fun > 0) == (1.05e-9, True)
     with pytest.raises(ValueError, match="lacks \\['n'\\]"):
         solver.tell({name: value for name, value in START.items() if name != "n"}, 1.0)

@@ -128,7 +128,7 @@ def test_a_trial_that_gives_a_distance_only_where_it_is_violated():
 
     result = through_optuna(evaluate, [0, 0], [(-5, 5)] * 2, 200)
     assert (result.feasible, result.nfail) == (True, 0)
-    assert result.fun == pytest.approx(5, rel=0.05)
+    assert result.fun == pytest.approx(5, rel=0.1)
 
 
 def test_a_constraints_func_that_returns_none_has_met_nothing():

@@ -237,6 +237,13 @@ class Archive:
             return []
         return [e.point for e in entries if _is_pruned(e) or (successes and e.point.outputs is not None)]
 
+    def summarized(self) -> "Archive":
+        """Without the constraint values of its best points."""
+        best, unchecked, unsolicited = (
+            p and p.summary() for p in (self.best, self.best_unchecked, self.best_unsolicited)
+        )
+        return replace(self, best=best, best_unchecked=unchecked, best_unsolicited=unsolicited)
+
     def outlined(self) -> tuple["Archive", Outline]:
         """This archive without its entries, and what `rebuild` needs to put them back."""
         entries = self.entries + self.arrivals

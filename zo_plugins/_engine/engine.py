@@ -25,7 +25,7 @@ from .._methods.protocol import (
     News,
     Purpose,
 )
-from .._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, has_value, join_outputs
+from .._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, join_outputs
 from .._problem.functions import RowFunction
 from .._problem.known import Region
 from .._problem.repeats import recall
@@ -35,8 +35,9 @@ from .dispatch import SPECULATIVE, PendingBatch, Ticket, key_of
 from .failures import cause_of, is_marker, looks_like_penalty
 from .gate import Gate
 from .indexed import ConstraintScanner, QueriesSpent
-from .log import Log, LogEntry, State
+from .log import Log
 from .recheck import Recheck
+from .recording import archive_entry, evaluation, log_entry
 from .replay import Replayer
 from .saved_run import SavedRun, SavedSearch, SearchState
 from .told import PRUNED, Told
@@ -107,7 +108,7 @@ class Engine:
     def rebuild_archive(self, outline: Outline, reread: Callable[[int], Told | None], earlier: Archive | None) -> None:
         def read(source_id: int) -> Entry | None:
             told = reread(source_id)
-            return None if told is None else _entry(told, self.evaluation_of(told), Purpose.UNSOLICITED)
+            return None if told is None else archive_entry(told, self.evaluation_of(told), Purpose.UNSOLICITED)
 
         self.archive.rebuild(outline, read, earlier, self.backend)
 
@@ -349,7 +350,7 @@ class Engine:
         """Only log an evaluation. `point` has its variables' values, if they lie outside the space."""
         told = told if point is not None else self._with_known_rows(told)
         result = self._evaluation_of(told)
-        self._append(told, result, purpose, self.cause_of(told, result), point)
+        self._append(told._replace(cause=self.cause_of(told, result)), result, purpose, point)
         return result
 
     @property
@@ -375,34 +376,22 @@ class Engine:
 
     def evaluation(self, told: Told, outputs: Any, largest: float) -> Evaluation:
         """`largest` is the largest of the whole-vector rows."""
-        x, f, info = told.x.copy(), told.f, told.info
-        source_id = self.next_number if info.source_id is None else info.source_id
-        max_constraint = info.max_constraint(largest)
-        if told.cause or not (has_value(f) and max_constraint < LARGEST_VALUE):
-            return Evaluation(x, None, np.inf, np.inf, False, source_id, inactive=info.inactive, cell=info.cell)
-        several = f.copy() if isinstance(f, np.ndarray) else None
-        if several is not None:
-            self.check_count_of(several)
-        checked = (not self.problem.indexed or info.indexed_checked) and not (told.sampled or told.unobserved)
-        rest = checked, source_id, 1, info.inactive, told.sampled, info.cell, several, info.tightest
-        return Evaluation(x, outputs, float(f if several is None else several[0]), max_constraint, *rest)
+        result = evaluation(told, outputs, largest, self.next_number, self.problem)
+        first = self.archive.first
+        if first is not None and not result.failed and len(result.goals) != len(first.goals):
+            raise ValueError(
+                f"The number of objectives has changed: it was {len(first.goals)}, and is now {len(result.goals)}."
+            )
+        return result
 
     @property
     def next_number(self) -> int:
         return self.log.index.count if isinstance(self.log, Log) else self.counts.nfev
 
-    def check_count_of(self, objectives: Floats) -> None:
-        first = self.archive.first
-        if first is not None and len(objectives) != len(first.goals):
-            raise ValueError(
-                f"The number of objectives has changed: it was {len(first.goals)}, and is now {len(objectives)}."
-            )
-
     def cause_of(self, told: Told, result: Evaluation) -> str | None:
         return told.cause or cause_of(told.f, told.rows, self.layout, self.backend) if result.failed else None
 
-    def record(self, told: Told, result: Evaluation, *, check: bool = False, worst: int | None = None) -> Evaluation:
-        """`worst` is the largest row, if that has been worked out."""
+    def record(self, told: Told, result: Evaluation, *, check: bool = False) -> Evaluation:
         self.resume()
         self.retire(told.ticket.key)
         ticket, cause = self._pending.pop(told.ticket.key, told.ticket), self.cause_of(told, result)
@@ -418,16 +407,16 @@ class Engine:
             if self._in_flight is not None and not check:
                 purpose = self._in_flight.record(ticket, shown)
             purpose = Purpose.PROBE if ticket.slot == SPECULATIVE else purpose
-            self.archive.add(_entry(told, shown, purpose), self.capacity, result)
+            self.archive.add(archive_entry(told, shown, purpose), self.capacity, result)
             self._pass_on(ticket, shown, pruned=told.info.estimate is not None)
-        self._append(told, result, purpose, cause, None, worst)
+        self._append(told if cause is None else told._replace(cause=cause), result, purpose)
         return result
 
     def file(self, told: Told, purpose: Purpose) -> None:
         """Put an evaluation that is in the log already into the archive."""
         result = self.evaluation_of(told)
         self.retire(told.ticket.key)
-        self.archive.add(_entry(told, self._shown(result), purpose), self.capacity, result)
+        self.archive.add(archive_entry(told, self._shown(result), purpose), self.capacity, result)
 
     def as_checked(self, result: Evaluation) -> Evaluation:
         """A check takes a bare penalty for a failure, and so not for a change."""
@@ -453,30 +442,11 @@ class Engine:
             self._search.speculative[ticket.key] = result
             _drop_oldest(self._search.speculative, 1 + Capacity.of_a_round(self.space.dimension, result.row_count))
 
-    def _append(
-        self,
-        told: Told,
-        result: Evaluation,
-        purpose: Purpose,
-        cause: str | None,
-        point: Floats | None,
-        worst: int | None = None,
-    ) -> None:
-        log, rows, ticket = self.log, told.rows, told.ticket
-        if not isinstance(log, Log):
-            return
-        layout, x = None if rows is None else log.place_of(self.layout), None
-        if rows is not None and rows.shape[0] and not log.keeps_rows(rows.shape[0]):
-            rows, worst = None, int(self.backend.host(self.backend.xp.argmax(rows))) if worst is None else worst
-        wanted = purpose != Purpose.PROBE or self.archive.leader is result or log.keeps_probes(len(result.x))
-        if point is None and wanted:
-            point = self.space.values(result.x)
-            x = None if np.array_equal(point, result.x) else result.x
-        state = State.FAIL if cause and not told.unobserved else State.SAMPLED if told.sampled else State.COMPLETE
-        largest = np.nan if result.failed else result.max_constraint
-        own = result.source_id, point, np.array(told.f, float, ndmin=1), state, purpose, layout, rows, largest
-        request = x, result.inactive, ticket.scenario, ticket.replication
-        log.append(LogEntry(*own, worst, result.fully_checked, cause, *request, told.seconds, told.extras or None))
+    def _append(self, told: Told, result: Evaluation, purpose: Purpose, point: Floats | None = None) -> None:
+        if isinstance(log := self.log, Log):
+            wanted = purpose != Purpose.PROBE or self.archive.leader is result or log.keeps_probes(len(result.x))
+            point = self.space.values(result.x) if point is None and wanted else point
+            log.append(log_entry(log, told, result, purpose, self.layout, point, self.backend))
 
     @property
     def recheck(self) -> Recheck:
@@ -491,11 +461,6 @@ class Engine:
         return Capacity.of(
             self.space.dimension, self.whole_rows, lattice=self.space.has_lattice, front=self.problem.multiobjective
         )
-
-
-def _entry(told: Told, result: Evaluation, purpose: Purpose) -> Entry:
-    estimate = result.f if told.unobserved and not result.failed else told.info.estimate
-    return Entry(result, purpose, told.ticket.key, estimate)
 
 
 def _drop_oldest(entries: dict[int, Any], size: int) -> None:

@@ -8,7 +8,7 @@ from .._backend import Array
 from .._kernels.branchless import largest_of_lines
 from .._methods.protocol import Purpose
 from .._problem.constraints import ConstraintLayout, check_same_families, check_size, have_same_names, join, omission
-from .._problem.evaluation import has_value, join_outputs
+from .._problem.evaluation import LARGEST_VALUE, has_value, join_outputs
 from .._problem.evaluator import Failure, Values
 from .._problem.extras import extras_at
 from .._problem.functions import objective_fault
@@ -102,8 +102,8 @@ def tell_many(engine: Engine, tickets: list[Ticket], values: Values | Failure, *
     for i, (*found, max_constraint, row) in enumerate(table.tolist()):
         f, extras = found[0] if values.f.ndim == 1 else np.array(found), extras_at(values.extras or {}, i, count)
         told = Told(tickets[i], f, outputs[i, 1:], cause=cause, sampled=sampled, unobserved=bool(lacking))
-        told = told._replace(extras=extras, seconds=seconds)
-        engine.record(told, engine.evaluation(told, outputs[i, :], max_constraint), worst=int(row))
+        told = told._replace(extras=extras, seconds=seconds, worst=int(row))
+        engine.record(told, engine.evaluation(told, outputs[i, :], max_constraint))
 
 
 def confirm_table(engine: Engine, values: Values | Failure) -> None:
@@ -142,7 +142,7 @@ def take_table(engine: Engine, log: Log, table: Table) -> None:
 
 def _entry_of(run: Run, number: int, *, summarized: bool, indexed: bool) -> LogEntry:
     largest = run.largest if summarized else float(np.fmax.reduce(run.rows, initial=-np.inf))
-    failed = not (has_value(run.objectives) and has_value(max(largest, 0.0) if largest == largest else 0.0))
+    failed = not has_value(run.objectives) or largest >= LARGEST_VALUE
     state, cause = (State.FAIL, "it had failed in the table") if failed else (State.COMPLETE, None)
     rows, largest = None if summarized else run.rows, -np.inf if np.isnan(largest) else largest
     found = LogEntry(number, run.point, run.objectives, state, Purpose.IMPORTED, None, rows, largest, cause=cause)

@@ -18,7 +18,7 @@ from .history import History
 from .log import Log
 from .replay import ReplayLog
 from .rereading import reread
-from .saved_run import SearchState
+from .saved_run import SavedRun, SearchState
 from .told import Told
 
 _SAME = 1e-9  # relative change of a known constraint that the last digits of x can explain
@@ -44,7 +44,7 @@ def reopen(
     if since is not None:
         engine.archive.epochs, engine.archive.history = [*old.epochs, since], History()
         engine.forget_done()
-    refill(engine, old)
+    _refill(engine, old)
     best, rules = engine.archive.best, engine.problem.known or run.problem.known
     if best and old.best and best.source_id == old.best.source_id and engine.layout == run.layout and not rules:
         engine.archive.best = old.best  # it may have values that the log did not keep
@@ -57,12 +57,36 @@ def reopen(
     if engine.problem.multiobjective != run.problem.multiobjective:
         engine.method_name = choose_method(engine.settings.method, engine.settings.options, engine.problem)
         method = new_method(engine.method_name, engine.settings.options)
-    evaluations = old.points() if engine.layout == run.layout else []
-    method = method.successor(start, ratio, evaluations, same_function=since is None)
+    method = method.successor(start, ratio, _hints(run, engine), same_function=since is None)
     engine.go_on_with(SearchState(ReplayLog(method), inherited=_noise_of(run.report, engine)))
 
 
-def refill(engine: Engine, old: Archive) -> None:
+def take_over(engine: Engine, old: SavedRun, *, same_variables: bool, since: int | None) -> None:
+    """Like `reopen`, for a new engine in a study whose parameters or constraints were others."""
+    archive = engine.archive = old.archive.emptied()
+    engine.counts = archive.counts
+    if since is not None:
+        archive.epochs, archive.history = [*archive.epochs, since], History()
+    if engine.layout != old.layout:
+        archive.history = replace(archive.history, weights=History().weights)  # they number the rows
+    _refill(engine, old.archive)
+    method, best, start = engine.saved().search.state.log.method, archive.best_unsolicited, engine.problem.start
+    same_method = (engine.method_name, engine.settings.options) == (old.search.method, old.settings.options)
+    if same_variables and same_method and old.report.kkt is not None:
+        if best is not None and old.archive.leader is not None and best.rank < old.archive.leader.rank:
+            start = best.x
+        ratio, points = old.problem.space.factor / engine.space.factor, _hints(old, engine)
+        method = old.search.state.log.method.successor(start, ratio, points, same_function=since is None)
+    engine.go_on_with(SearchState(ReplayLog(method)))
+
+
+def _hints(old: SavedRun, engine: Engine) -> list[Evaluation]:
+    """What a new search may learn from. Values of other constraints would only mislead it."""
+    points = list({point.source_id: point for point in [*old.archive.front.members, *old.archive.points()]}.values())
+    return points if old.layout == engine.layout else [point.summary() for point in points]
+
+
+def _refill(engine: Engine, old: Archive) -> None:
     """Put the evaluations that count into the empty archive that has replaced `old`."""
     archive, struck = engine.archive, set(engine.archive.struck)
     history, archive.history = archive.history, History()

@@ -45,6 +45,7 @@ class Told(NamedTuple):
     unobserved: bool = False  # whether the evaluation has left out a constraint
     extras: Extras | None = None
     seconds: float | None = None
+    worst: int | None = None  # the place of the largest row, if that has been worked out
 
     @property
     def x(self) -> Floats:

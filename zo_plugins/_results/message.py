@@ -4,6 +4,7 @@ import numpy as np
 
 from .._engine.archive import Archive
 from .._engine.engine import Engine
+from .._engine.log import Log
 from .._engine.told import PRUNED
 from .._methods.protocol import Culprit, Diagnosis, MethodReport, Status
 from .._problem.constraints import OMITTED, ConstraintLayout
@@ -90,7 +91,17 @@ def message(engine: Engine, status: Status, answer: Answer, report: MethodReport
         )
     if archive.epochs:
         parts.append("The function has changed: earlier evaluations no longer hold, and are left out.")
+        if gone := _dropped_constraints(engine, layout):
+            parts.append(
+                f"It no longer gives {', '.join(map(repr, gone[:_NAMED]))}, so x has not been checked for that."
+            )
     return " ".join(parts + _failures(archive))
+
+
+def _dropped_constraints(engine: Engine, layout: ConstraintLayout) -> list[str]:
+    earlier = engine.log.index.layouts[-2:-1] if isinstance(engine.log, Log) and engine.layout else []
+    names = (name.partition("[")[0] for old in earlier for name in old.lacking_in(layout.families))
+    return [name for name in dict.fromkeys(names) if name not in layout.by_name]
 
 
 def _why_not_feasible(point: Evaluation) -> str:

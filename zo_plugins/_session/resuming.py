@@ -18,10 +18,12 @@ from .._engine.renewal import reopen, rules_have_changed
 from .._engine.saved_run import SavedRun
 from .._methods.protocol import Diagnosis, Purpose, Status
 from .._problem.evaluation import Evaluation, has_value
-from .._problem.evaluator import Evaluator, Values
+from .._problem.evaluator import Evaluator, Failure, Values
 from .._problem.workers import Workers
 
 _SAME = 1e-9  # relative change of an indexed row that another order of summation can explain
+_OMISSIONS = 3
+_MOST_QUERIES = 10**8  # in the passes over a stored front
 
 
 def adapt(engine: Engine, call: SavedRun) -> None:
@@ -40,15 +42,42 @@ def adapt(engine: Engine, call: SavedRun) -> None:
     engine.counts.renewed_at = engine.counts.nfev
 
 
+class Arrival:
+    """A stored run may go on with other constraints. Its first evaluations show which there are today."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._omissions = engine, 0
+        self.pending = engine.counts.nfev > 0  # whether they have yet to
+
+    def meet(self, values: Values | Failure, *, at_old_point: bool) -> None:
+        """Open an epoch if the names have changed.
+
+        A name that is only left out may be an analysis that has given up. It has gone for good only if a point that
+        once had it lacks it again and again.
+        """
+        engine, layout = self._engine, self._engine.layout
+        if not (self.pending and isinstance(values, Values)):
+            return
+        if layout is not None and has_other_constraints(engine, values):
+            sizes = {family.name: family.rows for family in layout.families}
+            if all(sizes.get(family.name) == family.rows for family in values.families):
+                self._omissions += at_old_point
+                if self._omissions < _OMISSIONS:
+                    return
+            reopen(engine, None, since=engine.next_number)
+        self.pending = False
+
+
 class FunctionCheck:
     """Evaluates a few stored points again. They go into the log; if nothing has changed, the run is left as it is."""
 
-    def __init__(self, engine: Engine, evaluator: Evaluator, workers: Workers | None, save: Callable[[], None]) -> None:
-        self._engine, self._vectorized, self._save = engine, evaluator.vectorized, save
+    def __init__(
+        self, engine: Engine, arrival: Arrival, evaluator: Evaluator, workers: Workers | None, save: Callable[[], None]
+    ) -> None:
+        self._engine, self._arrival, self._vectorized, self._save = engine, arrival, evaluator.vectorized, save
         self._call = evaluator.evaluate if workers is None or evaluator.vectorized else workers.evaluate
         self._valued: list[int] = []  # the numbers of today's evaluations that have had a value
         self._streak = 0  # failures in a row
-        self._renamed = False  # whether the constraints' names have changed, which has opened an epoch
 
     def run(self, patience: int, deadline: float) -> None:
         """It waits out an outage for `patience` failures, or until the deadline."""
@@ -59,12 +88,13 @@ class FunctionCheck:
                 self._renew(start=engine.problem.start)
             return
         engine.recheck.end()
-        since = self._first_after_change(answer, patience, deadline)
-        if since is not None:
-            today = [number for number in self._valued if number >= since]
-            self._renew(start=answer.x, since=None if self._renamed else since)
-            engine.counts.nfev += len(today)
-            engine.counts.ncev += len(today) * engine.rows_charged
+        first, epochs = engine.next_number, engine.archive.epochs
+        changed = self._is_refuted(answer, patience, deadline) or (self._valued and self._indexed_rows_have_changed())
+        if changed:
+            self._renew(start=answer.x, since=first if engine.archive.epochs is epochs else None)
+            today = sum(number >= engine.archive.since for number in self._valued)
+            engine.counts.nfev += today
+            engine.counts.ncev += today * engine.rows_charged
         elif self._valued and (stuck or self._is_mended()):
             self._renew()
 
@@ -72,38 +102,28 @@ class FunctionCheck:
         reopen(self._engine, self._engine.layout, start=start, since=since)
         self._engine.counts.renewed_at = self._engine.counts.nfev
 
-    def _first_after_change(self, answer: Evaluation, patience: int, deadline: float) -> int | None:
-        engine, recheck, erratic, first = (
-            self._engine,
-            Recheck(),
-            watch.is_erratic(self._engine),
-            self._engine.next_number,
-        )
+    def _is_refuted(self, answer: Evaluation, patience: int, deadline: float) -> bool:
+        """Whether the old points have other values today, or other constraints."""
+        engine, recheck, epochs = self._engine, Recheck(), self._engine.archive.epochs
+        decisive, first = not watch.is_erratic(engine), engine.archive.first
         recheck.begin(answer)
-        recheck.waiting = [] if erratic else self._other_witnesses(answer)
+        recheck.waiting = self._other_witnesses(answer) if decisive else []
         while (comparison := recheck.comparison) is not None:
             if self._streak >= max(patience * (time.monotonic() < deadline), watch.OUTAGE):
-                engine.recheck.outage = True
                 break
             if comparison.yields:
                 self._evaluate(watch.elsewhere(engine).x)
-                comparison.yields = False
-            else:
-                twins = comparison.twins(engine.problem, [engine.settings.seed])
-                result = self._evaluate(next(twins) if comparison.attempts else comparison.old.x)
-                if not self._renamed:
-                    if watch.judge(engine, recheck, result, self._streak, decisive=not erratic) is not None:
-                        return first
-                    if (
-                        engine.recheck.failing == answer.source_id
-                        and not recheck.comparison
-                        and comparison.old is answer
-                    ):
-                        recheck.waiting = list(filter(None, [engine.archive.first]))
-                        recheck.turn_to_next()
-            if self._renamed:
-                return engine.archive.since
-        return first if self._valued and self._indexed_rows_have_changed() else None
+                recheck.note_result(self._streak)
+                continue
+            twins = comparison.twins(engine.problem, [engine.settings.seed])
+            result = self._evaluate(next(twins) if comparison.attempts else comparison.old.x)
+            if engine.archive.epochs is not epochs:
+                return True
+            if watch.judge(engine, recheck, result, self._streak, decisive=decisive) is not None:
+                return True
+            if recheck.comparison is None and comparison.old is answer and result.failed and first is not None:
+                recheck.begin(first)  # a function that fails at the answer may have changed elsewhere too
+        return False
 
     def _other_witnesses(self, answer: Evaluation) -> list[Evaluation]:
         """Points at which a change could show, though it does not at the answer."""
@@ -147,9 +167,8 @@ class FunctionCheck:
     def _evaluate(self, x: Floats) -> Evaluation:
         engine, x, counts = self._engine, self._engine.gate.admitted(x), self._engine.counts
         values = self._call(x[None] if self._vectorized else x, None)
-        if isinstance(values, Values) and self._shows_other_constraints(values):
-            reopen(engine, None, since=engine.next_number)
-            self._renamed = True
+        if isinstance(values, Values) and (not self._vectorized or has_value(engine.backend.host(values.f))):
+            self._arrival.meet(values, at_old_point=True)
         told = told_of(engine, Ticket.unasked(x), values, vectorized=self._vectorized)
         measured = engine.note(told, Purpose.CHECK)
         result = engine.as_checked(measured)
@@ -157,17 +176,13 @@ class FunctionCheck:
         if result.failed:  # the message is to say why, and the budget is not to pay for it
             engine.archive.count(measured, engine.cause_of(told, measured), blank=True)
             counts.renewed_at += 1
+            engine.recheck.outage |= self._streak >= watch.OUTAGE
         else:
             self._valued.append(result.source_id)
             counts.failures_in_a_row, engine.recheck.outage = 0, False
         confirm_table(engine, values)
         self._save()
         return result
-
-    def _shows_other_constraints(self, values: Values) -> bool:
-        """Once the answer has shown the old ones, a point that lacks some has only left them out."""
-        valued = not self._vectorized or has_value(self._engine.backend.host(values.f))
-        return valued and not self._valued and has_other_constraints(self._engine, values)
 
     def _indexed_rows_have_changed(self) -> bool:
         """Only a full pass can show that the answer is still feasible. A row that has no value shows nothing."""
@@ -176,7 +191,7 @@ class FunctionCheck:
             return False
         scratch, m = Archive(), engine.scanner.m
         scanner = ConstraintScanner(engine.rows, m, engine.space.dimension, engine.backend, scratch)
-        for point in engine.archive.front.members or [best]:
+        for point in engine.archive.front.spread(max(_MOST_QUERIES // m, 3)) or [best]:
             largest = scanner.scan(point, 0, m, m, 1).values[0]
             if point.feasible and 0 < largest < np.inf:
                 return True

@@ -13,14 +13,12 @@ from .._engine.dispatch import CHECK, Ticket
 from .._engine.engine import Engine, Trials
 from .._engine.front import Front
 from .._engine.gate import Gate
-from .._engine.history import History
 from .._engine.indexed import QueriesSpent
-from .._engine.intake import confirm_table, has_other_constraints, take_table, told_of
+from .._engine.intake import confirm_table, take_table, told_of
 from .._engine.log import Log
-from .._engine.renewal import refill, reopen, rules_have_changed
-from .._engine.replay import ReplayLog
+from .._engine.renewal import reopen, rules_have_changed, take_over
 from .._engine.runner import Runner, Stopped
-from .._engine.saved_run import SavedRun, SearchState, Settings
+from .._engine.saved_run import SavedRun, Settings
 from .._engine.told import Told, TrialInfo
 from .._methods import default_budget
 from .._methods.protocol import Purpose
@@ -37,7 +35,7 @@ from .._results.front import build_front_result
 from .._results.result import Result, build_result
 from .._results.selection import choose_answer, standing_front
 from .._storage import Checkpoint, backend_of
-from .resuming import FunctionCheck, adapt
+from .resuming import Arrival, FunctionCheck, adapt
 from .standing import Standing
 from .stored import engine_from, to_dict
 
@@ -53,7 +51,7 @@ class Session:
 
     def __init__(self, engine: Engine, checkpoint: Checkpoint | None = None) -> None:
         self._engine, self._checkpoint, self.backend = engine, checkpoint, engine.backend
-        self._unverified = engine.counts.nfev > 0  # whether it was loaded, and has not met today's function yet
+        self._arrival = Arrival(engine)
         self._asked_at: dict[int, float] = {}  # by key
         self._apply_rules(thorough=True)
 
@@ -182,8 +180,7 @@ class Session:
     ) -> None:
         """Tell values by name. `outside` has the variables' values, for a point that the space does not hold."""
         engine = self._engine
-        if self._unverified and isinstance(values, Values):
-            self._meet_todays_constraints(ticket, values)
+        self._arrival.meet(values, at_old_point=ticket.slot == CHECK)
         told = told_of(engine, ticket, values)._replace(info=info or TrialInfo())
         if (asked_at := self._asked_at.pop(ticket.key, None)) is not None:
             told = told._replace(seconds=time.perf_counter() - asked_at)
@@ -192,24 +189,13 @@ class Session:
         else:
             result = engine.note(told, Purpose.UNSOLICITED, outside)
             engine.archive.count(result, engine.cause_of(told, result), blank=False)
-        if told.unobserved and self._unverified and not engine.recheck.comparison and (answer := engine.witness()):
+        if told.unobserved and self._arrival.pending and not engine.recheck.comparison and (answer := engine.witness()):
             engine.recheck.begin(answer)
         confirm_table(engine, values)
 
-    def _meet_todays_constraints(self, ticket: Ticket, values: Values) -> None:
-        """A stored run may go on with other constraints. One that is only left out has gone if the answer lacks it."""
-        engine, layout = self._engine, self._engine.layout
-        if layout is not None and has_other_constraints(engine, values):
-            sizes = {family.name: family.rows for family in layout.families}
-            fewer = all(sizes.get(family.name) == family.rows for family in values.families)
-            if fewer and ticket.slot != CHECK:
-                return
-            reopen(engine, None, since=engine.next_number)
-        self._unverified = False
-
     def check_told(self, constraints: Any) -> None:
         """Refuse a result without the argument for the constraints, once today's function has had some."""
-        if constraints is None and not self._unverified and self._engine.rows_charged:
+        if constraints is None and not self._arrival.pending and self._engine.rows_charged:
             raise ValueError("The constraints have changed: the earlier evaluations had some, and none were told here.")
 
     def lacks_constraints(self, values: Values) -> bool:
@@ -241,25 +227,7 @@ class Session:
 
     def take_over_from(self, earlier: "Session", *, same_variables: bool, since: int | None) -> None:
         """Before any result: go on from a run whose space or constraints were others. `since` opens an epoch."""
-        engine, old = self._engine, earlier._engine.saved()
-        engine.archive = old.archive.emptied()
-        engine.counts = engine.archive.counts
-        if since is not None:
-            engine.archive.epochs, engine.archive.history = [*old.archive.epochs, since], History()
-        if engine.layout != old.layout:
-            engine.archive.history = replace(engine.archive.history, weights=History().weights)  # they number the rows
-        refill(engine, old.archive)
-        method = engine.saved().search.state.log.method
-        same_method = (engine.method_name, engine.settings.options) == (old.search.method, old.settings.options)
-        if same_variables and same_method and old.report.kkt is not None:
-            ratio = old.problem.space.factor / engine.space.factor
-            best = engine.archive.best_unsolicited
-            start = (
-                best.x if best and old.archive.leader and best.rank < old.archive.leader.rank else self.problem.start
-            )
-            points = old.archive.points() if engine.layout == old.layout else []
-            method = old.search.state.log.method.successor(start, ratio, points, same_function=since is None)
-        engine.go_on_with(SearchState(ReplayLog(method)))
+        take_over(self._engine, earlier._engine.saved(), same_variables=same_variables, since=since)
 
     def keep_to_start_unless(self, f: float) -> None:
         """Do not leave the start for a point that has been told, unless that is feasible and as low as `f`."""
@@ -285,17 +253,15 @@ class Session:
             self.write_checkpoint()
             after_evaluation()
 
-        engine, unverified, self._unverified = self._engine, self._unverified, False
-        if unverified:
-            check = FunctionCheck(engine, evaluator, workers, self.write_checkpoint)
+        engine = self._engine
+        if self._arrival.pending:
+            check = FunctionCheck(engine, self._arrival, evaluator, workers, self.write_checkpoint)
             check.run(min(max_evals, watch.LONGEST_OUTAGE), deadline)
             if engine.recheck.outage:
                 return self.result()
         budgets = max_evals, max_queries, deadline
-        runner, stopped = (
-            Runner(engine, self._log, evaluator, workers, *budgets, save_and_notify, after_iteration),
-            True,
-        )
+        runner = Runner(engine, self._log, evaluator, workers, *budgets, save_and_notify, after_iteration)
+        stopped = True
         with contextlib.suppress(Stopped):
             runner.search()
             stopped = False

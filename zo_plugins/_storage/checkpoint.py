@@ -45,6 +45,7 @@ class Checkpoint:
         self._version: str | None = None  # of the content that this object last read or wrote
         self._records = 0  # in the file's log
         self._pieces: Pieces | None = None  # None while the file's state has to be written whole
+        self._written = b""  # the file's header after the last write, in which SQLite counts its changes
         self._is_json = False  # as in formats 1 and 2
 
     def __str__(self) -> str:
@@ -53,7 +54,7 @@ class Checkpoint:
     @contextlib.contextmanager
     def opened(self) -> Iterator[dict[str, Any] | None]:
         """The content, laid out as a state dict; None for a new file. Its log can be read only inside the block."""
-        self._is_json = self._path.exists() and _head(self._path) not in (b"", _SQLITE)
+        self._is_json = self._path.exists() and _head(self._path)[: len(_SQLITE)] not in (b"", _SQLITE)
         if self._is_json:
             yield from self._read_json()
         elif self._path.exists() or self._exclusive:
@@ -83,7 +84,7 @@ class Checkpoint:
 
     def check_version(self) -> None:
         """Refuse a writer before it pays for an evaluation that it could not save."""
-        if self._path.exists() and not self._is_json:
+        if self._path.exists() and not self._is_json and _head(self._path) != self._written:
             with self._transaction(writing=True) as database:
                 self._check_version(database)
 
@@ -124,6 +125,7 @@ class Checkpoint:
             )
             self._commit(database)
             self._pieces, self._records, self._version = pieces, count, version
+        self._written = b"" if self._exclusive else _head(self._path)  # closing any handle would drop the lock
 
     def _convert(self, state: Any, records: Records) -> None:
         """Put a database in the place of a JSON file, with its mode, and behind any link to it."""
@@ -178,7 +180,7 @@ class Checkpoint:
 
 def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(len(_SQLITE))
+        return file.read(100)
 
 
 def _is_empty(database: sqlite3.Connection) -> bool:

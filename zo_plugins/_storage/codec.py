@@ -19,10 +19,10 @@ from .records import CLASSES, TAGS
 LAZY = "lazy"  # `Annotated[Any, LAZY]` marks a field that `decode` leaves as JSON, for its owner to decode or drop
 
 _PLAIN = frozenset({type(None), bool, int, str})
-_SHORT = 64  # numbers: such an array is cheaper to repeat than to share
+_SHORT = 64  # items: such an array or list is cheaper to repeat than to share
 _DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
 
-Share = Callable[[Any], Any]  # gives JSON data for a value that never changes: an array, or a frozen record
+Share = Callable[[Any], Any]  # gives JSON data for an array, a frozen record, or a long list of those
 
 
 class _Field(NamedTuple):
@@ -46,10 +46,12 @@ def encode(value: Any, backend: Backend, share: Share | None = None) -> Any:
     if type(value) in _PLAIN:
         return value
     if type(value) in TAGS:
-        return share(value) if share and value.__dataclass_params__.frozen else encode_whole(value, backend, share)
+        return share(value) if share and _is_frozen(type(value)) else encode_whole(value, backend, share)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else {"@": "float", "value": str(value)}
     if isinstance(value, list | tuple):
+        if share and len(value) > _SHORT and all(map(_is_frozen, set(map(type, value)))):
+            return share(value)
         return [encode(item, backend, share) for item in value]
     if isinstance(value, dict):
         return {"@": "dict", "items": encode(list(value.items()), backend, share)}
@@ -64,9 +66,15 @@ def encode(value: Any, backend: Backend, share: Share | None = None) -> Any:
     return share(value) if share and math.prod(value.shape) > _SHORT else encode_whole(value, backend)
 
 
-def encode_whole(value: Any, backend: Backend, share: Share | None = None) -> dict[str, Any]:
-    """A record or an array as JSON data. Only its parts go to `share`."""
+def _is_frozen(cls: Any) -> bool:
+    return cls in TAGS and bool(cls.__dataclass_params__.frozen)
+
+
+def encode_whole(value: Any, backend: Backend, share: Share | None = None) -> Any:
+    """A record, a list or an array as JSON data. Only its parts go to `share`."""
     cls: Any = type(value)
+    if isinstance(value, list | tuple):
+        return [encode(item, backend, share) for item in value]
     if cls in TAGS:
         return {"@": TAGS[cls]} | {name: encode(getattr(value, name), backend, share) for name in _fields(cls)}
     on_host = isinstance(value, np.ndarray)

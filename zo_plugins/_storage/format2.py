@@ -78,6 +78,7 @@ _BUILDERS: Builders = {
     "constraint family": lambda node: node | {"known": False},
     "truncated vector": lambda node: _without(node, "fill"),
     "evaluation": _evaluation,
+    "commit": lambda node: node | {"private": False},
     "outline": lambda node: node | {"failed": []},
     "archive": _archive,
     # No method has a revision of format 2 any more, so their state is dropped.

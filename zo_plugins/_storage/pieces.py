@@ -18,6 +18,7 @@ ROOT = 0  # the number of the piece that holds the state itself
 class _Piece:
     """A value that has been written. Holding it keeps any other object from taking its `id`."""
 
+    key: int | tuple[int, ...]
     value: Any
     reference: dict[str, Any]
     parts: list["_Piece"]
@@ -29,7 +30,7 @@ class Pieces:
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self._count = backend, ROOT
-        self._by_id: dict[int, _Piece] = {}
+        self._by_key: dict[int | tuple[int, ...], _Piece] = {}
         self._parts: list[_Piece] = []  # of the piece that is being encoded; afterwards, of the root
         self._texts: dict[int, str] = {}
 
@@ -42,19 +43,25 @@ class Pieces:
             piece = released.pop()
             piece.users -= 1
             if not piece.users:
-                unused.append(self._by_id.pop(id(piece.value)).reference["number"])
+                unused.append(self._by_key.pop(piece.key).reference["number"])
                 released += piece.parts
         texts, self._texts = self._texts, {}
         return texts, unused
 
     def _share(self, value: Any) -> dict[str, Any]:
-        piece = self._by_id.get(id(value))
+        key = tuple(map(id, value)) if isinstance(value, list | tuple) else id(value)  # a list itself may change
+        piece = self._by_key.get(key)
         if piece is None:
             outer, self._parts = self._parts, []
             text = _text(encode_whole(value, self._backend, self._share))
             self._count += 1
             self._texts[self._count] = text
-            piece = self._by_id[id(value)] = _Piece(value, {"@": "piece", "number": self._count}, self._parts)
+            piece = self._by_key[key] = _Piece(
+                key,
+                list(value) if isinstance(key, tuple) else value,
+                {"@": "piece", "number": self._count},
+                self._parts,
+            )
             self._parts = outer
         piece.users += 1
         self._parts.append(piece)
@@ -69,4 +76,4 @@ def joined(texts: dict[int, str], number: int = ROOT) -> Any:
 
 
 def _text(data: Any) -> str:
-    return json.dumps(data, separators=(",", ":"))
+    return json.dumps(data, separators=(",", ":"), check_circular=False)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
+from ..._problem.leads import leads
 from ..._storage import disposable, snapshot
 from ..portfolio.method import Portfolio
 from ..protocol import RUNAWAY, Batch, Context, Diagnosis, MethodReport, Purpose, Requests, Status
@@ -41,6 +42,7 @@ class FrontSearch:
 
     name: str  # the method that the user chose
     start: Floats | None = None  # in a successor: the first point, in place of the problem's
+    leads: list[Floats] = field(default_factory=list)  # after a change: points of the earlier front, which come next
     seen: int = 0  # evaluations
     status: Status = Status.RUNNING
     arm: str = Arm.DESCENT.value  # whose turn it is
@@ -73,7 +75,7 @@ class FrontSearch:
     def successor(
         self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation], *, same_function: bool
     ) -> "FrontSearch":
-        return FrontSearch(self.name, start)
+        return FrontSearch(self.name, start, [] if same_function else leads(evaluations, start))
 
     def iterate(self, context: Context) -> Requests[None]:
         arrivals = [entry.point for entry in context.archive[len(context.archive) - context.news.arrivals :]]
@@ -84,7 +86,10 @@ class FrontSearch:
         self.status = self._verdict(scene)
         if self.finished and not context.restarts:
             return
-        if len(scene.points) < 2 and not (scene.points and self.seen > _FIRST_TRIES):
+        if self.leads and scene.points:
+            x, self.leads = scene.space.snap(self.leads[0]), self.leads[1:]
+            yield offering(scene, [x], variations(scene, rng))
+        elif len(scene.points) < 2 and not (scene.points and self.seen > _FIRST_TRIES):
             yield opening(scene, context.problem.start if self.start is None else self.start, self.seen)
         elif not scene.front and self._restores(scene):
             yield from self._restore(context)

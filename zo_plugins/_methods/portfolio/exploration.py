@@ -1,9 +1,10 @@
 """When the surrogate search has its turn, and for how long: evaluations go to whichever search is gaining."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
@@ -36,6 +37,7 @@ class Exploration:
     mark: Evaluation | None = None  # the incumbent at that gain
     fruitless: int = 0  # turns in a row
     waited: int = 0  # local searches since the last turn
+    leads: list[Floats] = field(default_factory=list)  # after a change: good points of the earlier function
 
     def open(self, context: Context, first: Evaluation, *, cold: bool) -> None:
         """Decide from the space and the first evaluation. Plain floats under many rows are the local search's."""
@@ -51,7 +53,7 @@ class Exploration:
         like_a_model = space.categorical.any() or space.log.any() or unconstrained
         tuning = asked_for or (space.has_lattice and like_a_model and rows <= _MANY_ROWS)
         if tuning or space.continuous.any():
-            self.search, self.active, self.on_trial = SurrogateSearch.begin(context), cold, not tuning
+            self.search, self.active, self.on_trial = SurrogateSearch.begin(context, self.leads), cold, not tuning
 
     def read(self, context: Context) -> None:
         if self.search is None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
+from ..._problem.leads import leads
 from ..._problem.repeats import is_worth_repeating
 from ..._storage import disposable, snapshot
 from ..protocol import Batch, Context, Diagnosis, MethodReport, Requests, Status
@@ -101,6 +102,7 @@ class Portfolio:
         return Portfolio(
             shape=shape and shape.carried(ratio, evaluations),
             warm_start=start,
+            exploration=Exploration(leads=[] if same_function else leads(evaluations, start)),
             noisy=self.noisy,
             outliers=self.outliers and same_function,  # a change passes for outliers until it is found
         )

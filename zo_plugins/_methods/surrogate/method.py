@@ -1,13 +1,14 @@
 """Method "surrogate": that search alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
+from ..._problem.leads import leads
 from ..._problem.space import Space
 from ..._storage import disposable
 from ..protocol import Batch, Context, MethodReport, Requests, Status
@@ -39,6 +40,7 @@ class Surrogate:
 
     search: SurrogateSearch | None = None
     start: Floats | None = None  # in a successor: the first point, in place of the problem's
+    leads: list[Floats] = field(default_factory=list)  # in a successor: the points after that
     exhausted: bool = False  # the bounds leave a single point, and that has been evaluated
 
     @property
@@ -54,11 +56,11 @@ class Surrogate:
     def successor(
         self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation], *, same_function: bool
     ) -> "Surrogate":
-        return Surrogate(start=start)
+        return Surrogate(start=start, leads=[] if same_function else leads(evaluations, start))
 
     def iterate(self, context: Context) -> Requests[None]:
         if self.search is None:
-            self.search = SurrogateSearch.begin(context)
+            self.search = SurrogateSearch.begin(context, self.leads)
         else:
             self.search.read(context)
         self.exhausted = len(self.search.data.x) > 0 and not (context.space.high > context.space.low).any()

@@ -49,11 +49,12 @@ class SurrogateSearch:
     whole_rows: int = 0
     leader: Evaluation | None = None  # the best point; under noise, by the model. A front has none.
     leader_value: float = np.inf  # infinite unless it is surely feasible
+    leads: list[Floats] = field(default_factory=list)  # the first points to try: good ones of an earlier function
 
     @classmethod
-    def begin(cls, context: Context) -> "SurrogateSearch":
+    def begin(cls, context: Context, leads: Sequence[Floats] = ()) -> "SurrogateSearch":
         d = context.space.dimension
-        search = cls(Observations.empty(d), first_hyperparameters(d))
+        search = cls(Observations.empty(d), first_hyperparameters(d), leads=list(leads))
         search.take(context, context.archive)
         return search
 
@@ -117,6 +118,8 @@ class SurrogateSearch:
             return offered[k] if k < len(offered) else uniform(space, 1, np.random.default_rng([seed, k]))[0]
 
         fresh = bool(offered)
+        if self.leads and not fresh:
+            offered, self.leads = [space.snap(self.leads[0])], self.leads[1:]
         yield Batch(nth(0, 0)[None], nth, max_failures=_BELIEVED, candidate=True, fresh=fresh, impatient=True)
 
     def _repeat(self, context: Context, point: Evaluation, rng: np.random.Generator) -> list[Floats]:
