@@ -12,10 +12,9 @@ from nevergrad.parametrization import _datalayers, _layering, choice, container
 
 from zo_plugins._backend import Floats, Mask
 from zo_plugins._problem.constraints import distinct_names
-from zo_plugins._problem.space import Space, check_places
+from zo_plugins._problem.space import LEAST_POSITIVE, Space, check_places
 
 _CERTAIN = 50.0  # multiplies a Choice's weights, so that drawing it again gives the same option
-_LEAST_POSITIVE = 1e-300  # a lower bound that has a logarithm
 _LEAST_BASE = 1e-200  # of a negative power
 _NEARLY_WHOLE = 1e-9  # a bound this close to an integer differs from it by rounding alone
 
@@ -57,7 +56,7 @@ class Variables:
             low, high = _bounds(node)
             whole = bool(_layering.Int.filter_from(node))
             log = bool(_datalayers.Exponent.filter_from(node)) and bool(np.all(node.value > 0))
-            low, high = (np.maximum(low, _LEAST_POSITIVE), high) if log else (low, high)
+            low, high = (np.maximum(low, LEAST_POSITIVE), high) if log else (low, high)
             low, high = (np.ceil(low - _NEARLY_WHOLE), np.floor(high + _NEARLY_WHOLE)) if whole else (low, high)
             check_places(float(np.abs(node.value).max()) * whole, repr(_name(path)))
             self._add(node, path, conditions, low, high, whole, log, False)

@@ -242,6 +242,8 @@ class StudySearch:
         state, rules = self.state, [family for family in self.state.families if family.known]
         if self.session is None and found.known:  # for a reader without the rules' functions
             rules = [replace(family, known=True) for family in families_of(found.parts)[-found.known :]]
+        elif found.legacy and state.known and not rules and self.ticket(self._trial_at(number)):
+            rules = _last_as_known(found.families, state.known)
         required, own = self.required(found), found.families
         state.only_listed = (
             found.listed and (state.only_listed or not state.first_seen) if found.is_set else state.only_listed
@@ -378,6 +380,11 @@ class StudySearch:
             met = [f for f in wanted if f.name not in rows and self.state.first_seen.get(f.name, np.inf) <= number]
             parts |= {f.name: np.full(f.rows, -np.inf) for f in met}
         return parts, [family.name for family in wanted if family.rows and family.name not in parts]
+
+
+def _last_as_known(families: list[ConstraintFamily], count: int) -> list[ConstraintFamily]:
+    """In format 2, a trial stored its `count` known constraints after its others, and did not mark them."""
+    return [replace(f, known=True) for i, f in enumerate(families) if sum(g.size for g in families[i + 1 :]) < count]
 
 
 def signed(values: Sequence[float], sign: float | Floats) -> float | Floats:

@@ -156,16 +156,16 @@ class Engine:
         return report if self._search.inherited is None else combined(report, self._search.inherited)
 
     def witness(self, report: MethodReport | None = None) -> Evaluation | None:
-        """The evaluation on which the answer rests. `report` spares working it out again."""
+        """The evaluation on which the answer rests, if it can be repeated. `report` spares working it out again."""
         report = report or self._report_to_save()
         erratic = report.noisy or Diagnosis.OUTLIERS in report.diagnoses
         point = (report.surely_feasible if erratic else None) or self.archive.leader
-        return None if point is None or point.sampled else point
+        return point if point and not point.sampled and (point.feasible or self.gate.allows(point.x)) else None
 
     @property
     def foothold(self) -> Floats:
         """Where to go on from after a change."""
-        point = self.witness() or self.report().iterate
+        point = self.witness() or self.report().iterate or self.archive.leader
         return self.problem.start if point is None else point.x
 
     # Running the method

@@ -140,6 +140,8 @@ def rules_have_changed(engine: Engine, *, thorough: bool) -> bool:
     if any(point.feasible and engine.gate.largest_at(point.x) > 0 for point in points):
         return True
     ends = [leader, *engine.archive.front.spread(2 * len(leader.goals))] if thorough else []
+    if thorough and len(known.yes_no):  # such a rule shows a change only where its answer changes
+        ends += [point for point in engine.archive.points() if not (point.feasible or point.sampled)]
     return any(_rows_differ(engine, known, point) for point in ends if point.outputs is not None)
 
 
@@ -148,5 +150,6 @@ def _rows_differ(engine: Engine, known: Region, point: Evaluation) -> bool:
     then, now = engine.backend.host(pick(point.constraints, engine.gate.rows_in(engine.layout))), known.rows(point.x)
     differ = ~np.isclose(now, then, rtol=_SAME, atol=0)
     # A yes/no rule's distance depends on the start.
-    differ[known.yes_no] = ((np.abs(now) < _AT_EDGE) != (np.abs(then) < _AT_EDGE))[known.yes_no]
+    sides = [np.sign(rows) * (np.abs(rows) >= _AT_EDGE) for rows in (now, then)]
+    differ[known.yes_no] = np.not_equal(*sides)[known.yes_no]
     return bool(differ.any())

@@ -21,6 +21,7 @@ _UNBOXED_SPREAD = 2  # scales: the standard deviation that stands in for a missi
 _FARTHEST_OFFSET = 1e6  # times the smallest value in a range, or 1
 _ENORMOUS = 1e150  # the square of a wider range would overflow
 
+LEAST_POSITIVE = 1e-300  # on a log scale, this lower bound stands for none
 MOST_PLACES = 10**15  # steps from zero, up to which floats tell neighbouring values apart
 
 
@@ -64,7 +65,9 @@ class Space:
         low, high = np.where(low < -far, -np.inf, low), np.where(high > far, np.inf, high)
         start, stop = _logged(low, log), _logged(high, log)
         # Measured from a far lower bound, values near zero would lose their digits.
-        exact = log | (low >= -_FARTHEST_OFFSET * np.maximum(np.abs(np.clip(0.0, low, high)), 1.0))
+        exact = np.where(
+            log, low > LEAST_POSITIVE, low >= -_FARTHEST_OFFSET * np.maximum(np.abs(np.clip(0.0, low, high)), 1.0)
+        )
         boxed = np.isfinite(start) & np.isfinite(stop) & (stop > start) & exact & unit_box
         offset, factor = np.where(boxed, start, 0.0), np.where(boxed, stop - start, 1.0)
         return cls(low, high, step.astype(float), log, categorical, offset, factor)
@@ -84,7 +87,7 @@ class Space:
     @cached_property
     def boxed(self) -> Mask:
         finite: Mask = np.isfinite(self.lower) & np.isfinite(self.upper)
-        return finite
+        return finite & ~(self.log & (self.low <= LEAST_POSITIVE))
 
     @cached_property
     def discrete(self) -> Mask:
