@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import optuna
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from zo_plugins import Solver, ZOMinimaxSampler, mark_changed, minimize, pareto_front, set_constraints, study_result
@@ -142,6 +142,10 @@ def test_a_solver_with_late_results(events, seed):
 
 @pytest.mark.parametrize("several", [False, True])
 @_histories
+@example(  # every point that still counts lies on the edge of the rule
+    events=[("flaky", 6), ("high", 1.0), ("rule", 1.5), ("work", 5), ("high", 4.0), ("rule", 5.0), ("flaky", 5)],
+    seed=182,
+)
 def test_a_study(several, events, seed):
     def sampler():
         space = dict.fromkeys(["x0", "x1"], optuna.distributions.FloatDistribution(0, world.high))

@@ -58,12 +58,11 @@ class Repeats:
         twins = [i for i in np.flatnonzero(gaps < _TWIN).tolist() if scene.whole[i].source_id < point.source_id]
         if twins:
             old, others = scene.whole[twins[-1]], [*scene.whole[:4], point]
-            self._compare(old, point, float(gaps[twins[-1]]), others, scene.context.backend)
+            self._compare(old, point, float(gaps[twins[-1]]), others, scene)
 
-    def _compare(
-        self, old: Evaluation, new: Evaluation, moved: float, others: list[Evaluation], backend: Backend
-    ) -> None:
+    def _compare(self, old: Evaluation, new: Evaluation, moved: float, others: list[Evaluation], scene: Scene) -> None:
         """`moved` is over the scales. The `others` show the sizes of the outputs."""
+        backend, known = scene.context.backend, scene.context.known_rows
         xp, changes = backend.xp, np.abs(new.goals - old.goals)
         self.noisy |= bool((changes > _NOISE * np.abs([point.goals for point in others]).max(axis=0)).any())
         if moved > REPEAT / 100:
@@ -73,6 +72,8 @@ class Repeats:
             return
         sizes = xp.max(xp.stack([xp.abs(finite_or_zero(point.constraints)) for point in others]), axis=0)
         differences = xp.abs(finite_or_zero(new.constraints - old.constraints))
+        if len(known):  # they have no noise, though all these points may lie on their limits
+            sizes = sizes + backend.asarray(np.where(np.isin(np.arange(old.row_count), known), np.inf, 0.0))
         differences = xp.where(differences > _NOISE * sizes, differences, xp.zeros_like(sizes))
         if not len(self.rows):
             self.rows = backend.top(old.constraints, _ROWS)[0]
