@@ -36,7 +36,10 @@ def trials_table(study: optuna.Study) -> dict[str, list[Any]]:
         raise TypeError(f"trials_table needs a study, not {type(study).__name__}.")
     store, values = StudyStore(study), value_columns(study)
     lines = _lines(store.all_trials(), store.changes(), values)
-    return columns_of(lines, ["number", "state", *values, *VERDICT], MOST_COLUMNS)
+    table = columns_of(lines, ["number", "state", *values, *VERDICT], MOST_COLUMNS)
+    if changes := store.changes():
+        table["epoch"] = [bisect_right(changes, number) for number in table["number"]]
+    return table
 
 
 def value_columns(study: optuna.Study) -> list[str]:

@@ -121,6 +121,12 @@ def test_a_resumed_run_drops_a_limit_only_if_its_answer_keeps_lacking_it(tmp_pat
         assert "no longer gives 'sum'" in result.message
 
 
+def test_a_boolean_column_is_refused_and_a_masked_value_is_not_met():
+    with pytest.raises(TypeError, match=BOTH_WAYS):
+        minimize(lambda x: (x[0], pd.DataFrame({"slack": [x[0] - 9], "ok": [x[0] >= 1]})), [3.0])
+    assert not minimize(lambda x: (x[0], np.ma.masked_equal([-1, -9999], -9999)), [3.0], max_evals=3).feasible
+
+
 # Large values
 
 

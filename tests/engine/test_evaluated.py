@@ -166,3 +166,33 @@ def test_a_front_takes_it(most):
     assert result.nfev == 12
     assert len(result.front) >= (len(first.front) if most else 2)
     assert all(point.x @ point.x >= 1 for point in result.front)
+
+
+@pytest.mark.parametrize("budget", [4, 200])
+def test_a_row_that_the_function_contradicts_is_not_the_answer(budget):
+    result = minimize(lambda x: (bowl(x)[0], bowl(x)[1] + 5), evaluated=earlier(), max_evals=budget, **CALL)
+    assert not result.feasible
+
+
+@pytest.mark.parametrize(("column", "cells"), [("params_height", [1, 2] * 7), ("state", "Ohio")])
+def test_a_column_that_may_change_the_meaning_is_named(column, cells):
+    with pytest.raises(ValueError, match=f"{column}"):
+        Solver(evaluated=earlier().assign(**{column: cells}), **CALL)
+
+
+def test_a_tables_own_signs_of_failure_count():
+    table = earlier()
+    assert not Solver(evaluated=table.assign(state="Timeout"), **CALL).result().feasible
+    lacking = table[~table.feasible.astype(bool) & (table.worst_constraint == "c[0]")].drop(columns="constraints_c[0]")
+    assert len(lacking) and not Solver(evaluated=lacking, **CALL).result().feasible
+
+
+def test_the_users_own_epoch_is_an_extra_column():
+    table = by_hand(np.array([[0.4, 0.4, 0.8], [0.1] * 3])).assign(epoch=[12, 35])
+    assert Solver(evaluated=table, **CALL).result().x.tolist() == [0.4, 0.4, 0.8]
+
+
+def test_a_log_with_a_spreadsheets_digits_is_not_added_again(tmp_path):
+    table = pd.DataFrame(minimize(bowl, max_evals=14, checkpoint=tmp_path / "run", **CALL).evaluations())
+    table = pd.read_csv(io.StringIO(table.to_csv(float_format="%.15g")))
+    assert len(Solver(evaluated=table, checkpoint=tmp_path / "run", **CALL).result().evaluations()["number"]) == 14

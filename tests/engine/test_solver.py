@@ -101,7 +101,7 @@ def test_a_refused_tell_changes_nothing():
     drive(solver, 3)
     x, before = solver.ask(), solver.state_dict()
     for arguments in ((x[:2], 1.0), (x * np.nan, 1.0), (x, [1, 2]), (x, 1.0, [0.0]), (x, 1.0)):
-        with pytest.raises(ValueError, match=r"shape|finite|changed"):
+        with pytest.raises(ValueError, match=r"shape|finite|changed|none were told"):
             solver.tell(*arguments)
     assert solver.state_dict() == before
 

@@ -420,7 +420,9 @@ class Engine:
 
     def as_checked(self, result: Evaluation) -> Evaluation:
         """A check takes a bare penalty for a failure, and so not for a change."""
-        return result.as_failure() if is_marker(result) and looks_like_penalty(result, self.archive) else result
+        best = self.archive.best
+        marks = is_marker(result) and not (best and best.f == result.f) and looks_like_penalty(result, self.archive)
+        return result.as_failure() if marks else result
 
     def _shown(self, result: Evaluation) -> Evaluation:
         """What the searches see of it."""

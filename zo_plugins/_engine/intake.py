@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._backend import Array
+from .._backend import Array, Floats
 from .._kernels.branchless import largest_of_lines
 from .._methods.protocol import Purpose
 from .._problem.constraints import ConstraintLayout, check_same_families, check_size, have_same_names, join, omission
@@ -21,6 +21,7 @@ from .rereading import missing_columns
 from .told import Told
 
 _NAMED = 8  # columns in an error
+_PRINTED = 2.0**-36  # relative error that a file may add to a number
 
 
 class MissingColumns(ValueError):
@@ -128,9 +129,10 @@ def take_table(engine: Engine, log: Log, table: Table) -> None:
     seen |= {_identity(entry)[:2] for entry in log.entries() if entry.purpose != Purpose.IMPORTED}
     before, struck = log.index.count, []
     for run in table.runs:
-        entry = _entry_of(
-            run._replace(rows=run.rows[own]), log.index.count, summarized=summarized, indexed=engine.problem.indexed > 0
-        )
+        # A `worst_value` above all the columns belongs to a constraint that the table lacks.
+        hidden = run.largest > max(np.fmax.reduce(run.rows, initial=-np.inf), 0.0) * (1 + _PRINTED)
+        run = run._replace(rows=run.rows[own], largest=run.largest if summarized or hidden else np.nan)
+        entry = _entry_of(run, log.index.count, summarized=summarized, indexed=engine.problem.indexed > 0)
         if _identity(entry) not in seen and _identity(entry)[:2] not in seen:
             log.append(replace(entry, layout=log.place_of(layout)))
             struck += [entry.number] * (not run.holds)
@@ -141,7 +143,7 @@ def take_table(engine: Engine, log: Log, table: Table) -> None:
 
 
 def _entry_of(run: Run, number: int, *, summarized: bool, indexed: bool) -> LogEntry:
-    largest = run.largest if summarized else float(np.fmax.reduce(run.rows, initial=-np.inf))
+    largest = float(np.fmax.reduce(np.r_[run.largest, run.rows]))
     failed = not has_value(run.objectives) or largest >= LARGEST_VALUE
     state, cause = (State.FAIL, "it had failed in the table") if failed else (State.COMPLETE, None)
     rows, largest = None if summarized else run.rows, -np.inf if np.isnan(largest) else largest
@@ -154,4 +156,11 @@ def _identity(entry: LogEntry) -> tuple[int, ...]:
     """The first two parts tell one run from another. The third tells apart two tables' records of it."""
     failed = entry.state == State.FAIL
     arrays = entry.point, None if failed else entry.objectives, entry.rows
-    return tuple(0 if array is None else key_of(array) for array in arrays)
+    return tuple(0 if array is None else key_of(_rounded(array)) for array in arrays)
+
+
+def _rounded(values: Floats) -> Floats:
+    """A spreadsheet keeps only 15 digits."""
+    mantissas, exponents = np.frexp(values)
+    rounded: Floats = np.ldexp(np.round(mantissas / _PRINTED), exponents)
+    return rounded

@@ -1,6 +1,6 @@
 """Is the function still the one that gave the stored values? Old points are evaluated again to find out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -154,8 +154,8 @@ class Recheck:
         self.answer, self.doubted, self.since = answer, doubted, max(self.since, born)
         self.settled &= not moved
 
-    def begin(self, old: Evaluation) -> Comparison:
-        self.comparison, self.refuted, self.waiting, self.checks = Comparison(old), None, [], self.checks + 1
+    def begin(self, old: Evaluation, others: Sequence[Evaluation] = ()) -> Comparison:
+        self.comparison, self.refuted, self.waiting, self.checks = Comparison(old), None, [*others], self.checks + 1
         return self.comparison
 
     def note_result(self, failures_in_a_row: int) -> None:

@@ -214,7 +214,7 @@ class Runner:
         else:
             for ticket in tickets:
                 self._tell([ticket], evaluate(ticket.x, data), sampled=sampled)
-                if self.is_late or watch.is_failing_often(self.engine):
+                if self.is_late or watch.is_failing_often(self.engine) or self.engine.recheck.comparison:
                     break
 
     def _tell(self, tickets: list[Ticket], values: Values | Failure, *, sampled: bool) -> None:

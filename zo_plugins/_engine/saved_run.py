@@ -144,7 +144,7 @@ class SavedRun:
     def difference(self, other: "SavedRun") -> str | None:
         """What keeps `other` from being a call of the same run, in words."""
         if not self.problem.has_variables_of(other.problem):
-            return "variables"
+            return "variables (their names, order, kinds or choices differ)"
         if self.problem.multiobjective != other.problem.multiobjective:
             return "objectives"
         stored, chosen = self.search.method, other.search.method

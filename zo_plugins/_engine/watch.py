@@ -6,7 +6,7 @@ from itertools import chain, islice
 import numpy as np
 
 from .._backend import Floats
-from .._methods.protocol import Diagnosis
+from .._methods.protocol import Diagnosis, Purpose
 from .._problem.evaluation import Evaluation
 from .dispatch import CHECK, EXPLORING, Ticket
 from .engine import Engine
@@ -19,6 +19,7 @@ OUTAGE = 8  # failures in a row, two of them at an old point
 LONGEST_OUTAGE = 40  # failures in a row, after which `minimize` stops waiting
 
 _THERE = 1e-10  # over the scales: a result from farther away is one at another point
+_BESIDE, _FAR_OUTSIDE = 1e-5, 1e-3  # over the scales; and over the size of the constraint values
 _TWINS = 4
 _GOLDEN = 0.6180339887498949
 
@@ -102,6 +103,7 @@ def tell(engine: Engine, told: Told) -> None:
     checking = checking or _is_rerun(engine, told)
     streak, result = is_failing_often(engine), engine.tell(told, check=checking)
     if recheck.comparison is None or not checking:
+        doubt_imported_answer(engine, result)
         return
     result = engine.as_checked(result)
     if streak and not (result.failed or recheck.comparison.failures):
@@ -111,6 +113,18 @@ def tell(engine: Engine, told: Told) -> None:
     elif (since := judge(engine, recheck, result, engine.counts.failures_in_a_row)) is not None:
         first = recheck.refuted or recheck.comparison
         reopen(engine, engine.layout, start=first.old.x, since=since)
+
+
+def doubt_imported_answer(engine: Engine, result: Evaluation) -> None:
+    """A row of the user's table is checked if a point beside it is far outside a limit."""
+    best, recheck = engine.archive.best, engine.recheck
+    if recheck.checks or result.failed or result.feasible or best is None or not best.feasible:
+        return
+    if np.abs((result.x - best.x) / engine.problem.first_scales).max() < _BESIDE:
+        imported = [e.point for e in engine.archive.entries + engine.archive.arrivals if e.purpose == Purpose.IMPORTED]
+        sizes = [abs(point.max_constraint) for point in imported if np.isfinite(point.max_constraint)]
+        if best in imported and result.violation > _FAR_OUTSIDE * max(sizes, default=0.0):
+            recheck.begin(best)
 
 
 def _is_at(engine: Engine, told: Told, x: Floats) -> bool:

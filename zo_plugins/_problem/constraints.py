@@ -171,7 +171,7 @@ def _named(value: Any, backend: Backend, name: str, most: int) -> Iterator[tuple
     _check_count(math.prod(getattr(value, "shape", ())), most)  # before the copy, which could fill the memory
     try:
         # Adding zero copies: a simulator may reuse its output buffer.
-        array = backend.asarray(value) + 0.0
+        array = backend.asarray(np.ma.filled(value * 1.0, np.nan) if np.ma.isMaskedArray(value) else value) + 0.0
     except (TypeError, ValueError) as error:
         if not isinstance(value, list | tuple):
             raise TypeError(f"Constraint {name!r} must be a number, an array or a mapping of them: {error}") from error
@@ -194,6 +194,8 @@ def is_boolean(value: Any) -> bool:
 
 
 def _holds_boolean(value: Any) -> bool:
+    if hasattr(value, "columns"):  # a DataFrame has a type for each column
+        value = [column for _, column in value.items()]
     if kind_of(value) == "O":
         value = np.ravel(value).tolist()
     if isinstance(value, list | tuple):

@@ -16,6 +16,9 @@ from .start import Setting
 
 _BLANK = {"", "nan", "none", "null", "na", "n/a", "#n/a", "<na>"}
 _NO_LONGER_HOLD = {"refuted", "sampled"}  # states
+_FAILED = ("fail", "pruned", "error", "crash", "timeout", "timed", "abort", "kill", "cancel")  # how such states begin
+_ENDED = {"complete", "completed", "ok", "success", "done", "finished", "not_kept", *_NO_LONGER_HOLD, *_BLANK}
+_UNFINISHED = {"running", "waiting"}
 _SHOWN = 8  # columns in an error
 
 
@@ -57,7 +60,10 @@ def read_table(table: Any, setting: Setting, *, multiobjective: bool) -> Table |
         check_objective_count(len(goals))
         goals = [_find(columns, f"values_{i}") for i in range(len(goals))]
     limits, outputs = _with_prefix(columns, "constraints_"), _with_prefix(columns, "outputs_")
-    optional = {column_key(name): name for name in columns}
+    optional = {column_key(name): name for name in columns if name not in names}
+    if "worst_value" not in optional:  # it is not our log, so an "epoch" is the user's own
+        optional.pop("epoch", None)
+    _refuse_other_variables(columns, names)
 
     def numbers(name: str | None) -> Floats:
         cells = [None] * count if name is None else columns[name]
@@ -74,17 +80,30 @@ def read_table(table: Any, setting: Setting, *, multiobjective: bool) -> Table |
     current = ~(epochs < np.fmax.reduce(epochs))
     runs = []
     for row, state in enumerate(states):
-        failed = state.startswith(("fail", "pruned")) or np.isnan(objectives[row]).any()
+        failed = state.startswith(_FAILED) or np.isnan(objectives[row]).any()
+        if not failed and state not in _ENDED | _UNFINISHED:
+            raise ValueError(
+                f"`evaluated` has the state {state!r} in row {row}. Write COMPLETE or FAIL, or rename that column."
+            )
         blank = [name for name in names if _is_blank(columns[name][row]) and np.isnan(points[row, names.index(name)])]
         if blank and not failed and len(blank) < dimension:
             raise ValueError(f"`evaluated` has a value in row {row}, but its column {blank[0]!r} is blank there.")
-        if not blank and state not in ("running", "waiting"):
+        if not blank and state not in _UNFINISHED:
             extras = read_extras({name: columns[column][row] for name, column in outputs.items()})
             holds = bool(current[row]) and state not in _NO_LONGER_HOLD
             took = None if np.isnan(seconds[row]) else float(seconds[row])
             values = objectives[row] * (np.nan if failed else 1.0)
             runs.append(Run(points[row].copy(), values, rows[row].copy(), float(largest[row]), holds, took, extras))
     return Table(ConstraintLayout([ConstraintFamily(name, []) for name in limits]), runs)
+
+
+def _refuse_other_variables(columns: dict[str, list[Any]], own: list[str]) -> None:
+    for name in _with_prefix(columns, "params_").values():
+        if name not in own and len({str(cell) for cell in columns[name] if not _is_blank(cell)}) > 1:
+            raise ValueError(
+                f"`evaluated` varies {name!r}, which is no variable of this problem, so its runs are of another "
+                "function. Keep the rows that have today's value, or drop the column if it has no effect."
+            )
 
 
 def _columns(table: Any) -> dict[str, list[Any]]:

@@ -4,6 +4,7 @@ import numpy as np
 
 from .._engine.archive import Archive
 from .._engine.engine import Engine
+from .._engine.failures import is_marker
 from .._engine.log import Log
 from .._engine.told import PRUNED
 from .._methods.protocol import Culprit, Diagnosis, MethodReport, Status
@@ -12,6 +13,7 @@ from .._problem.evaluation import OBJECTIVE, Evaluation, rows_of_outputs
 from .selection import Answer
 
 _NAMED = 3  # culprits or causes in one sentence
+_USUAL_MARKER = 1e9  # a smaller round value is likelier to be a true cost
 
 STATUS_TEXTS = {
     Status.CONVERGED: "Converged to a local optimum.",
@@ -69,7 +71,7 @@ def message(engine: Engine, status: Status, answer: Answer, report: MethodReport
     elif answer.point is not None and not answer.feasible:
         parts.append(_why_not_feasible(answer.point))
     for diagnosis, text in _DIAGNOSES.items():
-        if diagnosis in report.diagnoses:
+        if diagnosis in report.diagnoses and not recheck.outage:
             names = [_name(each, layout) for each in report.culprits if each.diagnosis == diagnosis]
             parts.append(text.format(f" ({', '.join(names[:_NAMED])})" if names else ""))
     blocked = [each for each in report.culprits if each.diagnosis == Diagnosis.BLOCKED_STEP]
@@ -84,7 +86,9 @@ def message(engine: Engine, status: Status, answer: Answer, report: MethodReport
             "The values are noisy, and each point of the front rests on one evaluation, which may have been lucky: "
             "evaluate the one that you choose again."
         )
-    if archive.counts.set_aside:
+    if answer.point is not None and is_marker(answer.point) and answer.point.goals.max() >= _USUAL_MARKER:
+        parts.append("The value at x is huge and round. If your function marks a failure so, make it return NaN.")
+    elif archive.counts.set_aside:
         parts.append(
             f"At {archive.counts.set_aside} of the points, a huge round value looked like a penalty, "
             "so the search steered around it."
@@ -95,6 +99,9 @@ def message(engine: Engine, status: Status, answer: Answer, report: MethodReport
             parts.append(
                 f"It no longer gives {', '.join(map(repr, gone[:_NAMED]))}, so x has not been checked for that."
             )
+    if any(cause.startswith(OMITTED) for cause in archive.causes) and not _dropped_constraints(engine, layout):
+        parts.append("A constraint that is left out is not known to be met. Give it as -inf where it does not apply.")
+        parts += ["If the study has dropped it, call `mark_changed(study)`."] * (not isinstance(engine.log, Log))
     return " ".join(parts + _failures(archive))
 
 
@@ -125,9 +132,4 @@ def _failures(archive: Archive) -> list[str]:
         commonest = sorted(causes.items(), key=lambda item: -item[1])[:_NAMED]
         reasons = "; ".join(f"{cause} ({count})" for cause, count in commonest)
         parts.append(f"{failed} of {counts.nfev} evaluations failed" + (f": {reasons}." if reasons else "."))
-    if any(cause.startswith(OMITTED) for cause in causes):
-        parts.append(
-            "A constraint that is left out is not known to be met. Give it as -inf where it does not apply; "
-            "if a study has dropped it for good, call `mark_changed(study)`."
-        )
     return parts + [f"{pruned} of {counts.nfev} trials were pruned."] * (pruned > 0)

@@ -106,8 +106,7 @@ class FunctionCheck:
         """Whether the old points have other values today, or other constraints."""
         engine, recheck, epochs = self._engine, Recheck(), self._engine.archive.epochs
         decisive, first = not watch.is_erratic(engine), engine.archive.first
-        recheck.begin(answer)
-        recheck.waiting = self._other_witnesses(answer) if decisive else []
+        recheck.begin(answer, self._other_witnesses(answer) if decisive else [])
         while (comparison := recheck.comparison) is not None:
             if self._streak >= max(patience * (time.monotonic() < deadline), watch.OUTAGE):
                 break

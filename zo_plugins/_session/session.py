@@ -89,7 +89,8 @@ class Session:
             engine = Engine(fresh, backend, trials or Log(backend), rows, known)
         elif subject := engine.saved().difference(fresh):
             raise ValueError(
-                f"{checkpoint} belongs to a run with other {subject}. Use another path, or delete the file."
+                f"{checkpoint} belongs to a run with other {subject}. Use another path. To keep that run's "
+                "evaluations, pass them as `evaluated=`."
             )
         else:
             adapt(engine, fresh)
@@ -196,7 +197,10 @@ class Session:
     def check_told(self, constraints: Any) -> None:
         """Refuse a result without the argument for the constraints, once today's function has had some."""
         if constraints is None and not self._arrival.pending and self._engine.rows_charged:
-            raise ValueError("The constraints have changed: the earlier evaluations had some, and none were told here.")
+            raise ValueError(
+                "The earlier evaluations had constraints, and none were told here. Tell this result again with its "
+                "constraints as the third argument, or with {} if none was observed."
+            )
 
     def lacks_constraints(self, values: Values) -> bool:
         return self._engine.layout is not None and bool(self._engine.layout.lacking_in(values.families))
