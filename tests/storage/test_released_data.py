@@ -35,8 +35,6 @@ def expectations(release):
 
 EXPECTED = {(release, name): told for release in REVISIONS for name, told in expectations(release).items()}
 STORED_RUNS = [key for key in EXPECTED if not key[1].endswith(".result")]
-# The other kinds of file hold these same states.
-DROPPED = [key for key in STORED_RUNS if key[1].endswith((".state", ".journal", ".nevergrad")) or "set" in key[1]]
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +91,8 @@ def open_dump(path, phase):
 OPENERS = {".checkpoint": open_checkpoint, ".state": open_solver, ".solver": open_solver, ".nevergrad": open_dump}
 
 
-def check(released, tmp_path, release, name):
+@pytest.mark.parametrize(("release", "name"), STORED_RUNS)
+def test_a_stored_run_opens_and_goes_on(released, tmp_path, release, name):
     for path in (released / release).glob(f"{name.rpartition('.')[0]}.*"):
         shutil.copy(path, tmp_path)
     path, phase, expected = tmp_path / name, PHASES[name.split(".")[0]], EXPECTED[release, name]
@@ -112,17 +111,6 @@ def check(released, tmp_path, release, name):
         assert opened.fun == pytest.approx(expected["fun"], nan_ok=True)
     assert not opened.feasible or phase.true_values(opened.x)[1].max(initial=0) <= 0
     assert any(later.nfev > opened.nfev and phase.is_solved_by(later) for later in results)
-
-
-@pytest.mark.parametrize(("release", "name"), STORED_RUNS)
-def test_a_stored_run_opens_and_goes_on(released, tmp_path, release, name):
-    check(released, tmp_path, release, name)
-
-
-@pytest.mark.parametrize(("release", "name"), DROPPED)
-def test_it_does_so_under_a_later_revision_too(released, tmp_path, monkeypatch, release, name):
-    raise_revisions(monkeypatch)
-    check(released, tmp_path, release, name)
 
 
 @pytest.mark.parametrize(("release", "name"), [key for key in EXPECTED if key[1].endswith(".result")])

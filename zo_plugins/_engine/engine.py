@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import TINY, Backend, Floats
+from .._backend import TINY, Backend, Floats, no_rows
 from .._kernels.branchless import largest_of_lines
 from .._methods.protocol import (
     Batch,
@@ -49,7 +49,8 @@ FREE_ROUNDS = 25  # rounds in a row on known lattice points, after which a rando
 
 TOLD_PENDING = 64  # the latest pending points, which a method gets to know
 
-_RECENT_KEYS = 1024  # a method seldom comes back to an older point by chance, and each key is stored
+# A method seldom comes back to an older point by chance. A checkpoint writes only the block that has changed.
+_BLOCKS, _KEYS_IN_BLOCK = 9, 128
 _MOST_PENDING = 16_384  # far beyond any pool of workers: older tickets belong to the dead
 _PRINTED = 1e-11  # relative error of a number that was printed with 12 digits or more
 _COARSELY_PRINTED = 1e-4  # and with 5 or more
@@ -72,7 +73,8 @@ class Engine:
         self.layout = self.gate.marked(run.layout) if run.log is None else run.layout
         self.scanner: ConstraintScanner | None = None
         self._restarts, self._pending, self._stored_report = run.restarts, run.pending, run.report
-        self._recent = dict.fromkeys(run.recent_keys.tolist())
+        self._blocks = run.recent_keys
+        self._recent = {key for block in self._blocks for key in block.tolist()}
         self.go_on_with(run.open_search(backend))
 
     def go_on_with(self, search: SearchState) -> None:
@@ -101,7 +103,7 @@ class Engine:
             self.archive,
             report=self._report_to_save(),
             pending=self._pending,
-            recent_keys=np.array(list(self._recent), np.int64),
+            recent_keys=self._blocks,
             log=self.log.index if isinstance(self.log, Log) else None,
         )
 
@@ -430,11 +432,16 @@ class Engine:
 
     def retire(self, key: int) -> None:
         """Mark a point as done."""
-        self._recent[key] = None
-        _drop_oldest(self._recent, _RECENT_KEYS)
+        if key in self._recent:
+            return
+        self._recent.add(key)
+        *full, last = self._blocks or [no_rows()]
+        self._blocks = [*full, np.append(last, key)] if len(last) < _KEYS_IN_BLOCK else [*full, last, np.array([key])]
+        if len(self._blocks) > _BLOCKS:
+            self._recent -= set(self._blocks.pop(0).tolist())
 
     def forget_done(self) -> None:
-        self._recent = {}
+        self._recent, self._blocks = set(), []
 
     def _pass_on(self, ticket: Ticket, result: Evaluation, *, pruned: bool) -> None:
         """To the requests that this result answers, besides its own."""

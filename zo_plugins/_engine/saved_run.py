@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from .._backend import Backend, Indices, no_rows
+from .._backend import Backend, Indices
 from .._methods import check_method, choose_method, may_go_on_as, new_method
 from .._methods.protocol import MethodReport
 from .._problem.constraints import ConstraintLayout
@@ -111,7 +111,7 @@ class SavedRun:
     report: MethodReport = field(default_factory=MethodReport)
     report_is_stale: bool = False  # whether the method may have learned more since
     pending: dict[int, Ticket] = field(default_factory=dict)  # by key
-    recent_keys: Indices = field(default_factory=no_rows)  # of the latest points, which are not handed out again
+    recent_keys: list[Indices] = field(default_factory=list)  # of the latest points, which are not handed out again
     log: LogIndex | None = None  # None in a study, which is its own log, and in formats 1 and 2
 
     @classmethod

@@ -119,10 +119,8 @@ class Checkpoint:
             rows = ((*_row(number, line), FORMAT_VERSION) for number, line in enumerate(lines, self._records))
             count = self._records + database.executemany("INSERT INTO log VALUES (?, ?, ?, ?)", rows).rowcount
             version = os.urandom(8).hex()
-            database.execute("DELETE FROM run")
-            database.execute(
-                "INSERT INTO run VALUES (?, ?, ?, ?)", (FORMAT_VERSION, self._backend.name, count, version)
-            )
+            run = FORMAT_VERSION, self._backend.name, count, version
+            database.execute("REPLACE INTO run (rowid, format, backend, records, version) VALUES (1, ?, ?, ?, ?)", run)
             self._commit(database)
             self._pieces, self._records, self._version = pieces, count, version
         self._written = b"" if self._exclusive else _head(self._path)  # closing any handle would drop the lock
@@ -148,6 +146,7 @@ class Checkpoint:
             )
             self._connection = database
             if not database.in_transaction:
+                database.execute("PRAGMA secure_delete = OFF")  # some builds would write zeros over each old piece
                 database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
             yield database
         except BaseException as error:

@@ -46,7 +46,7 @@ def encode(value: Any, backend: Backend, share: Share | None = None) -> Any:
     if type(value) in _PLAIN:
         return value
     if type(value) in TAGS:
-        return share(value) if share and _is_frozen(type(value)) else encode_whole(value, backend, share)
+        return share(value) if share and _is_frozen(value.__class__) else encode_whole(value, backend, share)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else {"@": "float", "value": str(value)}
     if isinstance(value, list | tuple):
@@ -54,7 +54,7 @@ def encode(value: Any, backend: Backend, share: Share | None = None) -> Any:
             return share(value)
         return [encode(item, backend, share) for item in value]
     if isinstance(value, dict):
-        return {"@": "dict", "items": encode(list(value.items()), backend, share)}
+        return {"@": "dict", "items": [[encode(each, backend, share) for each in pair] for pair in value.items()]}
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, np.generic):
@@ -66,6 +66,7 @@ def encode(value: Any, backend: Backend, share: Share | None = None) -> Any:
     return share(value) if share and math.prod(value.shape) > _SHORT else encode_whole(value, backend)
 
 
+@cache
 def _is_frozen(cls: Any) -> bool:
     return cls in TAGS and bool(cls.__dataclass_params__.frozen)
 
@@ -76,12 +77,16 @@ def encode_whole(value: Any, backend: Backend, share: Share | None = None) -> An
     if isinstance(value, list | tuple):
         return [encode(item, backend, share) for item in value]
     if cls in TAGS:
-        return {"@": TAGS[cls]} | {name: encode(getattr(value, name), backend, share) for name in _fields(cls)}
+        data = {"@": TAGS[cls]}
+        for name in _fields(cls):  # most fields are plain, and a checkpoint comes here after every evaluation
+            item = getattr(value, name)
+            data[name] = item if type(item) in _PLAIN else encode(item, backend, share)
+        return data
     on_host = isinstance(value, np.ndarray)
     array = value if on_host else backend.host(value)
     kind = array.dtype.kind
-    data = base64.b64encode(np.asarray(array, _DTYPES[kind]).tobytes()).decode()
-    return {"@": "array" if on_host else "device array", "kind": kind, "shape": list(array.shape), "data": data}
+    text = base64.b64encode(np.asarray(array, _DTYPES[kind]).tobytes()).decode()
+    return {"@": "array" if on_host else "device array", "kind": kind, "shape": list(array.shape), "data": text}
 
 
 def decode(data: Any, backend: Backend) -> Any:

@@ -13,6 +13,8 @@ from .codec import encode, encode_whole
 
 ROOT = 0  # the number of the piece that holds the state itself
 
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+
 
 @dataclass
 class _Piece:
@@ -76,4 +78,4 @@ def joined(texts: dict[int, str], number: int = ROOT) -> Any:
 
 
 def _text(data: Any) -> str:
-    return json.dumps(data, separators=(",", ":"), check_circular=False)
+    return _ENCODER.encode(data)
