@@ -22,7 +22,7 @@ from zo_plugins import IndexedConstraints, minimize
 from zo_plugins._backend import Backend, load_backend
 from zo_plugins._kernels import estimates, simplex
 from zo_plugins._kernels.shuffle import shuffled
-from zo_plugins._kernels.step import Rows, StepProblem
+from zo_plugins._kernels.step import DenseQP, Rows
 
 D, WHOLE_ROWS, INDEXED_ROWS = 32, 10**6, 10**9
 TABLE = 1021  # rows in each of three tables; their triples give the normals of a thousand million constraints
@@ -82,7 +82,7 @@ def kernel_values(backend):
         "normalized": estimates.normalized(on(values)),
         "shuffle": shuffled(backend.arange(10**9, 10**9 + 100), 2 * 10**9),
     }
-    step = StepProblem(moves[0], np.eye(6), rows, backend).solve(-np.ones(6), np.ones(6))
+    step = DenseQP(moves[0], np.eye(6), rows, backend).solve(-np.ones(6), np.ones(6))
     return {name: backend.host(array) for name, array in found.items()} | {
         "top": backend.top(on(values), 9)[0],
         "top with a NaN": np.sort(backend.top(on(np.where(np.arange(5000) == 77, np.nan, values)), 9)[0]),

@@ -4,11 +4,11 @@ import numpy as np
 
 from support import evaluation
 from zo_plugins._backend import Backend
-from zo_plugins._methods.protocol import BatchResults, Context, News
+from zo_plugins._methods.common.protocol import ArchiveUpdate, BatchResults, Context
 from zo_plugins._methods.proxlinear.finite_differences import axis_moves, probe
 from zo_plugins._methods.proxlinear.hessian import QuasiNewton
-from zo_plugins._methods.proxlinear.shape import Shape
 from zo_plugins._methods.proxlinear.state import LocalState
+from zo_plugins._methods.proxlinear.warm_start import WarmStart
 from zo_plugins._methods.proxlinear.workspace import Workspace
 from zo_plugins._problem.problem import Problem
 from zo_plugins._problem.space import Space
@@ -21,8 +21,8 @@ class Harness:
         self.function, self.points = function, []
         x = np.array(x, float)
         problem = Problem(Space.build(np.full(len(x), low), np.full(len(x), high), step=step), x)
-        context = Context(problem, Backend(), [0], [], News(None, None, 0), None, None, False)
-        self.state = LocalState.begin(self.evaluate(x), Shape(np.ones(len(x))), 0.25, None)
+        context = Context(problem, Backend(), [0], [], ArchiveUpdate(None, None, 0), None, None, False)
+        self.state = LocalState.begin(self.evaluate(x), WarmStart(np.ones(len(x))), 0.25, None)
         self.work = Workspace(self.state, context)
 
     def evaluate(self, x):

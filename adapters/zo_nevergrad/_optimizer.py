@@ -243,7 +243,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         if point.source_id in self._best and point.repeats == 1:
             return self._best[point.source_id]
         candidate = self._variables.candidate(point.x)
-        candidate.loss, candidate._losses = point.f, None if point.objectives is None else point.goals.copy()
+        candidate.loss, candidate._losses = point.f, None if point.objectives is None else point.objective_values.copy()
         return candidate
 
     def pareto_front(self, size: int | None = None, subset: str = "random", subset_tentatives: int = 12) -> list[Any]:

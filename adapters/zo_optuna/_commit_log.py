@@ -5,8 +5,8 @@ chain of commits (ties go to the lowest trial number), from the latest snapshot 
 race reloads; its results are told by a later commit.
 
 Commits by another revision of the method cannot be replayed, nor can private ones, whose worker has seen more of a long
-vector than is stored. Their trials go into the archive alone, and the search warm-starts from the last `Standing` that
-was recorded among them.
+vector than is stored. Their trials go into the archive alone, and the search warm-starts from the last progress
+record among them.
 """
 
 import zlib
@@ -19,7 +19,7 @@ from typing import NamedTuple
 from optuna.trial import FrozenTrial
 
 from zo_plugins._backend import Floats
-from zo_plugins._session import TOLD_PENDING, Session, Settings, Standing, Ticket
+from zo_plugins._session import TOLD_PENDING, ProgressRecord, Session, Settings, Ticket
 from zo_plugins._storage import encode, snapshot
 
 from ._parameters import Parameters
@@ -63,7 +63,7 @@ class CommitLog:
         self._deepest: Link | None = None  # in the storage
         self._head: Link | None = None  # of `_search`
         self._search: StudySearch | None = None
-        self._standing: Standing | None = None  # at `_head`, if this worker made that commit
+        self._standing: ProgressRecord | None = None  # at `_head`, if this worker made that commit
         self._attached = False  # whether this worker has had its one chance to impose its settings and its revision
         self._shared = False  # whether other processes have been seen at work
         self._private = False  # whether `_search` has seen values that are not stored
@@ -273,7 +273,7 @@ class CommitLog:
         same_revision = link.commit.revision == search.session.revision
         return link.commit.private or not (same_revision and self._declared.has_made(search.state.families))
 
-    def _last_standing(self, links: list[Link], search: StudySearch) -> Standing | None:
+    def _last_standing(self, links: list[Link], search: StudySearch) -> ProgressRecord | None:
         numbers = [link.number for link in reversed(links) if link.epoch == search.state.epoch]
         found = (read(self._trial(n, recent=True).system_attrs, n, "standing", self._backend) for n in numbers)
         return next(filter(None, found), None)

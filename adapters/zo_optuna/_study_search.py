@@ -23,7 +23,17 @@ from zo_plugins._problem.constraints import (
 from zo_plugins._problem.functions import IndexedConstraints, RowFunction, row_function
 from zo_plugins._problem.known import Region
 from zo_plugins._problem.problem import Problem
-from zo_plugins._session import CHECK, PRUNED, SavedRun, Session, Settings, Standing, Ticket, Told, TrialInfo
+from zo_plugins._session import (
+    CHECK,
+    PRUNED,
+    ProgressRecord,
+    SavedRun,
+    Session,
+    Settings,
+    Ticket,
+    TrialInfo,
+    TrialResult,
+)
 from zo_plugins._storage import durable
 
 from ._constraints import HOST, TrialConstraints, constraints_of, largest_of
@@ -181,7 +191,7 @@ class StudySearch:
         """The first trial that counts."""
         return max([self.state.marked, *(self.session.epochs if self.session else ())])
 
-    def warm_start(self, standing: Standing | None) -> None:
+    def warm_start(self, standing: ProgressRecord | None) -> None:
         """Go on from where another revision of the method stood; without a standing, as of the snapshot."""
         if self.session is not None:
             run = (standing or self.session.standing()).applied_to(self.session.saved())
@@ -270,7 +280,7 @@ class StudySearch:
         same_names &= parameters.floating == state.parameters.floating
         if start is None and earlier is not None:
             leader = None if earlier.leader is None else self._trial_at(earlier.leader.source_id)
-            params = leader.params if leader else state.parameters.params(earlier.foothold)
+            params = leader.params if leader else state.parameters.params(earlier.restart_point)
             start = parameters.locate(params, (leader or state.parameters).distributions, parameters.space.middle())[0]
         state.parameters, state.families, state.epoch = parameters, families, state.epoch + 1
         self.session = self._begin(parameters.space.middle() if start is None else start)
@@ -300,7 +310,7 @@ class StudySearch:
         )
 
     def _restore(self, run: SavedRun, earlier: Session | None = None) -> Session:
-        def reread(number: int) -> Told | None:
+        def reread(number: int) -> TrialResult | None:
             trial = self._trial_at(number)
             return self._result_of(trial, self._constraints_of(trial))
 
@@ -308,7 +318,7 @@ class StudySearch:
         functions = self._rows(), self.region, self._results_since, reread
         return Session.restore(run, self._functions.backend, *functions, earlier)
 
-    def _results_since(self, first: int) -> Iterator[Told]:
+    def _results_since(self, first: int) -> Iterator[TrialResult]:
         """The study as the run's log. A failed check says nothing about its point, and is left out."""
         unfinished = set(self.state.unfinished)
         for trial in (self._trial_at(n) for n in range(first, self.state.frontier) if n not in unfinished):
@@ -343,7 +353,7 @@ class StudySearch:
             if not inside:  # its value says nothing about any allowed point, but it shows where to start
                 self._renew(self.state.parameters, self.state.families, start=x)
 
-    def _result_of(self, trial: FrozenTrial, found: TrialConstraints | None) -> Told | None:
+    def _result_of(self, trial: FrozenTrial, found: TrialConstraints | None) -> TrialResult | None:
         """The trial as an evaluation. None for one that was not asked for, and says nothing of any allowed point."""
         state, backend, ticket = self.state, self._functions.backend, self.ticket(trial)
         default = self._start if ticket is None else ticket.x
@@ -357,9 +367,9 @@ class StudySearch:
             if trial.state == TrialState.PRUNED:
                 estimate = np.nan if check.estimate is None else check.estimate
                 info = replace(info, inactive=inactive, cell=cell, estimate=estimate)
-            return Told(ticket or Ticket.unasked(x), info=info, cause=_cause(trial))
+            return TrialResult(ticket or Ticket.unasked(x), info=info, cause=_cause(trial))
         info = replace(check, source_id=trial.number, actual=x, inactive=inactive, cell=cell)
-        told = Told(ticket or Ticket.unasked(x), signed(trial.values, self._functions.sign), info=info)
+        told = TrialResult(ticket or Ticket.unasked(x), signed(trial.values, self._functions.sign), info=info)
         parts, lacking = self._observed(found, trial.number)
         if not lacking:
             return told._replace(rows=backend.asarray(join(parts, self._layout, HOST)))

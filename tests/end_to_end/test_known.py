@@ -133,9 +133,9 @@ def test_yes_no_rules_on_a_lattice():
     even = minimize(
         lambda x: (x[0] - 50) ** 2, [2], integrality=True, known_constraints=lambda x: x[0] % 2 == 0, seed=0
     )
-    switches = {"bounds": [(0, 1)] * 3, "integrality": True, "seed": 0}
-    one = minimize(lambda z: -z @ [1, 2, 3], [1, 0, 0], known_constraints=lambda z: z.sum() == 1, **switches)
-    two = minimize(lambda z: -z @ [1, 2, 3], [0, 0, 0], known_constraints=lambda z: {"count": z.sum() - 2}, **switches)
+    binary = {"bounds": [(0, 1)] * 3, "integrality": True, "seed": 0}
+    one = minimize(lambda z: -z @ [1, 2, 3], [1, 0, 0], known_constraints=lambda z: z.sum() == 1, **binary)
+    two = minimize(lambda z: -z @ [1, 2, 3], [0, 0, 0], known_constraints=lambda z: {"count": z.sum() - 2}, **binary)
     assert (even.fun, one.fun, two.fun, two.names, two.multipliers[0]) == (0, -3, -5, ["count"], pytest.approx(1))
 
 

@@ -12,7 +12,7 @@ from support import evaluation, objective_of, records
 from zo_plugins import Solver, ZOMinimaxSampler
 from zo_plugins._backend import Backend
 from zo_plugins._engine.archive import Archive, Capacity
-from zo_plugins._methods.protocol import Entry, Purpose
+from zo_plugins._methods.common.protocol import Entry, Purpose
 from zo_plugins._problem.evaluation import Evaluation
 from zo_plugins._storage import encode
 

@@ -3,7 +3,7 @@ import numpy as np
 from support import evaluation
 from zo_plugins._engine.dispatch import PendingBatch, Ticket, key_of
 from zo_plugins._engine.gate import Gate
-from zo_plugins._methods.protocol import Batch, Purpose
+from zo_plugins._methods.common.protocol import Batch, Purpose
 from zo_plugins._problem.evaluation import Evaluation
 
 

@@ -25,8 +25,8 @@ RUNS = {
     "restarts": (160, "SeparableQuadratic"),
     "scales": (60, "SecantPoint"),
     "blocks": (50, "BatchResults"),
-    "dszog": (130, "ShiftedGame"),
-    "adszog": (130, "ShiftedGame"),
+    "dszog": (130, "AugmentedLagrangian"),
+    "adszog": (130, "AugmentedLagrangian"),
 }
 STRIDE = 7  # shares no factor with the length of a round, so that the restore points fall in all its parts
 
@@ -76,7 +76,7 @@ def test_a_state_dict_while_workers_are_out(name):
     assert np.array_equal(*paths)
 
 
-@pytest.mark.parametrize(("name", "mark"), [("working-set", "WorkingSet"), ("bulk-weights", "Audit")])
+@pytest.mark.parametrize(("name", "mark"), [("working-set", "WorkingSet"), ("bulk-weights", "SampledWorkingSet")])
 def test_a_checkpoint_with_indexed_constraints(name, mark, tmp_path):
     phase, path = PHASES[name], tmp_path / "run"
     unbroken, resumed = Recorded(phase.evaluate), Recorded(phase.evaluate)

@@ -12,7 +12,7 @@ from support import DEVICE, StrictBackend, to_host
 from zo_plugins._backend import Backend
 from zo_plugins._kernels import estimates, simplex
 from zo_plugins._kernels.shuffle import MAX_ROWS, shuffled
-from zo_plugins._kernels.step import Rows, StepProblem
+from zo_plugins._kernels.step import DenseQP, Rows
 
 
 class Arrays:
@@ -121,7 +121,7 @@ def test_jacobian_is_exact_for_linear_rows_and_skips_infinite_ones(on):
 
 def step_problem(on, g, curvature, c, slopes):
     rows = Rows(on(c), on(slopes.T), on(np.ones(len(c))), np.ones(len(g)))
-    return StepProblem(g, curvature, rows, on.backend).solve(-np.ones(len(g)), np.ones(len(g)))
+    return DenseQP(g, curvature, rows, on.backend).solve(-np.ones(len(g)), np.ones(len(g)))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -171,7 +171,7 @@ def test_a_facet_stops_the_step_at_the_kink_and_a_cut_at_its_edge():
     """The objective is max(-s0, s0 - 0.6) - s1, and the cut is s1 <= 0.25."""
     no_rows = Rows(np.zeros(0), np.zeros((2, 0)), np.zeros(0), np.ones(2))
     facets, cuts = np.array([[-0.6, 2, 0]]), np.array([[-0.25, 0, 1]])
-    problem = StepProblem(-np.ones(2), 1e-3 * np.eye(2), no_rows, Backend(), cuts=cuts, facets=facets)
+    problem = DenseQP(-np.ones(2), 1e-3 * np.eye(2), no_rows, Backend(), cuts=cuts, facets=facets)
     found = problem.solve(-np.ones(2), np.ones(2))
     assert found.s == pytest.approx([0.3, 0.25])
     assert (found.objective, *found.rows, *found.multipliers) == pytest.approx((-0.55, -1, 1), abs=1e-3)

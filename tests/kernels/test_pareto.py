@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from zo_plugins._kernels.pareto import OpenRegion, dominated, lead, spread_out
+from zo_plugins._kernels.pareto import BoxDecomposition, additive_epsilon, dominated, spread_out
 from zo_plugins._results.rates import rates_along
 
 
@@ -21,9 +21,9 @@ def test_the_volume_that_a_point_adds_is_the_count_of_its_cells(k, seed):
     cells = np.array(list(product(np.arange(5) + 0.5, repeat=k)))
     open_cells = cells[~dominated(cells, front)]
     counts = [(open_cells > point).all(axis=1).sum() for point in points]
-    gains = OpenRegion.of(front, np.full(k, 5.0)).expected_gain(points, 0 * points)
+    gains = BoxDecomposition.of(front, np.full(k, 5.0)).expected_gain(points, 0 * points)
     assert gains == pytest.approx(counts, abs=1e-3)
-    assert ((lead(points, front) > 0) == [not (front <= point).all(axis=1).any() for point in points]).all()
+    assert ((additive_epsilon(points, front) > 0) == [not (front <= point).all(axis=1).any() for point in points]).all()
 
 
 def test_a_spread_begins_with_the_ends_and_halves_the_gaps():

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime, linprog
 
-from zo_plugins._methods.front.aims import Aim
 from zo_plugins._methods.front.model import LocalModel, processes
-from zo_plugins._methods.front.step import StepProblem
+from zo_plugins._methods.front.step import ModelSubproblem
+from zo_plugins._methods.front.targets import Scalarization
 
 BOX = np.full(2, -0.5), np.full(2, 0.5)
 
@@ -49,7 +49,7 @@ def test_it_smooths_noise():
 
 
 def step_problem(function, level=(0.0, 0.0)):
-    return StepProblem(fitted(function)[0], Aim(np.eye(2), np.array(level)), np.zeros(1), np.zeros(1), 2)
+    return ModelSubproblem(fitted(function)[0], Scalarization(np.eye(2), np.array(level)), np.zeros(1), np.zeros(1), 2)
 
 
 def test_a_step_on_linear_functions_is_the_linear_programs():

@@ -10,10 +10,10 @@ from scipy.optimize import brentq
 
 from support import Recorded, StrictBackend, raise_revisions, records, to_host
 from zo_plugins import FiniteSum, IndexedConstraints, Solver, _methods, equality, minimize
-from zo_plugins._methods.protocol import Status
-from zo_plugins._methods.proxlinear.limited_memory import rows, sweep
+from zo_plugins._methods.common.protocol import Status
+from zo_plugins._methods.proxlinear.limited_memory import sweep, working_set
 from zo_plugins._methods.proxlinear.limited_memory.hessian import Hessian
-from zo_plugins._methods.proxlinear.limited_memory.step_problem import StepProblem
+from zo_plugins._methods.proxlinear.limited_memory.step_problem import LargeQP
 
 D = 24
 ZERO, BOX = np.zeros(D), [(-5, 5)] * D
@@ -84,7 +84,7 @@ def test_the_step_problem_has_its_closed_form():
     rng = np.random.default_rng(0)
     hessian = Hessian.of(np.geomspace(1, 100, 8)).updated(np.ones(8), rng.uniform(1, 50, 8))
     gradient, slopes, box = -rng.uniform(1, 2, 8), np.array([np.ones(8), -np.eye(8)[0]]), np.full(8, 9.0)
-    problem = StepProblem(gradient, hessian, slopes, np.array([0.1, -5]), np.full(2, 100.0), (-box, box))
+    problem = LargeQP(gradient, hessian, slopes, np.array([0.1, -5]), np.full(2, 100.0), (-box, box))
     step, multipliers = problem.solve(np.zeros(2))
     matrix = np.block([[np.array([hessian.times(e) for e in np.eye(8)]), slopes[:1].T], [slopes[0], 0]])
     assert np.r_[step, multipliers] == pytest.approx([*np.linalg.solve(matrix, np.r_[-gradient, -0.1]), 0], abs=1e-3)
@@ -170,14 +170,14 @@ def ceilings(x, idx):
 
 @pytest.mark.parametrize("short_pass", [10**4, 100])
 def test_indexed_rows_are_proven(solve, monkeypatch, short_pass):
-    monkeypatch.setattr(rows, "_SHORT_PASS", short_pass)
+    monkeypatch.setattr(working_set, "_SHORT_PASS", short_pass)
     result = solve(lambda x: (BOWL.f(x), x.sum() - 100), constraints=IndexedConstraints(ceilings, 5000))
     assert result.success and result.x == pytest.approx(np.minimum(BOWL.a, 1.5), abs=1e-5) and result.x.max() <= 1.5
     assert sorted(result.active - 1) == np.flatnonzero(BOWL.a > 1.5).tolist()
 
 
 def test_many_rows_stay_on_the_backend(solve, monkeypatch):
-    monkeypatch.setattr(rows, "_MOST_SLOPES", 16 * D)
+    monkeypatch.setattr(working_set, "_MOST_SLOPES", 16 * D)
     backend, largest = StrictBackend(), []
 
     def function(x):

@@ -7,14 +7,14 @@ from harness import Harness
 from zo_plugins._backend import Backend
 from zo_plugins._engine.archive import Archive
 from zo_plugins._engine.indexed import ConstraintScanner
-from zo_plugins._methods.protocol import Status
-from zo_plugins._methods.proxlinear.boundary_es import BoundaryES
+from zo_plugins._methods.common.protocol import Status
+from zo_plugins._methods.common.working_set import WorkingSet
 from zo_plugins._methods.proxlinear.constraint_generation import update_working_set
 from zo_plugins._methods.proxlinear.hessian import SecantPoint
 from zo_plugins._methods.proxlinear.iteration import run_round
-from zo_plugins._methods.proxlinear.kinks import KinkDetector
+from zo_plugins._methods.proxlinear.nonsmooth.boundary_es import BoundaryES
+from zo_plugins._methods.proxlinear.nonsmooth.kinks import KinkDetector
 from zo_plugins._methods.proxlinear.state import Event
-from zo_plugins._methods.proxlinear.working_set import WorkingSet
 
 
 def ended_search():

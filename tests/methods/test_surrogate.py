@@ -14,10 +14,10 @@ from sklearn.gaussian_process.kernels import DotProduct, Matern
 from phases import bowl, drive
 from support import StrictBackend, to_host
 from zo_plugins import IndexedConstraints, Solver, minimize
-from zo_plugins._methods.surrogate import gaussian_process
+from zo_plugins._kernels import gaussian_process
+from zo_plugins._kernels.gaussian_process import Kernel, Process, loss_and_slope
+from zo_plugins._methods.surrogate.acquisition_functions import log_improvement
 from zo_plugins._methods.surrogate.features import Encoder
-from zo_plugins._methods.surrogate.gaussian_process import Kernel, Process, loss_and_slope
-from zo_plugins._methods.surrogate.goals import log_improvement
 from zo_plugins._methods.surrogate.observations import CAPACITY, WATCHED
 from zo_plugins._methods.surrogate.warping import row_warps
 from zo_plugins._problem.space import Space

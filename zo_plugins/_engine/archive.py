@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import chain, islice
 
 from .._backend import Backend, Floats
-from .._methods.protocol import Entry, News, Purpose
+from .._methods.common.protocol import ArchiveUpdate, Entry, Purpose
 from .._problem.evaluation import Evaluation
 from .._storage import durable
 from .front import Front
@@ -217,10 +217,10 @@ class Archive:
         else:
             self.best_unchecked = point
 
-    def begin_iteration(self, capacity: Capacity, pending: Floats, workers: int = 1) -> News:
+    def begin_iteration(self, capacity: Capacity, pending: Floats, workers: int = 1) -> ArchiveUpdate:
         """Let the method see what has arrived."""
         arrivals = min(len(self.arrivals), capacity.latest)
-        news = News(self.best, self.best_unsolicited, arrivals, pending, workers, len(self.front.points))
+        news = ArchiveUpdate(self.best, self.best_unsolicited, arrivals, pending, workers, len(self.front.points))
         self.entries = capacity.fit(self.entries + self.arrivals)
         self.arrivals, self.best_unsolicited = [], None
         return news

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backend import Array, Floats
 from .._kernels.branchless import at_least, downloaded, largest_of_lines, line
-from .._methods.protocol import Entry, Purpose
+from .._methods.common.protocol import Entry, Purpose
 from .._problem.constraints import ConstraintLayout, check_same_families, join, omission
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, join_outputs
 from .._problem.evaluator import Evaluator, Failure, Values

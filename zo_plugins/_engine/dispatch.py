@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend import Floats
-from .._methods.protocol import Batch, Purpose
+from .._methods.common.protocol import Batch, Purpose
 from .._problem.evaluation import Evaluation
 from .._storage import disposable, durable
 from .gate import Gate

@@ -12,7 +12,8 @@ import numpy as np
 
 from .._backend import TINY, Backend, Floats, no_rows
 from .._kernels.branchless import largest_of_lines
-from .._methods.protocol import (
+from .._methods.common.protocol import (
+    ArchiveUpdate,
     Batch,
     BatchResults,
     Context,
@@ -22,7 +23,6 @@ from .._methods.protocol import (
     Entry,
     Method,
     MethodReport,
-    News,
     Purpose,
 )
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, join_outputs
@@ -35,13 +35,13 @@ from .dispatch import SPECULATIVE, PendingBatch, Ticket, key_of
 from .failures import cause_of, is_marker, looks_like_penalty
 from .gate import Gate
 from .indexed import ConstraintScanner, QueriesSpent
+from .inherited_report import combined
 from .log import Log
 from .recheck import Recheck
 from .recording import archive_entry, evaluation, log_entry
 from .replay import Replayer
 from .saved_run import SavedRun, SavedSearch, SearchState
-from .told import PRUNED, Told
-from .warm_start import combined
+from .trial_result import PRUNED, TrialResult
 
 logger = logging.getLogger("zo_plugins")
 
@@ -57,7 +57,7 @@ _COARSELY_PRINTED = 1e-4  # and with 5 or more
 _DRAWS = 200  # random points that must all be old before a lattice counts as used up
 
 # A study is its own log. This gives its finished trials from a number on, as results of the present problem.
-Trials = Callable[[int], Iterable[Told]]
+Trials = Callable[[int], Iterable[TrialResult]]
 
 
 class Engine:
@@ -107,7 +107,9 @@ class Engine:
             log=self.log.index if isinstance(self.log, Log) else None,
         )
 
-    def rebuild_archive(self, outline: Outline, reread: Callable[[int], Told | None], earlier: Archive | None) -> None:
+    def rebuild_archive(
+        self, outline: Outline, reread: Callable[[int], TrialResult | None], earlier: Archive | None
+    ) -> None:
         def read(source_id: int) -> Entry | None:
             told = reread(source_id)
             return None if told is None else archive_entry(told, self.evaluation_of(told), Purpose.UNSOLICITED)
@@ -157,7 +159,7 @@ class Engine:
         report = method.report()
         return report if self._search.inherited is None else combined(report, self._search.inherited)
 
-    def witness(self, report: MethodReport | None = None) -> Evaluation | None:
+    def answer(self, report: MethodReport | None = None) -> Evaluation | None:
         """The evaluation on which the answer rests, if it can be repeated. `report` spares working it out again."""
         report = report or self._report_to_save()
         erratic = report.noisy or Diagnosis.OUTLIERS in report.diagnoses
@@ -165,9 +167,9 @@ class Engine:
         return point if point and not point.sampled and (point.feasible or self.gate.allows(point.x)) else None
 
     @property
-    def foothold(self) -> Floats:
+    def restart_point(self) -> Floats:
         """Where to go on from after a change."""
-        point = self.witness() or self.report().iterate or self.archive.leader
+        point = self.answer() or self.report().iterate or self.archive.leader
         return self.problem.start if point is None else point.x
 
     # Running the method
@@ -218,7 +220,7 @@ class Engine:
             )
         return self._replayer.begin(self._context(news))
 
-    def _context(self, news: News) -> Context:
+    def _context(self, news: ArchiveUpdate) -> Context:
         settings = self.settings
         seed, oracle = [settings.seed, self.counts.nit], self._replayer.oracle
         wishes = settings.tol, self._restarts, settings.method == "auto", settings.startup, settings.absolute
@@ -230,7 +232,7 @@ class Engine:
         """Between two iterations, let a method that can do so take some without tickets."""
         method, before = self._search.log.method, self.counts.nit
         if isinstance(method, DeviceMethod) and self._search.log.news is None:
-            method.run_on(device, self._context(News(self.archive.best, None, 0)))
+            method.run_on(device, self._context(ArchiveUpdate(self.archive.best, None, 0)))
             if self.counts.nit > before:
                 self._note_iteration()
 
@@ -247,7 +249,7 @@ class Engine:
         opened = self._in_flight = PendingBatch(batch, explore, search.batch, self.gate)
         if opened.progress is not search.batch and batch.data is None and not batch.fresh:
             # Off a lattice, a method that asks for one of its own points again wants a new value.
-            known = self.archive.look_up(opened.slots_by_key, None if self.space.has_lattice else Purpose.IMPORTED)
+            known = self.archive.look_up(opened.slots_by_key, None if self.space.has_discrete else Purpose.IMPORTED)
             for ticket in opened.first:
                 if result := known.get(ticket.key) or search.speculative.get(ticket.key):
                     opened.record(ticket, result)
@@ -257,7 +259,7 @@ class Engine:
 
     def _spare_repeats(self, pending: PendingBatch) -> None:
         """No pruned point is tried again, nor one that differs from an old one only where the function did not look."""
-        if reusable := self.archive.reusable(successes=self.space.has_lattice and not pending.batch.fresh):
+        if reusable := self.archive.reusable(successes=self.space.has_discrete and not pending.batch.fresh):
             pending.settle(partial(recall, reusable, self.problem.first_scales))
 
     def _close(self, finished: PendingBatch) -> BatchResults | None:
@@ -343,12 +345,12 @@ class Engine:
 
     # Taking results
 
-    def tell(self, told: Told, *, check: bool = False) -> Evaluation:
+    def tell(self, told: TrialResult, *, check: bool = False) -> Evaluation:
         """The method is not told of a `check`."""
         told = self._with_known_rows(told)
         return self.record(told, self._evaluation_of(told), check=check)
 
-    def note(self, told: Told, purpose: Purpose, point: Floats | None = None) -> Evaluation:
+    def note(self, told: TrialResult, purpose: Purpose, point: Floats | None = None) -> Evaluation:
         """Only log an evaluation. `point` has its variables' values, if they lie outside the space."""
         told = told if point is not None else self._with_known_rows(told)
         result = self._evaluation_of(told)
@@ -360,29 +362,30 @@ class Engine:
         """The constraint values that one evaluation adds to the count. Known ones are free."""
         return self.layout.whole_size - self.gate.size_in(self.layout) if self.layout else 0
 
-    def evaluation_of(self, told: Told) -> Evaluation:
+    def evaluation_of(self, told: TrialResult) -> Evaluation:
         return self._evaluation_of(self._with_known_rows(told))
 
-    def _with_known_rows(self, told: Told) -> Told:
+    def _with_known_rows(self, told: TrialResult) -> TrialResult:
         if self.gate.known is None or (told.rows is None and told.largest is None):
             return told
         if told.rows is None and told.largest is not None:
             return told._replace(largest=max(told.largest, self.gate.largest_at(told.x)))
         return told._replace(rows=self.gate.filled(told.rows, told.x, self.layout))
 
-    def _evaluation_of(self, told: Told) -> Evaluation:
+    def _evaluation_of(self, told: TrialResult) -> Evaluation:
         if told.rows is None:
             return self.evaluation(told, None, np.nan if told.largest is None else told.largest)
         outputs = join_outputs(self.backend.asarray(np.atleast_1d(told.f)[:1]), told.rows)
         return self.evaluation(told, outputs, self.backend.maximum(told.rows))
 
-    def evaluation(self, told: Told, outputs: Any, largest: float) -> Evaluation:
+    def evaluation(self, told: TrialResult, outputs: Any, largest: float) -> Evaluation:
         """`largest` is the largest of the whole-vector rows."""
         result = evaluation(told, outputs, largest, self.next_number, self.problem)
         first = self.archive.first
-        if first is not None and not result.failed and len(result.goals) != len(first.goals):
+        if first is not None and not result.failed and len(result.objective_values) != len(first.objective_values):
             raise ValueError(
-                f"The number of objectives has changed: it was {len(first.goals)}, and is now {len(result.goals)}."
+                f"The number of objectives has changed: it was {len(first.objective_values)}, "
+                f"and is now {len(result.objective_values)}."
             )
         return result
 
@@ -390,10 +393,10 @@ class Engine:
     def next_number(self) -> int:
         return self.log.index.count if isinstance(self.log, Log) else self.counts.nfev
 
-    def cause_of(self, told: Told, result: Evaluation) -> str | None:
+    def cause_of(self, told: TrialResult, result: Evaluation) -> str | None:
         return told.cause or cause_of(told.f, told.rows, self.layout, self.backend) if result.failed else None
 
-    def record(self, told: Told, result: Evaluation, *, check: bool = False) -> Evaluation:
+    def record(self, told: TrialResult, result: Evaluation, *, check: bool = False) -> Evaluation:
         self.resume()
         self.retire(told.ticket.key)
         ticket, cause = self._pending.pop(told.ticket.key, told.ticket), self.cause_of(told, result)
@@ -414,7 +417,7 @@ class Engine:
         self._append(told if cause is None else told._replace(cause=cause), result, purpose)
         return result
 
-    def file(self, told: Told, purpose: Purpose) -> None:
+    def file(self, told: TrialResult, purpose: Purpose) -> None:
         """Put an evaluation that is in the log already into the archive."""
         result = self.evaluation_of(told)
         self.retire(told.ticket.key)
@@ -451,7 +454,7 @@ class Engine:
             self._search.speculative[ticket.key] = result
             _drop_oldest(self._search.speculative, 1 + Capacity.of_a_round(self.space.dimension, result.row_count))
 
-    def _append(self, told: Told, result: Evaluation, purpose: Purpose, point: Floats | None = None) -> None:
+    def _append(self, told: TrialResult, result: Evaluation, purpose: Purpose, point: Floats | None = None) -> None:
         if isinstance(log := self.log, Log):
             wanted = purpose != Purpose.PROBE or self.archive.leader is result or log.keeps_probes(len(result.x))
             point = self.space.values(result.x) if point is None and wanted else point
@@ -468,7 +471,7 @@ class Engine:
     @property
     def capacity(self) -> Capacity:
         return Capacity.of(
-            self.space.dimension, self.whole_rows, lattice=self.space.has_lattice, front=self.problem.multiobjective
+            self.space.dimension, self.whole_rows, lattice=self.space.has_discrete, front=self.problem.multiobjective
         )
 
 

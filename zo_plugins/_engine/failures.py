@@ -34,18 +34,21 @@ def looks_like_penalty(point: Evaluation, archive: Archive) -> bool:
 
     That is a guess. The search then steers around the point, but it counts like any other, and may be the answer.
     """
-    suspects = [(i, value) for i, value in enumerate(point.goals.tolist()) if _begins_typed(value)]
+    suspects = [(i, value) for i, value in enumerate(point.objective_values.tolist()) if _begins_typed(value)]
     if point.failed or not suspects:
         return False
     latest = [each for each in archive.latest(_NEIGHBOURS) if not each.failed]
     latest = latest or archive.points()[-_NEIGHBOURS:]
     for i, value in suspects:
-        others = [each for each in latest if not _looks_typed(each.goals[i])]
-        values = np.array([each.goals[i] for each in others])
+        others = [each for each in latest if not _looks_typed(each.objective_values[i])]
+        values = np.array([each.objective_values[i] for each in others])
         if not others or np.abs(values - value).min() <= _APART * value:
             continue
         # A point that is the first to meet a limit may be the way to go, however dear.
-        beaten = any(each.violation <= point.violation and (each.goals <= point.goals).all() for each in others)
+        beaten = any(
+            each.violation <= point.violation and (each.objective_values <= point.objective_values).all()
+            for each in others
+        )
         if beaten and value > _FAR_ABOVE * np.median(np.abs(values)):
             return True
         if _looks_typed(value) and _are_computed(values):
@@ -55,7 +58,7 @@ def looks_like_penalty(point: Evaluation, archive: Archive) -> bool:
 
 def is_marker(point: Evaluation) -> bool:
     """Of a point that looks like a penalty: whether it is the bare number, so that it says nothing of the function."""
-    return any(map(_looks_typed, point.goals.tolist()))
+    return any(map(_looks_typed, point.objective_values.tolist()))
 
 
 def _are_computed(values: Floats) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backend import Backend, Floats
 from .._kernels.pareto import dominated, spread_out
-from .._methods.protocol import Entry
+from .._methods.common.protocol import Entry
 from .._problem.evaluation import Evaluation
 from .._storage import durable
 
@@ -26,7 +26,7 @@ class Front:
 
     @cached_property
     def _values(self) -> Floats:
-        return np.array([point.goals for point in self.points])
+        return np.array([point.objective_values for point in self.points])
 
     @cached_property
     def members(self) -> list[Evaluation]:
@@ -38,16 +38,16 @@ class Front:
 
     def spread(self, count: int | None) -> list[Evaluation]:
         """So many members, evenly spaced, or all of them; in the order of their objectives."""
-        members = sorted(self.members, key=lambda point: point.goals.tolist())
+        members = sorted(self.members, key=lambda point: point.objective_values.tolist())
         if count is None or count >= len(members):
             return members
-        return [members[i] for i in np.sort(spread_out(np.array([point.goals for point in members]), count))]
+        return [members[i] for i in np.sort(spread_out(np.array([point.objective_values for point in members]), count))]
 
     def beats(self, objectives: Floats) -> bool:
         return bool(self.points) and bool(dominated(objectives[None], self._values)[0])
 
     def including(self, point: Evaluation) -> "Front":
-        if not (point.feasible and point.fully_checked) or self.beats(point.goals):
+        if not (point.feasible and point.fully_checked) or self.beats(point.objective_values):
             return self
         if any(other.source_id == point.source_id for other in self.points):
             return self

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .._backend import Floats
-from .._methods.protocol import MethodReport
+from .._methods.common.protocol import MethodReport
 from .._problem.evaluation import Evaluation
 from .._storage import durable
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backend import Array, Backend, Floats, Indices, finite_or_zero, like, no_rows, pick
 from .._kernels.shuffle import shuffled, shuffled_from
-from .._methods.protocol import ScanResult
+from .._methods.common.protocol import ScanResult
 from .._problem.evaluation import Evaluation
 from .._problem.functions import RowFunction
 from .archive import Archive

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backend import Array, Floats
 from .._kernels.branchless import largest_of_lines
-from .._methods.protocol import Purpose
+from .._methods.common.protocol import Purpose
 from .._problem.constraints import ConstraintLayout, check_same_families, check_size, have_same_names, join, omission
 from .._problem.evaluation import LARGEST_VALUE, has_value, join_outputs
 from .._problem.evaluator import Failure, Values
@@ -18,7 +18,7 @@ from .engine import Engine
 from .log import Log, LogEntry, State
 from .renewal import reopen
 from .rereading import missing_columns
-from .told import Told
+from .trial_result import TrialResult
 
 _NAMED = 8  # columns in an error
 _PRINTED = 2.0**-36  # relative error that a file may add to a number
@@ -71,19 +71,19 @@ def aligned(engine: Engine, values: Values, lead: tuple[int, ...] = ()) -> tuple
     return join(parts, engine.layout or layout, engine.backend, lead), lacking
 
 
-def told_of(engine: Engine, ticket: Ticket, values: Values | Failure, *, vectorized: bool = False) -> Told:
+def told_of(engine: Engine, ticket: Ticket, values: Values | Failure, *, vectorized: bool = False) -> TrialResult:
     """With `vectorized`, the values have a first axis for this one point."""
     extras = extras_at(values.extras, 0, 1) if vectorized and values.extras else values.extras
     if isinstance(values, Failure):
-        return Told(ticket, cause=values.cause, extras=extras, seconds=values.seconds)
+        return TrialResult(ticket, cause=values.cause, extras=extras, seconds=values.seconds)
     f = values.f
     if vectorized:
         f = engine.backend.host(f)[0]
         if not has_value(f := f if np.ndim(f) else float(f)):
-            return Told(ticket, cause=objective_fault(f), extras=extras, seconds=values.seconds)
+            return TrialResult(ticket, cause=objective_fault(f), extras=extras, seconds=values.seconds)
     rows, lacking = aligned(engine, values, (1,) if vectorized else ())
     cause, rows = omission(lacking) if lacking else None, rows[0, :] if vectorized else rows
-    return Told(ticket, f, rows, cause=cause, unobserved=bool(lacking), extras=extras, seconds=values.seconds)
+    return TrialResult(ticket, f, rows, cause=cause, unobserved=bool(lacking), extras=extras, seconds=values.seconds)
 
 
 def tell_many(engine: Engine, tickets: list[Ticket], values: Values | Failure, *, sampled: bool) -> None:
@@ -92,17 +92,20 @@ def tell_many(engine: Engine, tickets: list[Ticket], values: Values | Failure, *
     seconds = None if values.seconds is None else values.seconds / count
     if isinstance(values, Failure):
         for ticket in tickets:
-            engine.tell(Told(ticket, cause=values.cause, seconds=seconds))
+            engine.tell(TrialResult(ticket, cause=values.cause, seconds=seconds))
         return
     rows, lacking = aligned(engine, values, (count,))
     rows = engine.gate.filled(rows, np.array([ticket.x for ticket in tickets]), engine.layout)
-    goals, cause = values.f[:, None] if values.f.ndim == 1 else values.f, omission(lacking) if lacking else None
-    outputs, largest = join_outputs(goals[:, :1], rows), largest_of_lines(rows)
+    objective_values, cause = (
+        values.f[:, None] if values.f.ndim == 1 else values.f,
+        omission(lacking) if lacking else None,
+    )
+    outputs, largest = join_outputs(objective_values[:, :1], rows), largest_of_lines(rows)
     worst = xp.astype(xp.argmax(rows, axis=1), xp.float64) if rows.shape[1] else xp.zeros_like(largest)
-    table = engine.backend.host(xp.concat([goals, largest[:, None], worst[:, None]], axis=1))
+    table = engine.backend.host(xp.concat([objective_values, largest[:, None], worst[:, None]], axis=1))
     for i, (*found, max_constraint, row) in enumerate(table.tolist()):
         f, extras = found[0] if values.f.ndim == 1 else np.array(found), extras_at(values.extras or {}, i, count)
-        told = Told(tickets[i], f, outputs[i, 1:], cause=cause, sampled=sampled, unobserved=bool(lacking))
+        told = TrialResult(tickets[i], f, outputs[i, 1:], cause=cause, sampled=sampled, unobserved=bool(lacking))
         told = told._replace(extras=extras, seconds=seconds, worst=int(row))
         engine.record(told, engine.evaluation(told, outputs[i, :], max_constraint))
 

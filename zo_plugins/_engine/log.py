@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from .._backend import Array, Backend, Floats, Indices, Mask
-from .._methods.protocol import Purpose
+from .._methods.common.protocol import Purpose
 from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import LARGEST_VALUE
 from .._problem.extras import Extras, size_of

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from .._backend import Array, Backend, Floats, finite_or_zero, like, namespace
-from .._methods.protocol import Diagnosis, MethodReport
+from .._methods.common.protocol import Diagnosis, MethodReport
 from .._problem.evaluation import Evaluation, join_outputs
 from .._problem.problem import Problem
 from .._storage import disposable
@@ -90,7 +90,7 @@ class Comparison:
 def comparable(point: Evaluation, size: int, example: Evaluation) -> Array:
     """The outputs, the largest row if all were checked, and any further objectives; NaN for what is not known."""
     largest = point.max_constraint if point.fully_checked or not point.feasible else np.nan
-    rest = like(np.r_[largest, point.goals[1:]], example.outputs)
+    rest = like(np.r_[largest, point.objective_values[1:]], example.outputs)
     size -= rest.shape[0]
     if point.outputs is None:
         return join_outputs(like(np.r_[point.f, np.full(size - 1, np.nan)], rest), rest)
@@ -99,7 +99,7 @@ def comparable(point: Evaluation, size: int, example: Evaluation) -> Array:
 
 def tolerance_for(comparison: Comparison, archive: Archive, rows: int, scales: Floats) -> Array:
     """How far today's values may be from the old ones without any noise."""
-    example, old, size = comparison.new[0], comparison.old, rows + 1 + len(comparison.old.goals)
+    example, old, size = comparison.new[0], comparison.old, rows + 1 + len(comparison.old.objective_values)
     xp, values = namespace(example.outputs), comparable(old, size, example)
     sizes = _LAST_DIGITS * xp.abs(finite_or_zero(values))
     others = [point for point in archive.points() if point.outputs is not None]
@@ -177,7 +177,9 @@ class Recheck:
         with np.errstate(all="ignore"):  # a row may be -inf
             verdict = comparison.verdict(tolerance_for(comparison, archive, rows, scales), self.noise, backend)
             if verdict is Verdict.CONFIRMED and len(comparison.new) == _MOST_REPEATS:
-                scatter = backend.xp.std(comparison.changes(rows + 1 + len(comparison.old.goals)), axis=0, correction=1)
+                scatter = backend.xp.std(
+                    comparison.changes(rows + 1 + len(comparison.old.objective_values)), axis=0, correction=1
+                )
                 self.noise = scatter if self.noise is None else backend.xp.maximum(scatter, self.noise)
         return verdict
 

@@ -3,15 +3,15 @@
 import numpy as np
 
 from .._backend import Array, Backend, Floats
-from .._methods.protocol import Entry, Purpose
+from .._methods.common.protocol import Entry, Purpose
 from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, has_value
 from .._problem.problem import Problem
 from .log import Log, LogEntry, State
-from .told import Told
+from .trial_result import TrialResult
 
 
-def evaluation(told: Told, outputs: Array | None, largest: float, number: int, problem: Problem) -> Evaluation:
+def evaluation(told: TrialResult, outputs: Array | None, largest: float, number: int, problem: Problem) -> Evaluation:
     """`largest` is the largest of the whole-vector rows. `number` is for a result that does not bring its own."""
     x, f, info = told.x.copy(), told.f, told.info
     source_id, max_constraint = number if info.source_id is None else info.source_id, info.max_constraint(largest)
@@ -23,14 +23,14 @@ def evaluation(told: Told, outputs: Array | None, largest: float, number: int, p
     return Evaluation(x, outputs, float(f if several is None else several[0]), max_constraint, *rest)
 
 
-def archive_entry(told: Told, result: Evaluation, purpose: Purpose) -> Entry:
+def archive_entry(told: TrialResult, result: Evaluation, purpose: Purpose) -> Entry:
     estimate = result.f if told.unobserved and not result.failed else told.info.estimate
     return Entry(result, purpose, told.ticket.key, estimate)
 
 
 def log_entry(
     log: Log,
-    told: Told,
+    told: TrialResult,
     result: Evaluation,
     purpose: Purpose,
     layout: ConstraintLayout | None,

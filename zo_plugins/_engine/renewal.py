@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backend import Floats, pick
 from .._methods import choose_method, new_method
-from .._methods.protocol import Diagnosis, MethodReport, Purpose
+from .._methods.common.protocol import Diagnosis, MethodReport, Purpose
 from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import Evaluation
 from .._problem.known import Region
@@ -19,7 +19,7 @@ from .log import Log
 from .replay import ReplayLog
 from .rereading import reread
 from .saved_run import SavedRun, SearchState
-from .told import Told
+from .trial_result import TrialResult
 
 _SAME = 1e-9  # relative change of a known constraint that the last digits of x can explain
 _AT_EDGE = 1e-5  # over the scales
@@ -38,7 +38,7 @@ def reopen(
     `since` opens an epoch: the function has changed, and the evaluations before that number stop counting. By default
     the search starts at the old answer, or at a better point that the new rules let in.
     """
-    run, foothold, old = engine.saved(), engine.foothold, engine.archive
+    run, restart_point, old = engine.saved(), engine.restart_point, engine.archive
     engine.problem, engine.layout = problem or engine.problem, engine.gate.placed(layout)
     engine.archive = old.emptied()
     if since is not None:
@@ -51,7 +51,7 @@ def reopen(
     leader = engine.archive.leader
     if start is None:
         better = leader is not None and (old.leader is None or leader.rank < old.leader.rank)
-        start = leader.x if leader is not None and better else foothold
+        start = leader.x if leader is not None and better else restart_point
     ratio, start = run.problem.space.factor / engine.space.factor, engine.space.snap(start)
     method = run.search.state.log.method
     if engine.problem.multiobjective != run.problem.multiobjective:
@@ -105,7 +105,7 @@ def _refill(engine: Engine, old: Archive) -> None:
         history.note_best(engine.counts.nfev, best)
 
 
-def _results_since(engine: Engine, since: int) -> Iterator[tuple[Told, Purpose]]:
+def _results_since(engine: Engine, since: int) -> Iterator[tuple[TrialResult, Purpose]]:
     if isinstance(engine.log, Log):
         return reread(engine.log, since, engine.space, engine.layout, engine.backend)
     return ((told, Purpose.UNSOLICITED) for told in engine.log(since))
@@ -139,7 +139,7 @@ def rules_have_changed(engine: Engine, *, thorough: bool) -> bool:
     points = [leader, *engine.archive.front.members] if thorough else [leader]
     if any(point.feasible and engine.gate.largest_at(point.x) > 0 for point in points):
         return True
-    ends = [leader, *engine.archive.front.spread(2 * len(leader.goals))] if thorough else []
+    ends = [leader, *engine.archive.front.spread(2 * len(leader.objective_values))] if thorough else []
     if thorough and len(known.yes_no):  # such a rule shows a change only where its answer changes
         ends += [point for point in engine.archive.points() if not (point.feasible or point.sampled)]
     return any(_rows_differ(engine, known, point) for point in ends if point.outputs is not None)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, Floats, Indices
-from .._methods.protocol import Batch, BatchResults, Context, IndexedOracle, News, Requests, ScanResult
+from .._methods.common.protocol import ArchiveUpdate, Batch, BatchResults, Context, IndexedOracle, Requests, ScanResult
 from .._problem.evaluation import Evaluation
 from .._storage import disposable, snapshot
 from .archive import Counts
@@ -35,7 +35,7 @@ class ReplayLog:
     """The stored part of a `Replayer`."""
 
     method: Any  # a `Method`, as it was when the iteration began
-    news: News | None = None  # None between iterations
+    news: ArchiveUpdate | None = None  # None between iterations
     replies: list[BatchResults | OracleReply] = field(default_factory=list)
 
 

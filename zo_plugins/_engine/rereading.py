@@ -7,21 +7,21 @@ from functools import cached_property
 import numpy as np
 
 from .._backend import Backend, Floats, Indices
-from .._methods.protocol import Entry, MethodReport, Purpose
+from .._methods.common.protocol import Entry, MethodReport, Purpose
 from .._problem.constraints import ConstraintLayout
 from .._problem.space import Space
 from .._problem.table import column_key
 from .archive import Archive
 from .dispatch import Ticket
 from .log import Log, LogEntry, State
-from .told import Told, TrialInfo
+from .trial_result import TrialInfo, TrialResult
 
 _NOT_THERE = -1
 
 
 def reread(
     log: Log, since: int, space: Space, layout: ConstraintLayout | None, backend: Backend
-) -> Iterator[tuple[Told, Purpose]]:
+) -> Iterator[tuple[TrialResult, Purpose]]:
     """Those from `since` on that lie in the space. A failed check says nothing about its point, and is left out."""
     readers = [_Reader(old, layout or old) for old in log.index.layouts]
     for entry in log.entries():
@@ -32,7 +32,7 @@ def reread(
         ticket = replace(Ticket.unasked(x), scenario=entry.scenario, replication=entry.replication)
         f = entry.objectives if len(entry.objectives) > 1 else float(entry.objectives[0])
         info = TrialInfo(entry.number, inactive=entry.inactive, indexed_checked=entry.checked)
-        told = Told(ticket, f, info=info, cause=entry.cause, sampled=entry.state == State.SAMPLED)
+        told = TrialResult(ticket, f, info=info, cause=entry.cause, sampled=entry.state == State.SAMPLED)
         if entry.cause is None and entry.layout is None:
             told = told._replace(largest=entry.largest, unobserved=True)
         elif entry.cause is None and entry.layout is not None:
@@ -74,7 +74,7 @@ class _Reader:
         found = [exact.get(name, loose.get(column_key(name), _NOT_THERE)) for name in self._new.row_names]
         return np.array(found, np.int64)
 
-    def with_values(self, told: Told, entry: LogEntry, backend: Backend) -> Told:
+    def with_values(self, told: TrialResult, entry: LogEntry, backend: Backend) -> TrialResult:
         if entry.rows is None:
             return told._replace(largest=entry.largest, unobserved=bool(self._new.lacking_in(self._old.families)))
         rows = np.r_[entry.rows, np.nan][self.places]
@@ -95,12 +95,16 @@ def fill_from_archive(
     whole = layout.whole_rows if layout else 0
     for number, entry in sorted({each.point.source_id: each for each in entries if each.point.source_id >= 0}.items()):
         point = entry.point
-        found = LogEntry(number, space.values(point.x), point.goals * np.nan, State.FAIL, entry.purpose, x=point.x)
+        found = LogEntry(
+            number, space.values(point.x), point.objective_values * np.nan, State.FAIL, entry.purpose, x=point.x
+        )
         if point.failed:
             log.append(replace(found, cause="it failed, and the cause is not kept"))
             continue
         has_rows = point.outputs is not None and point.row_count >= whole and log.keeps_rows(whole)
-        found = replace(found, objectives=point.goals, largest=point.max_constraint, checked=point.fully_checked)
+        found = replace(
+            found, objectives=point.objective_values, largest=point.max_constraint, checked=point.fully_checked
+        )
         rows = backend.host(point.constraints[:whole]) if has_rows else None
         state = State.SAMPLED if point.sampled else State.COMPLETE
         log.append(replace(found, state=state, layout=log.place_of(layout), rows=rows, inactive=point.inactive))

@@ -10,17 +10,17 @@ import numpy as np
 
 from .._backend import Backend, Indices
 from .._methods import check_method, choose_method, may_go_on_as, new_method
-from .._methods.protocol import MethodReport
+from .._methods.common.protocol import MethodReport
 from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import Evaluation
 from .._problem.problem import Problem
 from .._storage import LAZY, decode, disposable, durable
 from .archive import Archive, Outline
 from .dispatch import BatchProgress, Ticket
+from .inherited_report import checked_for_noise
 from .log import LogIndex
 from .recheck import Recheck
 from .replay import ReplayLog
-from .warm_start import checked_for_noise
 
 logger = logging.getLogger("zo_plugins")
 

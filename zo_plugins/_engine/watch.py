@@ -6,13 +6,13 @@ from itertools import chain, islice
 import numpy as np
 
 from .._backend import Floats
-from .._methods.protocol import Diagnosis, Purpose
+from .._methods.common.protocol import Diagnosis, Purpose
 from .._problem.evaluation import Evaluation
 from .dispatch import CHECK, EXPLORING, Ticket
 from .engine import Engine
 from .recheck import Comparison, Recheck, Verdict
 from .renewal import reopen
-from .told import PRUNED, Told
+from .trial_result import PRUNED, TrialResult
 
 MOST_FAILURES = 6  # at an old point, while other points have values: chance seldom explains so many
 OUTAGE = 8  # failures in a row, two of them at an old point
@@ -27,7 +27,7 @@ _GOLDEN = 0.6180339887498949
 def schedule_checks(engine: Engine) -> None:
     """A front end that asks and tells cannot see a new function, so it is asked for an old answer again."""
     nfev, report, recheck = engine.counts.nfev, engine.report(), engine.recheck
-    if (answer := engine.witness(report)) is not None:
+    if (answer := engine.answer(report)) is not None:
         age = max((point.source_id - answer.source_id for point in engine.archive.latest(1)), default=0)
         born = (
             0 if engine.archive.front.points and recheck.since else nfev - max(age, 0)
@@ -51,7 +51,7 @@ def _next_to_check(engine: Engine, answer: Evaluation) -> Evaluation:
         return answer
     if turn % 3 == 2:
         return members[int(turn * _GOLDEN % 1 * len(members))]
-    return min(members, key=lambda point: point.goals[(turn - turn // 3) % len(point.goals)])
+    return min(members, key=lambda point: point.objective_values[(turn - turn // 3) % len(point.objective_values)])
 
 
 def is_failing_often(engine: Engine) -> bool:
@@ -60,7 +60,7 @@ def is_failing_often(engine: Engine) -> bool:
 
 def suspect_outage(engine: Engine) -> None:
     """After many failures in a row, try a point that once had a value."""
-    if is_failing_often(engine) and engine.recheck.comparison is None and (answer := engine.witness()) is not None:
+    if is_failing_often(engine) and engine.recheck.comparison is None and (answer := engine.answer()) is not None:
         engine.recheck.begin(answer)
 
 
@@ -93,7 +93,7 @@ def elsewhere(engine: Engine) -> Ticket:
     return Ticket(engine.gate.admitted(engine.anywhere(engine.next_number, 4)), EXPLORING, 0)
 
 
-def tell(engine: Engine, told: Told) -> None:
+def tell(engine: Engine, told: TrialResult) -> None:
     """A result at the answer is compared with it, whether a check or the user has asked for that."""
     recheck, wanted = engine.recheck, check_ticket(engine)
     checking = wanted is not None and wanted.key == told.ticket.key
@@ -127,12 +127,12 @@ def doubt_imported_answer(engine: Engine, result: Evaluation) -> None:
             recheck.begin(best)
 
 
-def _is_at(engine: Engine, told: Told, x: Floats) -> bool:
+def _is_at(engine: Engine, told: TrialResult, x: Floats) -> bool:
     read = True if told.info.inactive is None else ~told.info.inactive
     return bool(np.abs((told.x - x) * read / engine.problem.first_scales).max() < _THERE)
 
 
-def _is_rerun(engine: Engine, told: Told) -> bool:
+def _is_rerun(engine: Engine, told: TrialResult) -> bool:
     """Whether the user has evaluated the answer, or a point of the front, again. That begins a check."""
     recheck, archive = engine.recheck, engine.archive
     if told.rows is None or told.cause or told.ticket.asked:
@@ -142,7 +142,7 @@ def _is_rerun(engine: Engine, told: Told) -> bool:
     # Before the search has begun, repeats among imported trials are just data, unless they break a limit.
     if recheck.refuted is not None or not (engine.has_begun or engine.backend.maximum(told.rows) > 0):
         return False
-    answers = archive.front.members or filter(None, [engine.witness()])
+    answers = archive.front.members or filter(None, [engine.answer()])
     old = next((point for point in answers if point.fully_checked and _is_at(engine, told, point.x)), None)
     if old is None or not (engine.has_begun or old.feasible):
         return False

@@ -20,7 +20,7 @@ def dominated(values: Floats, by: Floats) -> Mask:
     return found
 
 
-def lead(values: Floats, front: Floats) -> Floats:
+def additive_epsilon(values: Floats, front: Floats) -> Floats:
     """By how much each line could worsen in every objective before the front covers it: the additive epsilon."""
     leads: Floats = (front - values[:, None]).max(axis=2).min(axis=1, initial=np.inf)
     return leads
@@ -37,7 +37,7 @@ def ranges(front: Floats, units: Floats | float) -> Floats:
     for _ in range(2):
         points = (front - ideal) / np.where(span > 0, span, units)
         tilted = points + _STEEPEST * points.sum(axis=1, keepdims=True)
-        span = front[lead(tilted, tilted[tilted.argmin(axis=0)]) >= 0].max(axis=0) - ideal
+        span = front[additive_epsilon(tilted, tilted[tilted.argmin(axis=0)]) >= 0].max(axis=0) - ideal
     return np.asarray(span)
 
 
@@ -65,11 +65,11 @@ def pareto_order(values: Floats) -> Indices:
     """The front first, spread out; then the other lines, the nearest to it first."""
     behind, points = dominated(values, values), unit_scaled(values)
     front, others = np.flatnonzero(~behind), np.flatnonzero(behind)
-    nearest = np.argsort(-lead(points[others], points[front]), kind="stable")
+    nearest = np.argsort(-additive_epsilon(points[others], points[front]), kind="stable")
     return np.concatenate([front[spread_out(values[front], len(front))], others[nearest]])
 
 
-class OpenRegion(NamedTuple):
+class BoxDecomposition(NamedTuple):
     """What lies below a reference point and is not dominated, as disjoint boxes.
 
     The upper corners are the local upper bounds of Lacour, Klamroth and Fonseca (2017), A box decomposition algorithm
@@ -82,7 +82,7 @@ class OpenRegion(NamedTuple):
     owners: Indices  # the line of the front that bounds each box in each objective, or -1 for the reference
 
     @classmethod
-    def of(cls, front: Floats, reference: Floats) -> "OpenRegion":
+    def of(cls, front: Floats, reference: Floats) -> "BoxDecomposition":
         """No line of `front` may dominate another. Ranks stand in for values, so that there are no ties."""
         inside = np.flatnonzero((front < reference).all(axis=1))
         count, k = len(inside), len(reference)

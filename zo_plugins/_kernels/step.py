@@ -72,7 +72,7 @@ class Solution:
     conflict: tuple[Indices, Floats] | None  # rows that cannot all be met, and their weights
 
 
-class StepProblem:
+class DenseQP:
     """Keeps the rows that it has fetched, so that solving again in another box is cheap."""
 
     def __init__(

@@ -5,11 +5,11 @@ from typing import Any
 
 from .._problem.problem import Problem
 from .._storage import NewerData
+from .common.protocol import Method
 from .dszog.method import DSZOG
 from .dszog.options import probes_per_step, read_options
 from .front import FrontSearch
 from .portfolio.method import Portfolio
-from .protocol import Method
 from .proxlinear import LimitedMemory
 from .surrogate import Surrogate, refusal
 
@@ -71,7 +71,7 @@ def choose_method(name: str, options: dict[str, float], problem: Problem) -> str
         return "adszog"
     if space.dimension <= _MOST_DENSE_VARIABLES:
         return "proxlinear"
-    return _LIMITED_MEMORY if space.continuous.any() and not space.has_lattice else "adszog"
+    return _LIMITED_MEMORY if space.continuous.any() and not space.has_discrete else "adszog"
 
 
 def public_name(name: str) -> str:

@@ -101,7 +101,7 @@ class Evaluation:
         return self.inactive is not None or self.cell is not None
 
     @property
-    def goals(self) -> Floats:
+    def objective_values(self) -> Floats:
         """The objectives as a vector, however many there are."""
         return np.array([self.f]) if self.objectives is None else self.objectives
 

@@ -103,7 +103,7 @@ class Space:
         return (self.high > self.low) & ~self.categorical
 
     @cached_property
-    def has_lattice(self) -> bool:
+    def has_discrete(self) -> bool:
         return bool(self.discrete.any())
 
     @cached_property
@@ -116,14 +116,14 @@ class Space:
         )
 
     @cached_property
-    def switches(self) -> Mask:
+    def binary(self) -> Mask:
         """The variables with two values."""
         bounded = np.where(self.boxed, self.lower, 0.0)
         return self.discrete & self.boxed & (self.shifted(bounded, 1) >= self.upper)
 
     def zeroed(self, x: Floats, scales: Floats) -> Floats:
         """A switch may hold a variable at 0 from both sides, where no solver lands by itself."""
-        if not self.switches.any():
+        if not self.binary.any():
             return x
         zero = -self.offset / self.factor
         return np.where(self.continuous & ~self.log & (np.abs(x - zero) < _HELD_AT_ZERO * scales), zero, x)
@@ -134,7 +134,7 @@ class Space:
     def values(self, x: Floats) -> Floats:
         """The user's values at `x`: inside the bounds and on the lattice, whatever the rounding."""
         values = self._unrounded(x)
-        if self.has_lattice:
+        if self.has_discrete:
             origin, step = np.where(np.isfinite(self.low), self.low, 0.0), np.where(self.step > 0, self.step, 1.0)
             values = np.where(self.step > 0, origin + step * np.round((values - origin) / step), values)
             for i, levels in self.levels.items():
@@ -176,7 +176,7 @@ class Space:
     def snap(self, x: Floats) -> Floats:
         """The nearest point that may be evaluated."""
         x = self.clip(x)
-        return np.where(self.discrete, self.coordinates(self.values(x)), x) if self.has_lattice else x
+        return np.where(self.discrete, self.coordinates(self.values(x)), x) if self.has_discrete else x
 
     def locate(self, values: Floats) -> tuple[Floats, bool]:
         """The coordinates nearest to the user's `values`, and whether those are within bounds and on the lattice."""
@@ -231,7 +231,7 @@ class Space:
 
     def spacing(self, x: Floats) -> Floats:
         """Distance to the next allowed value; 0 for continuous variables."""
-        if not self.has_lattice:
+        if not self.has_discrete:
             return np.zeros(self.dimension)
         return np.maximum(self.shifted(x, 1) - x, x - self.shifted(x, -1))
 

@@ -53,12 +53,12 @@ def read_table(table: Any, setting: Setting, *, multiobjective: bool) -> Table |
         return None
     variables, dimension = setting.variables, setting.space.dimension
     names = [_find(columns, f"params_{name}", name) for name in variables.column_names(dimension)]
-    goals = list(_with_prefix(columns, "values_").values()) if multiobjective else [_find(columns, "value")]
-    if multiobjective and len(goals) < 2:
-        goals = [_find(columns, "values_0"), _find(columns, "values_1")]
+    objective_values = list(_with_prefix(columns, "values_").values()) if multiobjective else [_find(columns, "value")]
+    if multiobjective and len(objective_values) < 2:
+        objective_values = [_find(columns, "values_0"), _find(columns, "values_1")]
     elif multiobjective:
-        check_objective_count(len(goals))
-        goals = [_find(columns, f"values_{i}") for i in range(len(goals))]
+        check_objective_count(len(objective_values))
+        objective_values = [_find(columns, f"values_{i}") for i in range(len(objective_values))]
     limits, outputs = _with_prefix(columns, "constraints_"), _with_prefix(columns, "outputs_")
     optional = {column_key(name): name for name in columns if name not in names}
     if "worst_value" not in optional:  # it is not our log, so an "epoch" is the user's own
@@ -74,7 +74,7 @@ def read_table(table: Any, setting: Setting, *, multiobjective: bool) -> Table |
 
     choices = variables.choices
     points = np.array([_places(columns[n], choices[i]) if i in choices else numbers(n) for i, n in enumerate(names)]).T
-    objectives, rows = matrix(goals), matrix(limits.values())
+    objectives, rows = matrix(objective_values), matrix(limits.values())
     largest, seconds, epochs = (numbers(optional.get(name)) for name in ("worst_value", "seconds", "epoch"))
     states = [str(cell).strip().casefold() for cell in columns.get(optional.get("state", ""), [""] * count)]
     current = ~(epochs < np.fmax.reduce(epochs))

@@ -43,7 +43,7 @@ def _largest(engine: Engine, point: Evaluation, whole: int) -> tuple[Indices, Fl
 
 def _short_move(engine: Engine) -> float:
     space = engine.space
-    if space.continuous.any() or not space.has_lattice:
+    if space.continuous.any() or not space.has_discrete:
         return _SHORT
     return max(_SHORT, 0.5 * float(np.median(space.spacing(engine.problem.start) / engine.problem.first_scales)))
 

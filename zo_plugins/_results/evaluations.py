@@ -54,7 +54,7 @@ class LogView:
     def __init__(self, log: Log, archive: Archive, describe: Describe, *, several: bool) -> None:
         self._log, self._count, self._describe = log, log.index.count, describe
         self._epochs, self._struck, self._passes = archive.epochs, archive.struck, archive.passes
-        self._objectives = len(archive.first.goals) if archive.first else 2 if several else 1
+        self._objectives = len(archive.first.objective_values) if archive.first else 2 if several else 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)

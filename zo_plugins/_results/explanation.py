@@ -7,7 +7,7 @@ import numpy as np
 from .._backend import finite_or_zero, pick, positive_part
 from .._engine.engine import Engine
 from .._methods import is_paper_method
-from .._methods.protocol import Diagnosis, Duals, MethodReport, Status
+from .._methods.common.protocol import Diagnosis, Duals, MethodReport, Status
 from .._problem.evaluation import Evaluation, rows_of_outputs
 
 _LIGHTEST = 1e-7  # share of the largest weight in p below which a row is rounding error

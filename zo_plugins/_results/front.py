@@ -19,9 +19,14 @@ def build_front_result(engine: Engine, *, stopped: bool, signs: float | Floats, 
     """`brief` also leaves out each point's binding constraints and rates. A point's `evaluation` is its number."""
     result = build_result(engine, stopped=stopped, maximize=bool(np.ravel(signs)[0] < 0), brief=brief)
     answer, space = choose_answer(engine, engine.report()).point, engine.space
-    members = sorted(standing_front(engine, engine.report()).members, key=lambda point: (signs * point.goals).tolist())
-    fun = signs * (np.full(max(np.size(signs), 2), np.nan) if answer is None else answer.goals)
-    front = [OptimizeResult(x=space.values(p.x).copy(), fun=signs * p.goals, evaluation=p.source_id) for p in members]
+    members = sorted(
+        standing_front(engine, engine.report()).members, key=lambda point: (signs * point.objective_values).tolist()
+    )
+    fun = signs * (np.full(max(np.size(signs), 2), np.nan) if answer is None else answer.objective_values)
+    front = [
+        OptimizeResult(x=space.values(p.x).copy(), fun=signs * p.objective_values, evaluation=p.source_id)
+        for p in members
+    ]
     result.update(fun=fun, x_last=result.x.copy(), front=front, maximize=np.broadcast_to(signs, len(fun)) < 0)
     result.update(objective_names=[f"f{i}" for i in range(len(fun))])
     if not brief:
@@ -38,7 +43,7 @@ def _explain(result: Any, engine: Engine, points: list[Evaluation], signs: Float
     rows = np.unique(np.concatenate([rows for rows, _ in found]))
     indices = dict(zip(rows.tolist(), layout.locate(rows)[0].tolist(), strict=True))
     names = {index: layout.name(index) for index in indices.values()}
-    rates = rates_along(np.array([point.goals for point in points[:-1]])) * np.outer(signs, signs)
+    rates = rates_along(np.array([point.objective_values for point in points[:-1]])) * np.outer(signs, signs)
     for point, (rows, _), matrix in zip(result.front, found, rates, strict=False):
         point.update(binding=[names[i] for i in dict.fromkeys(indices[row] for row in rows.tolist())], rates=matrix)
     rows, values = found[-1]

@@ -6,8 +6,8 @@ from .._engine.archive import Archive
 from .._engine.engine import Engine
 from .._engine.failures import is_marker
 from .._engine.log import Log
-from .._engine.told import PRUNED
-from .._methods.protocol import Culprit, Diagnosis, MethodReport, Status
+from .._engine.trial_result import PRUNED
+from .._methods.common.protocol import Culprit, Diagnosis, MethodReport, Status
 from .._problem.constraints import OMITTED, ConstraintLayout
 from .._problem.evaluation import OBJECTIVE, Evaluation, rows_of_outputs
 from .selection import Answer
@@ -86,7 +86,7 @@ def message(engine: Engine, status: Status, answer: Answer, report: MethodReport
             "The values are noisy, and each point of the front rests on one evaluation, which may have been lucky: "
             "evaluate the one that you choose again."
         )
-    if answer.point is not None and is_marker(answer.point) and answer.point.goals.max() >= _USUAL_MARKER:
+    if answer.point is not None and is_marker(answer.point) and answer.point.objective_values.max() >= _USUAL_MARKER:
         parts.append("The value at x is huge and round. If your function marks a failure so, make it return NaN.")
     elif archive.counts.set_aside:
         parts.append(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._methods import is_paper_method
-from .._methods.protocol import Status
+from .._methods.common.protocol import Status
 from .._problem.functions import printable
 from .front_views import report_lines
 

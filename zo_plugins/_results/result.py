@@ -10,9 +10,9 @@ from scipy.optimize import OptimizeResult
 from .._backend import Floats
 from .._engine.engine import Engine
 from .._engine.history import History
-from .._engine.told import PRUNED
+from .._engine.trial_result import PRUNED
 from .._methods import is_paper_method, public_name
-from .._methods.protocol import Status
+from .._methods.common.protocol import Status
 from .._problem.constraints import ConstraintLayout, distinct_names
 from .._problem.evaluation import Evaluation
 from .evaluations import MOST_COLUMNS, VERDICT, Line, columns_of

@@ -9,7 +9,7 @@ from .._engine.engine import Engine
 from .._engine.front import Front
 from .._kernels.pareto import most_balanced
 from .._methods import is_paper_method
-from .._methods.protocol import Diagnosis, MethodReport, Status
+from .._methods.common.protocol import Diagnosis, MethodReport, Status
 from .._problem.evaluation import Evaluation
 
 _FAILING = 30  # failures in a row: even if half of all evaluations fail, chance does not explain so many
@@ -41,7 +41,7 @@ def choose_answer(engine: Engine, report: MethodReport) -> Answer:
         if not (best.feasible and best.fully_checked):
             return Answer(best, False)
     if members := standing_front(engine, report).members:
-        values = np.array([point.goals for point in members])
+        values = np.array([point.objective_values for point in members])
         balanced = members[most_balanced(values, values)[0]]
         return Answer(sure, True) if report.noisy and sure is not None else Answer(balanced, not report.noisy)
     # The best-looking point may be lucky, or rounded down to zero.

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backend import TINY, Backend, no_rows, pick
 from .._engine.engine import Engine
-from .._methods.protocol import Entry, MethodReport, Purpose
+from .._methods.common.protocol import Entry, MethodReport, Purpose
 from .._methods.surrogate import Observations, estimates
 from .._problem.evaluation import Evaluation, join_outputs
 from .._problem.space import Space

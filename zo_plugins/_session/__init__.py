@@ -4,17 +4,17 @@ from .._engine.dispatch import CHECK, Ticket
 from .._engine.engine import TOLD_PENDING
 from .._engine.runner import Stopped
 from .._engine.saved_run import AbsoluteTolerance, SavedRun, Settings
-from .._engine.told import PRUNED, Told, TrialInfo
+from .._engine.trial_result import PRUNED, TrialInfo, TrialResult
 from .._methods import check_front_method
+from .._methods.common.protocol import Status
 from .._methods.dszog.options import PAPER_OPTIONS
-from .._methods.protocol import Status
 from .._results.evaluations import MOST_COLUMNS, VERDICT, Line, columns_of
 from .._results.front_views import without_repeats
 from .._results.message import STATUS_TEXTS
 from .._results.result import Result, with_log
 from .feasibility import UNCHECKED, FeasibilityChecker, label
+from .progress import ProgressRecord
 from .session import Session
-from .standing import Standing
 
 __all__ = [
     "CHECK",
@@ -28,16 +28,16 @@ __all__ = [
     "AbsoluteTolerance",
     "FeasibilityChecker",
     "Line",
+    "ProgressRecord",
     "Result",
     "SavedRun",
     "Session",
     "Settings",
-    "Standing",
     "Status",
     "Stopped",
     "Ticket",
-    "Told",
     "TrialInfo",
+    "TrialResult",
     "check_front_method",
     "columns_of",
     "label",

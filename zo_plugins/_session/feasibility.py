@@ -8,7 +8,7 @@ from .._backend import Backend, Floats, Indices, no_rows
 from .._engine.archive import Archive
 from .._engine.dispatch import CHECK, Ticket
 from .._engine.indexed import ConstraintScanner
-from .._engine.told import TrialInfo
+from .._engine.trial_result import TrialInfo
 from .._problem.evaluation import Evaluation, has_value
 from .._problem.functions import IndexedConstraints, row_function
 from .session import Session
@@ -45,8 +45,14 @@ class FeasibilityChecker:
         scanner = ConstraintScanner(function, m, max(len(ticket.x), 1), backend, scratch)
         largest = backend.maximum(scanner.query(ticket.x[None], rows)[0, :])
         if largest <= 0:
-            goals = np.array(f, ndmin=1)
-            point = Evaluation(ticket.x, None, goals[0], max_constraint, objectives=goals if len(goals) > 1 else None)
+            objective_values = np.array(f, ndmin=1)
+            point = Evaluation(
+                ticket.x,
+                None,
+                objective_values[0],
+                max_constraint,
+                objectives=objective_values if len(objective_values) > 1 else None,
+            )
             found = scanner.scan(point, 0, _FIRST_CHUNK, m, scanner.tightest)
             self.suspects = np.r_[self.suspects, found.rows][-_REMEMBERED_PASSES * scanner.tightest :]
             largest, self._has_passed = float(found.values[0]), self._has_passed or scratch.best is not None

@@ -16,7 +16,7 @@ from .._engine.intake import confirm_table, has_other_constraints, told_of
 from .._engine.recheck import Recheck
 from .._engine.renewal import reopen, rules_have_changed
 from .._engine.saved_run import SavedRun
-from .._methods.protocol import Diagnosis, Purpose, Status
+from .._methods.common.protocol import Diagnosis, Purpose, Status
 from .._problem.evaluation import Evaluation, has_value
 from .._problem.evaluator import Evaluator, Failure, Values
 from .._problem.workers import Workers
@@ -81,7 +81,7 @@ class FunctionCheck:
 
     def run(self, patience: int, deadline: float) -> None:
         """It waits out an outage for `patience` failures, or until the deadline."""
-        engine, answer = self._engine, self._engine.witness()
+        engine, answer = self._engine, self._engine.answer()
         stuck = engine.report().status == Status.FAILING
         if answer is None:  # nothing has had a value, so nothing is lost by trying again
             if stuck:
@@ -145,7 +145,7 @@ class FunctionCheck:
         whole = [point.constraints[: engine.whole_rows] for point in front.members if point.outputs is not None]
         if not front.members:
             return []
-        some = front.spread(len(front.members[0].goals) + 1)
+        some = front.spread(len(front.members[0].objective_values) + 1)
         if len(whole) < 2 or not engine.rows_charged:
             return some
         xp, values = engine.backend.xp, engine.backend.xp.stack(whole)

@@ -19,9 +19,9 @@ from .._engine.log import Log
 from .._engine.renewal import reopen, rules_have_changed, take_over
 from .._engine.runner import Runner, Stopped
 from .._engine.saved_run import SavedRun, Settings
-from .._engine.told import Told, TrialInfo
+from .._engine.trial_result import TrialInfo, TrialResult
 from .._methods import default_budget
-from .._methods.protocol import Purpose
+from .._methods.common.protocol import Purpose
 from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import Evaluation
 from .._problem.evaluator import Evaluator, Failure, Values
@@ -35,8 +35,8 @@ from .._results.front import build_front_result
 from .._results.result import Result, build_result
 from .._results.selection import choose_answer, standing_front
 from .._storage import Checkpoint, backend_of
+from .progress import ProgressRecord
 from .resuming import Arrival, FunctionCheck, adapt
-from .standing import Standing
 from .stored import engine_from, to_dict
 
 _MOST_TIMED = 16_384  # pending points
@@ -142,7 +142,7 @@ class Session:
         rows: RowFunction | None,
         known: Region | None,
         trials: Trials,
-        reread: Callable[[int], Told | None],
+        reread: Callable[[int], TrialResult | None],
         earlier: "Session | None" = None,
     ) -> "Session":
         """Call it inside `reading`. `reread` gives the evaluation with a `source_id`, as it was once told.
@@ -190,7 +190,7 @@ class Session:
         else:
             result = engine.note(told, Purpose.UNSOLICITED, outside)
             engine.archive.count(result, engine.cause_of(told, result), blank=False)
-        if told.unobserved and self._arrival.pending and not engine.recheck.comparison and (answer := engine.witness()):
+        if told.unobserved and self._arrival.pending and not engine.recheck.comparison and (answer := engine.answer()):
             engine.recheck.begin(answer)
         confirm_table(engine, values)
 
@@ -205,7 +205,7 @@ class Session:
     def lacks_constraints(self, values: Values) -> bool:
         return self._engine.layout is not None and bool(self._engine.layout.lacking_in(values.families))
 
-    def tell(self, told: Told) -> None:
+    def tell(self, told: TrialResult) -> None:
         watch.tell(self._engine, told)
 
     def is_candidate(self, ticket: Ticket) -> bool:
@@ -226,7 +226,7 @@ class Session:
 
     def open_epoch(self, since: int) -> None:
         """The function has changed: the evaluations before that number stop counting."""
-        start = self._engine.foothold
+        start = self._engine.restart_point
         reopen(self._engine, self._engine.layout, problem=replace(self.problem, start=start), since=since)
 
     def take_over_from(self, earlier: "Session", *, same_variables: bool, since: int | None) -> None:
@@ -316,8 +316,8 @@ class Session:
         self._apply_rules(thorough=True)
         return choose_answer(self._engine, self._engine.report()).point
 
-    def standing(self) -> Standing:
-        return Standing(self.counts.nit, self._engine.report())
+    def standing(self) -> ProgressRecord:
+        return ProgressRecord(self.counts.nit, self._engine.report())
 
     @property
     def problem(self) -> Problem:
@@ -343,9 +343,9 @@ class Session:
         return standing_front(self._engine, self._engine.report())
 
     @property
-    def foothold(self) -> Floats:
+    def restart_point(self) -> Floats:
         """Where to go on from after a change."""
-        return self._engine.foothold
+        return self._engine.restart_point
 
     @property
     def first(self) -> Evaluation | None:

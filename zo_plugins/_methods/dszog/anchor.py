@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..._backend import TINY, Floats, finite_or_zero
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
-from ..protocol import Batch, Context, Requests
+from ..common.protocol import Batch, Context, Requests
 
 _SHORT_OF = 0.1  # of the way back, so that the point is inside also where a row is a little concave
 

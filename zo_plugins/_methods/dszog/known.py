@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from ..._backend import Floats, Indices, no_rows
-from ..protocol import Context, Duals
+from ..common.protocol import Context, Duals
 
 _TOUCHING = 1e-5  # over the scales
 

@@ -11,17 +11,17 @@ from ..._kernels import estimates
 from ..._kernels.branchless import downloaded, largest_of_lines
 from ..._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, objective_and_rows, objective_of
 from ..._storage import disposable
-from ..protocol import RUNAWAY, Batch, Context, DeviceOracle, MethodReport, Requests, Status
+from ..common.protocol import RUNAWAY, Batch, Context, DeviceOracle, MethodReport, Requests, Status
 from .anchor import Anchor
-from .audit import Audit
-from .frame import WINDOW, Frame, Probed, Walk
+from .augmented_lagrangian import AugmentedLagrangian
 from .known import turned_inward
 from .options import asks_for_paper, dual_step_default, penalty_defaults, sampling_defaults
 from .paper import PaperGame
 from .scales import Scales
-from .shifted import ShiftedGame
+from .settings import WINDOW, PrimalState, Probed, StepSettings
 from .step import Draws, Game, Stepper, Taken
 from .verdict import Monitor, explained, free_gradient, readings
+from .working_set import SampledWorkingSet
 
 _MAX_FAILURES = 2  # of one probe, which G can do without
 _FAILED_ROUNDS = 10  # in a row, by when the step has been halved to a thousandth
@@ -42,9 +42,9 @@ class DSZOG:
     given: list[str] = field(default_factory=list)  # the names of the former
     start: Floats | None = None
     scales: Scales | None = None  # all alike in the paper's game
-    walk: Walk | None = None  # this and the game begin with the first round that gives values
+    primal: PrimalState | None = None  # this and the game begin with the first round that gives values
     game: Game | None = None
-    audit: Audit | None = None
+    audit: SampledWorkingSet | None = None
     anchor: Anchor | None = None
     steps: int = 0
     failed_starts: int = 0
@@ -76,8 +76,8 @@ class DSZOG:
         draws = stepper.draws(context.seed, self.game, self.steps)
         centre, probes = yield from self._evaluate(stepper, w, draws)
         reviewing = self.steps % WINDOW == 0
-        if centre is not None and probes and reviewing and self._needs_wider_probes(stepper.frame, centre, probes):
-            widest = _WIDEST_PROBE * stepper.frame.scale
+        if centre is not None and probes and reviewing and self._needs_wider_probes(stepper.settings, centre, probes):
+            widest = _WIDEST_PROBE * stepper.settings.scale
             self.options = self.options | {"mu": min(_WIDENING * self.options["mu"], widest)}
             if self.game is None:
                 return
@@ -85,8 +85,8 @@ class DSZOG:
             self._retreat(stepper, w)
             return
         outputs = backend.xp.stack([point.outputs for point in [centre, *probes]])
-        if self.walk is None or self.game is None:
-            self.walk, self.game = self._begin(stepper, w, centre, outputs, draws)
+        if self.primal is None or self.game is None:
+            self.primal, self.game = self._begin(stepper, w, centre, outputs, draws)
             stepper = self._stepper(context, w)
         audited = stepper.audited(self.steps)
         if audited is not None and context.oracle is not None:
@@ -96,14 +96,17 @@ class DSZOG:
                 return
         moves = backend.asarray(np.array([probe.x for probe in probes]) - centre.x)
         probed = Probed(moves, outputs, float(len(probes)), draws.shares, audited)
-        self.walk, self.game, pressure = stepper.advance(self.walk, self.game, probed, self.steps)
-        wanted = readings(self.walk, pressure(), centre.constraints, draws.rows, stepper.frame) | self.game.readings()
+        self.primal, self.game, dual_report = stepper.advance(self.primal, self.game, probed, self.steps)
+        wanted = (
+            readings(self.primal, dual_report(), centre.constraints, draws.rows, stepper.settings)
+            | self.game.readings()
+        )
         seen = downloaded(backend, wanted)
         self.steps += 1
         if reviewing:
-            self._review(stepper.frame, self.game, w, centre, probes, seen)
-        self._note(stepper.frame, centre, seen)
-        if reviewing and isinstance(self.game, ShiftedGame) and not (context.problem.indexed or centre.sampled):
+            self._review(stepper.settings, self.game, w, centre, probes, seen)
+        self._note(stepper.settings, centre, seen)
+        if reviewing and isinstance(self.game, AugmentedLagrangian) and not (context.problem.indexed or centre.sampled):
             if centre.feasible and (self.anchor is None or seen["last"] < self.anchor.largest):
                 self.anchor = Anchor(centre, float(seen["last"]))
             elif self.anchor is not None and not centre.feasible:
@@ -111,8 +114,8 @@ class DSZOG:
 
     def _place(self, context: Context) -> Floats:
         """w, on the host. Before the first step, it also sets what that step needs."""
-        if self.walk is not None:
-            return context.backend.host(self.walk.w)
+        if self.primal is not None:
+            return context.backend.host(self.primal.w)
         told, problem = context.news.best_unsolicited, context.problem
         if self.start is None:
             self.start = problem.start if told is None else told.x
@@ -121,12 +124,12 @@ class DSZOG:
         defaults = sampling_defaults(len(self.start), scale)
         if not asks_for_paper(self.given):
             # Each rise mixes all the variables, so a whole step of one would drown a short probe of another.
-            defaults |= {"mu": _WIDEST_PROBE * scale} if context.space.has_lattice else {}
+            defaults |= {"mu": _WIDEST_PROBE * scale} if context.space.has_discrete else {}
             options = defaults | self.options
             defaults["dual_batch"] = int(max(defaults["dual_batch"], options["q"] * options["constraint_batch"] // 2))
             if problem.indexed:
                 size, grows = int(options["constraint_batch"]), "constraint_batch" not in self.given
-                self.audit = Audit.begin(problem, size, context.rng(0), grows=grows)
+                self.audit = SampledWorkingSet.begin(problem, size, context.rng(0), grows=grows)
         self.options = defaults | self.options
         return self.start
 
@@ -139,15 +142,15 @@ class DSZOG:
         widths = self.options["mu"] * (scales / scales.mean())
         if w is not None:
             widths = np.maximum(widths, context.space.spacing(context.space.snap(w)))
-        frame = Frame(context, self.options, scales, widths, accelerated=self.accelerated)
-        return Stepper(frame, self.game, None if self.audit is None else self.audit.rows)
+        settings = StepSettings(context, self.options, scales, widths, accelerated=self.accelerated)
+        return Stepper(settings, self.game, None if self.audit is None else self.audit.rows)
 
     def _evaluate(
         self, stepper: Stepper, w: Floats, draws: Draws
     ) -> Requests[tuple[Evaluation | None, list[Evaluation]]]:
         """The results at w and at its probes."""
-        context, space = stepper.frame.context, stepper.frame.context.space
-        wanted = {"widths": stepper.frame.widths, **draws._asdict(), "shares": None, "audited": None}
+        context, space = stepper.settings.context, stepper.settings.context.space
+        wanted = {"widths": stepper.settings.widths, **draws._asdict(), "shares": None, "audited": None}
         drawn = downloaded(context.backend, {name: array for name, array in wanted.items() if array is not None})
         centre = context.admitted(space.snap(w))
 
@@ -170,84 +173,88 @@ class DSZOG:
             found = [each and each.with_outputs(pick(each.outputs, places), each.max_constraint) for each in found]
         return found[0], list(filter(None, found[1:]))
 
-    def _needs_wider_probes(self, frame: Frame, centre: Evaluation, probes: list[Evaluation]) -> bool:
+    def _needs_wider_probes(self, settings: StepSettings, centre: Evaluation, probes: list[Evaluation]) -> bool:
         """Whether the objective has too few digits for them: distinct points have given the very same value."""
-        if "mu" in self.given or self.options["mu"] >= _WIDEST_PROBE * frame.scale:
+        if "mu" in self.given or self.options["mu"] >= _WIDEST_PROBE * settings.scale:
             return False
         values = [point.f for point in [centre, *probes]]
         return len(set(values)) < len(values) and len(set(values)) < len({p.x.tobytes() for p in [centre, *probes]})
 
     def _retreat(self, stepper: Stepper, w: Floats) -> None:
         """Nothing could be evaluated here: go halfway back, or anywhere if no step has been taken yet."""
-        context = stepper.frame.context
-        if self.walk is None or not self.steps:
-            self.walk, self.game, self.failed_starts = None, None, self.failed_starts + 1
+        context = stepper.settings.context
+        if self.primal is None or not self.steps:
+            self.primal, self.game, self.failed_starts = None, None, self.failed_starts + 1
             self.start = context.space.anywhere(w, context.problem.first_scales, context.rng(1))
             failures = self.failed_starts
         else:
-            self.walk = stepper.retreat(self.walk)
-            failures = int(downloaded(context.backend, {"count": self.walk.failures})["count"])
+            self.primal = stepper.retreat(self.primal)
+            failures = int(downloaded(context.backend, {"count": self.primal.failures})["count"])
         if failures >= _FAILED_ROUNDS:
             self.last_report = replace(self.last_report, status=Status.FAILING)
 
     def _begin(
         self, stepper: Stepper, w: Floats, centre: Evaluation, outputs: Array, draws: Draws
-    ) -> tuple[Walk, Game]:
+    ) -> tuple[PrimalState, Game]:
         """Complete the options from the first round of probes, and give the first p."""
-        frame, xp, indexed = stepper.frame, stepper.frame.xp, stepper.frame.context.problem.indexed
+        settings, xp, indexed = stepper.settings, stepper.settings.xp, stepper.settings.context.problem.indexed
         whole = centre.row_count - (0 if draws.rows is None else draws.rows.shape[0])
         # The root mean square of a rise, over the probes' length, is the length of the gradient.
-        rises = xp.sqrt(xp.mean(finite_or_zero(outputs[1:, :] - outputs[0, :]) ** 2, axis=0)) / frame.reach
+        rises = xp.sqrt(xp.mean(finite_or_zero(outputs[1:, :] - outputs[0, :]) ** 2, axis=0)) / settings.reach
         typical = xp.sqrt(xp.sum(constraints_of(rises) ** 2) / max(centre.row_count, 1))
-        f_rise, c_rise = (float(rise) or 1.0 for rise in frame.backend.host(xp.stack([objective_of(rises), typical])))
+        f_rise, c_rise = (
+            float(rise) or 1.0 for rise in settings.backend.host(xp.stack([objective_of(rises), typical]))
+        )
         options = penalty_defaults(self.options, f_rise, c_rise) | self.options
         share = min(options["dual_batch"] / indexed, 1.0) if indexed else 1.0
         eta_p = dual_step_default(options["lam"], whole + indexed, share, accelerated=self.accelerated)
         self.options = {"eta_p": eta_p} | options
-        place, still = frame.backend.asarray, frame.backend.asarray(0 * w)
-        walk = Walk(place(w), None, still, still, place(0.0), place(0.0))
+        place, still = settings.backend.asarray, settings.backend.asarray(0 * w)
+        primal = PrimalState(place(w), None, still, still, place(0.0), place(0.0))
         if asks_for_paper(self.given):
-            return walk, PaperGame.begin(self._stepper(frame.context, w).frame, centre, whole)
-        return walk, ShiftedGame.begin(frame, centre.row_count)
+            return primal, PaperGame.begin(self._stepper(settings.context, w).settings, centre, whole)
+        return primal, AugmentedLagrangian.begin(settings, centre.row_count)
 
     # On the device
 
     def run_on(self, device: DeviceOracle, context: Context) -> None:
-        walk, game, steps = self.walk, self.game, self.steps
-        if walk is None or game is None or steps % WINDOW == 0:
+        primal, game, steps = self.primal, self.game, self.steps
+        if primal is None or game is None or steps % WINDOW == 0:
             return
         stepper, last = self._stepper(context), None
         try:
             for seed in device.steps(-steps % WINDOW, stepper.points, stepper.queries):
-                last = stepper.taken_on(device, seed, walk, game, steps)
-                walk, game, steps = last.walk, last.game, last.steps
+                last = stepper.taken_on(device, seed, primal, game, steps)
+                primal, game, steps = last.primal, last.game, last.steps
         finally:
             if last is not None:
-                self._settle(device, stepper.frame, last)
+                self._settle(device, stepper.settings, last)
 
-    def _settle(self, device: DeviceOracle, frame: Frame, last: Taken) -> None:
+    def _settle(self, device: DeviceOracle, settings: StepSettings, last: Taken) -> None:
         """Take over the steps made on the device."""
-        walk, game, pressure, steps, w, outputs, draws = last
+        primal, game, dual_report, steps, w, outputs, draws = last
         values = constraints_of(outputs)
         centre = {"x": w, "f": objective_of(outputs), "largest": largest_of_lines(values)}
-        seen = device.settle(readings(walk, pressure(), values, draws.rows, frame) | game.readings() | centre)
+        seen = device.settle(readings(primal, dual_report(), values, draws.rows, settings) | game.readings() | centre)
         if seen is None:
             return
-        self.walk, self.game, self.steps = walk, game, steps
+        self.primal, self.game, self.steps = primal, game, steps
         f, largest, sampled = float(seen["f"]), float(seen["largest"]), draws.data is not None
         if seen["failures"] >= _FAILED_ROUNDS:
             self.last_report = replace(self.last_report, status=Status.FAILING)
         elif not seen["failures"] and abs(f) < LARGEST_VALUE and largest < LARGEST_VALUE:
             checked = draws.rows is None and not sampled
             self._note(
-                frame, Evaluation(seen["x"], outputs, f, largest, checked, int(seen["number"]), sampled=sampled), seen
+                settings,
+                Evaluation(seen["x"], outputs, f, largest, checked, int(seen["number"]), sampled=sampled),
+                seen,
             )
 
     # On the host
 
-    def _note(self, frame: Frame, centre: Evaluation, seen: dict[str, Floats]) -> None:
+    def _note(self, settings: StepSettings, centre: Evaluation, seen: dict[str, Floats]) -> None:
         """Report the step that began at `centre`."""
-        context, status, eta = frame.context, self.last_report.status, float(seen["eta"])
+        context, status, eta = settings.context, self.last_report.status, float(seen["eta"])
         start = context.problem.start
         if status == Status.FAILING:
             status = Status.RUNNING
@@ -256,37 +263,43 @@ class DSZOG:
             constant = "eta_w" in self.options and asks_for_paper(self.given)
             status = Status.UNBOUNDED if seen["violation"] == 0 and not constant else Status.STALLED
         inside = None
-        if isinstance(self.game, ShiftedGame):
-            eta *= frame.scale**2 / (float(seen["slope"]) or 1.0)  # as DSZOG's, in the units of f and x
+        if isinstance(self.game, AugmentedLagrangian):
+            eta *= settings.scale**2 / (float(seen["slope"]) or 1.0)  # as DSZOG's, in the units of f and x
             audited = self.steps % WINDOW == 1
             inside = centre if centre.feasible and not (audited or centre.fully_checked) else self.inside
         duals, kkt = explained(context, centre, seen)
         self.last_report = MethodReport(status, centre, duals, kkt, surely_feasible=inside, options={"eta_w": eta})
 
     def _review(
-        self, frame: Frame, game: Game, w: Floats, centre: Evaluation, probes: list[Evaluation], seen: dict[str, Floats]
+        self,
+        settings: StepSettings,
+        game: Game,
+        w: Floats,
+        centre: Evaluation,
+        probes: list[Evaluation],
+        seen: dict[str, Floats],
     ) -> None:
         """Once in each window: test for a standstill, adjust the game, and choose the indexed rows of the next."""
-        context, monitor = frame.context, self.monitor
+        context, monitor = settings.context, self.monitor
         scales = self._scales(context).values
-        slope = float(np.sqrt(np.mean([(probe.f - centre.f) ** 2 for probe in probes]))) / frame.reach
+        slope = float(np.sqrt(np.mean([(probe.f - centre.f) ** 2 for probe in probes]))) / settings.reach
         monitor.note(context, centre, scales, slope)
         if isinstance(game, PaperGame):
             status = Status.RUNNING if not monitor.idle else Status.SOFT if seen["violation"] > 0 else Status.CONVERGED
-            self.game = game.reviewed(seen, self.steps, frame).with_new_draws(frame, WINDOW)
+            self.game = game.reviewed(seen, self.steps, settings).with_new_draws(settings, WINDOW)
             self.scales = Scales.guess(context, w, alike=True)
         else:
             # With samples, or between the places of a lattice, G never vanishes.
-            rough = centre.sampled or context.space.has_lattice
+            rough = centre.sampled or context.space.has_discrete
             optimal = rough or monitor.is_stationary(context, free_gradient(context, w, seen) * scales, centre.f, slope)
             self.scales = self._scales(context).revised(context, w, seen["travel"])
             optimal = optimal and monitor.idle > 1 and not self.scales.crawling.any()
             violation, complete = 0.0, True
             if self.audit is not None and context.oracle is not None:
                 self.audit, game, violation, complete = self.audit.done(
-                    context.oracle, frame, game, centre, self.steps, final=optimal
+                    context.oracle, settings, game, centre, self.steps, final=optimal
                 )
-            self.game, feasible = game.reviewed(seen, violation, frame), centre.feasible and violation <= 0
+            self.game, feasible = game.reviewed(seen, violation, settings), centre.feasible and violation <= 0
             self.inside = centre if feasible and not centre.fully_checked else self.inside
             status = Status.CONVERGED if optimal and feasible and complete else monitor.status_without_optimum
         self.last_report = replace(self.last_report, status=status)

@@ -13,7 +13,7 @@ from ..._problem.evaluation import Evaluation, constraints_of
 from ..._storage import disposable
 from . import update
 from .dual import Bulk, BulkOnDevice, DenseWeights, Weights
-from .frame import WINDOW, Frame, Pressure, Probed, Stride, Walk
+from .settings import WINDOW, DualReport, PrimalState, PrimalStep, Probed, StepSettings
 
 _FIRST_MOVE = 0.05  # over the variables' scale: short enough for any curvature that the scale allows
 _LONGEST_MOVE = 0.2  # lest one wild G throw w across the box
@@ -36,26 +36,26 @@ class PaperGame:
     ceiling: float = np.inf  # of eta_w
 
     @classmethod
-    def begin(cls, frame: Frame, centre: Evaluation, whole: int) -> "PaperGame":
-        options, indexed, zero = frame.options, frame.context.problem.indexed, frame.backend.asarray(0.0)
+    def begin(cls, settings: StepSettings, centre: Evaluation, whole: int) -> "PaperGame":
+        options, indexed, zero = settings.options, settings.context.problem.indexed, settings.backend.asarray(0.0)
         if indexed:
-            bulk, weights = Bulk.uniform(whole, indexed, frame.backend)
-            return cls(weights, bulk, zero, zero).with_new_draws(frame, 1)
+            bulk, weights = Bulk.uniform(whole, indexed, settings.backend)
+            return cls(weights, bulk, zero, zero).with_new_draws(settings, 1)
         phi = estimates.squared_violation(centre.constraints)
         return cls(DenseWeights(simplex.project(options["beta"] / options["lam"] * phi)), None, zero, zero)  # Lemma 4
 
-    def with_new_draws(self, frame: Frame, steps: int) -> "PaperGame":
+    def with_new_draws(self, settings: StepSettings, steps: int) -> "PaperGame":
         if self.bulk is None:
             return self
-        seed, shape = [*frame.context.seed, 0, steps], [steps, int(frame.options["dual_batch"])]
-        bulk, weights = self.bulk.renewed(self.weights, seed, shape, frame.backend)
+        seed, shape = [*settings.context.seed, 0, steps], [steps, int(settings.options["dual_batch"])]
+        bulk, weights = self.bulk.renewed(self.weights, seed, shape, settings.backend)
         return replace(self, weights=weights, bulk=bulk)
 
     def played(
-        self, walk: Walk, probed: Probed, frame: Frame, bulk: BulkOnDevice | None, step: int
-    ) -> tuple["PaperGame", Stride, Callable[[], Pressure]]:
+        self, primal: PrimalState, probed: Probed, settings: StepSettings, bulk: BulkOnDevice | None, step: int
+    ) -> tuple["PaperGame", PrimalStep, Callable[[], DualReport]]:
         """`step` counts from the last review."""
-        xp, options, p = frame.xp, frame.options, self.weights.p
+        xp, options, p = settings.xp, settings.options, self.weights.p
         values = constraints_of(probed.outputs)[0, :]
         phi = estimates.squared_violation(values)
         shares, at_rows, counts = p, p, None
@@ -65,37 +65,37 @@ class PaperGame:
             shares, at_rows = xp.concat([exact, each * xp.ones_like(probed.shares)]), xp.concat([exact, probed.shares])
             phi = xp.concat([phi[: bulk.whole], bulk.scattered(step, estimates.squared_violation(probed.audited))])
         heights = update.penalized_values(probed.outputs, shares, options["beta"])
-        gradient = frame.gradient(heights[1:], probed)
-        z = update.momentum(walk.z, gradient, frame.momentum)
-        direction = update.descent_direction(z, accelerated=frame.accelerated)
-        eta = self._step_size(walk, gradient, frame.length(direction), frame)
-        mixing = (options["a"], options["b"]) if frame.accelerated else ()
+        gradient = settings.gradient(heights[1:], probed)
+        z = update.momentum(primal.z, gradient, settings.momentum)
+        direction = update.descent_direction(z, accelerated=settings.accelerated)
+        eta = self._step_size(primal, gradient, settings.length(direction), settings)
+        mixing = (options["a"], options["b"]) if settings.accelerated else ()
         ascent = update.Ascent(options["beta"], options["lam"], options["eta_p"], *mixing)
         weights = self.weights.ascended(phi, ascent, counts) if p.shape[0] else self.weights
         held = xp.where(values > 0, at_rows, 0.0)
         multipliers = 2 * options["beta"] * held * xp.where(values > 0, values, 0.0)  # Proposition 1
         game = replace(self, weights=weights, total=self.total + heights[0], count=self.count + 1)
-        return game, Stride(gradient, z, eta, -eta * direction), partial(Pressure, held, multipliers, xp.sum(phi))
+        return game, PrimalStep(gradient, z, eta, -eta * direction), partial(DualReport, held, multipliers, xp.sum(phi))
 
-    def _step_size(self, walk: Walk, gradient: Array, length: Array, frame: Frame) -> Array:
+    def _step_size(self, primal: PrimalState, gradient: Array, length: Array, settings: StepSettings) -> Array:
         """Grow while G agrees with the last move, and shrink when that overshot. `length` is the direction's."""
-        xp = frame.xp
-        if "eta_w" in frame.options:
-            return xp.full_like(length, frame.options["eta_w"])
-        unit = frame.scale / (length + TINY)
-        agreement = frame.agreement(frame.free_at(walk.w)(gradient), walk.last_move)
-        eta = xp.where(walk.eta > 0, walk.eta, _FIRST_MOVE * unit) * xp.exp(_ADAPTATION * (agreement - _DECAY))
-        return xp.where(length > 0, at_most(xp.minimum(eta, _LONGEST_MOVE * unit), self.ceiling), walk.eta)
+        xp = settings.xp
+        if "eta_w" in settings.options:
+            return xp.full_like(length, settings.options["eta_w"])
+        unit = settings.scale / (length + TINY)
+        agreement = settings.agreement(settings.free_at(primal.w)(gradient), primal.last_move)
+        eta = xp.where(primal.eta > 0, primal.eta, _FIRST_MOVE * unit) * xp.exp(_ADAPTATION * (agreement - _DECAY))
+        return xp.where(length > 0, at_most(xp.minimum(eta, _LONGEST_MOVE * unit), self.ceiling), primal.eta)
 
     def readings(self) -> dict[str, Array]:
         """What `reviewed` needs on the host."""
         return {"total": self.total, "count": self.count}
 
-    def reviewed(self, seen: dict[str, Floats], steps: int, frame: Frame) -> "PaperGame":
+    def reviewed(self, seen: dict[str, Floats], steps: int, settings: StepSettings) -> "PaperGame":
         """Lower the ceiling while B has stopped falling: at a bound, or with samples, G never vanishes."""
         if seen["count"] < max(WINDOW, steps / _SPANS_PER_RUN):
             return self
-        mean, zero = float(seen["total"] / seen["count"]), frame.backend.asarray(0.0)
+        mean, zero = float(seen["total"] / seen["count"]), settings.backend.asarray(0.0)
         lowered = _CEILING_SHRINK * min(self.ceiling, float(seen["eta"]) or np.inf)
         ceiling = self.ceiling * _CEILING_GROWTH if mean < self.last_mean else lowered
         return replace(self, total=zero, count=zero, last_mean=mean, ceiling=ceiling)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._backend import TINY, Floats, Mask
 from ..._storage import disposable
-from ..protocol import Context
+from ..common.protocol import Context
 
 _STRAIGHT, _AIMLESS = 0.9, 0.1  # a variable's net move in a window, over the length of its path
 _UNABATED = 0.8  # of its move in the window before: one that slows down more is arriving

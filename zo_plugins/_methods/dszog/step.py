@@ -9,13 +9,13 @@ import numpy as np
 from ..._backend import Array, Indices
 from ..._kernels.branchless import either, line, surely
 from ..._problem.evaluation import LARGEST_VALUE
-from ..protocol import DeviceOracle
+from ..common.protocol import DeviceOracle
+from .augmented_lagrangian import AugmentedLagrangian
 from .dual import BulkOnDevice
-from .frame import WINDOW, Frame, Pressure, Probed, Walk
 from .paper import PaperGame
-from .shifted import ShiftedGame
+from .settings import WINDOW, DualReport, PrimalState, Probed, StepSettings
 
-Game: TypeAlias = PaperGame | ShiftedGame
+Game: TypeAlias = PaperGame | AugmentedLagrangian
 
 
 class Draws(NamedTuple):
@@ -31,9 +31,9 @@ class Draws(NamedTuple):
 class Taken(NamedTuple):
     """The state after a step on the device, and the point at which it began."""
 
-    walk: Walk
+    primal: PrimalState
     game: Game
-    pressure: Callable[[], Pressure]
+    dual_report: Callable[[], DualReport]
     steps: int
     w: Array
     outputs: Array
@@ -43,12 +43,12 @@ class Taken(NamedTuple):
 class Stepper:
     """Takes the steps between two reviews. `steps` is always the number of those that came before."""
 
-    def __init__(self, frame: Frame, game: Game | None, working_set: Indices | None) -> None:
-        self.frame = frame
-        self._rows = None if working_set is None else frame.backend.indices(working_set)
+    def __init__(self, settings: StepSettings, game: Game | None, working_set: Indices | None) -> None:
+        self.settings = settings
+        self._rows = None if working_set is None else settings.backend.indices(working_set)
         bulk = game.bulk if isinstance(game, PaperGame) else None
-        self._bulk = None if bulk is None else BulkOnDevice(bulk, frame.backend)
-        problem, options = frame.context.problem, frame.options
+        self._bulk = None if bulk is None else BulkOnDevice(bulk, settings.backend)
+        problem, options = settings.context.problem, settings.options
         self._terms = int(options["data_batch"]) if options["data_batch"] < (problem.data_size or 0) else 0
         self._drawn = int(options["constraint_batch"]) if problem.indexed and working_set is None else 0
         self.points = int(options["q"]) + 1
@@ -56,8 +56,10 @@ class Stepper:
         self.queries += 0 if bulk is None else int(options["dual_batch"])
 
     def draws(self, seed: list[int], game: Game | None, steps: int) -> Draws:
-        frame, xp, problem = self.frame, self.frame.xp, self.frame.context.problem
-        directions, uniforms = frame.backend.draws(seed, (self.points - 1, frame.dimension), self._terms + self._drawn)
+        settings, xp, problem = self.settings, self.settings.xp, self.settings.context.problem
+        directions, uniforms = settings.backend.draws(
+            seed, (self.points - 1, settings.dimension), self._terms + self._drawn
+        )
         data = xp.astype(uniforms[: self._terms] * problem.data_size, xp.int64) if self._terms else None
         if not self._drawn:
             return Draws(directions, data, self._rows, None, None)
@@ -70,53 +72,55 @@ class Stepper:
     def audited(self, steps: int) -> Array | None:
         return None if self._bulk is None else self._bulk.drawn[_since_review(steps), :]
 
-    def advance(self, walk: Walk, game: Game, probed: Probed, steps: int) -> tuple[Walk, Game, Callable[[], Pressure]]:
+    def advance(
+        self, primal: PrimalState, game: Game, probed: Probed, steps: int
+    ) -> tuple[PrimalState, Game, Callable[[], DualReport]]:
         """The update of w and of p. Few steps are reported, so the pressure is worked out on demand."""
-        frame, xp = self.frame, self.frame.xp
+        settings, xp = self.settings, self.settings.xp
         if isinstance(game, PaperGame):
-            game, stride, pressure = game.played(walk, probed, frame, self._bulk, _since_review(steps))
+            game, step_of_w, dual_report = game.played(primal, probed, settings, self._bulk, _since_review(steps))
         else:
-            game, stride, pressure = game.played(walk, probed, frame)
-        w = frame.project(either(xp.all(xp.isfinite(stride.move)), walk.w + stride.move, walk.w))
-        mean = walk.mean_gradient + (stride.gradient - walk.mean_gradient) / min(steps + 1, WINDOW)
-        return Walk(w, stride.z, w - walk.w, mean, stride.eta, 0 * walk.failures), game, pressure
+            game, step_of_w, dual_report = game.played(primal, probed, settings)
+        w = settings.project(either(xp.all(xp.isfinite(step_of_w.move)), primal.w + step_of_w.move, primal.w))
+        mean = primal.mean_gradient + (step_of_w.gradient - primal.mean_gradient) / min(steps + 1, WINDOW)
+        return PrimalState(w, step_of_w.z, w - primal.w, mean, step_of_w.eta, 0 * primal.failures), game, dual_report
 
-    def retreat(self, walk: Walk) -> Walk:
+    def retreat(self, primal: PrimalState) -> PrimalState:
         """Nothing could be evaluated at w: go halfway back."""
-        back = walk.last_move / 2
-        w = self.frame.project(walk.w - back)
-        return replace(walk, w=w, last_move=back, eta=walk.eta / 2, failures=walk.failures + 1)
+        back = primal.last_move / 2
+        w = self.settings.project(primal.w - back)
+        return replace(primal, w=w, last_move=back, eta=primal.eta / 2, failures=primal.failures + 1)
 
-    def taken_on(self, device: DeviceOracle, seed: list[int], walk: Walk, game: Game, steps: int) -> Taken:
+    def taken_on(self, device: DeviceOracle, seed: list[int], primal: PrimalState, game: Game, steps: int) -> Taken:
         """A whole step, from the draws to the update."""
         draws = self.draws(seed, game, steps)
-        points = self.frame.points(walk.w, draws.directions)
+        points = self.settings.points(primal.w, draws.directions)
         outputs, valid = device.evaluate(points, draws.data, draws.rows)
         audited = None if draws.audited is None else device.query(points[:1, :], draws.audited)[0, :]
         with np.errstate(all="ignore"):
             after = self._despite_failures(
-                walk, game, points, valid, Probed(None, outputs, None, draws.shares, audited), steps
+                primal, game, points, valid, Probed(None, outputs, None, draws.shares, audited), steps
             )
-        return Taken(*after, steps + 1, walk.w, outputs[0, :] + 0.0, draws)  # a copy lets go of the probes' values
+        return Taken(*after, steps + 1, primal.w, outputs[0, :] + 0.0, draws)  # a copy lets go of the probes' values
 
     def _despite_failures(
-        self, walk: Walk, game: Game, points: Array, valid: Array, probed: Probed, steps: int
-    ) -> tuple[Walk, Game, Callable[[], Pressure]]:
+        self, primal: PrimalState, game: Game, points: Array, valid: Array, probed: Probed, steps: int
+    ) -> tuple[PrimalState, Game, Callable[[], DualReport]]:
         """`advance`, on values among which some may be failures. A probe stands in for w if that has failed."""
-        xp, outputs = self.frame.xp, probed.outputs
+        xp, outputs = self.settings.xp, probed.outputs
         audited = xp.all(valid[:0] if probed.audited is None else probed.audited < LARGEST_VALUE)
         if surely(valid) and surely(audited):
             moves = points[1:, :] - points[0, :]
-            return self.advance(walk, game, probed._replace(moves=moves, count=float(moves.shape[0])), steps)
+            return self.advance(primal, game, probed._replace(moves=moves, count=float(moves.shape[0])), steps)
         weights = xp.astype(valid, xp.float64)
         first, count = xp.argmax(weights), xp.sum(weights) - 1
         moves = (points[1:, :] - line(points, first)) * weights[1:, None]
         screened = probed._replace(
             moves=moves, outputs=either(valid[:, None], outputs, line(outputs, first)), count=count
         )
-        moved, played, pressure = self.advance(walk, game, screened, steps)
+        moved, played, dual_report = self.advance(primal, game, screened, steps)
         usable = (count > 0) & audited
-        return _either(usable, moved, self.retreat(walk)), _either(usable, played, game), pressure
+        return _either(usable, moved, self.retreat(primal)), _either(usable, played, game), dual_report
 
 
 def _since_review(steps: int) -> int:

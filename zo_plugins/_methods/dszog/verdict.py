@@ -7,9 +7,9 @@ import numpy as np
 from ..._backend import Array, Floats, Indices, namespace
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
-from ..protocol import Context, Duals, Status
-from .frame import Frame, Pressure, Walk
+from ..common.protocol import Context, Duals, Status
 from .known import reaction, with_known
+from .settings import DualReport, PrimalState, StepSettings
 
 _REPORTED = 1000  # rows of p in the result
 _TOLERANCE = 1e-5  # default `tol`: the distance covered in a window, over the variables' scales
@@ -17,13 +17,15 @@ _STATIONARY = 1e-2  # of the steepest slope of f: the mean of G below which a st
 _IDLE_WINDOWS = 10  # of standstill at any other point, after which the search has stalled
 
 
-def readings(walk: Walk, pressure: Pressure, values: Array, rows: Array | None, frame: Frame) -> dict[str, Array]:
+def readings(
+    primal: PrimalState, dual_report: DualReport, values: Array, rows: Array | None, settings: StepSettings
+) -> dict[str, Array]:
     """What the report needs on the host. `rows` are the indexed ones at the end of the `values` at w."""
-    xp, heavy = namespace(values), frame.backend.largest(pressure.p, _REPORTED)
-    vectors = {"p": pressure.p, "multipliers": pressure.multipliers, "values": values}
+    xp, heavy = namespace(values), settings.backend.largest(dual_report.p, _REPORTED)
+    vectors = {"p": dual_report.p, "multipliers": dual_report.multipliers, "values": values}
     found = {name: xp.take(vector, heavy) for name, vector in vectors.items()} | {"places": heavy}
-    found |= {"violation": pressure.violation, "gradient": walk.mean_gradient, "eta": walk.eta}
-    return found | {"failures": walk.failures} | ({} if rows is None else {"rows": rows})
+    found |= {"violation": dual_report.violation, "gradient": primal.mean_gradient, "eta": primal.eta}
+    return found | {"failures": primal.failures} | ({} if rows is None else {"rows": rows})
 
 
 def explained(context: Context, at: Evaluation, seen: dict[str, Floats]) -> tuple[Duals, list[float]]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..._backend import Floats
-from ..._kernels.pareto import lead
+from ..._kernels.pareto import additive_epsilon
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
-from .scene import Scene
+from .snapshot import FrontSnapshot
 
 RESOLUTION = {2: 0.005, 3: 0.03, 4: 0.06}  # of the ranges, by the number of objectives: a few hundred points
 
@@ -27,7 +27,7 @@ class Gains:
     quiet: int = 0  # successful evaluations since the last gain that mattered
     failures: int = 0  # in a row
 
-    def gain(self, point: Evaluation, scene: Scene) -> float:
+    def gain(self, point: Evaluation, scene: FrontSnapshot) -> float:
         """About the hypervolume that it has added or opened up; before there is a front, the fall in violation."""
         self.failures = self.failures + 1 if point.failed else 0
         if point.failed:
@@ -40,8 +40,12 @@ class Gains:
             return 0.01 * max(fall, 0.0) ** 2
         if not (point.feasible and point.fully_checked):
             return 0.0
-        old, new, k = scene.frame.scaled(self.values), scene.frame.scaled(point.goals), len(point.goals)
-        ahead = float(np.clip(lead(new[None], old)[0], 0.0, _LARGEST))
+        old, new, k = (
+            scene.frame.scaled(self.values),
+            scene.frame.scaled(point.objective_values),
+            len(point.objective_values),
+        )
+        ahead = float(np.clip(additive_epsilon(new[None], old)[0], 0.0, _LARGEST))
         # On a flat stretch, a point that leads by little may still fill a long gap.
         ahead = (ahead * min(float(np.abs(old - new).max(axis=1).min()), _LARGEST)) ** 0.5
         advance = float(np.clip((old - new).min(axis=1).max(), 0.0, _LARGEST))
@@ -49,6 +53,6 @@ class Gains:
             self.quiet = 0
         return float(ahead**k + _ADVANCE * advance * ahead ** ((k - 2) / 2))
 
-    def note(self, scene: Scene) -> None:
+    def note(self, scene: FrontSnapshot) -> None:
         if scene.front:
             self.values = scene.values

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..._backend import Floats
-from ..._kernels.pareto import lead
+from ..._kernels.pareto import additive_epsilon
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
-from .aims import Aim, Target, Visits, end_directions, targets
-from .chart import Chart
-from .indexed import Watched
+from .coordinates import LocalCoordinates
 from .neighbourhood import Neighbourhood
-from .scene import Scene
+from .snapshot import FrontSnapshot
+from .targets import Scalarization, Target, Visits, end_directions, targets
+from .working_set import FrontWorkingSet
 
 _FIRST_RADIUS, _RADII = 0.25, (1e-4, 1.0)  # over the scales
 _FIRST_CAUTION, _CAUTIONS = 1.0, (0.2, 4.0)  # standard deviations
@@ -33,11 +33,11 @@ _LEAST_FIRST_RADIUS = 0.04  # a descent may narrow it further
 
 @disposable
 @dataclass(frozen=True)
-class Lead:
+class StepRequest:
     """A step to be taken from an evaluated point."""
 
     base: int  # its `source_id`
-    aim: Aim
+    aim: Scalarization
     radius: float
     descent: bool  # whether it goes on for as long as it gains, unlike a step into a gap
     misses: int = 0
@@ -47,11 +47,11 @@ class Lead:
 
 @disposable
 @dataclass(frozen=True)
-class Hope:
+class PendingStep:
     """A step that has been handed out."""
 
     x: Floats
-    lead: Lead
+    lead: StepRequest
     values: Floats  # as predicted
     before: Floats  # at the base
     violation: float  # likewise
@@ -60,84 +60,93 @@ class Hope:
 
 @disposable
 @dataclass
-class Tracer:
+class LocalModelSearch:
     """The radius and the caution follow how well the last steps were predicted."""
 
     radius: float = _FIRST_RADIUS
     caution: float = _FIRST_CAUTION
-    leads: list[Lead] = field(default_factory=list)
+    leads: list[StepRequest] = field(default_factory=list)
     visits: Visits = field(default_factory=Visits)
     sites: list[list[float]] = field(default_factory=list)  # the values where the latest probes were made
-    last: Lead | None = None  # where the latest descent stands
+    last: StepRequest | None = None  # where the latest descent stands
     gained: float = 0.0  # by it
 
     @property
     def first_radius(self) -> float:
         return max(self.radius, _LEAST_FIRST_RADIUS)
 
-    def learn(self, hope: Hope, point: Evaluation, scene: Scene) -> None:
+    def learn(self, pending: PendingStep, point: Evaluation, scene: FrontSnapshot) -> None:
         """From the result of a step."""
-        was, aim = replace(hope.lead, leap=False), hope.lead.aim
+        was, aim = replace(pending.lead, leap=False), pending.lead.aim
         if point.failed:
-            shorter = replace(was, radius=hope.length * (0.4 if was.misses else 0.9), misses=was.misses + 1)
+            shorter = replace(was, radius=pending.length * (0.4 if was.misses else 0.9), misses=was.misses + 1)
             self._follow(shorter, was.descent)  # the first failure may be chance
             return
-        before, promised, got = (aim.merit(values) for values in (hope.before, hope.values, point.goals))
+        before, promised, got = (
+            aim.merit(values) for values in (pending.before, pending.values, point.objective_values)
+        )
         if not scene.front:
-            good = point.violation < 0.7 * hope.violation
-            self._adapt(hope.length, good=good)
-            base = point.source_id if point.violation < hope.violation else was.base
+            good = point.violation < 0.7 * pending.violation
+            self._adapt(pending.length, good=good)
+            base = point.source_id if point.violation < pending.violation else was.base
             self._follow(replace(was, base=base, radius=self.radius, misses=was.misses + 2 * (not good)), True)
             return
         accurate = got - promised <= 0.5 * abs(before - promised)
-        if not (was.misses or hope.lead.leap):
+        if not (was.misses or pending.lead.leap):
             if accurate or got > before - 0.1 * abs(before - promised):
-                self._adapt(hope.length, good=accurate)
+                self._adapt(pending.length, good=accurate)
             self.caution = float(np.clip(self.caution * (0.93 if point.feasible else 1.3), *_CAUTIONS))
-        ahead = float(lead(scene.frame.scaled(point.goals)[None], scene.scaled)[0])
+        ahead = float(additive_epsilon(scene.frame.scaled(point.objective_values)[None], scene.scaled)[0])
         if not point.feasible and ahead > 0:
-            closing_in = point.violation < 0.1 * hope.violation
-            radius = hope.length / 3 ** (was.misses**2)  # the last try does little but mend
+            closing_in = point.violation < 0.1 * pending.violation
+            radius = pending.length / 3 ** (was.misses**2)  # the last try does little but mend
             self._follow(replace(was, base=point.source_id, radius=radius, misses=was.misses + (not closing_in)), True)
-        elif point.feasible and was.descent and (got < before or hope.violation > 0):
+        elif point.feasible and was.descent and (got < before or pending.violation > 0):
             self.last = replace(was, base=point.source_id, radius=self.radius, misses=0)
             self.gained += max(before - got, 0.0)
             self._follow(self.last, True)
         else:
-            self._follow(replace(was, radius=hope.length / 2, misses=was.misses + 2), was.descent)
+            self._follow(replace(was, radius=pending.length / 2, misses=was.misses + 2), was.descent)
 
     def _adapt(self, length: float, *, good: bool) -> None:
         radius = max(self.radius, min(2 * length, 2 * self.radius)) if good else max(length, self.radius / 2) * 0.7
         self.radius = float(np.clip(radius if good else min(radius, self.radius), *_RADII))
 
-    def _follow(self, next_lead: Lead, wanted: bool) -> None:
+    def _follow(self, next_lead: StepRequest, wanted: bool) -> None:
         if wanted and next_lead.misses <= _REPAIRS:
             self.leads.append(next_lead)
 
-    def follow_up(self, scene: Scene, indexed: Watched, rng: np.random.Generator) -> list[Hope]:
+    def follow_up(self, scene: FrontSnapshot, indexed: FrontWorkingSet, rng: np.random.Generator) -> list[PendingStep]:
         """The steps that the last results call for."""
         leads, self.leads = self.leads, []
         known = {point.source_id: point for point in scene.whole} if leads else {}
         steps = (self._step(scene, each, [known[each.base]], indexed, rng) for each in leads if each.base in known)
-        return [hope for hope in steps if hope is not None]
+        return [pending for pending in steps if pending is not None]
 
-    def fill(self, scene: Scene, indexed: Watched, rng: np.random.Generator) -> Iterator[tuple[Target, Hope | None]]:
+    def fill(
+        self, scene: FrontSnapshot, indexed: FrontWorkingSet, rng: np.random.Generator
+    ) -> Iterator[tuple[Target, PendingStep | None]]:
         """Steps into the gaps and beyond the ends, until several in a row promise nothing. It changes nothing."""
         barren = 0
         for target in targets(scene, self.visits, rng):
             owners = [target.owners[i] for i in rng.permutation(len(target.owners))]
-            first = Lead(owners[0].source_id, target.aim, self.first_radius, False, in_gap=len(owners) > 1)
+            first = StepRequest(owners[0].source_id, target.aim, self.first_radius, False, in_gap=len(owners) > 1)
             if target.leap:
                 first = replace(first, radius=_LEAPS[int(target.visits) % len(_LEAPS)], leap=True)
-            hope = self._step(scene, first, owners, indexed, rng)
-            yield target, hope
-            barren = 0 if hope else barren + 1
+            pending = self._step(scene, first, owners, indexed, rng)
+            yield target, pending
+            barren = 0 if pending else barren + 1
             if barren >= _BARREN:
                 return
 
     def _step(
-        self, scene: Scene, at: Lead, around: Sequence[Evaluation], indexed: Watched, rng: np.random.Generator
-    ) -> Hope | None:
+        self,
+        scene: FrontSnapshot,
+        at: StepRequest,
+        around: Sequence[Evaluation],
+        indexed: FrontWorkingSet,
+        rng: np.random.Generator,
+    ) -> PendingStep | None:
         base, radius = around[0], max(at.radius, _RADII[0])
         if not scene.whole:
             return None
@@ -149,45 +158,51 @@ class Tracer:
                 break
         if scene.front:
             scaled = scene.frame.scaled(step.values)
-            ahead = lead(scaled[None], scene.scaled)[0]
+            ahead = additive_epsilon(scaled[None], scene.scaled)[0]
             if len(at.aim.weights) == 1 and base.feasible:  # at an end, a small gain may lead far, or beat a stray
                 beaten = (scene.scaled - scaled)[(scaled <= scene.scaled + _TIE).all(axis=1)].max(initial=0.0)
-                ahead = max(ahead, 3 * (at.aim.merit(base.goals) - at.aim.merit(step.values)), beaten)
+                ahead = max(ahead, 3 * (at.aim.merit(base.objective_values) - at.aim.merit(step.values)), beaten)
             worth = ahead > 0 and at.aim.merit(step.values) < -_WORTH if at.in_gap else ahead > _LEAST_GAIN
             if not (worth and step.feasible):
                 return None
         if not scene.is_new(step.x):
             return None
-        return Hope(step.x, at, step.values, base.goals, base.violation, step.length)
+        return PendingStep(step.x, at, step.values, base.objective_values, base.violation, step.length)
 
-    def open_descent(self, scene: Scene, rng: np.random.Generator) -> Evaluation:
+    def open_descent(self, scene: FrontSnapshot, rng: np.random.Generator) -> Evaluation:
         """Choose the point around which to probe. The steps follow in the next iteration."""
         front, points, frame = scene.leaders, scene.scaled, scene.frame
         numbers, last = [point.source_id for point in front], self.last
         if last is not None and last.base in numbers and self.gained > _GO_ON:
             line = numbers.index(last.base)
-            aim = last.aim if len(last.aim.weights) == 1 else Aim.below(front[line].goals, frame.span)
+            aim = (
+                last.aim
+                if len(last.aim.weights) == 1
+                else Scalarization.below(front[line].objective_values, frame.span)
+            )
         else:
             sites = frame.scaled(np.reshape(self.sites, (-1, points.shape[1])))
             far = np.linalg.norm(points[:, None] - sites, axis=2).min(axis=1, initial=1.0)
             line = int(np.argmax((far * rng.uniform(0.8, 1.0, len(far))) * (points <= 1.01).all(axis=1)))
-            aim = Aim.below(front[line].goals, frame.span)
+            aim = Scalarization.below(front[line].objective_values, frame.span)
             for direction in end_directions(points.shape[1]) if len(front) > 1 and self.sites else ():
                 if points[line] @ direction < (points @ direction).min() + 1e-3:
-                    aim = Aim.along(direction, front[line].goals, frame)
-        self.sites = [*self.sites[1 - _SITES :], front[line].goals.tolist()]
+                    aim = Scalarization.along(direction, front[line].objective_values, frame)
+        self.sites = [*self.sites[1 - _SITES :], front[line].objective_values.tolist()]
         self.radius = self.first_radius
-        self.leads.append(Lead(numbers[line], aim, self.radius, True))
+        self.leads.append(StepRequest(numbers[line], aim, self.radius, True))
         self.last, self.gained = None, 0.0
         return front[line]
 
     def probes(
-        self, scene: Scene, base: Evaluation, rng: np.random.Generator
+        self, scene: FrontSnapshot, base: Evaluation, rng: np.random.Generator
     ) -> tuple[Floats, Callable[[int, int], Floats]]:
         """One for each variable that was read, and their substitutes: on the other side, and then at other widths."""
         space, x = scene.space, base.x
         read = np.ones(len(x), bool) if base.inactive is None else ~base.inactive
-        widths = Chart(scene.context.problem, x).scales * (_WIDE_PROBE if scene.rough else _PROBE * self.radius)
+        widths = LocalCoordinates(scene.context.problem, x).scales * (
+            _WIDE_PROBE if scene.rough else _PROBE * self.radius
+        )
         widths = np.maximum(widths, space.spacing(x)) * rng.choice([-1.0, 1.0], len(x))
         widths = np.where((x + widths > space.upper) | (x + widths < space.lower), -widths, widths)
         points = [space.snap(x + move) for move in np.diag(widths)[space.ordered & read]]

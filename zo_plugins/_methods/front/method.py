@@ -11,19 +11,19 @@ from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
 from ..._problem.leads import leads
 from ..._storage import disposable, snapshot
+from ..common.protocol import RUNAWAY, Batch, Context, Diagnosis, MethodReport, Purpose, Requests, Status
 from ..portfolio.method import Portfolio
-from ..protocol import RUNAWAY, Batch, Context, Diagnosis, MethodReport, Purpose, Requests, Status
 from ..surrogate import HypervolumeImprovement, SurrogateSearch
-from .chart import Chart
-from .frame import Window
+from .coordinates import LocalCoordinates
 from .gains import Gains
-from .indexed import Watched
-from .local import Tracer
+from .local import LocalModelSearch
+from .normalization import Window
 from .offers import MOST_OFFERS, Offer, offering, opening
 from .repeats import Repeats
-from .scene import Scene
+from .snapshot import FrontSnapshot
 from .turns import Arm, Turns, is_tuning, least_shares
 from .variation import variations
+from .working_set import FrontWorkingSet
 
 _FAILING = 30  # failures in a row, besides one for each variable, that end the search
 _FIRST_TRIES = 4  # for a second point with a value
@@ -50,8 +50,8 @@ class FrontSearch:
     turns: Turns = field(default_factory=Turns)
     gains: Gains = field(default_factory=Gains)
     repeats: Repeats = field(default_factory=Repeats)
-    watched: Watched = field(default_factory=Watched)
-    local: Tracer = field(default_factory=Tracer)
+    watched: FrontWorkingSet = field(default_factory=FrontWorkingSet)
+    local: LocalModelSearch = field(default_factory=LocalModelSearch)
     surrogate: SurrogateSearch | None = None
     restoration: Portfolio | None = None  # minimizes the first objective, for as long as nothing is feasible
     nearest: Evaluation | None = None  # the least violating point, while there is no front
@@ -79,7 +79,7 @@ class FrontSearch:
 
     def iterate(self, context: Context) -> Requests[None]:
         arrivals = [entry.point for entry in context.archive[len(context.archive) - context.news.arrivals :]]
-        scene = Scene(context, *self.watched.reviewed(context, arrivals), rough=self.repeats.rough)
+        scene = FrontSnapshot(context, *self.watched.reviewed(context, arrivals), rough=self.repeats.rough)
         rng, floors = context.rng(), least_shares(scene, self.name)
         self.seen += len(arrivals)
         self._read(scene, arrivals, floors)
@@ -98,10 +98,10 @@ class FrontSearch:
         else:
             yield from self._propose(scene, floors, rng)
 
-    def _read(self, scene: Scene, arrivals: list[Evaluation], floors: dict[Arm, float]) -> None:
+    def _read(self, scene: FrontSnapshot, arrivals: list[Evaluation], floors: dict[Arm, float]) -> None:
         context, scales = scene.context, scene.context.problem.first_scales
         if self.surrogate is not None:
-            wide = scene.rough or scene.space.has_lattice  # such a probe teaches as much as any point
+            wide = scene.rough or scene.space.has_discrete  # such a probe teaches as much as any point
             entries = context.archive[len(context.archive) - len(arrivals) :]
             self.surrogate.take(context, [entry for entry in entries if wide or entry.purpose != Purpose.PROBE])
         elif Arm.SURROGATE in floors and scene.points:
@@ -113,15 +113,15 @@ class FrontSearch:
             gain = self.gains.gain(point, scene)
             if self.seen > 2:
                 self.turns.charge(Arm(offer.arm), gain, floors)
-            if offer.hope is not None:
-                self.local.learn(offer.hope, point, scene)
+            if offer.pending is not None:
+                self.local.learn(offer.pending, point, scene)
             self.repeats.take(point, scene)
         self.gains.note(scene)
         self.nearest = scene.leaders[0].summary() if scene.points and not scene.front else None
         if scene.front:
             self.restoration, self.sure = None, self.repeats.surest(scene)
 
-    def _verdict(self, scene: Scene) -> Status:
+    def _verdict(self, scene: FrontSnapshot) -> Status:
         problem, space = scene.context.problem, scene.space
         if self.gains.failures >= _FAILING + space.dimension * bool(scene.points):
             return Status.FAILING
@@ -136,7 +136,7 @@ class FrontSearch:
             return Status.RUNNING
         return Status.NOISE if self.repeats.noisy else Status.CONVERGED
 
-    def _restores(self, scene: Scene) -> bool:
+    def _restores(self, scene: FrontSnapshot) -> bool:
         if self.restoration is not None:
             return not self.restoration.finished
         return self.name != "surrogate" and self.gains.quiet >= _STUCK[0] * scene.space.dimension + _STUCK[1]
@@ -149,11 +149,13 @@ class FrontSearch:
         self.arm = Arm.DESCENT.value
         yield from self.restoration.iterate(replace(context, portfolio=False, restarts=False, tol=None))
 
-    def _propose(self, scene: Scene, floors: dict[Arm, float], rng: np.random.Generator) -> Requests[None]:
+    def _propose(self, scene: FrontSnapshot, floors: dict[Arm, float], rng: np.random.Generator) -> Requests[None]:
         """The steps that the last results call for, and then the points of the first arm that has any."""
         context = scene.context
-        hopes = self.local.follow_up(scene, self.watched, rng)
-        offers = [Offer(hope.x, (Arm.DESCENT if hope.lead.descent else Arm.FILL).value, hope) for hope in hopes]
+        pendings = self.local.follow_up(scene, self.watched, rng)
+        offers = [
+            Offer(pending.x, (Arm.DESCENT if pending.lead.descent else Arm.FILL).value, pending) for pending in pendings
+        ]
         wanted = int(np.clip(context.news.workers - len(context.news.pending), 1, _AT_ONCE))
         for arm in dict.fromkeys([*self.turns.order(floors), Arm.VARIATION]):
             if len(offers) >= wanted:
@@ -181,24 +183,24 @@ class FrontSearch:
     def _note(self, offers: list[Offer]) -> None:
         self.offers = [*self.offers, *offers][-MOST_OFFERS:]
 
-    def _fill(self, scene: Scene, rng: np.random.Generator, count: int) -> list[Offer]:
+    def _fill(self, scene: FrontSnapshot, rng: np.random.Generator, count: int) -> list[Offer]:
         offers: list[Offer] = []
-        for target, hope in self.local.fill(scene, self.watched, rng):
-            self.local.visits.note(target, 1.0 if hope else max(2.0, target.visits))
-            if hope is not None and scene.is_new(hope.x, [offer.x for offer in offers]):
-                offers.append(Offer(hope.x, Arm.FILL.value, hope))
+        for target, pending in self.local.fill(scene, self.watched, rng):
+            self.local.visits.note(target, 1.0 if pending else max(2.0, target.visits))
+            if pending is not None and scene.is_new(pending.x, [offer.x for offer in offers]):
+                offers.append(Offer(pending.x, Arm.FILL.value, pending))
             if len(offers) >= count:
                 break
         return offers
 
-    def _spares(self, scene: Scene) -> Iterator[Floats]:
+    def _spares(self, scene: FrontSnapshot) -> Iterator[Floats]:
         """For workers that nobody has counted on. They come on demand, so they change nothing and query nothing."""
         local, rng = snapshot(self.local), scene.context.rng(1)
-        steps = local.fill(scene, Watched(), rng)
+        steps = local.fill(scene, FrontWorkingSet(), rng)
         usable = scene.front and scene.context.oracle is None and self.name != "surrogate"
-        return chain((hope.x for _, hope in steps if hope) if usable else (), variations(scene, rng))
+        return chain((pending.x for _, pending in steps if pending) if usable else (), variations(scene, rng))
 
-    def _probes(self, scene: Scene, rng: np.random.Generator) -> Batch | None:
+    def _probes(self, scene: FrontSnapshot, rng: np.random.Generator) -> Batch | None:
         base = self.local.open_descent(scene, rng)
         points, substitute = self.local.probes(scene, base, rng)
         if not len(points):
@@ -209,9 +211,15 @@ class FrontSearch:
             with np.errstate(all="ignore"):
                 return np.reshape(list(islice(spares, count)), (-1, scene.space.dimension))
 
-        return Batch(points, substitute, 2, speculative=speculative, scales=Chart(scene.context.problem, base.x).scales)
+        return Batch(
+            points,
+            substitute,
+            2,
+            speculative=speculative,
+            scales=LocalCoordinates(scene.context.problem, base.x).scales,
+        )
 
-    def _surrogate_batch(self, scene: Scene, rng: np.random.Generator) -> Batch | None:
+    def _surrogate_batch(self, scene: FrontSnapshot, rng: np.random.Generator) -> Batch | None:
         if self.surrogate is None:
             return None
         goal = None

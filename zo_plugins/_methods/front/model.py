@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from scipy.spatial.distance import cdist
 
 from ..._backend import TINY, Floats, Indices
-from .chart import powered
+from .coordinates import powered
 
 # Lengths over the points' usual distance, shares of noise, and whether far points count less.
 # Each output takes the kernel that explains it best.
@@ -44,7 +44,7 @@ class Process:
         while failed and self.noise < 1:
             self.noise *= 100
             root, failed = lapack.dpotrf(covariances + self.noise * np.eye(len(z)), lower=True)
-        self.whitener: Floats = np.eye(len(z)) if failed else lapack.dtrtri(root, lower=True)[0]
+        self.inverse_factor: Floats = np.eye(len(z)) if failed else lapack.dtrtri(root, lower=True)[0]
 
     def at(self, z: Floats) -> tuple[Floats, Floats, float, Floats]:
         """The covariances with the points and the standard deviation that those leave, each with its slopes."""
@@ -56,18 +56,18 @@ class Process:
         slopes = (
             _TREND * (self._known + 2 * np.outer(self._squares, own)) - (5 / 3 * (1 + r) * decay)[:, None] * offsets
         ) * chain
-        white = self.whitener @ covariances
+        white = self.inverse_factor @ covariances
         share = (max(float(1 + _TREND * (1 + square + square**2) - white @ white), 0.0) + self.noise) ** 0.5
         return (
             covariances,
             slopes,
             share,
-            (_TREND * (1 + 2 * square) * own * chain - (white @ self.whitener) @ slopes) / share,
+            (_TREND * (1 + 2 * square) * own * chain - (white @ self.inverse_factor) @ slopes) / share,
         )
 
     def weights(self, z: Floats) -> Floats:
         """Of the points' values, in the mean at `z`."""
-        weights: Floats = self.whitener.T @ (self.whitener @ self.at(z)[0])
+        weights: Floats = self.inverse_factor.T @ (self.inverse_factor @ self.at(z)[0])
         return weights
 
 
@@ -98,15 +98,15 @@ class LocalModel:
     def __init__(self, candidates: Sequence[Process], first: Floats, table: Floats, objectives: int) -> None:
         self._offsets, count = table[0], len(table)
         units = np.abs(table - table[0]).max(axis=0) + TINY
-        white = np.array([each.whitener @ ((table - table[0]) / units) for each in candidates])
+        white = np.array([each.inverse_factor @ ((table - table[0]) / units) for each in candidates])
         variances = np.maximum(np.mean(white**2, axis=1), _CURVED / count**2)
-        losses = count / 2 * np.log(variances) - [[np.log(np.diag(each.whitener)).sum()] for each in candidates]
+        losses = count / 2 * np.log(variances) - [[np.log(np.diag(each.inverse_factor)).sum()] for each in candidates]
         best = losses.argmin(axis=0)
         allowed = np.r_[best[:objectives], np.argsort(-np.bincount(best), kind="stable")[:_GROUPS]]
         chosen, self._groups = allowed[losses[allowed].argmin(axis=0)], []
         for i in np.unique(chosen).tolist():
             mine, process = np.flatnonzero(chosen == i), candidates[i]
-            coefficients = process.whitener.T @ white[i][:, mine] * units[mine]
+            coefficients = process.inverse_factor.T @ white[i][:, mine] * units[mine]
             self._groups.append(_Group(process, mine, coefficients, np.sqrt(variances[i, mine]) * units[mine]))
         self.commonest = candidates[int(np.bincount(chosen).argmax())]
         exact = np.array([each.noise < 1e-7 for each in candidates])[chosen]

@@ -9,12 +9,12 @@ from scipy.spatial.distance import cdist
 from ..._backend import TINY, Array, Floats, Indices, Mask, finite_or_zero, like, pick
 from ..._kernels.selection import thinning_ranks
 from ..._problem.evaluation import Evaluation
-from .aims import Aim
-from .chart import Chart
-from .indexed import Watched
+from .coordinates import LocalCoordinates
 from .model import LocalModel, processes
-from .scene import Scene
-from .step import Solution, StepProblem
+from .snapshot import FrontSnapshot
+from .step import ModelSubproblem, Solution
+from .targets import Scalarization
+from .working_set import FrontWorkingSet
 
 _POINTS = (3, 40)  # in a model: for each variable, and besides
 _ROWS = (1, 24)  # at first, and in each further round
@@ -37,10 +37,12 @@ class Step(NamedTuple):
 class Neighbourhood:
     """A step keeps the base's categories, and the variables that its function did not read."""
 
-    def __init__(self, scene: Scene, around: Sequence[Evaluation], radius: float, indexed: Watched) -> None:
+    def __init__(
+        self, scene: FrontSnapshot, around: Sequence[Evaluation], radius: float, indexed: FrontWorkingSet
+    ) -> None:
         """The base is the first of the points that it is `around`."""
         self._scene, self._base, space = scene, around[0], scene.space
-        self._chart = Chart(scene.context.problem, self._base.x)
+        self._chart = LocalCoordinates(scene.context.problem, self._base.x)
         self._read = np.ones(space.dimension, bool) if self._base.inactive is None else ~self._base.inactive
         self._free = space.ordered & self._read
         self._anchors = self._features(np.array([point.x for point in around]))
@@ -50,7 +52,7 @@ class Neighbourhood:
         self._processes = processes(
             z[lines], self._chart.growth, radius / 2, rough=scene.rough or not space.continuous.any()
         )
-        self._first, self._values = z[lines[0]], np.array([point.goals for point in self._points])
+        self._first, self._values = z[lines[0]], np.array([point.objective_values for point in self._points])
         backend = scene.context.backend
         self._rows: Array = backend.xp.stack([point.constraints for point in self._points])
         self._distances = np.linalg.norm(z[lines], axis=1)
@@ -70,13 +72,13 @@ class Neighbourhood:
 
     def _are_wild(self, points: list[Evaluation], z: Floats) -> Mask:
         """Near a pole, say. One such value would swamp the others in a process."""
-        values = np.array([point.goals for point in points])
-        changes = np.abs(values - self._base.goals) / (np.linalg.norm(z, axis=1)[:, None] + _TWIN)
+        values = np.array([point.objective_values for point in points])
+        changes = np.abs(values - self._base.objective_values) / (np.linalg.norm(z, axis=1)[:, None] + _TWIN)
         usual = np.quantile(changes, 0.6, axis=0, method="lower")
         wild: Mask = ((changes > _WILD * usual) & (usual > 0)).any(axis=1)
         return wild
 
-    def step(self, aim: Aim, radius: float, caution: float | None, rng: np.random.Generator) -> Step:
+    def step(self, aim: Scalarization, radius: float, caution: float | None, rng: np.random.Generator) -> Step:
         """By constraint generation: the model's weights predict every row, and those that break join the problem.
 
         Without a `caution`, it pays no heed to the rows.
@@ -143,7 +145,7 @@ class Neighbourhood:
     def _solve(
         self,
         modelled: tuple[LocalModel, Mask, Floats],
-        aim: Aim,
+        aim: Scalarization,
         caution: float,
         start: Floats,
         lower: Floats,
@@ -151,7 +153,7 @@ class Neighbourhood:
         rng: np.random.Generator,
     ) -> Solution:
         space, (model, exempt, margins) = self._scene.space, modelled
-        problem = StepProblem(model, aim, np.where(exempt, 0.0, caution), margins, space.dimension)
+        problem = ModelSubproblem(model, aim, np.where(exempt, 0.0, caution), margins, space.dimension)
         found = problem.solve(start, lower, upper)
         if not (discrete := space.discrete & self._free).any():
             return found

@@ -8,10 +8,10 @@ import numpy as np
 
 from ..._backend import Floats
 from ..._storage import disposable
-from ..protocol import Batch
-from .local import Hope
+from ..common.protocol import Batch
+from .local import PendingStep
 from .repeats import REPEAT
-from .scene import Scene
+from .snapshot import FrontSnapshot
 
 MOST_OFFERS = 64  # from one iteration; further workers get random points
 
@@ -25,10 +25,10 @@ class Offer:
 
     x: Floats
     arm: str
-    hope: Hope | None = None
+    pending: PendingStep | None = None
 
 
-def opening(scene: Scene, start: Floats, seen: int) -> Batch:
+def opening(scene: FrontSnapshot, start: Floats, seen: int) -> Batch:
     """The start, and a point near it that shows the sizes of the outputs. While all fail, points from anywhere."""
     context, space = scene.context, scene.space
     scales, tried = context.problem.first_scales, seen + len(context.news.pending)
@@ -43,7 +43,7 @@ def opening(scene: Scene, start: Floats, seen: int) -> Batch:
     return Batch(nth(0, 0)[None], nth, MOST_OFFERS, candidate=True, impatient=True)
 
 
-def offering(scene: Scene, first: list[Floats], later: Iterable[Floats]) -> Batch:
+def offering(scene: FrontSnapshot, first: list[Floats], later: Iterable[Floats]) -> Batch:
     """The `later` points are worked out only if spare workers ask for them. Any result at all ends the batch."""
     problem, offered, further = scene.context.problem, list(first), iter(later)
 

@@ -10,7 +10,7 @@ from ..._kernels.pareto import most_balanced
 from ..._problem.evaluation import Evaluation
 from ..._problem.repeats import movable
 from ..._storage import disposable
-from .scene import Scene
+from .snapshot import FrontSnapshot
 
 REPEAT = 1e-10  # over the scales: a repeat that is moved so far also shows whether the objectives have slopes
 
@@ -37,7 +37,7 @@ class Repeats:
     def rough(self) -> bool:
         return self.noisy or bool(self.flat)
 
-    def next(self, scene: Scene, seen: int, rng: np.random.Generator, *, tuning: bool) -> Floats | None:
+    def next(self, scene: FrontSnapshot, seen: int, rng: np.random.Generator, *, tuning: bool) -> Floats | None:
         """The point to repeat, if one is due after `seen` evaluations: nothing else tells noise from roughness."""
         if self.due is None:
             self.due = _FIRST_IN_TUNING if tuning else 0
@@ -50,7 +50,7 @@ class Repeats:
             return None
         return scene.space.around(point.x, REPEAT * scene.context.problem.first_scales * free, rng)
 
-    def take(self, point: Evaluation, scene: Scene) -> None:
+    def take(self, point: Evaluation, scene: FrontSnapshot) -> None:
         """Compare a new result with the last one at the same place, if there is any."""
         if point.failed or point.outputs is None:
             return
@@ -60,11 +60,13 @@ class Repeats:
             old, others = scene.whole[twins[-1]], [*scene.whole[:4], point]
             self._compare(old, point, float(gaps[twins[-1]]), others, scene)
 
-    def _compare(self, old: Evaluation, new: Evaluation, moved: float, others: list[Evaluation], scene: Scene) -> None:
+    def _compare(
+        self, old: Evaluation, new: Evaluation, moved: float, others: list[Evaluation], scene: FrontSnapshot
+    ) -> None:
         """`moved` is over the scales. The `others` show the sizes of the outputs."""
         backend, known = scene.context.backend, scene.context.known_rows
-        xp, changes = backend.xp, np.abs(new.goals - old.goals)
-        self.noisy |= bool((changes > _NOISE * np.abs([point.goals for point in others]).max(axis=0)).any())
+        xp, changes = backend.xp, np.abs(new.objective_values - old.objective_values)
+        self.noisy |= bool((changes > _NOISE * np.abs([point.objective_values for point in others]).max(axis=0)).any())
         if moved > REPEAT / 100:
             self.flat = [i for i in np.flatnonzero(changes == 0).tolist() if self.flat is None or i in self.flat]
         self.count += 1
@@ -80,11 +82,11 @@ class Repeats:
         found = np.r_[backend.host(pick(differences, self.rows)), backend.maximum(differences)]
         self.squares, self.noisy = self.squares + found**2, self.noisy or bool(found.any())
 
-    def surest(self, scene: Scene) -> Evaluation | None:
+    def surest(self, scene: FrontSnapshot) -> Evaluation | None:
         """Under noise, the most balanced point that is surely feasible: one of the front, if there is any."""
         others = [point for point in scene.whole if point.feasible and point.fully_checked]
         for points in filter(None, (scene.front, others) if self.noisy else ()):
-            for i in most_balanced(np.array([point.goals for point in points]), scene.values):
+            for i in most_balanced(np.array([point.objective_values for point in points]), scene.values):
                 if self._is_surely_feasible(points[int(i)], scene.context.backend):
                     return points[int(i)].summary()
         return None

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from ..._backend import TINY, Floats, Mask
-from .aims import Aim
 from .model import LocalModel, Prediction
+from .targets import Scalarization
 
 _PENALTY = 100.0  # on the distance to the rows' limits, where the merit's slope is 1
 _INSIDE = 1e-7  # over the scales
@@ -28,10 +28,10 @@ class Solution(NamedTuple):
     cost: float
 
 
-class StepProblem:
+class ModelSubproblem:
     """The model's outputs are the objectives, and then the rows. `caution` is in each row's standard deviations."""
 
-    def __init__(self, model: LocalModel, aim: Aim, caution: Floats, margins: Floats, dimension: int) -> None:
+    def __init__(self, model: LocalModel, aim: Scalarization, caution: Floats, margins: Floats, dimension: int) -> None:
         self._model, self._aim, self._caution, self._k = model, aim, caution, len(aim.level)
         means, _, slopes, _ = model.predict(np.zeros(dimension))
         self._merit_unit = float(np.linalg.norm(aim.weights @ slopes[: self._k], axis=1).max()) or 1.0

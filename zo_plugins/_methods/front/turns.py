@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from ..._storage import disposable
 from ..surrogate import refusal
-from .scene import Scene
+from .snapshot import FrontSnapshot
 
 _MEMORY = 0.75  # the share of an arm's record that outlives one more of its turns
 _FADING = 0.98  # of all gains, with each evaluation: the front gets ever harder to improve
@@ -28,13 +28,13 @@ _DESIGN = {Arm.DESCENT: 0.1, Arm.FILL: 0.25, Arm.SURROGATE: 0.07, Arm.VARIATION:
 _TUNING = {Arm.SURROGATE: 0.5, Arm.FILL: 0.05, Arm.VARIATION: 0.02, Arm.DESCENT: 0.02}
 
 
-def least_shares(scene: Scene, method: str) -> dict[Arm, float]:
+def least_shares(scene: FrontSnapshot, method: str) -> dict[Arm, float]:
     """The arms that take part, and the share of the evaluations that each gets whatever it gains."""
     context, space = scene.context, scene.space
     if method == "surrogate":
         return {Arm.SURROGATE: 0.99}
     rows = scene.whole[-1].row_count if scene.whole else 0
-    like_a_model = scene.rough or (space.has_lattice and (space.categorical.any() or space.log.any()))
+    like_a_model = scene.rough or (space.has_discrete and (space.categorical.any() or space.log.any()))
     floors = _TUNING if (like_a_model and rows <= _MANY_ROWS) or context.startup is not None else _DESIGN
     unsuited = refusal(space) or not context.problem.has_telling_box
     if method != "auto" or unsuited or space.dimension > _MOST_VARIABLES or context.oracle is not None:

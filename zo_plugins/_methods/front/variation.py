@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._backend import Floats
-from .scene import Scene
+from .snapshot import FrontSnapshot
 
 _TRIES = 30  # old points in a row, after which the surroundings of the front count as used up
 _KNEE, _CROSSED = 0.5, 0.3
 _SPREADS = (0.02, 0.5)  # over the scales
 
 
-def variations(scene: Scene, rng: np.random.Generator) -> Iterator[Floats]:
+def variations(scene: FrontSnapshot, rng: np.random.Generator) -> Iterator[Floats]:
     space, front, d, old = scene.space, scene.leaders, scene.space.dimension, 0
     while old < _TRIES:
         x, other = (front[i].x for i in rng.integers(len(front), size=2))

@@ -8,7 +8,7 @@ from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
-from ..protocol import Context, Requests
+from ..common.protocol import Context, Requests
 from ..surrogate import SurrogateSearch, refusal
 from .streams import Stream
 
@@ -51,7 +51,7 @@ class Exploration:
         if not (asked_for or (space.dimension <= _MOST_VARIABLES and (_is_mixed(space) or rows <= _FEW_ROWS))):
             return
         like_a_model = space.categorical.any() or space.log.any() or unconstrained
-        tuning = asked_for or (space.has_lattice and like_a_model and rows <= _MANY_ROWS)
+        tuning = asked_for or (space.has_discrete and like_a_model and rows <= _MANY_ROWS)
         if tuning or space.continuous.any():
             self.search, self.active, self.on_trial = SurrogateSearch.begin(context, self.leads), cold, not tuning
 
@@ -121,7 +121,7 @@ class Exploration:
 
 
 def _is_mixed(space: Space) -> bool:
-    return space.has_lattice or bool(space.log.any())
+    return space.has_discrete or bool(space.log.any())
 
 
 def _count(rule: tuple[int, int], dimension: int) -> int:

@@ -11,8 +11,8 @@ from ..._problem.evaluation import Evaluation
 from ..._problem.leads import leads
 from ..._problem.repeats import is_worth_repeating
 from ..._storage import disposable, snapshot
-from ..protocol import Batch, Context, Diagnosis, MethodReport, Requests, Status
-from ..proxlinear import JITTER, LocalSearch, LocalState, Shape, WorkingSet, first_probes, first_screen, report_of
+from ..common.protocol import Batch, Context, Diagnosis, MethodReport, Requests, Status
+from ..proxlinear import JITTER, LocalSearch, LocalState, WarmStart, WorkingSet, first_probes, first_screen, report_of
 from .exploration import Exploration
 from .starts import Start, Starts, second_evaluation
 from .streams import Stream
@@ -48,7 +48,7 @@ class Portfolio:
     review_due: bool = False  # a search has just ended, and a point met in passing may be better than its end
     followed: int = -1  # the `source_id` of the last such point
     objective_range: float = 0.0  # the largest that a search has seen
-    shape: Shape | None = None  # that of the best search, for a successor
+    shape: WarmStart | None = None  # that of the best search, for a successor
     warm_start: Floats | None = None  # in a successor: where the first search begins, with that shape
 
     @property
@@ -194,7 +194,7 @@ class Portfolio:
         if point is None:
             self.failed_starts += 1
             return
-        shape = start.shape or Shape(scales)
+        shape = start.shape or WarmStart(scales)
         repeatable = (self.best is not None and not self.noisy) or self._is_trusted(context, point)
         screen = first_screen(context, point, point.row_count - (len(self.working_set.rows) if self.working_set else 0))
         point, working_set = screen.applied(point) if screen else point, snapshot(self.working_set)
@@ -208,7 +208,7 @@ class Portfolio:
         """Without a second evaluation."""
         if self.exploration.has_seen_no_noise:
             return True
-        spares_repeats = context.restarts and context.space.has_lattice
+        spares_repeats = context.restarts and context.space.has_discrete
         return spares_repeats and not is_worth_repeating(point, (entry.point for entry in context.archive))
 
     def _evaluate_start(self, context: Context, x: Floats, scales: Floats) -> Requests[Evaluation | None]:

@@ -10,8 +10,8 @@ from ..._backend import Floats, no_rows
 from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
-from ..protocol import Batch, Context, MethodReport, Requests, Status
-from ..proxlinear import FIRST_RADIUS, JITTER, Shape, other_categories
+from ..common.protocol import Batch, Context, MethodReport, Requests, Status
+from ..proxlinear import FIRST_RADIUS, JITTER, WarmStart, other_categories
 from .quadratic_trend import SeparableQuadratic
 from .streams import Stream
 
@@ -68,7 +68,7 @@ class Start:
     x: Floats
     radius: float = FIRST_RADIUS
     known: Evaluation | None = None  # the evaluation there, if there has been one
-    shape: Shape | None = None  # what is known of the function there
+    shape: WarmStart | None = None  # what is known of the function there
 
     @classmethod
     def at(cls, point: Evaluation) -> "Start":

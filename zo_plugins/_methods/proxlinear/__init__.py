@@ -3,16 +3,16 @@
 `search` is the top. Lengths are measured over the variables' scales, and a row's values over its slope.
 """
 
+from ..common.working_set import WorkingSet
+from .discrete.neighbourhood_sample import other_categories
 from .limited_memory import LimitedMemory
 from .reporting import report_of
 from .sampling import JITTER
 from .screening import first_screen
 from .search import LocalSearch, first_probes
-from .shape import Shape
 from .state import LocalState
-from .survey import other_categories
 from .trust_region import FIRST_RADIUS
-from .working_set import WorkingSet
+from .warm_start import WarmStart
 
 __all__ = [
     "FIRST_RADIUS",
@@ -20,7 +20,7 @@ __all__ = [
     "LimitedMemory",
     "LocalSearch",
     "LocalState",
-    "Shape",
+    "WarmStart",
     "WorkingSet",
     "first_probes",
     "first_screen",

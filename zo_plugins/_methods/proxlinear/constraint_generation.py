@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._backend import Floats, Indices
-from ..protocol import IndexedOracle, Status
+from ..common.protocol import IndexedOracle, Status
+from ..common.working_set import WorkingSet
 from .state import Event
-from .working_set import WorkingSet
 from .workspace import Workspace
 
 

@@ -12,7 +12,7 @@ from ..._kernels.scatter import ROUNDING
 from ..._kernels.stencils import stencils
 from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
-from ..protocol import Requests
+from ..common.protocol import Requests
 from .known import allowed_probes, with_exact_slopes
 from .noise_model import NoiseEstimate
 from .outliers import screen_probes
@@ -163,12 +163,12 @@ def probe(
 ) -> Requests[Derivatives]:
     """Measure the slopes along `moves`, which are orthogonal over the scales. Other directions keep `known`."""
     points = probe_points(work, at.x, moves)
-    if work.known is None and not work.space.has_lattice:
+    if work.known is None and not work.space.has_discrete:
         return (yield from _differences(work, at, moves, points, known, central=central))
     moves, answered = points - at.x, np.ones(len(moves), bool)
     made = moves.any(axis=1)
     found = yield from _differences(
-        work, at, moves[made], points[made], known if work.space.has_lattice else None, central=central
+        work, at, moves[made], points[made], known if work.space.has_discrete else None, central=central
     )
     answered[made] = found.answered
     second = None if found.second is None else like(np.eye(len(moves))[:, made], found.second) @ found.second
@@ -204,7 +204,7 @@ def _differences(
     answered = np.count_nonzero(first, axis=1) > 0
     values = work.xp.stack([sample.outputs for group in samples for sample in group] or [at.outputs])
     # Known constraints, or followers, may have left the directions oblique.
-    dual = units if work.known is None and not space.has_lattice else np.linalg.pinv(units * answered[:, None]).T
+    dual = units if work.known is None and not space.has_discrete else np.linalg.pinv(units * answered[:, None]).T
     slopes = jacobian(at.outputs, values, (dual / scales).T @ first)
     if known is not None:
         unmeasured = np.eye(len(scales)) - (dual[answered] / scales).T @ (units[answered] * scales)

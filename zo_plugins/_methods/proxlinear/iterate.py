@@ -9,7 +9,7 @@ from ..._backend import Array, Backend, Floats, Indices, pick
 from ..._problem.evaluation import Evaluation, objective_and_rows
 from ..._problem.space import Space
 from ..._storage import disposable
-from ..protocol import Duals
+from ..common.protocol import Duals
 from .linear_model import LinearModel
 
 

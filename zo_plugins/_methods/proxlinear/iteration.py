@@ -4,16 +4,17 @@ import numpy as np
 
 from ..._backend import Floats, Mask
 from ..._problem.evaluation import OBJECTIVE, lagrangian, outputs_of_rows
-from ..protocol import Requests, Status
-from . import hidden_constraints, outliers, restoration, scaling
+from ..common.protocol import Requests, Status
+from . import outliers, restoration, scaling
+from .discrete.compensation import compensated_moves
+from .discrete.integers import has_settled, search_neighbourhood
 from .finite_differences import Derivatives, axis_moves, central_moves, probe, probed_variables, widths
-from .following import with_followers
 from .hessian import SecantPoint
-from .integers import has_settled, search_neighbourhood
 from .noise_estimation import estimate_noise
+from .nonsmooth import hidden_constraints
 from .state import Event
 from .steps import Ending, StepLoop, StepResult
-from .termination import check_termination
+from .termination.decision import check_termination
 from .trial_step import catch_up, plan_ahead
 from .workspace import Workspace
 
@@ -101,7 +102,7 @@ def _linearize(work: Workspace) -> Requests[Mask]:
     variables, central = probed_variables(work.space, work.point), state.noise.central_differences
     answered, variables = variables.copy(), variables & ~_has_secants(work)
     moves = central_moves(work, variables) if central else axis_moves(work, work.point.x, variables)
-    derivatives = yield from _measure(work, with_followers(work, moves), central=central)
+    derivatives = yield from _measure(work, compensated_moves(work, moves), central=central)
     answered[variables] = derivatives.answered
     if (variables & work.space.discrete).any():
         state.iterate.note_secants()

@@ -8,7 +8,7 @@ from scipy.linalg import orth
 from ..._backend import TINY, Array, Floats, Indices, Mask, like, pick
 from ..._problem.evaluation import Evaluation, lagrangian, outputs_of_rows
 from ..._problem.known import Region
-from ..protocol import Duals, Requests
+from ..common.protocol import Duals, Requests
 from .workspace import Workspace
 
 _AS_ASKED = 0.7  # share of a probe that must go in the wanted direction, or the other side is tried too

@@ -58,7 +58,7 @@ class LinearModel:
         scaling = xp.where((scaling == 0) & (at.constraints == -np.inf), mean, scaling)
         mixed = (
             constraints_of(xp.sqrt(like(scales**2 * space.continuous, jacobian) @ jacobian**2))
-            if space.has_lattice
+            if space.has_discrete
             else None
         )
         gradient = backend.host(objective_of(jacobian)).copy()

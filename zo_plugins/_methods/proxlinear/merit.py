@@ -59,7 +59,7 @@ class MeritFunction:
         margins = self.inside() * model.continuous_norms
         # A row that is exactly at its limit may be held there by a switch.
         values = values + (
-            self._backend.xp.where(values == 0, values, margins) if self._space.switches.any() else margins
+            self._backend.xp.where(values == 0, values, margins) if self._space.binary.any() else margins
         )
         values = values if noise.estimate is None else values + noise.estimate.aimed_margins(noise.replicates)
         return self.on_equalities(values, at, model.continuous_norms)

@@ -18,7 +18,7 @@ from ..._problem.evaluation import (
     objective_column,
     objective_of,
 )
-from ..protocol import Requests
+from ..common.protocol import Requests
 from .finite_differences import coming_probes
 from .known import along_the_limits, as_smooth_as, inward
 from .noise_model import NoiseEstimate

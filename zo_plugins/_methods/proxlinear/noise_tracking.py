@@ -1,6 +1,6 @@
 """When the noise is measured again in the course of a search, and what a new level changes."""
 
-from ..protocol import Requests, Status
+from ..common.protocol import Requests, Status
 from .noise_estimation import estimate_noise, negligible_scatter
 from .state import Event
 from .workspace import Workspace

@@ -5,7 +5,7 @@ import numpy as np
 from ..._backend import Floats, Mask
 from ..._kernels.scatter import ROUNDING
 from ..._problem.evaluation import Evaluation
-from ..protocol import Requests
+from ..common.protocol import Requests
 from .workspace import Workspace
 
 _BEYOND_SMOOTH = 300  # times the change that slopes, curvature and the other points allow: slopes may be a round old

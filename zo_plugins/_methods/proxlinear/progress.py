@@ -9,7 +9,7 @@ from ..._backend import Floats, Indices
 from ..._problem.evaluation import outputs_of_rows
 from ..._problem.space import Space
 from ..._storage import disposable
-from ..protocol import Culprit, Diagnosis, Status
+from ..common.protocol import Culprit, Diagnosis, Status
 
 _MOST_REOPENINGS = 8  # for a doubt about the scales or the cuts, which could otherwise take turns for ever
 _WALL = 3  # lost steps in a row of rounds: more than chance failures would explain

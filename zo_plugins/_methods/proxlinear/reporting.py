@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._backend import Indices
 from ..._problem.evaluation import OBJECTIVE, outputs_of_rows, rows_of_outputs
-from ..protocol import Culprit, Diagnosis, Duals, MethodReport
+from ..common.protocol import Culprit, Diagnosis, Duals, MethodReport
 from .state import LocalState
 
 _BALANCED = 0.5  # share of the objective's slope that multipliers may leave unexplained, and still be prices

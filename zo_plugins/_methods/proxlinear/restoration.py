@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._backend import TINY, Array, Floats, like
-from ..._kernels.step import Rows, StepProblem
+from ..._kernels.step import DenseQP, Rows
 from ..._problem.evaluation import Evaluation
-from ..protocol import Requests
+from ..common.protocol import Requests
 from .finite_differences import coming_probes, probed_variables
 from .linear_model import LinearModel
 from .workspace import Workspace
@@ -123,7 +123,7 @@ def nearest_inside(work: Workspace, model: LinearModel, at: Evaluation, overshoo
         values = work.merit.on_equalities(_values(work, at) + margin * distance * norms, at, norms)
         values = xp.where(sloped, values, like(-np.inf, norms))
         rows = Rows(values, model.jacobian, 1 / (distance * norms), scales)
-        found = StepProblem(np.zeros(len(scales)), metric, rows, work.backend).solve(lower, upper)
+        found = DenseQP(np.zeros(len(scales)), metric, rows, work.backend).solve(lower, upper)
         return found.s, found.min_violation
 
     margin = overshoot + work.merit.inside() / distance
@@ -131,7 +131,7 @@ def nearest_inside(work: Workspace, model: LinearModel, at: Evaluation, overshoo
     if lacking:
         s, lacking = solved(max(_ROOM * (margin - lacking), 0.0))
     x = space.clip(at.x + scales * s)
-    if space.has_lattice and work.length(x - at.x) > max(2 * work.state.region.radius, 10 * distance):
+    if space.has_discrete and work.length(x - at.x) > max(2 * work.state.region.radius, 10 * distance):
         return None  # it is the discrete variables that must move
     return None if lacking > _NO_WAY_IN or np.array_equal(x, at.x) else x
 

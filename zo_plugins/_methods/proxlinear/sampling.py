@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._backend import Floats, finite_or_zero
 from ..._problem.evaluation import Evaluation, constraints_of, objective_of
-from ..protocol import Batch, Context, Requests
+from ..common.protocol import Batch, Context, Requests
 from .state import LocalState
 
 JITTER = 1e-13  # over the scales: tells repeats of a point apart, for caches and for the user

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._backend import TINY, Floats, Mask, finite_or_zero, like, pick
 from ..._problem.evaluation import Evaluation, constraints_of, objective_and_rows
-from ..protocol import Requests
+from ..common.protocol import Requests
 from .finite_differences import place, probed_variables
 from .outliers import screen_start
 from .state import Event

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..._backend import Array, Indices, no_rows
 from ..._problem.evaluation import Evaluation
-from ..protocol import Context, Requests, Status
+from ..common.protocol import Context, Requests, Status
+from ..common.working_set import DenseWorkingSet
 from .state import Event
-from .working_set import Screen
 from .workspace import Workspace
 
 _MOST_SLOPES = 2**24  # 134 MB, of which a round holds about five copies
@@ -18,11 +18,11 @@ _LEAST_PER_VARIABLE = 8  # rows: d may bind, and their rivals must be seen too
 _SHARES = 4  # of the screen: one for the nearest of the old rows, one for rows spread evenly, the rest for the largest
 
 
-def first_screen(context: Context, point: Evaluation, whole: int) -> Screen | None:
+def first_screen(context: Context, point: Evaluation, whole: int) -> DenseWorkingSet | None:
     """The rows to keep of the `whole` that `point` begins with. None for all of them."""
     if context.space.dimension * whole <= _MOST_SLOPES or whole <= _size(context):
         return None
-    return Screen(_chosen(context, point.constraints[:whole], no_rows()), whole)
+    return DenseWorkingSet(_chosen(context, point.constraints[:whole], no_rows()), whole)
 
 
 def update_screen(work: Workspace) -> Requests[Event | Status | None]:
@@ -38,7 +38,7 @@ def update_screen(work: Workspace) -> Requests[Event | Status | None]:
     nearness = (point.constraints * (1.0 if model is None else model.row_scaling))[:count]
     staying = np.r_[backend.top(nearness, _size(work.context) // _SHARES)[0], weighted[weighted < count]]
     screen = _chosen(work.context, full.constraints[:whole], state.screen.rows[staying])
-    state.change_screen(state.screen, screen, Screen(screen, whole).applied(full), backend)
+    state.change_screen(state.screen, screen, DenseWorkingSet(screen, whole).applied(full), backend)
     return Event.ROWS_CHANGED
 
 

@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
-from ..protocol import Context, Requests, Status
+from ..common.protocol import Context, Requests, Status
+from ..common.working_set import WorkingSet
 from .constraint_generation import update_working_set
+from .discrete.integers import SURVEY_HOLDS, is_surveyed, search_neighbourhood
 from .finite_differences import coming_probes
-from .hidden_constraints import follow_boundary
-from .integers import SURVEY_HOLDS, is_surveyed, search_neighbourhood
 from .iteration import run_round
+from .nonsmooth.hidden_constraints import follow_boundary
 from .screening import update_screen
-from .shape import Shape
 from .state import Event, LocalState
 from .trust_region import FIRST_RADIUS
-from .working_set import WorkingSet
+from .warm_start import WarmStart
 from .workspace import Workspace
 
 _CLEAR_GAIN = 1e-6  # over the objective's scale: a speculative probe beside the iterate gains less
@@ -26,7 +26,7 @@ _HOPELESS_NOISE = 10  # nor one that trails by this many standard deviations, on
 
 def first_probes(context: Context, x: Floats, scales: Floats) -> Callable[[], Floats] | None:
     """For spare workers, while `x` itself is being evaluated."""
-    state = LocalState.begin(Evaluation.failure(x), Shape(scales), FIRST_RADIUS, None)
+    state = LocalState.begin(Evaluation.failure(x), WarmStart(scales), FIRST_RADIUS, None)
     return coming_probes(Workspace(state, context), x)
 
 
@@ -55,7 +55,7 @@ class LocalSearch:
         state, work, model = self._state, self._work, self._state.iterate.model
         stopped = state.progress.status not in (Status.RUNNING, Status.UNBOUNDED)
         if stopped and state.boundary_search is None and model is not None:
-            if work.space.has_lattice and model.jacobian is not None and not is_surveyed(work, SURVEY_HOLDS):
+            if work.space.has_discrete and model.jacobian is not None and not is_surveyed(work, SURVEY_HOLDS):
                 self._apply((yield from search_neighbourhood(work)))
             if not state.progress.running and (state.obstacles.at_wall or work.merit.violation(self.point).flat):
                 state.begin_boundary_search()
@@ -89,7 +89,7 @@ class LocalSearch:
         return None if model is None else model.gradient
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> WarmStart:
         return self._state.shape
 
     @property
@@ -123,7 +123,7 @@ class LocalSearch:
             return False
         if state.noise.rough:
             return state.noise.central_differences and point.f > target + _HOPELESS_NOISE * merit.lagrangian_noise()
-        if self._work.space.has_lattice or self._before.row_count != point.row_count:
+        if self._work.space.has_discrete or self._before.row_count != point.row_count:
             return False  # a discrete move may yet come, or the rows have changed
         return _HOPELESS_GAINS * (merit(self._before).value - merit(point).value) < point.f - target
 

@@ -12,17 +12,17 @@ from ..._backend import Backend, Floats, Indices
 from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
-from ..protocol import Status
-from .boundary_es import BoundaryES
-from .bundle import NEAR_CUT, Bundle
+from ..common.protocol import Status
+from ..common.working_set import DenseWorkingSet, WorkingSet
 from .hessian import QuasiNewton
 from .iterate import Iterate
 from .noise_model import NoiseModel
+from .nonsmooth.boundary_es import BoundaryES
+from .nonsmooth.bundle import NEAR_CUT, Bundle
 from .penalty import Penalty
 from .progress import Obstacles, Progress, Scaling
-from .shape import Shape
 from .trust_region import FIRST_RADIUS, TrustRegion
-from .working_set import Screen, WorkingSet
+from .warm_start import WarmStart
 
 
 class Event(Enum):
@@ -106,7 +106,7 @@ class LocalState:
     progress: Progress
     region: TrustRegion
     working_set: WorkingSet | None  # None without indexed constraints
-    screen: Screen | None = None  # None if it sees every whole-vector row
+    screen: DenseWorkingSet | None = None  # None if it sees every whole-vector row
     penalty: Penalty = field(default_factory=Penalty)
     quasi_newton: QuasiNewton = field(default_factory=QuasiNewton)
     noise: NoiseModel = field(default_factory=NoiseModel)
@@ -118,10 +118,10 @@ class LocalState:
     def begin(
         cls,
         point: Evaluation,
-        shape: Shape,
+        shape: WarmStart,
         radius: float,
         working_set: WorkingSet | None,
-        screen: Screen | None = None,
+        screen: DenseWorkingSet | None = None,
         *,
         repeatable: bool = False,
     ) -> "LocalState":
@@ -138,8 +138,8 @@ class LocalState:
         )
 
     @property
-    def shape(self) -> Shape:
-        return Shape(self.scaling.variable_scales, self.quasi_newton.hessian, self.iterate.point.x)
+    def shape(self) -> WarmStart:
+        return WarmStart(self.scaling.variable_scales, self.quasi_newton.hessian, self.iterate.point.x)
 
     def scales_at(self, x: Floats, space: Space) -> Floats:
         return self.scaling.at(x, space)
@@ -163,10 +163,10 @@ class LocalState:
         """The problem's number for each of the iterate's rows; None if they are the same."""
         if self.screen is None and self.working_set is None:
             return None
-        screen = self.screen or Screen(np.arange(self.whole_rows), self.whole_rows)
+        screen = self.screen or DenseWorkingSet(np.arange(self.whole_rows), self.whole_rows)
         return screen.rows if self.working_set is None else np.r_[screen.rows, screen.whole + self.working_set.rows]
 
-    def change_screen(self, before: Screen, screen: Indices, point: Evaluation, backend: Backend) -> None:
+    def change_screen(self, before: DenseWorkingSet, screen: Indices, point: Evaluation, backend: Backend) -> None:
         """`point` is the iterate with the rows of the new `screen`, which include all that have weight."""
         old, indexed = before.rows, np.arange(point.row_count - len(screen))
         places = np.r_[np.searchsorted(screen, old), len(screen) + indexed]  # of the old rows that stay

@@ -6,12 +6,12 @@ from enum import Enum, auto
 import numpy as np
 
 from ..._backend import TINY, Mask
-from ..protocol import Requests
+from ..common.protocol import Requests
 from . import finite_differences
-from .kinks import KinkDetector
 from .merit import FAILED
+from .nonsmooth.kinks import KinkDetector
 from .subproblem import Step, solve_step
-from .tolerance import negligible_gain, negligible_repair, unwanted_gain
+from .termination.tolerance import negligible_gain, negligible_repair, unwanted_gain
 from .trial_step import TrialStep, try_step
 from .workspace import Workspace
 
@@ -76,7 +76,7 @@ class StepLoop:
         box = state.region.box(work.space, work.point, work.scales)
         step = solve_step(work, work.model, self._hessian, work.point, box, self._movable)
         # A step to a lattice point can cost more than its multipliers say.
-        repair = work.merit.violation(work.point).scaled - step.violation if work.space.has_lattice else 0.0
+        repair = work.merit.violation(work.point).scaled - step.violation if work.space.has_discrete else 0.0
         needed = max(step.multiplier_sum, step.objective / repair if repair > _REAL_REPAIR else 0.0)
         state.penalty.update(needed, work.merit.objective_scale())
         state.iterate.set_duals(step.duals)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._backend import Array, Floats, Indices, Mask, like, pick
-from ..._kernels.step import Rows, Solution, StepProblem
+from ..._kernels.step import DenseQP, Rows, Solution
 from ..._problem.evaluation import OBJECTIVE, Evaluation, join_outputs, rows_of_outputs
-from ..protocol import Duals
+from ..common.protocol import Duals
 from .linear_model import LinearModel
 from .workspace import Workspace
 
@@ -64,7 +64,7 @@ def solve_step(
         xp.where(sloped, model.row_scaling, like(1.0, values)),
         scales,
     )
-    problem = StepProblem(
+    problem = DenseQP(
         model.gradient * scales / unit,
         hessian * np.outer(scales, scales / unit),
         rows,
@@ -126,7 +126,7 @@ def _tabulate_cuts(work: Workspace, model: LinearModel, at: Evaluation, unit: fl
     return _Cuts(of_rows, rows, table[outputs == OBJECTIVE])
 
 
-def _rounded(work: Workspace, problem: StepProblem, relaxed: Solution, x: Floats, box: Box, beta: float) -> Solution:
+def _rounded(work: Workspace, problem: DenseQP, relaxed: Solution, x: Floats, box: Box, beta: float) -> Solution:
     """Fix the integers one by one, solving again for the rest each time. Staying put is the fallback."""
     space, scales, solution = work.space, work.scales, relaxed
     beta = max(beta, 2 * float(relaxed.multipliers.sum()), _LATTICE_PENALTY)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._backend import Array, Floats, Mask
 from ..._problem.evaluation import Evaluation, constraints_of, lagrangian
-from ..protocol import Requests
+from ..common.protocol import Requests
 from . import finite_differences
 from .hessian import STRETCH, stretched
 from .linear_model import LinearModel
@@ -88,7 +88,7 @@ def _second_order_correction(
 
 def _evaluate(work: Workspace, start: Evaluation, x: Floats) -> Requests[Evaluation | None]:
     space, noise, known = work.space, work.state.noise, work.known
-    if known is not None and space.has_lattice and (near := known.nearest(x, anchor=start.x)) is not None:
+    if known is not None and space.has_discrete and (near := known.nearest(x, anchor=start.x)) is not None:
         x = near
 
     def substitute(_: int, k: int) -> Floats:

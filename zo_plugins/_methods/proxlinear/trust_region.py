@@ -29,7 +29,7 @@ class TrustRegion:
     def box(self, space: Space, at: Evaluation, scales: Floats) -> tuple[Floats, Floats]:
         """The lower and the upper corner, within the bounds."""
         x, reach = at.x, self.radius * scales
-        if not at.feasible and space.has_lattice:  # it may take a whole step to become feasible
+        if not at.feasible and space.has_discrete:  # it may take a whole step to become feasible
             reach = np.maximum(reach, space.spacing(x))
         down = up = reach
         if self.radius < _FULL_RADIUS:  # the full radius has been earned by a model that proved right

@@ -6,7 +6,7 @@ from ..._backend import TINY, Array, Floats, Indices
 from ..._problem.evaluation import Evaluation
 from ..._problem.known import Region
 from ..._storage import snapshot
-from ..protocol import Context
+from ..common.protocol import Context
 from .linear_model import LinearModel
 from .merit import MeritFunction
 from .sampling import PointRequests

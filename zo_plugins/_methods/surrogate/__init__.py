@@ -1,6 +1,6 @@
 """The surrogate search: Bayesian optimization whose cost does not grow with the number of constraints."""
 
-from .goals import HypervolumeImprovement
+from .acquisition_functions import HypervolumeImprovement
 from .method import Surrogate, refusal
 from .observations import Observations
 from .search import SurrogateSearch

@@ -8,9 +8,9 @@ from scipy.spatial.distance import cdist
 
 from ..._backend import Floats, Mask
 from ..._problem.known import Region
+from .acquisition_functions import AcquisitionFunction, Improvement
 from .design import inside, uniform
-from .goals import Goal, Improvement
-from .model import Model
+from .model import SurrogateModel
 from .observations import Observations
 
 _UNIFORM, _BROOD = 200, 150  # candidates in the first generation, and in each later one
@@ -29,12 +29,12 @@ class Acquisition:
 
     def __init__(
         self,
-        model: Model,
+        model: SurrogateModel,
         data: Observations,
         rng: np.random.Generator,
         known: Region | None,
         is_twin: Callable[[Floats], Mask],
-        goal: Goal | None = None,
+        goal: AcquisitionFunction | None = None,
     ) -> None:
         """`is_twin` tells the points that would repeat a trial, though they look new to the model.
 

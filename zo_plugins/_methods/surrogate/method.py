@@ -11,7 +11,7 @@ from ..._problem.evaluation import Evaluation
 from ..._problem.leads import leads
 from ..._problem.space import Space
 from ..._storage import disposable
-from ..protocol import Batch, Context, MethodReport, Requests, Status
+from ..common.protocol import Batch, Context, MethodReport, Requests, Status
 from .design import uniform
 from .search import NAME, SurrogateSearch
 

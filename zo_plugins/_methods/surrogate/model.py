@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from ..._backend import Floats, Indices, Mask
+from ..._kernels.gaussian_process import Kernel, Process, prior_mean, refined
 from ..._problem.space import Space
 from .features import Encoder
-from .gaussian_process import Kernel, Process, prior_mean, refined
 from .observations import WATCHED, Observations
 from .warping import ObjectiveWarp, around_limits, filled, row_warps
 
@@ -33,7 +33,7 @@ def first_hyperparameters(dimension: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Model:
+class SurrogateModel:
     """What the observations say of any point. It is rebuilt for each proposal."""
 
     encoder: Encoder
@@ -48,7 +48,7 @@ class Model:
     @classmethod
     def fit(
         cls, space: Space, data: Observations, p: Floats, start: Floats, turn: int, rng: np.random.Generator
-    ) -> "Model":
+    ) -> "SurrogateModel":
         """`start` holds the last hyperparameters. `turn` counts the fits, and so says whose are refined."""
         done, count = data.complete, 1 if data.objectives is None else data.objectives.shape[1]
         table = np.r_[start, first_hyperparameters(space.dimension)[: _FAILURES + count - len(start)]]
@@ -85,7 +85,7 @@ class Model:
         columns = working[np.argsort(owners, kind="stable")]
         return cls(encoder, table, scales, objectives, groups, columns, _joint_errors(groups, rng), failures)
 
-    def believing(self, x: Floats) -> "Model":
+    def believing(self, x: Floats) -> "SurrogateModel":
         """As if these points had come out as predicted, so that nobody is sent to learn the same again."""
         features = self.encoder.features(x)
         groups = [group.believing(features) for group in self.groups]

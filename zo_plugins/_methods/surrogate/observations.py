@@ -11,7 +11,7 @@ from ..._backend import TINY, Backend, Floats, Indices, Mask, finite_or_zero, no
 from ..._kernels.pareto import pareto_order
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
-from ..protocol import Entry
+from ..common.protocol import Entry
 
 CAPACITY = 128  # points: beyond them the cost of a proposal stops growing
 WATCHED = 128  # rows
@@ -111,7 +111,7 @@ class Observations:
 
     def _objectives_with(self, point: Evaluation, keep: Mask) -> Floats | None:
         if self.objectives is not None:
-            new = np.full(self.objectives.shape[1], np.nan) if point.failed else point.goals
+            new = np.full(self.objectives.shape[1], np.nan) if point.failed else point.objective_values
             return np.vstack([self.objectives[keep], new])
         if point.objectives is None:
             return None

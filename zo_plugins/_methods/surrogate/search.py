@@ -12,12 +12,12 @@ from ..._backend import TINY, Floats, finite_or_zero
 from ..._problem.evaluation import Evaluation
 from ..._problem.repeats import among, movable
 from ..._storage import disposable
-from ..protocol import Batch, Context, Diagnosis, Duals, Entry, IndexedOracle, MethodReport, Purpose, Requests
+from ..common.protocol import Batch, Context, Diagnosis, Duals, Entry, IndexedOracle, MethodReport, Purpose, Requests
 from .acquisition import Acquisition
+from .acquisition_functions import AcquisitionFunction
 from .design import has_untried_choice, opening, uniform
 from .features import Encoder
-from .goals import Goal
-from .model import Model, first_hyperparameters
+from .model import SurrogateModel, first_hyperparameters
 from .observations import REPEAT, Observations
 from .shortlist import SURE, judged
 
@@ -92,7 +92,9 @@ class SurrogateSearch:
         found = context.backend.host(oracle.query(point.x[None], self.data.rows[indexed] - self.whole_rows))
         data = self.data.with_last_line(indexed, np.where(np.isnan(found[0]), np.inf, found[0]))
         rivals = context.front or ([best] if best is not None and best.feasible else [])
-        if data.largest[-1] <= 0 and not any((rival.goals < point.goals).all() for rival in rivals):
+        if data.largest[-1] <= 0 and not any(
+            (rival.objective_values < point.objective_values).all() for rival in rivals
+        ):
             scan = oracle.scan(point, 0, _FIRST_STRETCH, oracle.m, _TIGHTEST)
             rows = np.setdiff1d(scan.rows, data.rows - self.whole_rows)
             table = np.full((len(data.x), len(rows)), np.nan)
@@ -102,7 +104,12 @@ class SurrogateSearch:
         self.data = data
 
     def step(
-        self, context: Context, rng: np.random.Generator, *, repeat_now: bool = False, goal: Goal | None = None
+        self,
+        context: Context,
+        rng: np.random.Generator,
+        *,
+        repeat_now: bool = False,
+        goal: AcquisitionFunction | None = None,
     ) -> Requests[None]:
         """Ask for one point, with more for spare workers, and wait for any result at all."""
         proposals, space, seed = self._proposals(context, rng, goal), context.space, int(rng.integers(2**62))
@@ -139,14 +146,18 @@ class SurrogateSearch:
             context.space, np.r_[data.x, pending], data.inactive[data.complete]
         )
 
-    def _proposals(self, context: Context, rng: np.random.Generator, goal: Goal | None) -> Iterator[Floats]:
+    def _proposals(
+        self, context: Context, rng: np.random.Generator, goal: AcquisitionFunction | None
+    ) -> Iterator[Floats]:
         data, space, pending = self.data, context.space, context.news.pending[-_BELIEVED:]
         twinned = [entry.point for entry in context.archive if entry.point.cell is not None]
         if self.is_opening(context):
             encoder = Encoder.learn(space, data.x[data.complete], data.inactive[data.complete])
             spread = opening(encoder, np.r_[data.x, pending], rng, context.admitted)
             return (x for x in spread if not among(twinned, x[None])[0])
-        model = Model.fit(space, data.without(context.known_rows), self.p, self.hyperparameters, self.fits, rng)
+        model = SurrogateModel.fit(
+            space, data.without(context.known_rows), self.p, self.hyperparameters, self.fits, rng
+        )
         self.hyperparameters, self.fits = model.hyperparameters, self.fits + 1
         if self.noisy and not context.problem.multiobjective:
             self._choose_leader(context, model)
@@ -156,7 +167,7 @@ class SurrogateSearch:
             self._update_weights(model, first[0])
         return chain(first, proposals)
 
-    def _update_weights(self, model: Model, x: Floats) -> None:
+    def _update_weights(self, model: SurrogateModel, x: Floats) -> None:
         """The other player's move: towards the rows that the proposal is most likely to break."""
         excesses = model.excesses(model.encoder.features(x[None]))[0]
         reply = softmax(_SHARPNESS * np.r_[excesses, _BINDING])[:-1]
@@ -168,7 +179,7 @@ class SurrogateSearch:
             if weight > _LEAST_WEIGHT
         }
 
-    def _choose_leader(self, context: Context, model: Model) -> None:
+    def _choose_leader(self, context: Context, model: SurrogateModel) -> None:
         data, (lines, values, chances) = self.data, judged(model, self.data)
         line, number = lines[0], int(data.source_ids[lines[0]])
         known = [self.leader, context.news.best, *(entry.point for entry in context.archive)]

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 from ..._backend import Floats, Indices
 from ..._problem.space import Space
-from .model import Model, first_hyperparameters
+from .model import SurrogateModel, first_hyperparameters
 from .observations import Observations
 
 SURE = 0.9  # the chance of being feasible from which a point may be the answer
@@ -24,7 +24,7 @@ class Estimates(NamedTuple):
     chances: Floats
 
 
-def judged(model: Model, data: Observations, first: int = -1) -> Estimates:
+def judged(model: SurrogateModel, data: Observations, first: int = -1) -> Estimates:
     """An output whose repeats have not differed is taken at its word. Line `first` is put before the others."""
     lines = np.flatnonzero(data.complete)
     features, noisy_rows = model.encoder.features(data.x[lines], data.inactive[lines]), data.noisy[1:]
@@ -47,4 +47,4 @@ def estimates(space: Space, data: Observations, first: int) -> Estimates:
     """The same from a new model."""
     start, p = first_hyperparameters(space.dimension), np.zeros(len(data.rows))
     with np.errstate(all="ignore"):
-        return judged(Model.fit(space, data, p, start, 0, np.random.default_rng(0)), data, first)
+        return judged(SurrogateModel.fit(space, data, p, start, 0, np.random.default_rng(0)), data, first)

@@ -8,7 +8,7 @@ import numpy as np
 from ..._backend import Backend, Floats, Indices, Mask, finite_or_zero, no_rows
 from ..._kernels.moves import MoveProblem
 from ..._kernels.scatter import ROUNDING
-from ..._kernels.step import Rows, StepProblem
+from ..._kernels.step import DenseQP, Rows
 from ..space import Space
 
 _INSIDE = 1e-10  # over the scales: a repair aims as far inside as a step does
@@ -154,7 +154,7 @@ class Projection:
         lower, upper = (
             np.where(free, np.clip((end - x) / scales, -_REACH, _REACH), 0.0) for end in (space.lower, space.upper)
         )
-        step: Floats = StepProblem(np.zeros(len(x)), np.eye(len(x)), table, self._backend).solve(lower, upper).s
+        step: Floats = DenseQP(np.zeros(len(x)), np.eye(len(x)), table, self._backend).solve(lower, upper).s
         return step * scales
 
     def _cheapest_moves(self, x: Floats, movable: Mask) -> Floats | None:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._backend import Floats
-from ...protocol import Diagnosis, Requests, Status
-from .model import MET, Model
+from ...common.protocol import Diagnosis, Requests, Status
+from .model import MET, LinearModel
 from .noise import Noise
 from .sampling import Sampler
 from .steps import Steps, Trial
@@ -22,7 +22,7 @@ _SIGNIFICANT = 30  # sigmas: a smaller second difference may be rounding
 class Outcome(NamedTuple):
     """What one round has found."""
 
-    model: Model
+    model: LinearModel
     noise: Noise
     steps: Steps
     origin: Trial

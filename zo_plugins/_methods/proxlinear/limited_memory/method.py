@@ -7,10 +7,10 @@ from typing import ClassVar
 from ...._backend import Floats
 from ...._problem.evaluation import Evaluation
 from ...._storage import disposable
-from ...protocol import Batch, Context, MethodReport, Requests, Status
+from ...common.protocol import Batch, Context, MethodReport, Requests, Status
 from ..sampling import JITTER
-from .rows import WorkingRows
 from .search import Search
+from .working_set import RankedWorkingSet
 
 _FAILED_STARTS = 6  # rounds of failed starts after which the evaluations count as failing
 _START_TRIES = 5  # in one such round
@@ -88,7 +88,7 @@ class LimitedMemory:
         if point is None:
             self.failed_starts += 1
             return
-        rows, hurried = WorkingRows(point.row_count), not (self.warm or self.searches)
+        rows, hurried = RankedWorkingSet(point.row_count), not (self.warm or self.searches)
         unopened = int(space.continuous.sum()) * hurried
         self.search = Search(rows.visit(point, context), rows, space.scales_at(point.x, scales), unopened)
         self.failed_starts, self.warm_start = 0, None

@@ -8,8 +8,8 @@ from scipy.spatial import KDTree
 from ...._backend import Floats, Indices, Mask
 from ...._problem.evaluation import constraints_of, objective_of
 from .noise import Noise
-from .rows import Visit
 from .sweep import Sweep
+from .working_set import Visit
 
 _INSIDE = 1e-10  # over the scales: steps aim so far inside, so that points are feasible at zero tolerance
 MET = 1e-8  # and a violation below this is only that of a limit with no room inside
@@ -18,7 +18,7 @@ _OPPOSITE = 1e-2  # distance between one unit slope and the reverse of another, 
 _SKETCH = 8  # random projections, in which such pairs are sought
 
 
-class Model(NamedTuple):
+class LinearModel(NamedTuple):
     """The slopes along the variables that were probed."""
 
     variables: Indices
@@ -33,7 +33,7 @@ class Model(NamedTuple):
     margins: Floats  # by which a point must be inside
 
     @classmethod
-    def of(cls, sweep: Sweep, jacobian: Floats, scales: Floats, at: Visit, noise: Noise) -> "Model":
+    def of(cls, sweep: Sweep, jacobian: Floats, scales: Floats, at: Visit, noise: Noise) -> "LinearModel":
         """It takes over `jacobian`."""
         variables = sweep.variables
         gradient, slopes, scales = objective_of(jacobian.T), constraints_of(jacobian.T).T, scales[variables]

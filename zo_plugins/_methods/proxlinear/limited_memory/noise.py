@@ -8,9 +8,9 @@ from ...._backend import Floats, Mask
 from ...._kernels.scatter import ROUNDING, scatter
 from ...._problem.evaluation import constraints_of
 from ...._storage import disposable
-from ...protocol import Requests
-from .rows import Visit
+from ...common.protocol import Requests
 from .sampling import Sampler
+from .working_set import Visit
 
 _SURE = 3.0  # standard deviations by which a point must be inside each limit to count as feasible
 _LENGTHS = (1e-8, 1e-6, 1e-4, 1e-2)  # over the scales, tried in turn until a rounded output moves

@@ -6,9 +6,9 @@ import numpy as np
 
 from ...._backend import Array, Floats, Indices, finite_or_zero
 from ...._problem.evaluation import Evaluation, outputs_of_rows
-from ...protocol import Batch, Context, Requests
+from ...common.protocol import Batch, Context, Requests
 from ..sampling import JITTER
-from .rows import Visit, WorkingRows
+from .working_set import RankedWorkingSet, Visit
 
 _RETRIES = 4  # failures after which a probe is given up: at one failure in five, that errs once in 600
 _STEP_RETRIES = 3  # for a point that may well lie in a failing region
@@ -20,7 +20,7 @@ _SPREAD = 1e-3  # over the scales: wide enough for float32, and too narrow for c
 class Sampler:
     """Yields the batches of one iteration."""
 
-    def __init__(self, context: Context, rows: WorkingRows, scales: Floats) -> None:
+    def __init__(self, context: Context, rows: RankedWorkingSet, scales: Floats) -> None:
         self.context, self.rows, self.scales = context, rows, scales
         self._streams = 0
 

@@ -9,18 +9,18 @@ from ...._kernels.shuffle import shuffled
 from ...._problem.evaluation import Evaluation, constraints_of, objective_and_rows
 from ...._problem.space import Space
 from ...._storage import disposable
-from ...protocol import RUNAWAY, Context, Diagnosis, Duals, MethodReport, Requests, Status
+from ...common.protocol import RUNAWAY, Context, Diagnosis, Duals, MethodReport, Requests, Status
 from ..sampling import JITTER
 from ..trust_region import FIRST_RADIUS, TrustRegion
 from .ending import Outcome, verdict
 from .hessian import Curvature, Hessian, Slope
-from .model import Model
+from .model import LinearModel
 from .noise import Noise, measure_noise
-from .rows import Visit, WorkingRows
 from .sampling import Sampler
 from .steps import Steps
 from .sweep import Sweep
 from .widths import fitted_scales, probe_widths
+from .working_set import RankedWorkingSet, Visit
 
 _FIRST_PART, _PARTS = 16, 8  # the opening's first step is in so many variables, doubled up to d over the second
 _NEGLIGIBLE = 1e-9  # gain of a round, over the objective's slope
@@ -39,7 +39,7 @@ class Search:
     """The state of one search. It opens with steps in a few variables at a time, so that a small budget gains."""
 
     at: Visit
-    rows: WorkingRows
+    rows: RankedWorkingSet
     scales: Floats
     unopened: int  # variables that the opening has yet to step in
     region: TrustRegion = field(default_factory=TrustRegion)
@@ -109,7 +109,7 @@ class Search:
 
     def _open(self, sampler: Sampler, sweep: Sweep, noise: Noise) -> Requests[None]:
         """A step in one part of the variables, whose multipliers say nothing of the whole."""
-        model = Model.of(sweep, sweep.jacobian(sampler.context.backend), self.scales, self.at, noise)
+        model = LinearModel.of(sweep, sweep.jacobian(sampler.context.backend), self.scales, self.at, noise)
         hessian = Hessian.of(_first_diagonal(model, model.scales))
         yield from self._step(sampler, model, hessian, noise, TrustRegion())
         self.unopened -= sweep.done
@@ -117,7 +117,7 @@ class Search:
         self.sweep = Sweep(variables, sweep.widths, sweep.central) if self.unopened else None
 
     def _step(
-        self, sampler: Sampler, model: Model, hessian: Hessian, noise: Noise, region: TrustRegion
+        self, sampler: Sampler, model: LinearModel, hessian: Hessian, noise: Noise, region: TrustRegion
     ) -> Requests[Outcome]:
         start, norms, sigma = self.at, None, noise.of_lagrangian(self.rows.weights)
         if len(self.rows.kept) < self.rows.whole:
@@ -138,7 +138,7 @@ class Search:
         here = Slope(x, sweep.spread(np.concatenate(sweep.offsets)), sweep.spread(self.rows.weights @ jacobian))
         if self.curvature is None:
             self.scales = fitted_scales(self.scales, here.gradient, space)
-        model = Model.of(sweep, jacobian, self.scales, self.at, noise)
+        model = LinearModel.of(sweep, jacobian, self.scales, self.at, noise)
         curvature = self.curvature = self.curvature or Curvature.of(_first_diagonal(model, self.scales))
         errors = _ERROR * noise.of_lagrangian(self.rows.weights) / (sweep.widths + TINY)
         if self.last is not None:
@@ -190,6 +190,6 @@ class Search:
             self.status, self.diagnoses = yield from ending
 
 
-def _first_diagonal(model: Model, scales: Floats) -> Floats:
+def _first_diagonal(model: LinearModel, scales: Floats) -> Floats:
     """With it, a step down the gradient just reaches the side of the first trust region."""
     return float(np.abs(model.gradient * model.scales).max() / FIRST_RADIUS or 1.0) / scales**2

@@ -18,7 +18,7 @@ _OVERRATED = 10.0  # a step that is shorter than expected by this factor was sol
 _PRICED = 0.1  # weight of the multipliers in the error: it may then cost 1% of the step's gain
 
 
-class StepProblem(NamedTuple):
+class LargeQP(NamedTuple):
     """Minimize `gradient @ s + s @ B @ s / 2 + caps @ max(values + slopes @ s, 0)` in the box."""
 
     gradient: Floats

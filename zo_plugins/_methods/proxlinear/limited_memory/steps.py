@@ -6,13 +6,13 @@ import numpy as np
 
 from ...._backend import Array, Floats
 from ...._problem.evaluation import LARGEST_VALUE, constraints_of
-from ...protocol import Requests
+from ...common.protocol import Requests
 from ..trust_region import TrustRegion
 from .hessian import Hessian
-from .model import MET, Model
-from .rows import Ranking, Visit
+from .model import MET, LinearModel
 from .sampling import Sampler
-from .step_problem import StepProblem
+from .step_problem import LargeQP
+from .working_set import Ranking, Visit
 
 _TRIALS = 12  # in a round: enough to grow or shrink a step a millionfold
 _CORRECTIONS = 8  # of one trial
@@ -39,7 +39,9 @@ class Trial(NamedTuple):
 class Steps:
     """Searches along the path of the step problem's solutions, by the factor on B and by the trust region."""
 
-    def __init__(self, sampler: Sampler, model: Model, hessian: Hessian, start: Visit, norms: Array | None) -> None:
+    def __init__(
+        self, sampler: Sampler, model: LinearModel, hessian: Hessian, start: Visit, norms: Array | None
+    ) -> None:
         """`norms` are the slopes of all the whole-vector rows, if some are outside the working set."""
         self._sampler, self._model, self._hessian, self._start, self._norms = sampler, model, hessian, start, norms
         self._tripped = Ranking.joined()
@@ -97,11 +99,11 @@ class Steps:
         left = np.maximum(model.excess(self._start) + model.slopes @ step, 0.0).sum()
         return float(self._multipliers.max(initial=0.0) * (model.violation(self._start) - left) - model.gradient @ step)
 
-    def _solved(self, region: TrustRegion, stiffness: float) -> tuple[StepProblem, Floats]:
+    def _solved(self, region: TrustRegion, stiffness: float) -> tuple[LargeQP, Floats]:
         model, sampler, start = self._model, self._sampler, self._start
         box = self._box(start, *region.box(sampler.context.space, start.point, sampler.scales))
         hessian, caps = self._hessian.scaled(stiffness), np.where(model.graded, self._cap, 0.0)
-        problem = StepProblem(model.gradient, hessian, model.slopes, model.targets(start), caps, box)
+        problem = LargeQP(model.gradient, hessian, model.slopes, model.targets(start), caps, box)
         step, multipliers = problem.solve(self._multipliers)
         self._multipliers = model.netted(multipliers)
         self._beta = max(self._beta, min(_SAFETY * float(self._multipliers.max(initial=0.0)), self._cap))
@@ -126,13 +128,13 @@ class Steps:
         above = at.point.f - self._start.point.f - model.gradient @ step
         return 2 * float(above + self._multipliers[binding] @ rises[binding])
 
-    def _is_held(self, step: Floats, problem: StepProblem) -> bool:
+    def _is_held(self, step: Floats, problem: LargeQP) -> bool:
         """By the trust region, rather than by the bounds."""
         space = self._sampler.context.space
         sides = zip(problem.box, self._box(self._start, space.lower, space.upper), strict=True)
         return any((np.isclose(step, edge, rtol=_ON_EDGE, atol=0) & (edge != bound)).any() for edge, bound in sides)
 
-    def _corrected(self, at: Visit, problem: StepProblem) -> Requests[Visit]:
+    def _corrected(self, at: Visit, problem: LargeQP) -> Requests[Visit]:
         """Second-order corrections: the shortest ways back inside, by the model's slopes."""
         model, space = self._model, self._sampler.context.space
         for k in range(_CORRECTIONS):

@@ -7,9 +7,9 @@ import numpy as np
 from ...._backend import Array, Backend, Floats, Indices, Mask, finite_or_zero, like
 from ...._problem.evaluation import Evaluation
 from ...._storage import disposable
-from ...protocol import Requests
-from .rows import Visit
+from ...common.protocol import Requests
 from .sampling import Sampler
+from .working_set import Visit
 
 _COORDINATES = 2**17  # in a block, whose points are all in a saved state: 1 MB
 _VALUES = 2**22  # and constraint values, which a vectorized function returns all at once: 32 MB

@@ -1,0 +1,1 @@
+"""What every search shares: the protocol with the engine, and the working set of constraints."""

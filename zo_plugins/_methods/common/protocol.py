@@ -1,0 +1,300 @@
+"""What a method and the engine hand to each other."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+from typing import ClassVar, Protocol, TypeAlias, TypeVar, runtime_checkable
+
+import numpy as np
+
+from ..._backend import Array, Backend, Floats, Indices, finite_or_zero, no_rows
+from ..._problem.evaluation import Evaluation
+from ..._problem.known import Region
+from ..._problem.problem import Problem
+from ..._problem.space import Space
+from ..._storage import disposable, durable
+
+RUNAWAY = 1e12  # in first scales: a feasible search that has come this far has no lower limit
+
+_LESS_VIOLATED = 1e-3  # relative difference below which two infeasible searches have ended alike
+
+
+class Status(IntEnum):
+    """Why a search has ended. The names and numbers are public: docs/results.md explains them."""
+
+    RUNNING = -1  # internal: a result says BUDGET, since whoever asks for one has stopped the search
+    CONVERGED = 0
+    BUDGET = 1
+    NOISE = 2
+    INFEASIBLE = 3
+    UNBOUNDED = 4
+    FAILING = 5
+    STALLED = 6
+    SOFT = 7
+    STOPPED = 99  # SciPy's number for a callback's StopIteration
+
+
+class Diagnosis(StrEnum):
+    """Something that a search has found out about the user's functions."""
+
+    ROUGH = "rough"  # values are noisy, rounded or stepped
+    KINK = "kink"
+    FLAT_VIOLATION = "flat violation"  # a violated constraint gave no slope
+    IMPLICIT_EQUALITY = "implicit equality"  # two constraints leave no room between them
+    HIDDEN_CONSTRAINT = "hidden constraint"  # evaluations fail just beyond the iterate
+    OUTLIERS = "outliers"  # a second evaluation has shown a value to be far off
+    NO_BETTER_NEIGHBOUR = "no better neighbour"  # on the lattice
+    BLOCKED_STEP = "blocked step"  # but a constraint forbids a neighbour that would be
+
+
+@durable("culprit")
+@dataclass(frozen=True)
+class Culprit:
+    """The output that a diagnosis is about."""
+
+    diagnosis: Diagnosis
+    output: int
+    gain: float = 0.0  # of a blocked step
+    excess: float = 0.0  # the constraint's value after it
+
+
+@durable("duals")
+@dataclass(frozen=True)
+class Duals:
+    """The rows with weight in p, their multipliers in the units of f and c, and their values."""
+
+    rows: Indices = field(default_factory=no_rows)
+    p: Floats = field(default_factory=lambda: np.zeros(0))
+    multipliers: Floats = field(default_factory=lambda: np.zeros(0))
+    values: Floats = field(default_factory=lambda: np.zeros(0))
+
+    @property
+    def complementarity(self) -> float:
+        """The third residual of Proposition 1."""
+        return float(np.sum((self.multipliers * finite_or_zero(self.values)) ** 2))
+
+
+@durable("report")
+@dataclass(frozen=True)
+class MethodReport:
+    """Where a method stands, and why. It is all that a result needs of a method, and it outlives the method's state."""
+
+    status: Status = Status.RUNNING
+    iterate: Evaluation | None = None
+    duals: Duals = field(default_factory=Duals)
+    kkt: list[float] | None = None  # the three residuals of Proposition 1
+    noisy: bool = False  # if so, a lucky evaluation proves nothing and only `surely_feasible` counts as feasible
+    surely_feasible: Evaluation | None = None
+    diagnoses: list[Diagnosis] = field(default_factory=list)
+    options: dict[str, float] = field(default_factory=dict)  # those in use, defaults included
+    culprits: list[Culprit] = field(default_factory=list)
+    search: str | None = None  # the one that has found the answer, if the method has several
+
+    @property
+    def rough(self) -> bool:
+        return self.noisy or Diagnosis.ROUGH in self.diagnoses
+
+    def beats(self, holder: "MethodReport | None", resolution: Callable[[Evaluation], float]) -> bool:
+        """Whether this search has done better. Two values within the `resolution` there are the same optimum."""
+        if holder is None or holder.iterate is None or self.iterate is None:
+            return True
+        new, old = self.surely_feasible, holder.surely_feasible
+        if old is None:
+            return new is not None or self.iterate.max_constraint < holder.iterate.max_constraint * (1 - _LESS_VIOLATED)
+        if new is None or (self.noisy and new.repeats < old.repeats):
+            return False
+        # Of two that have found the same optimum, the one with a proof wins, and otherwise the first.
+        proven = self.status == Status.CONVERGED and holder.status != Status.CONVERGED
+        return new.f < old.f + (1 if proven else -1) * resolution(old)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Points that a method needs before it can go on. Each fills a slot.
+
+    `substitute(slot, k)`, for k >= 1, is a different point that would serve as well. Substitutes replace a point that
+    failed or whose worker is slow, so nobody waits and no point is handed out twice.
+    """
+
+    points: Floats
+    substitute: Callable[[int, int], Floats]
+    max_failures: int  # after which a slot stays empty
+    candidate: bool = False  # whether the first slot could hold the answer, rather than a probe
+    rows: Indices | None = None  # indexed constraints to query at each point
+    kept: Indices | None = None  # the whole-vector rows that the results need hold, in this order; None for all
+    data: Indices | None = None  # the terms of a finite sum to evaluate; None for all
+    speculative: Callable[[], Floats] | None = None  # points that will probably be needed next, for spare workers
+    fresh: bool = False  # whether a point that has been evaluated before is to be evaluated again
+    impatient: bool = False  # whether any result ends it, for a method that reads its results in the archive
+    scales: Floats | None = None  # over which a point that breaks a known constraint is moved least
+    allowed: bool = False  # whether the points need only meet the known constraints, and not lie on their equalities
+
+
+@disposable
+@dataclass(frozen=True)
+class BatchResults:
+    """The successful evaluations of a batch."""
+
+    by_slot: list[list[Evaluation]]  # the point that was asked for first, then its substitutes
+    fingerprint: int  # of the batch's points, so that a replay notices when it has gone another way
+
+    def first(self) -> list[Evaluation | None]:
+        return [slot[0] if slot else None for slot in self.by_slot]
+
+
+T = TypeVar("T")
+# A piece of a method: `value = yield from piece()` asks for points on the way, and then gives a T.
+Requests: TypeAlias = Generator[Batch, BatchResults, T]
+
+
+@disposable
+@dataclass(frozen=True)
+class ScanResult:
+    """What a stretch of a pass over the indexed constraints found."""
+
+    rows: Indices  # the worst first, then a few other violators
+    values: Floats
+    violators: int
+    length: int
+
+
+class IndexedOracle(Protocol):
+    """The indexed constraints, as a method sees them."""
+
+    @property
+    def m(self) -> int: ...
+
+    def query(self, points: Floats, rows: Indices) -> Array:
+        """Values of `rows`, one line for each point."""
+
+    def scan(self, at: Evaluation, start: int, least: int, most: int, keep: int) -> ScanResult:
+        """Check `least` rows from position `start`, and go on to `most` while none is violated."""
+
+    def spare(self) -> float:
+        """How many queries the budget has left."""
+
+
+class DeviceOracle(Protocol):
+    """The user's vectorized functions, for points that stay on the backend. Only `settle` waits for the device."""
+
+    def steps(self, most: int, points: int, queries: int) -> Iterator[list[int]]:
+        """The seed of each iteration that the budgets allow, if each takes so many points and indexed queries."""
+
+    def evaluate(self, points: Array, data: Array | None, rows: Array | None) -> tuple[Array, Array]:
+        """A line of outputs for each point, as in a `Batch`, and whether it has succeeded."""
+
+    def query(self, points: Array, rows: Array) -> Array: ...
+
+    def settle(self, wanted: dict[str, Array]) -> dict[str, Floats] | None:
+        """Record the evaluations, and download `wanted`. It adds the last centre's "number" in the log.
+
+        None if a value looks like a penalty, so that the steps are not to be trusted.
+        """
+
+
+class Purpose(StrEnum):
+    """Why a point was evaluated."""
+
+    CANDIDATE = "candidate"  # the method hoped that it would be the answer
+    PROBE = "probe"  # the method wanted to learn from it
+    UNSOLICITED = "unsolicited"  # the user's own point, a late result, or one that kept a spare worker busy
+    CHECK = "check"  # an old point again, to see whether the function has changed
+    IMPORTED = "imported"  # a row of the user's table of earlier runs
+
+
+@durable("entry")
+@dataclass(frozen=True)
+class Entry:
+    """One evaluation in the archive."""
+
+    point: Evaluation  # a failure, or a summary once the archive has no room for its outputs
+    purpose: Purpose
+    key: int | None  # of the point that was handed out, which the user may have moved
+    # Where some constraints were not observed: f; for a pruned trial, the f that it was heading for, or NaN.
+    estimate: float | None = None
+
+
+@disposable
+@dataclass(frozen=True)
+class ArchiveUpdate:
+    """What the engine has learned, as of the start of an iteration."""
+
+    best: Evaluation | None  # the incumbent, whoever asked for it
+    best_unsolicited: Evaluation | None  # set once, when a point that the method did not ask for is the one to beat
+    arrivals: int  # how many of the archive's last entries came since the iteration before began
+    pending: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # the latest points that are being evaluated
+    workers: int = 1
+    front: int = 0  # how many of the archive's points were on it
+
+
+@dataclass(frozen=True)
+class Context:
+    """Everything that one iteration may depend on, apart from the method's own state and the results."""
+
+    problem: Problem
+    backend: Backend
+    seed: list[int]
+    archive: Sequence[Entry]  # as it was when the iteration began, oldest first
+    news: ArchiveUpdate
+    oracle: IndexedOracle | None
+    tol: float | None
+    restarts: bool  # whether the run goes on for as long as it is asked
+    portfolio: bool = False  # whether the user has left the choice of a search to the method
+    startup: int | None = None  # points that the user wants spread over the box before any model
+    absolute: bool = False  # whether `tol` is in the units of f
+    known: Region | None = None
+    known_rows: Indices = field(default_factory=no_rows)  # the places of its rows, once a point has had values
+    front: Sequence[Evaluation] = ()  # for several objectives, as it was when the iteration began
+
+    @property
+    def space(self) -> Space:
+        return self.problem.space
+
+    def unwanted_gain(self, f: float) -> float:
+        """What the user's `tol` makes light of, at that value."""
+        return (self.tol or 0.0) * (1.0 if self.absolute else abs(f))
+
+    def is_admitted(self, x: Floats) -> bool:
+        return self.known is None or self.known.admits(x)
+
+    def admitted(self, x: Floats) -> Floats:
+        """The point that would be evaluated in place of `x`."""
+        return x if self.known is None else self.known.admitted(x)
+
+    def rng(self, *purpose: int) -> np.random.Generator:
+        """A stream that depends only on the seed, the iteration and `purpose`."""
+        return np.random.default_rng([*self.seed, *purpose])
+
+
+class Method(Protocol):
+    """A method's state. `iterate` must be repeatable: the engine restores it by replaying the results."""
+
+    # Raise it with any change to a disposable record that the method's state holds, or to the points that it asks for.
+    revision: ClassVar[int]
+
+    @property
+    def finished(self) -> bool:
+        """Whether a run without restarts should stop."""
+
+    def iterate(self, context: Context) -> Requests[None]: ...
+
+    def report(self) -> MethodReport: ...
+
+    def inherit(self, report: MethodReport) -> None:
+        """Take over from another revision. The point to start from comes as `ArchiveUpdate.best_unsolicited`."""
+
+    def successor(
+        self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation], *, same_function: bool
+    ) -> "Method":
+        """A new state for a problem that has changed a little, in which lengths are `ratio` times what they were.
+
+        The `evaluations` are the old problem's, so they are only hints.
+        """
+
+
+@runtime_checkable
+class DeviceMethod(Protocol):
+    """A method whose iterations mostly need no decision from the host."""
+
+    def run_on(self, device: DeviceOracle, context: Context) -> None:
+        """Do what `iterate` would, up to the next iteration that needs the host. An exception keeps those done."""

@@ -1,0 +1,113 @@
+"""What a step is given and what it gives. Every array here is on the backend."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._backend import TINY, Array, Floats
+from ..._kernels import estimates
+from ..._kernels.branchless import surely
+from ..._storage import disposable
+from ..common.protocol import Context
+from .known import projected, reaction
+
+WINDOW = 20  # steps between reviews on the host: enough for a trend to stand out from the noise of G
+
+_LONGEST_DRAW = 40  # standard deviations, which no generator of floats can reach
+
+
+@disposable
+@dataclass(frozen=True, eq=False)
+class PrimalState:
+    """The point w, and its past."""
+
+    w: Array
+    z: Array  # z_w, which for DSZOG is just the last G; None before the first step
+    last_move: Array
+    mean_gradient: Array  # a running mean of G
+    eta: Array  # the step size; 0 before the first step
+    failures: Array  # rounds in a row that gave no G
+
+
+class Probed(NamedTuple):
+    """The values of one round."""
+
+    moves: Array  # from w to each probe, after reflection and rounding; 0 for one that failed
+    outputs: Array  # a line for w, then one for each probe
+    count: Array  # of the probes that gave values
+    shares: Array  # p at the indexed rows among the outputs, if they were drawn from it
+    audited: Array  # the values of M3 at w, if there is one
+
+
+class DualReport(NamedTuple):
+    """What the constraints do at w, for the report. Each vector has an entry for each row among the outputs."""
+
+    p: Array
+    multipliers: Array
+    violation: Array  # sum_j phi_j, or an estimate of it
+
+
+class PrimalStep(NamedTuple):
+    """How w moves."""
+
+    gradient: Array  # G
+    z: Array
+    eta: Array
+    move: Array  # before the projection
+
+
+class StepSettings:
+    """What stays the same from one review to the next."""
+
+    def __init__(
+        self, context: Context, options: Mapping[str, float], scales: Floats, widths: Floats, *, accelerated: bool
+    ) -> None:
+        self.context, self.options, self.accelerated = context, options, accelerated
+        self.backend, self.dimension = context.backend, len(scales)
+        self.xp: Any = context.backend.xp
+        self.scale = float(np.mean(scales))
+        self.reach = float(np.sqrt(np.mean((widths / scales) ** 2)))  # of a probe along one variable, over its scale
+        self.dilution = (1 + self.dimension / options["q"]) ** 0.5  # G's length over that of the true gradient
+        self.momentum = options["b"] if accelerated else 1.0
+        space, place = context.space, context.backend.asarray
+        self.lower, self.upper, self.scales, self.widths = map(place, (space.lower, space.upper, scales, widths))
+
+    def free_at(self, w: Array) -> Callable[[Array], Array]:
+        """Gives the part of a gradient that no bound and no known constraint holds back."""
+        xp, context, backend = self.xp, self.context, self.backend
+        if context.known is None and surely((w > self.lower) & (w < self.upper)):
+            return lambda gradient: gradient
+        outward = xp.astype(w >= self.upper, xp.float64) - xp.astype(w <= self.lower, xp.float64)
+
+        def free(gradient: Array) -> Array:
+            held = outward * gradient < 0
+            if context.known is not None:
+                gradient = gradient + backend.asarray(reaction(context, backend.host(w), backend.host(gradient)))
+            return xp.where(held, 0.0, gradient)
+
+        return free
+
+    def points(self, w: Array, directions: Array) -> Array:
+        """w, and then its probes."""
+        moves, reach = self.widths * directions, _LONGEST_DRAW * self.widths
+        inside = surely((w - reach > self.lower) & (w + reach < self.upper))
+        return self.xp.concat([w[None, :], w + moves if inside else estimates.probes(w, moves, self.lower, self.upper)])
+
+    def gradient(self, rises: Array, probed: Probed) -> Array:
+        """G, from the directions really taken: they are the moves over the widths."""
+        answered = probed.count / probed.moves.shape[0]
+        return estimates.gradient(rises, probed.moves, self.widths) / (answered * self.widths)
+
+    def project(self, w: Array) -> Array:
+        w = self.xp.minimum(self.xp.maximum(w, self.lower), self.upper)
+        return w if self.context.known is None else self.backend.asarray(projected(self.context, self.backend.host(w)))
+
+    def length(self, vector: Array) -> Array:
+        return self.xp.sqrt(vector @ vector)
+
+    def agreement(self, gradient: Array, last_move: Array) -> Array:
+        """Whether the last move was downhill: about 1 if it was straight down, and below 0 if it overshot."""
+        cosine = -(gradient @ last_move) / (self.length(gradient) * self.length(last_move) + TINY)
+        return self.dilution * cosine

@@ -1,0 +1,58 @@
+"""The units in which a front is measured, and a part of it that is small enough to work on."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ..._backend import Floats, Indices
+from ..._kernels.pareto import ranges
+
+_COLLAPSED = 1e-3  # of the other points' distance from the front: a smaller range says nothing of the units
+_WINDOW = {2: 96, 3: 48, 4: 24}  # points, by the number of objectives: the open region's boxes grow faster with more
+_CLUSTER = 0.1  # of the mean spacing: of points so near to each other, such as probes, one is enough
+
+
+class Normalization(NamedTuple):
+    """In it, a front reaches from 0 to 1 in each objective."""
+
+    ideal: Floats
+    span: Floats
+
+    @classmethod
+    def of(cls, front: Floats, others: Floats) -> "Normalization":
+        """`others` are values from anywhere. They give the units while the front is little more than a point."""
+        ideal = front.min(axis=0)
+        distances = np.abs(np.r_[others, front] - ideal)
+        usual = np.median(distances, axis=0)
+        for fallback in (distances.max(axis=0), np.abs(ideal), np.ones(len(ideal))):
+            usual = np.where(usual > 0, usual, fallback)
+        span = ranges(front, usual)
+        return cls(ideal, np.where(span > _COLLAPSED * usual, span, usual))
+
+    def scaled(self, values: Floats) -> Floats:
+        return (values - self.ideal) / self.span
+
+    def unscaled(self, points: Floats) -> Floats:
+        return self.ideal + self.span * points
+
+
+class Window(NamedTuple):
+    """The lines of a scaled front that lie below `reference`, without its clusters."""
+
+    lines: Indices
+    reference: Floats
+
+    @classmethod
+    def of(cls, points: Floats, beyond: float, rng: np.random.Generator) -> "Window":
+        """All of the front if it is small. If not, the surroundings of a point, and most likely of a lonely one."""
+        count, k = points.shape
+        cells = np.floor(np.minimum(points, 2 * beyond) * count ** (1 / (k - 1)) / _CLUSTER)
+        lines, reference = np.sort(np.unique(cells, axis=0, return_index=True)[1]), np.full(k, beyond)
+        lines = lines[(points[lines] < beyond).all(axis=1)]
+        if len(lines) > _WINDOW[k]:
+            kept = points[lines]
+            room = KDTree(kept).query(kept, 2 * k)[0][:, -1] ** (k + 1)
+            centre = kept[rng.choice(len(kept), p=room / room.sum())]
+            reference = np.minimum(reference, centre + np.sort((kept - centre).max(axis=1))[_WINDOW[k]])
+        return cls(lines[(points[lines] < reference).all(axis=1)], reference)

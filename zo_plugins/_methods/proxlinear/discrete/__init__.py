@@ -1,0 +1,1 @@
+"""The local search's moves of integer, catalogue and categorical variables."""

@@ -1,0 +1,163 @@
+"""A model in which the measured effects of discrete moves add up, and continuous variables follow their slopes."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from ...._backend import Backend, Floats, Mask
+from ...._kernels.moves import MoveProblem
+from ...._kernels.step import DenseQP, Rows
+from ...._problem.evaluation import OBJECTIVE, Evaluation, constraints_of, objective_of, outputs_of_rows
+from ...common.protocol import Culprit, Diagnosis
+from .host_model import HARD, HostModel, Proposal, finite
+from .neighbourhood_sample import NeighbourhoodSample
+
+_FIRST_ROWS, _NEW_ROWS = 30, 15  # that a program begins with, and that it takes in when its solution breaks them
+_SCREENINGS = 6
+_SCORED = 100  # single moves and pairs that get a quadratic program
+_MOST_PAIRED = 400  # moves
+_MET = 1e-9  # scaled
+
+
+class AdditiveModel:
+    """It is exact for knapsacks and assignments, and the only model of categories and switches."""
+
+    def __init__(self, host: HostModel, survey: NeighbourhoodSample) -> None:
+        self._host, self._survey = host, survey
+        self._variables = np.array([move.variable for move in survey.moves], np.int64)
+        self._mixed = constraints_of(host.slopes[host.free]).any(axis=0)  # the rows that continuous variables can mend
+        self._woken = np.array([move in survey.woken for move in survey.moves], bool)
+        self._measured = self._fitted()
+        self._effects = self._measured.copy()
+        self._tried = [np.zeros(len(survey.moves), bool)]
+        self._in_program = np.argsort(-host.values, kind="stable")[:_FIRST_ROWS]
+
+    def _discrete_part(self, point: Evaluation) -> Floats:
+        """Of its change from the iterate."""
+        host = self._host
+        s = (point.x - host.at.x) / host.scales * host.free
+        rises: Floats = host.rises(point) - s @ host.slopes
+        rises[OBJECTIVE] -= s @ host.hessian @ s / 2
+        return rises
+
+    def _fitted(self) -> Floats:
+        host, survey, known = self._host, self._survey, self._host.work.known
+        places = np.reshape([host.space.moved(host.at.x, [move]) for move in survey.moves], (-1, len(host.scales)))
+        effects: Floats = (places - host.at.x) / host.scales * host.space.ordered @ host.slopes
+        if points := [point for point in survey.points if self._is_made_of_moves(point.x)]:
+            taken = np.array([survey.taken(point.x) for point in points], float)
+            effects += np.linalg.pinv(taken) @ (np.array([*map(self._discrete_part, points)]) - taken @ effects)
+        if known is not None and host.known.any() and len(places):
+            own = np.argmax(host.rows[host.known, None] == host.work.known_rows, axis=1)
+            columns = outputs_of_rows(np.flatnonzero(host.known))
+            rows = np.array([known.rows(x)[own] for x in places])
+            effects[:, columns] = finite(rows / host.units[columns]) - host.outputs[columns]
+            effects[:, columns] *= np.isfinite(known.rows(host.at.x)[own])  # a verdict alone does not add up
+        curvature = float(np.median(np.diag(host.hessian)[host.free])) if host.free.any() else np.inf
+        for move, slope in survey.woken.items():  # what a Newton step would gain, were they like the others
+            effects[survey.moves.index(move), OBJECTIVE] -= (slope / host.unit) ** 2 / (2 * curvature)
+        return effects
+
+    def _is_made_of_moves(self, x: Floats) -> bool:
+        return not (self._moved(self._survey.taken(x)) != x)[self._host.space.discrete].any()
+
+    def learn(self, proposal: Proposal, point: Evaluation | None) -> None:
+        """Share the model's error at a trial among its moves, so that like combinations are not misjudged alike."""
+        self._tried.append(taken := self._survey.taken(proposal.x))
+        if point is not None and not (taken & self._woken).any():
+            error = self._discrete_part(point) - taken @ self._effects
+            error[outputs_of_rows(np.flatnonzero(self._host.known))] = 0.0
+            self._effects[taken] += error / taken.sum()
+
+    def best(self, rise: float) -> Proposal | None:
+        """Among the mixed-integer program's choice and the single moves and pairs."""
+        found = [*self._untried_pairs()[:1], *filter(None, [self._from_program()])]
+        return min(found, key=lambda proposal: proposal[:2], default=None)
+
+    def for_each_switch(self) -> Iterator[Proposal]:
+        """The best one with each switch that opens a way downhill, of which the model knows little."""
+        relaxes = (constraints_of(self._effects) < 0) @ (self._host.prices * self._mixed) > 0
+        waiting = self._host.space.binary[self._variables] & (relaxes | self._woken)
+        for proposal in self._untried_pairs():
+            if not proposal.violation and ((taken := self._survey.taken(proposal.x)) & waiting).any():
+                waiting = waiting & ~taken
+                yield proposal
+
+    def blocked_steps(self) -> Iterator[Culprit]:
+        """The known rows that forbid a switch whose gain the measured points determine."""
+        host, known, survey = self._host, self._host.work.known, self._survey
+        if known is None or not (survey.points and host.known.any()):
+            return
+        taken = np.array([survey.taken(point.x) for point in survey.points], float)
+        determined = (np.diag(np.linalg.pinv(taken) @ taken) > 0.999) & host.space.binary[self._variables]
+        for k in np.flatnonzero(determined & (objective_of(self._measured) < -_MET)):
+            x, gain = host.space.moved(host.at.x, [survey.moves[k]]), -float(self._measured[k, OBJECTIVE]) * host.unit
+            values = known.values(x)
+            for row in np.flatnonzero((values > 0) & known.graded) if known.nearest(x, host.free) is None else ():
+                output = outputs_of_rows(int(host.work.known_rows[row]))
+                yield Culprit(Diagnosis.BLOCKED_STEP, output, gain, float(values[row]))
+
+    def _moved(self, taken: Mask) -> Floats:
+        return self._host.space.moved(self._host.at.x, (self._survey.moves[k] for k in np.flatnonzero(taken)))
+
+    def _box(self) -> tuple[Floats, Floats]:
+        lower, upper = self._host.box()
+        return lower[self._host.free], upper[self._host.free]
+
+    def _scored(self, taken: Mask) -> Proposal | None:
+        """None if the known constraints forbid it."""
+        host, free, x, outputs = self._host, self._host.free, self._moved(taken), taken @ self._effects
+        values, rise = host.values + constraints_of(outputs), float(objective_of(outputs))
+        violation = float(values.max(initial=0.0))
+        if free.any():
+            rows = Rows(values, constraints_of(host.slopes)[free], np.ones(len(values)), np.ones(free.sum()))
+            problem = DenseQP(objective_of(host.slopes)[free], host.hessian[np.ix_(free, free)], rows, Backend())
+            found = problem.solve(*self._box())
+            x[free] += host.scales[free] * found.s
+            violation, rise = found.min_violation, rise + found.objective
+        allowed = host.allowed(x)
+        return None if allowed is None else Proposal(violation * (violation > _MET), rise * host.unit, allowed)
+
+    def _untried_pairs(self) -> list[Proposal]:
+        tried = {taken.tobytes() for taken in self._tried}
+        return [each for each in self._pairs if self._survey.taken(each.x).tobytes() not in tried]
+
+    @cached_property
+    def _pairs(self) -> list[Proposal]:
+        """The program sees neither curvature nor a yes/no rule. So single moves and pairs are scored one by one."""
+        host, count, known = self._host, len(self._variables), self._host.work.known
+        paired = range(min(count, _MOST_PAIRED))
+        pairs = [(i, j) for i, j in combinations(paired, 2) if self._variables[i] != self._variables[j]]
+        first, second = np.reshape([*pairs, *((i, count) for i in paired)], (-1, 2)).astype(np.int64).T
+        effects = np.pad(self._effects, ((0, 1), (0, 0)))
+        rises = effects @ np.r_[1.0, host.prices * self._mixed]
+        fixed, room = constraints_of(effects)[:, ~self._mixed], np.maximum(-host.values[~self._mixed], 0.0) + _MET
+        found: list[Proposal | None] = []
+        for k in np.argsort(rises[first] + rises[second], kind="stable"):
+            if len(found) < _SCORED and (fixed[first[k]] + fixed[second[k]] <= room).all():
+                taken = np.isin(np.arange(count), [first[k], second[k]])
+                if known is None or host.free.any() or known.allows(self._moved(taken)):
+                    found.append(self._scored(taken))
+        return sorted(filter(None, found), key=lambda proposal: proposal[:2])
+
+    def _from_program(self) -> Proposal | None:
+        """Rows join the program as its solutions break them."""
+        host, count = self._host, len(self._variables)
+        columns, weights, z = np.r_[self._effects, host.slopes[host.free]], np.where(host.known, HARD, 1.0), None
+        for _ in range(_SCREENINGS if count else 0):
+            rows = self._in_program
+            effects, values = (constraints_of(columns) * weights)[:, rows], (host.values * weights)[rows]
+            problem = MoveProblem(self._variables, objective_of(columns), effects, values, self._box())
+            if (z := problem.solve(self._tried, np.inf if host.at.feasible else HARD)) is None:
+                return None
+            values = host.values + z @ constraints_of(columns)
+            broken = np.argsort(-values, kind="stable")[:_NEW_ROWS]
+            if not len(broken := broken[values[broken] > values[rows].max(initial=0.0) + _MET]):
+                break
+            self._in_program = np.r_[rows, broken]
+        proposal = None if z is None else self._scored(z[:count] > 0)
+        if z is not None and proposal is None:
+            self._tried.append(z[:count] > 0)
+        return proposal

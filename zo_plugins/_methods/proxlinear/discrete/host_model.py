@@ -1,0 +1,92 @@
+"""The model of a discrete search: scaled, on the host, and for the rows that are nearest to their limits."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ...._backend import Floats, Indices, finite_or_zero, pick
+from ...._problem.evaluation import OBJECTIVE, Evaluation, constraints_of, objective_and_rows
+from ..finite_differences import probed_variables
+from ..trust_region import FIRST_RADIUS
+from ..workspace import Workspace
+
+HARD = 1e3  # weight of a known row, beside those that may stay violated
+NEARLY_MET = 1e-8  # a scaled violation that the margins explain
+
+_ROWS = 400
+_FOLLOWING, _LEAST_RADIUS = 4.5, 0.02  # how far a choice may go: in steps of the coarsest variable, and at least
+
+
+class Proposal(NamedTuple):
+    """A choice of the discrete variables, and what a model expects once the continuous ones have followed."""
+
+    violation: float
+    rise: float  # of f, in its own units
+    x: Floats
+
+
+class Proposer(Protocol):
+    """A model that a discrete search consults."""
+
+    def best(self, rise: float) -> Proposal | None:
+        """Of those that have not been tried. From a feasible iterate, only a smaller `rise` is of interest."""
+
+    def learn(self, proposal: Proposal, point: Evaluation | None) -> None:
+        """`point` is where its trial has ended."""
+
+
+class HostModel:
+    """The values, slopes and curvature at the iterate."""
+
+    def __init__(self, work: Workspace, neighbours: list[Evaluation]) -> None:
+        self.work, self.at, self.scales, self.space = work, work.point, work.scales, work.space
+        self.free = probed_variables(work.space, work.point) & work.space.continuous
+        self.radius = max(_LEAST_RADIUS, _FOLLOWING * work.length(work.space.spacing(work.point.x)))
+        self.rows, self.units = self._nearest_rows(neighbours)
+        self.unit = float(self.units[OBJECTIVE])
+        self.values = constraints_of(self._table(work.point, tightened=True))
+        self.outputs = self._table(work.point)
+        jacobian = work.backend.host(pick(work.model.jacobian, objective_and_rows(self.rows)))
+        self.slopes: Floats = jacobian * self.scales[:, None] / self.units
+        self.hessian: Floats = work.state.quasi_newton.matrix * np.outer(self.scales, self.scales) / self.unit
+        self.known = np.isin(self.rows, work.known_rows)
+        duals, self.prices = work.state.iterate.duals, np.zeros(len(self.rows))
+        held = np.isin(duals.rows, self.rows)
+        self.prices[np.searchsorted(self.rows, duals.rows[held])] = duals.multipliers[held]
+        self.prices *= constraints_of(self.units) / self.unit
+
+    def _nearest_rows(self, neighbours: list[Evaluation]) -> tuple[Indices, Floats]:
+        """And the unit of each output: its slope across the scales, or the largest change that a move has made."""
+        work, xp, at = self.work, self.work.xp, self.at
+        sizes = work.model.row_norms
+        for point in neighbours:
+            sizes = xp.maximum(sizes, xp.abs(finite_or_zero(point.constraints - at.constraints)))
+        sizes = xp.where(sizes > 0, sizes, xp.ones_like(sizes))
+        rows = work.backend.top(at.constraints / sizes, _ROWS)[0] if at.row_count else work.known_rows
+        rows = np.union1d(rows, work.known_rows[:_ROWS])
+        unit = max([work.merit.objective_scale(), *(abs(point.f - at.f) for point in neighbours)])
+        return rows, np.r_[unit, work.backend.host(pick(sizes, rows))]
+
+    def _table(self, point: Evaluation, *, tightened: bool = False) -> Floats:
+        work = self.work
+        rows = work.merit.tightened_values(point, work.model) if tightened else point.constraints
+        return finite(np.r_[point.f - self.at.f, work.backend.host(pick(rows, self.rows))] / self.units)
+
+    def rises(self, point: Evaluation) -> Floats:
+        """Of the outputs, from the iterate."""
+        return self._table(point) - self.outputs
+
+    def box(self) -> tuple[Floats, Floats]:
+        lower, upper = ((end - self.at.x) / self.scales for end in (self.space.lower, self.space.upper))
+        reach = np.where(self.free, max(self.radius, FIRST_RADIUS), self.radius)
+        return np.maximum(lower, -reach), np.minimum(upper, reach)
+
+    def allowed(self, x: Floats) -> Floats | None:
+        """With the same discrete values, if the known constraints leave room for them."""
+        known, x = self.work.known, self.space.snap(self.space.zeroed(x, self.scales))
+        return x if known is None else known.nearest(x, self.free)
+
+
+def finite(scaled: Floats) -> Floats:
+    """A row at -inf counts as a whole unit inside."""
+    return np.where(scaled < -1e30, -1.0, np.minimum(scaled, 1e6))

@@ -1,0 +1,130 @@
+"""What each discrete move does, measured around the iterate: the data of an additive model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import null_space
+
+from ...._backend import Floats, Mask
+from ...._kernels.moves import MoveProblem
+from ...._problem.evaluation import Evaluation
+from ...._problem.known import Region
+from ...._problem.space import Move, Space
+from ...common.protocol import Requests
+from ..finite_differences import probed_variables, widths
+from ..outliers import screen_gain
+from ..workspace import Workspace
+from .compensation import compensated_moves
+
+_MOST_CHOICES = 16  # of one categorical variable in one search, so that a long list cannot take the whole budget
+_FEW_VALUES = 5  # up to which each value of a constrained integer is measured: it may only number some choices
+_TELLING = 1e-4  # over the scales: a nearer neighbour may differ too little to show which way is down
+_NEW = 1e-6  # length of the part of a combination that the measured ones leave open
+
+
+@dataclass(frozen=True)
+class NeighbourhoodSample:
+    """The moves that a search may combine, and the evaluations that show their effects."""
+
+    moves: list[Move]
+    points: list[Evaluation]
+    woken: dict[Move, float]  # for a switch that brings idle variables to life: f's slope along them, over the scales
+
+    def taken(self, x: Floats) -> Mask:
+        return _taken(self.moves, x)
+
+
+def other_categories(space: Space, at: Evaluation, rng: np.random.Generator) -> Iterator[Move]:
+    active = space.categorical if at.inactive is None else space.categorical & ~at.inactive
+    for i in np.flatnonzero(active):
+        moves = space.moves(at.x, np.arange(space.dimension) == i, ())
+        yield from (moves[k] for k in rng.permutation(len(moves))[:_MOST_CHOICES])
+
+
+def survey(work: Workspace) -> Requests[NeighbourhoodSample]:
+    space, at, rng = work.space, work.point, work.requests.stream()()
+    ordered = probed_variables(space, at) & space.discrete
+    few = ordered & (space.shifted(space.lower, _FEW_VALUES - 1) >= space.upper) & (at.row_count > 0)
+    near = [*space.moves(at.x, ordered, (1, -1)), *space.moves(at.x, few, range(1 - _FEW_VALUES, _FEW_VALUES))]
+    near += space.moves_beyond(at.x, ordered, _TELLING * work.scales)
+    known = work.known
+    near += () if known is None else _beyond_the_forbidden(known, at.x, space.moves(at.x, ordered, (1, -1)))
+    measured = list(dict.fromkeys([*other_categories(space, at, rng), *near]))
+    singles = np.reshape([space.moved(at.x, [move]) for move in measured], (-1, space.dimension))
+    followed = compensated_moves(work, singles - at.x)
+    singles = np.where((followed != singles - at.x).any(axis=1, keepdims=True), space.snap(at.x + followed), singles)
+    wanted = list(singles) if known is None else _allowed(work, known, measured, singles, rng)
+    points = []
+    for point in filter(None, (yield from work.requests.exactly(np.array(wanted), max_failures=1)) if wanted else ()):
+        points.append((yield from work.requests.replicate((yield from screen_gain(work, point)))))
+    return NeighbourhoodSample(measured, points, (yield from _woken(work, measured, points)))
+
+
+def _taken(moves: list[Move], x: Floats) -> Mask:
+    return np.array([x[variable] == coordinate for variable, coordinate in moves], bool)
+
+
+def _beyond_the_forbidden(known: Region, x: Floats, moves: list[Move]) -> Iterator[Move]:
+    for variable, coordinate in moves:
+        if (found := known.stepping_over(x, variable, 1 if coordinate > x[variable] else -1)) is not None:
+            yield Move(variable, float(found[variable]))
+
+
+def _allowed(
+    work: Workspace, known: Region, moves: list[Move], singles: Floats, rng: np.random.Generator
+) -> list[Floats]:
+    """Each move alone where that is allowed. The others come in combinations, as few as tell their effects apart."""
+    space, x, found = work.space, work.point.x, []
+    unknown = np.eye(len(moves))  # its columns span what the points so far leave open
+
+    def add(point: Floats | None) -> None:
+        nonlocal unknown
+        if point is not None and np.linalg.norm(part := _taken(moves, point) @ unknown) > _NEW:
+            unknown = unknown @ null_space(part[None])
+            found.append(point)
+
+    for others in (space.continuous, space.high > space.low):
+        for k, move in enumerate(moves):
+            if np.linalg.norm(unknown[k]) > _NEW:
+                add(known.nearest(singles[k], others & (np.arange(len(x)) != move.variable)))
+    # Swaps leave some combinations open, such as the cycles of an assignment.
+    values, variables = known.values(x), np.array([move.variable for move in moves], np.int64)
+    effects = np.reshape([known.values(space.moved(x, [move])) - values for move in moves], (len(moves), len(values)))
+    rows = np.isfinite(effects).all(axis=0) & effects.any(axis=0)
+    while unknown.size and rows.any():
+        count, costs = len(found), unknown @ rng.standard_normal(unknown.shape[1])
+        for sign in (1, -1):
+            z = MoveProblem(variables, sign * costs, effects[:, rows], values[rows]).solve([])
+            chosen = [] if z is None else [move for move, taken in zip(moves, z, strict=True) if taken]
+            add(known.nearest(space.moved(x, chosen), space.continuous))
+        if len(found) == count:
+            break
+    return found
+
+
+def _woken(work: Workspace, moves: list[Move], points: list[Evaluation]) -> Requests[dict[Move, float]]:
+    """A variable whose switch is off has no slope at the iterate. One nudge after each switch shows if it has then."""
+    space, known, binary = work.space, work.known, work.space.binary
+    idle = probed_variables(space, work.point) & space.continuous & work.model.idle
+    if not (idle.any() and binary.any()):
+        return {}
+    nudge, pairs = widths(work, work.point.x, central=True) * idle, []
+    for point in points:
+        x = space.clip(point.x + np.where(point.x + nudge > space.upper, -nudge, nudge))
+        near = x if known is None else known.nearest(x, idle)
+        if near is not None and (point.x != work.point.x)[binary].any() and (near != point.x).any():
+            pairs.append((point, near))
+    found = (yield from work.requests.exactly(np.array([x for _, x in pairs]), max_failures=1)) if pairs else []
+    slopes = {
+        point: max(abs(after.f - point.f) - 3 * work.merit.lagrangian_noise(), 0.0) / work.length(after.x - point.x)
+        for (point, _), after in zip(pairs, found, strict=True)
+        if after is not None and (after.x != point.x).any()
+    }
+    # A move wakes something if every point that takes it has.
+    least = {
+        move: min((slopes.get(point, 0.0) for point in points if point.x[move.variable] == move.coordinate), default=0)
+        for move in moves
+        if binary[move.variable]
+    }
+    return {move: slope for move, slope in least.items() if slope > 0}

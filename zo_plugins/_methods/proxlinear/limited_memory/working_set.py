@@ -1,0 +1,157 @@
+"""The working set: the rows that get slopes, and the watch that is kept on all the others."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...._backend import Array, Floats, Indices, finite_or_zero, no_rows, pick
+from ...._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, join_outputs, objective_and_rows
+from ...._storage import disposable
+from ...common.protocol import Context, IndexedOracle
+from .step_problem import NO_SLOPE
+
+_MOST_SLOPES = 2**24  # 128 MB
+_FREE_SLOPES = 2**20  # 8 MB: whole-vector rows cost no evaluations, so this many are kept even if none is near
+_LEAST_INDEXED = 32  # rows, each of which costs d queries a round
+_SPARE = 2  # rows for each one that binds or is violated, since the next step will meet its neighbours
+_SHORT_PASS = 2**21  # indexed rows that are few enough to be checked in full at every step
+_LEAST_AUDITS = 8  # a longer cycle is covered in stretches of at most m over this
+
+
+@disposable
+@dataclass(frozen=True)
+class Visit:
+    """An evaluation, with its objective and its working rows on the host."""
+
+    point: Evaluation
+    outputs: Floats
+
+
+class Ranking(NamedTuple):
+    """Some rows, and how far outside each a point is, over the scales."""
+
+    rows: Indices
+    distances: Floats
+
+    @classmethod
+    def joined(cls, *parts: "Ranking") -> "Ranking":
+        """The farthest outside first, and each row once."""
+        rows, distances = (np.concatenate(side) for side in zip((no_rows(), np.zeros(0)), *parts, strict=True))
+        order = np.argsort(-distances, kind="stable")
+        order = order[np.sort(np.unique(rows[order], return_index=True)[1])]
+        return cls(rows[order], distances[order])
+
+
+@disposable
+@dataclass
+class RankedWorkingSet:
+    """Rows by the problem's numbers, in which the indexed ones follow the whole-vector ones."""
+
+    whole: int  # the number of whole-vector rows
+    numbers: Indices = field(default_factory=no_rows)  # ascending
+    multipliers: Floats = field(default_factory=lambda: np.zeros(0))  # in the units of f and c
+    tripped: Indices = field(default_factory=no_rows)  # others that a step has violated, the worst first
+    position: int = 0  # of the audit, in the shuffled order of the indexed rows
+
+    @property
+    def kept(self) -> Indices:
+        return self.numbers[self.numbers < self.whole]
+
+    @property
+    def indexed(self) -> Indices:
+        return self.numbers[self.numbers >= self.whole] - self.whole
+
+    @property
+    def weights(self) -> Floats:
+        """Of the objective and the working rows in the Lagrangian."""
+        weights: Floats = join_outputs(np.ones(1), self.multipliers)
+        return weights
+
+    def visit(self, point: Evaluation, context: Context) -> Visit:
+        """`point` has every whole-vector row, and then the indexed ones of this set."""
+        places = np.r_[self.kept, self.whole + np.arange(len(self.indexed))]
+        outputs = context.backend.host(pick(point.outputs, objective_and_rows(places)))
+        return Visit(point, np.maximum(outputs, -LARGEST_VALUE))
+
+    def price(self, multipliers: Floats) -> None:
+        self.multipliers = multipliers
+
+    def trip(self, rows: Indices) -> None:
+        self.tripped = rows
+
+    def nearest_whole(self, point: Evaluation, norms: Array, context: Context) -> Ranking:
+        """As many as could join the set. `norms` are the slopes of all the whole-vector rows."""
+        distances = point.constraints[: self.whole] / (finite_or_zero(norms) + NO_SLOPE)
+        return Ranking(*context.backend.top(distances, _room(context))) if self.whole else Ranking.joined()
+
+    def _audit(
+        self, point: Evaluation, oracle: IndexedOracle, least: int, most: int, context: Context
+    ) -> tuple[Evaluation, Ranking]:
+        """The point with what a scan of the indexed rows says of it, and the largest of their values."""
+        found = oracle.scan(point, self.position, least, most, _room(context))
+        largest = max(point.max_constraint, float(found.values[0]))
+        checked = replace(point, max_constraint=largest, fully_checked=point.fully_checked or found.length == oracle.m)
+        return checked, Ranking(self.whole + found.rows, found.values)
+
+    def others_at(self, point: Evaluation, context: Context) -> tuple[Evaluation, Ranking]:
+        """A full audit, where one is cheap enough for every step."""
+        oracle = context.oracle
+        if oracle is None or oracle.m > _SHORT_PASS or (point.feasible and point.fully_checked):
+            return point, Ranking.joined()
+        return self._audit(point, oracle, oracle.m, oracle.m, context)
+
+    def proven(self, point: Evaluation, context: Context) -> Evaluation:
+        """The point after an audit that goes on until a row is violated, or all are met."""
+        oracle = context.oracle
+        if oracle is None or point.fully_checked or not point.feasible:
+            return point
+        point, found = self._audit(point, oracle, self._stretch(oracle, context), oracle.m, context)
+        self.tripped = found.rows[found.distances > 0]
+        return point
+
+    def _stretch(self, oracle: IndexedOracle, context: Context) -> int:
+        """Of a long cycle: at first as many queries as a round's probes, and then twice as many each time."""
+        first = context.space.dimension * _LEAST_INDEXED
+        return oracle.m if oracle.m <= _SHORT_PASS else min(max(first, self.position), oracle.m // _LEAST_AUDITS)
+
+    def choose(self, point: Evaluation, norms: Array, context: Context) -> Visit:
+        """Choose the set for a round at `point`, whose whole-vector rows have those slopes."""
+        oracle, heaviest = context.oracle, np.argsort(-self.multipliers)[: np.count_nonzero(self.multipliers)]
+        wanted, nearest = np.r_[self.numbers[heaviest], self.tripped], self.nearest_whole(point, norms, context)
+        numbers = _chosen(wanted[wanted < self.whole], nearest, _FREE_SLOPES // len(point.x), _room(context))
+        outputs = context.backend.host(pick(point.outputs, objective_and_rows(numbers)))
+        if oracle is not None:
+            point, indexed, values = self._choose_indexed(point, wanted[wanted >= self.whole], oracle, context)
+            numbers, outputs = np.r_[numbers, indexed], np.r_[outputs, values]
+        finite = np.isfinite(outputs)  # no other value has a slope
+        prices = dict(zip(self.numbers.tolist(), self.multipliers.tolist(), strict=True))
+        self.numbers, self.tripped = numbers[constraints_of(finite)], no_rows()
+        self.multipliers = np.array([prices.get(row, 0.0) for row in self.numbers.tolist()])
+        return Visit(point, outputs[finite])
+
+    def _choose_indexed(
+        self, point: Evaluation, wanted: Indices, oracle: IndexedOracle, context: Context
+    ) -> tuple[Evaluation, Indices, Floats]:
+        """Among the old ones and the audit's next stretch, by their values, since a slope would cost queries."""
+        length = self._stretch(oracle, context)
+        point, found = self._audit(point, oracle, length, length, context)
+        self.position += length
+        old = np.union1d(self.whole + self.indexed, wanted)
+        values = context.backend.host(oracle.query(point.x[None], old - self.whole))[0]
+        found = Ranking.joined(found, Ranking(old, values))
+        chosen = _chosen(wanted, found, _LEAST_INDEXED, _room(context))
+        _, places, _ = np.intersect1d(found.rows, chosen, return_indices=True)
+        return point, chosen, found.distances[places]
+
+
+def _room(context: Context) -> int:
+    """For the rows of one kind. At most d bind at a vertex, however many near-copies of them are violated."""
+    d, kinds = context.space.dimension, 1 if context.oracle is None else 2
+    return max(min(_MOST_SLOPES // d // kinds, _SPARE * d), 1)
+
+
+def _chosen(wanted: Indices, nearest: Ranking, least: int, most: int) -> Indices:
+    count = _SPARE * len(np.union1d(wanted, nearest.rows[nearest.distances > 0]))
+    ranked = Ranking.joined(Ranking(wanted, np.full(len(wanted), np.inf)), nearest)
+    return np.sort(ranked.rows[: min(max(count, least), most)])

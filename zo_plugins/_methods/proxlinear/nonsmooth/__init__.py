@@ -1,0 +1,1 @@
+"""The local search at kinks, pass/fail constraints, and regions where evaluations fail."""

@@ -1,0 +1,74 @@
+"""Constraints that give no slope: find a point that meets them, and follow their edge."""
+
+import numpy as np
+
+from ...._backend import Floats
+from ...._problem.evaluation import Evaluation
+from ...common.protocol import Duals, Requests, Status
+from ..finite_differences import probed_variables
+from ..state import Event
+from ..workspace import Workspace
+from .boundary_es import BoundaryES
+
+_PATIENCE = 3  # rounds in which meeting the other rows may yet cure a flat violation
+_SAMPLES, _SPARE_VARIABLES = 6, 3  # samples for each variable, of so many more: about the cost of a short search
+_FIRST_SPREAD, _LAST_SPREAD, _WIDENING = 0.1, 0.5, 30  # over the scales, and the samples in which it grows by one
+_NEGLIGIBLE_GAIN = 1e-7  # over the objective's scale: such gains could go on for ever
+
+
+def is_trapped(work: Workspace) -> bool:
+    """Whether a row without a slope is violated, and meeting the other rows has not cured that."""
+    if work.state.iterate.model is None:
+        return False
+    violation = work.merit.violation(work.point)
+    return violation.flat and (violation.scaled == 0 or work.state.progress.rounds >= _PATIENCE)
+
+
+def sample_for_feasibility(work: Workspace) -> Requests[Event | Status]:
+    """Sample ever farther away for a point at which those rows are met, by turns nearby and anywhere."""
+    state, space, stream = work.state, work.space, work.requests.stream()
+    x, scales = work.point.x, work.scales
+    for attempt in range(_SAMPLES * (space.dimension + _SPARE_VARIABLES)):
+
+        def draw(_: int, k: int, n: int = attempt) -> Floats:
+            if n % 2:
+                return space.anywhere(x, scales, stream(n, k))
+            return space.around(x, scales * min(_FIRST_SPREAD + n / _WIDENING, _LAST_SPREAD), stream(n, k))
+
+        found = yield from work.requests.candidate(draw(0, 0), draw, max_failures=1)
+        for point in found:
+            if not work.merit.violation(point).flat:
+                state.iterate.move_to(point)
+                return Event.ESCAPED
+    rows, values = work.merit.flat_violations(work.point)
+    state.iterate.set_duals(Duals(rows, np.full(len(rows), 1 / len(rows)), np.zeros(len(rows)), values))
+    state.obstacles.note_flat_violation(rows)
+    return Status.INFEASIBLE
+
+
+def follow_boundary(work: Workspace, strategy: BoundaryES) -> Requests[None]:
+    """As many steps of the evolution strategy as a round of probes would cost."""
+    for _ in range(work.space.dimension + 1):
+        yield from _try_one_step(work, strategy)
+
+
+def _try_one_step(work: Workspace, strategy: BoundaryES) -> Requests[None]:
+    parent, stream, shape = work.point, work.requests.stream(), strategy.shape
+    reach = work.scales * probed_variables(work.space, parent)
+
+    def draw(_: int, k: int) -> Floats:
+        return work.space.snap(parent.x + reach * (shape @ stream(k).standard_normal(len(reach))))
+
+    x = draw(0, 0)
+    found = yield from work.requests.candidate(x, draw, max_failures=1)
+    child = found[0] if found else Evaluation.failure(x)
+    step = (child.x - parent.x) / work.scales
+    if child.failed or (parent.feasible and not child.feasible):
+        strategy.after_hit(step)
+    elif child.rank < parent.rank:
+        work.state.iterate.move_to(child)
+        work.state.noise.keep_if_surely_feasible(child, work.backend)
+        small = parent.f - child.f < _NEGLIGIBLE_GAIN * work.merit.objective_scale()
+        strategy.after_gain(step, negligible=small and child.violation == parent.violation)
+    else:
+        strategy.after_miss(plateau=child.rank == parent.rank)

@@ -1,0 +1,128 @@
+"""Find out whether a kink has spoiled a step, and if so add cuts from its other side."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...._backend import TINY, Indices, finite_or_zero, like, no_rows, pick
+from ...._problem.evaluation import (
+    OBJECTIVE,
+    Evaluation,
+    constraints_of,
+    join_outputs,
+    objective_and_rows,
+    objective_column,
+)
+from ...common.protocol import Requests
+from ..finite_differences import axis_moves, probe, probed_variables
+from ..linear_model import LinearModel
+from ..noise_estimation import estimate_noise
+from ..workspace import Workspace
+
+_LOCAL = 0.02  # over longer steps, a wavy function can pass for a kinked one
+_SHORTEST = 1e-7  # over shorter ones, the probes' own error can
+_LEAST_JUMP = 0.01  # scaled error for each unit of length: a smaller kink hardly slows the search
+_SHORTER, _PERSISTS = 0.5, 0.7  # a step this much shorter that keeps this share of the rate: curvature would halve it
+_JUMP_BAND = (0.75, 1.25)  # the error over the change in slope times the step: 1 at a kink, 0.5 on a parabola
+_NULL_STEPS = 12  # in one round; each costs a round of probes
+_NULL_STEP_SHRINK = 0.8  # of the radius, so that the cuts gather around the iterate
+_WATCHED = 4  # violated rows that are tested for a kink after a rejected step
+
+
+class _ModelError(NamedTuple):
+    """How wrong the model was at a rejected step."""
+
+    length: float
+    rate: float  # the scaled error for each unit of length
+
+
+class KinkDetector:
+    """Watches the steps that are rejected just after a round of probes."""
+
+    def __init__(self) -> None:
+        self._last_error: _ModelError | None = None
+        self._null_steps = 0
+
+    def cut(self, work: Workspace, point: Evaluation, *, lost: bool) -> Requests[int]:
+        """If a kink may lie between the iterate and `point`, probe there. Gives the number of outputs cut."""
+        state = work.state
+        if state.noise.rough or self._null_steps >= _NULL_STEPS or (lost and state.obstacles.flat_violation):
+            return 0
+        if not _breaks_a_flat_row(work, point):
+            before, self._last_error = self._last_error, _model_error(work, point)
+            if not _suggests_kink(self._last_error, before, kinked=bool(state.bundle.kinked)):
+                return 0
+        beyond = yield from _linearize_at(work, point)
+        outputs = _kinked_outputs(work, beyond, point)
+        if not len(outputs):
+            self._null_steps = _NULL_STEPS  # a false alarm: pay for no more in this round
+            return 0
+        if state.bundle.kinked:
+            state.region.narrow_to(_NULL_STEP_SHRINK * state.region.radius)
+        else:
+            state.region.widen_to(_LOCAL)
+        state.bundle.add_cuts(outputs, beyond, point, work.scales, work.backend)
+        self._null_steps += 1
+        return len(outputs)
+
+
+def _breaks_a_flat_row(work: Workspace, point: Evaluation) -> bool:
+    """Whether a row that is flat at the iterate is violated at `point`, as a clipped one would be."""
+    xp, norms = work.xp, work.model.row_norms
+    flat = (norms == 0) & xp.isfinite(work.point.constraints)
+    broken = work.backend.maximum(xp.where(flat, point.constraints, xp.zeros_like(norms))) > 0
+    return broken and point.max_constraint > work.point.max_constraint
+
+
+def _model_error(work: Workspace, point: Evaluation) -> _ModelError:
+    """Over the objective and the violated rows."""
+    xp, model = work.xp, work.model
+    length, error = work.length(point.x - work.point.x), model.error(work.point, point)
+    rows = xp.where(point.constraints > 0, constraints_of(error) * model.row_scaling, xp.zeros_like(model.row_norms))
+    largest = work.backend.maximum(join_outputs(objective_column(error) / work.merit.objective_scale(), rows))
+    return _ModelError(length, largest / max(length, TINY))
+
+
+def _suggests_kink(error: _ModelError, before: _ModelError | None, *, kinked: bool) -> bool:
+    """Curvature's error for each unit of length shrinks with the step; a kink's does not."""
+    persists = (
+        before is not None
+        and error.rate > _PERSISTS * before.rate
+        and error.length < min(_SHORTER * before.length, _LOCAL)
+    )
+    return error.length > _SHORTEST and error.rate > _LEAST_JUMP and (persists or kinked)
+
+
+def _linearize_at(work: Workspace, point: Evaluation) -> Requests[LinearModel]:
+    """Probe at a rejected point, and learn what it shows of the rows that are flat at the iterate."""
+    state, space = work.state, work.space
+    moves = axis_moves(work, point.x, probed_variables(space, point) & space.continuous)
+    derivatives = yield from probe(work, point, moves, None, central=False)
+    model = LinearModel.fit(derivatives.jacobian, point, work.scales, space, None, work.backend)
+    state.iterate.borrow_row_scaling(model, work.backend)
+    still_flat = work.merit.violation(point).flat and not work.merit.violation(work.point).flat
+    if still_flat and not state.obstacles.flat_violation:
+        # Either pass/fail, or a staircase that wider probes can climb.
+        there = work.branch()
+        there.state.iterate.move_to(point)
+        state.noise.adopt((yield from estimate_noise(there, thorough=True)))
+        if not state.noise.rough:
+            state.obstacles.note_flat_violation(work.merit.flat_violations(point)[0])
+    return model
+
+
+def _kinked_outputs(work: Workspace, beyond: LinearModel, point: Evaluation) -> Indices:
+    """The outputs to cut at `point`: the objective and the violated rows, where their slope has jumped."""
+    model, xp, move, violated = work.model, work.xp, point.x - work.point.x, no_rows()
+    if point.row_count:
+        rows, values = work.backend.top(work.merit.tightened_values(point, beyond) * beyond.row_scaling, _WATCHED)
+        violated = rows[values > 0]
+    outputs = objective_and_rows(violated)
+    slopes_here = pick(model.jacobian, outputs)
+    errors = pick(finite_or_zero(model.error(work.point, point)), outputs)
+    jumps = like(move, point.outputs) @ (pick(beyond.jacobian, outputs) - slopes_here)
+    errors, jumps, steepest = work.backend.host(xp.stack([errors, jumps, xp.max(xp.abs(slopes_here), axis=0)]))
+    jumped = (errors > _JUMP_BAND[0] * jumps) & (errors < _JUMP_BAND[1] * jumps) & (work.length(move) < _LOCAL)
+    unclipped = (steepest == 0) & (jumps > 0) & (outputs != OBJECTIVE)
+    found: Indices = outputs[jumped | unclipped | np.isin(outputs, work.state.bundle.kinked)]
+    return found

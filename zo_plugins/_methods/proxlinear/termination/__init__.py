@@ -1,0 +1,1 @@
+"""The tests that decide whether the local search has reached an optimum."""

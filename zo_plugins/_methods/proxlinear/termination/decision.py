@@ -1,0 +1,83 @@
+"""After each round: go on, look more closely, or put the iterate to the tests that end a search."""
+
+import numpy as np
+
+from ...common.protocol import RUNAWAY, Requests, Status
+from ..finite_differences import probe_length
+from ..noise_tracking import follow_the_noise, is_precise, look_for_noise
+from ..state import Event
+from ..steps import Ending, StepResult
+from ..workspace import Workspace
+from . import verification
+from .rough_ending import confirm_rough_minimum
+from .smooth_ending import confirm_smooth_minimum
+from .tolerance import negligible_gain, unwanted_gain
+
+_MOST_LOST_STEPS = 12  # by then the steps have found the wall, and only the boundary search can follow it
+_CRAWL = 25  # rounds: most smooth searches are over by then
+# Idle rounds in a row before a closer look. Under noise one may be bad luck, and tiny steps may yet grow.
+_IDLE_ROUGH, _IDLE_MOVING, _IDLE_STILL = 2, 3, 1
+_IDLE_LAST = 5  # before random noise gets the blame: gains that no round shows add up over several
+_REPAIRED = 0.7  # under noise, a violation must fall to this share of the least so far to count as progress
+_VISIBLE_VIOLATION = 0.1  # of a probe's length: a smaller one is within the noise
+_CENTRAL_RADIUS = 1e-3  # room for the step that unbiased slopes may show
+
+
+def check_termination(work: Workspace, result: StepResult) -> Requests[Event | Status]:
+    """Gives RUNNING if the search should simply go on."""
+    state, progress, noise = work.state, work.state.progress, work.state.noise
+    # A linear function answers a move of any length alike, so a tiny start may have left tiny scales.
+    distance = np.abs((work.point.x - state.scaling.centre) / np.maximum(state.scaling.variable_scales, 1.0)).max()
+    if distance > RUNAWAY and not work.space.boxed.all():
+        return Status.UNBOUNDED if work.point.feasible else Status.INFEASIBLE
+    if state.obstacles.lost_steps >= _MOST_LOST_STEPS:
+        return Status.STALLED
+    crawling = noise.rough and not noise.central_differences and progress.rounds % _CRAWL == 0
+    if _has_gained(work, result) and not crawling:
+        if noise.rough:
+            progress.set_best_round(work.merit.violation(work.point).scaled, work.point.f)
+        progress.forget_idle_rounds()
+        return (yield from (follow_the_noise if noise.rough else _question_a_crawl)(work))
+    progress.count_idle_round()
+    if progress.idle_rounds < _patience(work, result) and not crawling:
+        state.region.widen_to(probe_length(work))
+        return Status.RUNNING
+    progress.forget_idle_rounds()
+    if noise.rough:
+        return (yield from confirm_rough_minimum(work, result))
+    in_doubt = work.space.continuous.any() and not state.bundle.kinked and not verification.is_balanced(work)
+    if in_doubt and not noise.central_differences:
+        noise.raise_effort()
+        state.region.widen_to(_CENTRAL_RADIUS)
+        return Status.RUNNING
+    return (yield from confirm_smooth_minimum(work, result))
+
+
+def _question_a_crawl(work: Workspace) -> Requests[Event | Status]:
+    """Small gains can go on for ever, on noise that large values had hidden or on a B that no step corrects."""
+    state = work.state
+    if state.progress.rounds % _CRAWL or state.bundle.kinked:
+        return Status.RUNNING
+    if event := (yield from look_for_noise(work, thorough=False)):
+        return event
+    if state.noise.central_differences and work.point.feasible:
+        return (yield from verification.measure_curvature(work)) or Status.RUNNING
+    return Status.RUNNING
+
+
+def _has_gained(work: Workspace, result: StepResult) -> bool:
+    """Under noise every round seems to gain something, so there progress is judged against the best round so far."""
+    if not work.state.noise.rough:
+        return result.ending is Ending.MOVED and result.gain > negligible_gain(work, 1.0)
+    best, violation = work.state.progress.best_round, work.merit.violation(work.point).scaled
+    repaired = violation < _REPAIRED * best.violation and best.violation > _VISIBLE_VIOLATION * probe_length(work)
+    return repaired or not work.point.f >= best.f - work.merit.standard_error() - unwanted_gain(work)
+
+
+def _patience(work: Workspace, result: StepResult) -> int:
+    noise = work.state.noise
+    if not noise.rough:
+        return _IDLE_MOVING if result.ending is Ending.MOVED else _IDLE_STILL
+    if noise.random and noise.at_full_effort:
+        return _IDLE_LAST
+    return _IDLE_STILL if not noise.random and is_precise(work) and result.ending is not Ending.MOVED else _IDLE_ROUGH

@@ -1,0 +1,227 @@
+"""Tests of a claim that the search is over, with real evaluations at several lengths. None of them believes B."""
+
+import numpy as np
+from scipy.linalg import null_space
+
+from ...._backend import TINY, Floats, Mask, pick
+from ...._problem.evaluation import Evaluation, lagrangian
+from ...common.protocol import Requests
+from ..finite_differences import moves_along, probed_variables, widths
+from ..known import equality_rows
+from ..restoration import restore
+from ..state import Event
+from ..subproblem import solve_step
+from ..workspace import Workspace
+from .tolerance import negligible_gain, negligible_repair
+
+# Over the scales. A gain that lies between two lengths shows at the shorter one, to at least a fifteenth.
+_LENGTHS = 0.3 / 30.0 ** np.arange(5)
+_BEYOND = 0.3 * 30.0 ** np.arange(1, 6)  # without bounds, for as long as each is better than the last
+_BLIND_LENGTHS = (0.02, -0.02, 0.3, -0.3)  # along a variable that has shown no slope
+_STANDS_OUT = 3  # times a negligible gain, so that a search is not reopened for one that it would not take
+_NOISE_ALLOWANCE = 3  # standard errors of one value: about two of a difference
+_RESTORATIONS = 3
+
+_CURVATURE_MOVE = 3e-3  # over the scales: far above rounding, and short enough for a parabola
+_BALANCED = 2e-4  # of the objective's slope: the most that a balanced point can gain across a whole scale
+_FLAT = 1e-6  # the same share of f itself, where no limit binds
+_AS_BELIEVED, _WELL_CONDITIONED = 3.0, 1e3  # a B that is so near to the truth, and so round, hides no valley
+_MOST_CROSSED = 12  # free directions, up to which their cross terms are measured too: 66 more evaluations
+_BEND_NOISE = 2  # standard deviations of one value: that of a second difference
+_SOFTER = 5  # factor by which B must have been too stiff for wider probes to be worth their cost
+_WIDE_ENOUGH = 0.1  # over the scales: such moves cannot grow much
+_SOFTEST = 1e-12  # of the stiffest direction: a smaller curvature is rounding
+
+
+def seek_descent(work: Workspace) -> Requests[Event | None]:
+    """Go down the measured slopes by lengths over six orders of magnitude, and try the variables without a slope."""
+    best = yield from _down_the_slopes(work)
+    best = best or (yield from _along_flat_variables(work))
+    if best is None:
+        return None
+    length = work.length(best.x - work.point.x)
+    work.state.iterate.move_to(best)
+    work.state.region.reset(min(length, _LENGTHS[0]))
+    return Event.REFUTED
+
+
+def _down_the_slopes(work: Workspace) -> Requests[Evaluation | None]:
+    found = []
+    for length in _LENGTHS:
+        found.append((yield from _try_length(work, length)))
+    for length in _BEYOND if not work.space.boxed.all() else ():
+        if found[0] is not None or not _could_gain(work, length / 30):
+            farther = yield from _try_length(work, length)
+            if found[0] is not None and (farther is None or _score(work, farther) >= _score(work, found[0])):
+                break
+            found[0] = farther
+    return min(filter(None, found), key=lambda point: _score(work, point), default=None)
+
+
+def _could_gain(work: Workspace, length: float) -> bool:
+    return _steepest_step(work, length) is not None
+
+
+def _steepest_step(work: Workspace, length: float) -> Floats | None:
+    """The linear model's best point at that distance, along the rows that bind. None if it promises nothing."""
+    space, point, scales = work.space, work.point, work.scales
+    box = space.clip(point.x - length * scales), space.clip(point.x + length * scales)
+    slope = float(np.abs(_residual(work) * scales).max()) or work.merit.objective_scale()
+    step = solve_step(work, work.model, np.diag(slope / length / scales**2), point, box, _movable(work))
+    if _is_outside(work):
+        promising = work.merit.violation(point).scaled - step.violation > _STANDS_OUT * negligible_repair(work)
+    else:
+        promising = -2 * step.objective > _least_gain(work, length)
+    return step.x if promising and not np.array_equal(step.x, point.x) else None
+
+
+def _try_length(work: Workspace, length: float) -> Requests[Evaluation | None]:
+    x = _steepest_step(work, length)
+    point = None if x is None else (yield from work.requests.candidate_at(x))
+    if point is None:
+        return None
+    # A step along a curved limit leaves it. The Lagrangian says whether coming back would leave a gain.
+    left = not (_is_outside(work) or point.feasible or work.merit.violation(point).flat)
+    if left and _lagrangian_rise(work, point) < -_least_gain(work, length) and not _is_better(work, point):
+        point = yield from restore(work, point, _RESTORATIONS)
+    return (yield from _if_better(work, point))
+
+
+def _along_flat_variables(work: Workspace) -> Requests[Evaluation | None]:
+    """A narrow probe sees nothing of a variable that acts in steps, beyond some threshold, or in a product with 0."""
+    space, x, jacobian = work.space, work.point.x, work.model.jacobian
+    flat = _movable(work) & (work.backend.host(work.xp.max(work.xp.abs(jacobian), axis=1)) == 0)
+    together = flat if work.model.gradient.any() else _movable(work)
+    directions = np.unique(np.r_[np.eye(len(x))[flat], together[None]], axis=0) * work.scales
+    for length in _BLIND_LENGTHS:
+        points = space.clip(x + length * directions)
+        points = points[(points != x).any(axis=1)]
+        found = (yield from work.requests.exactly(points, max_failures=1)) if len(points) else []
+        best = min(filter(None, found), key=lambda point: _score(work, point), default=None)
+        if best is not None and (best := (yield from _if_better(work, best))):
+            return best
+    return None
+
+
+def _if_better(work: Workspace, point: Evaluation) -> Requests[Evaluation | None]:
+    """Under noise, the judgement rests on new repeats, not on the value that drew attention."""
+    if work.state.noise.random and _score(work, point) < _score(work, work.point):
+        point = yield from work.requests.replicate(point, afresh=True)
+    work.state.noise.keep_if_surely_feasible(point, work.backend)
+    return point if _is_better(work, point) else None
+
+
+def _is_better(work: Workspace, point: Evaluation) -> bool:
+    (flat, new), (was_flat, old) = _score(work, point), _score(work, work.point)
+    margin = _STANDS_OUT * negligible_repair(work)
+    if not _is_outside(work):
+        margin = _least_gain(work, work.length(point.x - work.point.x))
+    return (flat, new + margin) < (was_flat, old)
+
+
+def _score(work: Workspace, point: Evaluation) -> tuple[bool, float]:
+    """The merit; or where the claim is that nothing is feasible, the violation alone."""
+    return work.merit.violation(point) if _is_outside(work) else work.merit(point)
+
+
+def _is_outside(work: Workspace) -> bool:
+    return not work.point.feasible and work.state.noise.surely_feasible(work.point) is None
+
+
+def _least_gain(work: Workspace, length: float) -> float:
+    return _STANDS_OUT * negligible_gain(work, length) + _NOISE_ALLOWANCE * work.merit.standard_error()
+
+
+def _movable(work: Workspace) -> Mask:
+    return probed_variables(work.space, work.point) & work.space.continuous
+
+
+def _residual(work: Workspace) -> Floats:
+    """The Lagrangian's gradient in the variables that are free to follow it."""
+    duals = work.state.iterate.duals
+    gradient = work.model.lagrangian_gradient(duals.rows, duals.multipliers, work.backend)
+    return np.where(_movable(work) & ~work.space.held(work.point.x, gradient), gradient, 0.0)
+
+
+def _lagrangian_rise(work: Workspace, point: Evaluation) -> float:
+    duals = work.state.iterate.duals
+    return float(work.backend.host(lagrangian(point.outputs - work.point.outputs, duals.rows, duals.multipliers)))
+
+
+def is_balanced(work: Workspace) -> bool:
+    """Whether the limits cancel the objective's slope so well that little could be gained even without curvature."""
+    scales, central = work.scales, work.state.noise.central_differences
+    bias = 0.0 if central else np.diag(work.state.quasi_newton.matrix) * widths(work, work.point.x, central=False)
+    rounding = work.merit.lagrangian_noise() / (widths(work, work.point.x, central=central) + TINY)
+    doubt = (np.abs(_residual(work)) + bias + rounding) * scales * _movable(work)
+    return work.point.feasible and bool(np.linalg.norm(doubt) < _BALANCED * work.merit.objective_scale())
+
+
+def measure_curvature(work: Workspace) -> Requests[Event | None]:
+    """Measure the Lagrangian's curvature along the limits. If a Newton step on it would gain, it replaces B there.
+
+    In a narrow valley no line down the slope gains, and a B that is too stiff along the floor predicts nothing.
+    """
+    scales, quasi_newton, rough = work.scales, work.state.quasi_newton, work.state.noise.rough
+    believed, axes = _principal_axes(work)
+    slopes = axes @ (_residual(work) * scales)
+    if not len(axes) or (not rough and (is_balanced(work) or np.linalg.norm(slopes) <= _FLAT * abs(work.point.f))):
+        return None
+    moves = moves_along(work, axes, believed) / scales / (1 + (len(axes) > 1)) if rough else _CURVATURE_MOVE * axes
+    measured = yield from _second_differences(work, moves, believed)
+    if measured is None:
+        return None
+    # In units of the moves, every entry has the same error.
+    bends, turn = np.linalg.eigh(measured)
+    floor = _SOFTEST * np.abs(bends).max() + _BEND_NOISE * work.merit.lagrangian_noise() + TINY
+    lengths = np.linalg.norm(moves, axis=1)
+    curvature = (turn * np.maximum(np.abs(bends), floor)) @ turn.T / np.outer(lengths, lengths)
+    step = -np.linalg.solve(curvature, slopes)
+    gain = -slopes @ step / 2
+    # Under noise the slopes are no better than their probes, which a softer B will widen.
+    softer = rough and _SOFTER * np.linalg.eigvalsh(curvature / np.sqrt(np.outer(believed, believed)))[0] < 1
+    if gain <= _least_gain(work, float(np.abs(step @ axes).max())) and not (softer and lengths.min() < _WIDE_ENOUGH):
+        return None
+    quasi_newton.adopt_curvature(axes, curvature, scales)
+    return Event.CURVATURE_MEASURED
+
+
+def _second_differences(work: Workspace, moves: Floats, believed: Floats) -> Requests[Floats | None]:
+    """`moves @ H @ moves.T` for the Lagrangian's Hessian H over the scales.
+
+    The terms off the diagonal are left at 0 where they would cost too much, or where the diagonal bears B out.
+    """
+    own = yield from _bends(work, moves)
+    if own is None:
+        return None
+    ratios = np.abs(2 * own / np.sum(moves**2, axis=1) / believed) + TINY
+    plausible = np.abs(np.log(ratios)).max() < np.log(_AS_BELIEVED) and believed[-1] < _WELL_CONDITIONED * believed[0]
+    found, (i, j) = np.diag(2 * own), np.triu_indices(len(moves), 1)
+    if len(i) and len(moves) <= _MOST_CROSSED and (work.state.noise.random or not plausible):
+        both = yield from _bends(work, moves[i] + moves[j])
+        if both is None:
+            return None
+        found[i, j] = found[j, i] = both - own[i] - own[j]
+    return found
+
+
+def _bends(work: Workspace, moves: Floats) -> Requests[Floats | None]:
+    """How far the Lagrangian lies above its tangent after each move."""
+    gradient, x = _residual(work), work.point.x
+    points = list(filter(None, (yield from work.requests.exactly(work.space.clip(x + moves * work.scales)))))
+    bends = np.array([_lagrangian_rise(work, point) - gradient @ (point.x - x) for point in points])
+    return bends if len(points) == len(moves) else None
+
+
+def _principal_axes(work: Workspace) -> tuple[Floats, Floats]:
+    """B's curvatures and axes over the scales, among the directions along the priced rows and away from bounds."""
+    space, x, scales, rows = work.space, work.point.x, work.scales, work.state.iterate.duals.rows
+    rows = np.union1d(rows, equality_rows(work))
+    reach = 2 * _CURVATURE_MOVE * scales
+    free = _movable(work) & (x - reach >= space.lower) & (x + reach <= space.upper)
+    normals = work.backend.host(work.model.row_slopes(rows) * pick(work.model.row_scaling, rows)).T * scales
+    basis = np.eye(len(x))[:, free]
+    if len(rows) and free.any():
+        basis = basis @ null_space(normals[:, free])
+    curvature, turn = np.linalg.eigh(basis.T @ (work.state.quasi_newton.matrix * np.outer(scales, scales)) @ basis)
+    return np.maximum(curvature, TINY), (basis @ turn).T
