@@ -14,7 +14,7 @@ Floats: TypeAlias = NDArray[np.float64]  # this and the next two live on the hos
 Indices: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 
-TINY = 1e-300  # keeps a denominator from 0, and changes no other
+TINY = 1e-300  # keeps a denominator from being 0, and is too small to change any other
 
 _ON_HOST = (np.ndarray, np.generic)
 _BACKEND_MODULES = {"cupy": "zo_cupy", "torch": "zo_torch"}
@@ -25,12 +25,12 @@ def no_rows() -> Indices:
 
 
 def namespace(array: Array) -> Any:
-    """The array API namespace of `array`. NumPy 2 is its own, which spares compat's slower wrappers."""
+    """Return the array API namespace of `array`. NumPy 2 is used directly, to avoid compat's slower wrappers."""
     return np if isinstance(array, _ON_HOST) else array_api_compat.array_namespace(array)
 
 
 def like(values: Any, array: Array, dtype: Any = None) -> Array:
-    """Host `values` on the device of `array`, in its dtype unless another is given."""
+    """Return host `values` on the device of `array`, in its dtype unless another is given."""
     if isinstance(array, np.ndarray):
         return np.asarray(values, dtype=dtype or array.dtype)
     xp, device, dtype = namespace(array), array_api_compat.device(array), array.dtype if dtype is None else dtype
@@ -42,7 +42,7 @@ def like(values: Any, array: Array, dtype: Any = None) -> Array:
 
 
 def pick(array: Array, indices: Indices) -> Array:
-    """The entries of the last axis of `array` at host `indices`."""
+    """Return the entries of the last axis of `array` at host `indices`."""
     if isinstance(array, np.ndarray):
         return array[..., indices]  # `take` would first copy the whole of a sliced array
     xp = namespace(array)
@@ -50,7 +50,7 @@ def pick(array: Array, indices: Indices) -> Array:
 
 
 def times_columns(vector: Array, matrix: Array, first: int) -> Array:
-    """`vector @ matrix[:, first:]`. NumPy reads such a slice where it lies, but CuPy would first copy it."""
+    """Return `vector @ matrix[:, first:]`. NumPy reads such a slice in place, but CuPy would first copy it."""
     return vector @ matrix[:, first:] if isinstance(matrix, np.ndarray) else (vector @ matrix)[first:]
 
 
@@ -61,12 +61,12 @@ def positive_part(array: Array) -> Array:
 def finite_or_zero(array: Array) -> Array:
     xp = namespace(array)
     if isinstance(array, np.ndarray) and np.isfinite(array.sum()):
-        return array  # looking is free on the host, and spares two passes
+        return array  # on the host the check needs no sync, and saves two passes
     return xp.where(xp.isfinite(array), array, like(0.0, array))
 
 
 def key_of(seed: list[int]) -> int:
-    """64 well-mixed bits, for a generator that takes one number as its seed."""
+    """Return 64 well-mixed bits, for a generator that takes one number as its seed."""
     return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
 
 
@@ -75,7 +75,7 @@ class Backend:
 
     name = "numpy"
     xp: Any = np
-    chunk_entries = 2**19  # rows times variables in one call of a constraint pass: sized for a CPU's cache
+    chunk_entries = 2**19  # constraints times variables in one call of a constraint pass: sized for a CPU's cache
     survives_fork = True  # whether a forked process can go on using the library
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ class Backend:
         return type(self), ()  # modules do not pickle
 
     def asarray(self, values: Any) -> Array:
-        """Float64 on this backend, from numbers, arrays of any library, or lists of those. It may share memory."""
+        """Convert numbers, arrays of any library, or lists of those to float64 here. The result may share memory."""
         return np.asarray(to_host(values), dtype=np.float64)
 
     def indices(self, values: Any) -> Array:
@@ -95,37 +95,37 @@ class Backend:
         return self.xp.arange(start, stop, dtype=self.xp.int64)
 
     def draws(self, seed: list[int], normal: tuple[int, ...], uniform: int) -> tuple[Array, Array]:
-        """Standard normals in that shape, and so many uniforms in [0, 1). They depend on `seed` and the backend."""
+        """Draw standard normals of shape `normal`, and `uniform` numbers in [0, 1), fixed by `seed` and the backend."""
         rng = np.random.Generator(np.random.SFC64(seed))  # NumPy's fastest
         return self.asarray(rng.standard_normal(normal)), self.asarray(rng.random(uniform))
 
     def pass_bytes(self) -> float:
-        """The memory that one chunk of a constraint pass may take now."""
+        """Return the bytes that one chunk of a constraint pass may take now."""
         return np.inf
 
     def download(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
     def host(self, array: Array) -> NDArray[Any]:
-        """The only way that values reach the host, so that `syncs` counts every wait for the device."""
+        """Bring `array` to the host. All transfers go through here, so that `syncs` counts every device wait."""
         self.syncs += 1
         return self.download(array)
 
     def largest(self, values: Array, count: int) -> Array:
-        """Positions of the `count` largest entries of a vector, in no particular order."""
+        """Return the positions of the `count` largest entries of a vector, in no particular order."""
         if count >= values.shape[0]:
             return self.arange(0, values.shape[0])
         return self.xp.argpartition(values, -count)[-count:]
 
     def top(self, values: Array, count: int) -> tuple[Indices, Floats]:
-        """Positions and values of the `count` largest entries, largest first, in one transfer."""
+        """Return the positions and values of the `count` largest entries, largest first, in one transfer."""
         where = self.largest(values, count)
         both = self.host(self.xp.stack([self.xp.astype(where, self.xp.float64), self.xp.take(values, where)]))
         order = np.lexsort((both[0], -both[1]))
         return both[0, order].astype(np.int64), both[1, order]
 
     def maximum(self, values: Array) -> float:
-        """The largest entry: -inf if there is none, NaN if any is NaN."""
+        """Return the largest entry: -inf if there is none, NaN if any is NaN."""
         return float(self.host(self.xp.max(values))) if values.shape[0] else -np.inf
 
 

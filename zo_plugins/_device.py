@@ -1,4 +1,4 @@
-"""What the backends of other libraries than NumPy have in common."""
+"""The base class of the non-NumPy backends."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -10,31 +10,31 @@ from ._backend import Array, Backend
 from ._foreign import floats, holds_foreign, is_foreign, to_host
 from ._kernels.selection import largest_by_blocks
 
-_PASS_BYTES = 2**32  # few launches; and with room to spare, a seeded run does not depend on what else holds memory
+_PASS_BYTES = 2**32  # few kernel launches; fixed, so that a seeded run does not depend on free memory when it is ample
 _SHARE_OF_FREE = 0.5
 
 
 class DeviceBackend(Backend, ABC):
     """Keeps the arrays that grow with the number of constraints in another library, on one of its devices."""
 
-    chunk_entries = 2**28  # so many that `pass_bytes` decides
+    chunk_entries = 2**28  # large enough that `pass_bytes` is the limit
     survives_fork = False
     device: Any = None
 
     @abstractmethod
     def owns(self, array: Any) -> bool:
-        """Whether it is an array of this library."""
+        """Whether `array` belongs to this backend's library."""
 
     @abstractmethod
     def free_bytes(self) -> float:
-        """On the device, with what the library holds in reserve."""
+        """Return the free bytes on the device, including those that the library has reserved but is not using."""
 
     def upload(self, values: NDArray[Any]) -> Array:
-        """`values` is a new array, whose memory the result may take over."""
+        """Move `values` to the device. It must be a new array, since the result may take over its memory."""
         return self.xp.asarray(values, device=self.device)
 
     def adopt(self, array: Array) -> Array:
-        """An array of this library, as float64 on our device."""
+        """Convert an array of this library to float64 on this backend's device."""
         return self.xp.asarray(array, dtype=self.xp.float64, device=self.device)
 
     def asarray(self, values: Any) -> Array:

@@ -1,6 +1,6 @@
-"""Arrays of other libraries than NumPy, as users hand them to us. No library is imported for that.
+"""Handling of the user's non-NumPy ("foreign") arrays, without importing their libraries.
 
-They may carry gradients, lie on a device, or have a type of number that NumPy lacks, such as bfloat16.
+They may carry gradients, lie on a device, or have a dtype that NumPy lacks, such as bfloat16.
 """
 
 from collections.abc import Mapping
@@ -14,12 +14,12 @@ _NATIVE = frozenset({float, int, bool, type(None), np.float64, np.float32, np.in
 
 
 def is_foreign(value: Any) -> bool:
-    """An array of torch, JAX, CuPy, or another library that follows the array API."""
+    """Whether `value` is an array of torch, JAX, CuPy, or another non-NumPy library that follows the array API."""
     return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray) and bool(is_array_api_obj(value))
 
 
 def holds_foreign(value: Any) -> bool:
-    """Whether it is one, or has one at any depth of its lists, tuples and mappings."""
+    """Whether `value` is a foreign array, or holds one at any depth of its lists, tuples and mappings."""
     if type(value) in _NATIVE:
         return False
     items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else None
@@ -29,7 +29,7 @@ def holds_foreign(value: Any) -> bool:
 
 
 def kind_of(value: Any) -> str:
-    """NumPy's letter for the type of an array's entries, such as "b" or "c"; empty if it has none."""
+    """Return NumPy's kind letter for an array's dtype, such as "b" or "c"; empty if it has no dtype."""
     dtype = getattr(value, "dtype", None)
     if dtype is None or hasattr(dtype, "kind") or not is_foreign(value):
         return str(getattr(dtype, "kind", ""))
@@ -39,7 +39,7 @@ def kind_of(value: Any) -> str:
 
 
 def to_host(value: Any) -> Any:
-    """`value` with a NumPy array in place of each foreign one, which may share its memory."""
+    """Return `value` with each foreign array replaced by a NumPy array, which may share its memory."""
     if not holds_foreign(value):
         return value
     if isinstance(value, Mapping):
@@ -48,10 +48,10 @@ def to_host(value: Any) -> Any:
 
 
 def floats(value: Any) -> Any:
-    """One float64 array without a gradient. A foreign array stays where it is, if that place has float64."""
+    """Return one float64 array, detached from autograd. A foreign array stays on its device if that has float64."""
     if is_torch_array(value) and value.device.type != "mps":
         return value.detach().to_dense().double()
-    if is_foreign(value) and not (is_torch_array(value) or is_jax_array(value)):  # JAX has it only as an option
+    if is_foreign(value) and not (is_torch_array(value) or is_jax_array(value)):  # JAX's float64 is opt-in
         xp = array_namespace(value)
         return xp.astype(value, xp.float64)
     return np.asarray(to_host(value), float)
@@ -67,6 +67,6 @@ def _download(array: Any) -> NDArray[Any]:
     else:
         try:
             found = np.asarray(array)
-        except (RuntimeError, TypeError, ValueError):  # it leaves its device only when asked outright
+        except (RuntimeError, TypeError, ValueError):  # this array leaves its device only on explicit request
             found = np.from_dlpack(array, device="cpu")
     return found.astype(float) if found.dtype.kind == "V" else found  # bfloat16 and its like

@@ -62,12 +62,12 @@ def minimize(
 
     Args:
         fun: `fun(x)` returns f, or `(f, c)` when one simulation gives both, or `(f, c, outputs)` with a dict of
-            anything else that the log is to keep; or a `FiniteSum`.
-        x0: The start: a vector, or a dict, which the functions then get too. It is moved within the bounds and
-            the known constraints, with a warning.
+            extra outputs to keep in the log; or a `FiniteSum`.
+        x0: The start: a vector, or a dict, in which case the functions get dicts too. If it violates the bounds or
+            the known constraints, it is moved inside them, with a warning.
         constraints: `c(x)`, `IndexedConstraints`, a SciPy constraint object or dict (with SciPy's signs, and
             equalities met to 1e-6), or a list of these. `c` returns a scalar, an array, or a mapping of them.
-        known_constraints: Cheap ones, in the same forms, that no evaluated point may break. True means allowed.
+        known_constraints: Cheap constraints, in the same forms, that no evaluated point may break. True means allowed.
         bounds: As in SciPy, or a dict by name; a `LogRange` or a `Catalogue` may stand for a pair. No point
             outside them is evaluated.
         integrality: As in SciPy: true for each variable that must be a whole number.
@@ -76,9 +76,9 @@ def minimize(
         max_evals: Limit on evaluations of the objective. For d variables the default is 500 (d + 1); 25 (d + 1) for
             "surrogate"; and 2,000 steps of a paper's method.
         max_constraint_evals: Limit on scalar constraint values.
-        max_time: Seconds of this call after which no further evaluation begins.
-        evaluated: A table of earlier runs, with the columns of `result.evaluations()`. They are not paid for again.
-        tol: A gain, relative to the value, that no longer matters. It never loosens feasibility.
+        max_time: Seconds from the start of this call after which no new evaluation begins.
+        evaluated: A table of earlier runs, with the columns of `result.evaluations()`. They are not evaluated again.
+        tol: The relative decrease in the objective that is too small to pursue. It never loosens feasibility.
         restarts: Do not stop at a local optimum: spend the rest of `max_evals` in search of a better one.
         seed: Makes the run repeatable.
         backend: Where the constraint values are kept: "numpy" or "torch", or on a GPU "torch:cuda" or "cupy".
@@ -131,13 +131,13 @@ def pareto_front(
 
     Args:
         fun: `fun(x)` returns the objectives, all to be minimized, or `(objectives, c)`, or `(objectives, c, outputs)`.
-        x0: The start: a vector, or a dict, which the functions then get too.
+        x0: The start: a vector, or a dict, in which case the functions get dicts too.
         max_evals: Limit on evaluations. By default 200 (d + 1), for d variables.
-        tol: The share of each objective's range on the front that no longer matters.
-        restarts: Spend all of `max_evals`, also once the front has settled.
+        tol: The improvement that is too small to pursue, as a fraction of each objective's range on the front.
+        restarts: Spend all of `max_evals`, even after the front has converged.
 
     Returns:
-        A result whose `front` lists the feasible points that no other beats. Its `x` is a balanced one.
+        A result whose `front` lists the feasible non-dominated points. Its `x` is a balanced choice among them.
     """
     result = _run(SimpleNamespace(**locals()), multiobjective=True)
     result.update(front=without_repeats(result.front))
@@ -145,7 +145,7 @@ def pareto_front(
 
 
 def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
-    """`call` has the arguments of `minimize`."""
+    """Set up and solve the problem. `call` holds the arguments of `minimize`."""
     began = time.monotonic()
     settings, arrays = Settings.read(call.method, call.options, call.seed, call.tol), load_backend(call.backend)
     executor, workers, timeout, callback = call.executor, call.workers, call.timeout, call.callback
@@ -247,7 +247,7 @@ def _call_back(callback: Callable[..., Any], session: Session, setting: Setting)
 
 
 def notify(callback: Callable[..., Any], result: Result) -> None:
-    """SciPy's convention: a parameter named `intermediate_result` gets the result, any other gets x."""
+    """Call `callback` as SciPy does: a sole parameter named `intermediate_result` gets the result, any other x."""
     try:
         wants_result = set(inspect.signature(callback).parameters) == {"intermediate_result"}
     except ValueError:  # some built-ins have no signature

@@ -1,6 +1,6 @@
-"""A pickle names each class by its module's path. The paths in the pickles of earlier releases go on loading.
+"""Aliases for old module paths, so that pickles from earlier releases still load.
 
-A private class that such a pickle holds comes back as a bag of its attributes, for its owner's `__setstate__` to read.
+An instance of a private class in such a pickle loads as a `SimpleNamespace`, for its owner's `__setstate__` to read.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""`minimize` as a method of `scipy.optimize.minimize`, which takes the calls that were written for SciPy's own."""
+"""`minimize` as a custom method of `scipy.optimize.minimize`, accepting calls written for SciPy's own methods."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -20,10 +20,10 @@ def scipy_method(
     fun: Callable[..., Any], x0: Any, args: tuple[Any, ...] = (), *,
     jac: Any = None, hess: Any = None, hessp: Any = None, callback: Callable[..., Any] | None = None, **options: Any,
 ) -> Result:  # fmt: skip
-    """For `scipy.optimize.minimize(method=scipy_method)`.
+    """Run our `minimize` through SciPy, as in `scipy.optimize.minimize(fun, x0, method=scipy_method)`.
 
     SciPy's `options` may hold the keywords of our `minimize`, the options of the paper's methods, and those of SLSQP,
-    COBYLA and COBYQA. One that has no meaning here gets SciPy's warning.
+    COBYLA and COBYQA. An option that has no meaning here draws SciPy's `OptimizeWarning`.
     """
     if any(callable(derivative) for derivative in (jac, hess, hessp)):
         warnings.warn("scipy_method does not use jac, hess or hessp.", RuntimeWarning, stacklevel=3)
@@ -63,12 +63,12 @@ def _has_reached(result: Result, target: float) -> bool:
 
 
 def _keywords(options: dict[str, Any], dimension: int) -> dict[str, Any]:
-    """Those of `minimize`, which are taken out of `options`."""
+    """Remove from `options` those that map to keywords of `minimize`, and return these keywords."""
     tol = options.pop("tol", 0.0)
     tol = AbsoluteTolerance(options.pop("ftol")) if "ftol" in options else tol
     if (limit := options.pop("maxfev", np.inf)) < np.inf:
         options["max_evals"] = max(int(limit), 1)
-    if callable(options.get("workers")) or options.get("workers") == -1:  # SLSQP's map for its differences
+    if callable(options.get("workers")) or options.get("workers") == -1:  # SLSQP's map for finite differences
         warnings.warn("workers must be a number here, or pass executor; it is ignored.", OptimizeWarning, stacklevel=4)
         del options["workers"]
     keywords = {name: options.pop(name) for name in _KEYWORDS & options.keys()}
@@ -80,7 +80,7 @@ def _keywords(options: dict[str, Any], dimension: int) -> dict[str, Any]:
 
 
 def _with_listed_arguments(item: Any) -> Any:
-    """COBYQA also takes one argument by itself."""
+    """Wrap a constraint dict's bare `args` value in a tuple, since COBYQA accepts that form too."""
     if isinstance(item, Mapping) and not isinstance(item.get("args", ()), tuple | list | np.ndarray):
         return {**item, "args": (item["args"],)}
     return item

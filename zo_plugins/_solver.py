@@ -1,4 +1,4 @@
-"""`Solver`: the public face of the ask/tell loop."""
+"""`Solver`: the public ask/tell interface."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -61,13 +61,13 @@ class Solver:
         return None if rules is None else Region(rules, self._setting.space, self._setting.start)
 
     def ask(self) -> Any:
-        """The next point to evaluate: a vector, or a dict if the start was one."""
+        """Return the next point to evaluate: a vector, or a dict if the start was one."""
         return self._setting.present(self._session.ask().x)
 
     def tell(self, x: Any, f: Any, constraints: Any = None, outputs: Mapping[str, Any] | None = None) -> None:
         """Report the values at `x`, asked for or not. `f=None` or NaN reports a failed evaluation.
 
-        `outputs` holds anything else that the log is to keep.
+        `outputs` is a dict of extra outputs to keep in the log.
         """
         session, space, given = self._session, self._setting.space, self._setting.variables.numbers(x, "x")
         if given.shape != (space.dimension,):
@@ -91,18 +91,18 @@ class Solver:
         return Values(value, families_of(parts), parts, extras)
 
     def result(self) -> Result:
-        """The result so far."""
+        """Return the result so far."""
         return with_log(self._setting.describe(self._session.result()), self._session.evaluations(self._setting.named))
 
     def state_dict(self) -> dict[str, Any]:
-        """Everything needed to go on, as JSON-ready data with a format version."""
+        """Return everything needed to resume, as JSON-ready data with a format version."""
         return self._session.to_dict()
 
     @classmethod
     def from_state_dict(
         cls, state: Mapping[str, Any], *, known_constraints: Any = None, bounds: Any = None
     ) -> "Solver":
-        """A solver that continues exactly as the saved one would have.
+        """Return a solver that continues exactly as the saved one would have.
 
         JSON holds no functions or objects: give `known_constraints` again, and `bounds` if a catalogue has objects.
         """

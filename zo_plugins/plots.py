@@ -1,4 +1,4 @@
-"""Pictures of a result, from any front end. They need the `plot` extra, and each returns its Matplotlib figure."""
+"""Plots of a result from any front end. They need the `plot` extra, and each returns its Matplotlib figure."""
 
 from collections import Counter
 from itertools import combinations
@@ -25,14 +25,14 @@ _MOST_LABELS = 6
 _LONGEST_NAME = 48
 _FAINT = 0.02  # a weight that cannot be told from white
 _WIDE = 100  # positive values that span more than this ratio get a log axis
-_ROUNDING = 1e-8  # of the value: a smaller gain must not fill the axis
-_ON_THE_LIMIT = 1e-5  # the most slack of a binding constraint that is drawn as none
+_ROUNDING = 1e-8  # relative to the value: a smaller decrease must not fill the axis
+_ON_THE_LIMIT = 1e-5  # a binding constraint's slack below this is drawn as zero
 _FREE, _OTHER = "no constraint binds", "another binds"
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name may hold $ or _
 
 
 def plot_front(result: Any) -> Figure:
-    """Each pair of objectives over the front. A star marks `result.x`, and a colour a constraint that binds."""
+    """Plot the front for each pair of objectives. A star marks `result.x`, and colours mark binding constraints."""
     if "front" not in result:
         raise ValueError("This result has one objective, and so no front. See plot_progress.")
     names, count = [_short(name) for name in result.objective_names], len(result.objective_names) - 1
@@ -71,7 +71,7 @@ def plot_front(result: Any) -> Figure:
 
 
 def _by_binding(front: list[Any]) -> dict[str, Floats]:
-    """The points' values by label. Each point goes under the commonest of the constraints that bind at it."""
+    """Group the points' objective values by legend label: each under the commonest constraint that binds at it."""
     commonest = Counter(name for point in front for name in point.get("binding", ())).most_common()
     groups: dict[str, Floats] = {}
     for name, _ in commonest:
@@ -85,7 +85,7 @@ def _by_binding(front: list[Any]) -> dict[str, Floats]:
 
 
 def plot_progress(result: Any) -> Figure:
-    """The best feasible value by evaluation, and the violation until a point was feasible. A dot marks the answer."""
+    """Plot the best feasible value by evaluation, and the violation until one is feasible. A dot marks the answer."""
     history = _history_of_one(result)
     counts = np.r_[history["nfev"], result.nfev][: 2 * len(history["nfev"])]
     values, violations = (np.r_[history[key], history[key][-1:]] for key in ("fun", "maxcv"))
@@ -161,7 +161,7 @@ def _draw_violations(axes: Any, counts: Any, violations: Floats) -> None:
 
 
 def plot_weights(result: Any) -> Figure:
-    """The weights p by evaluation, for the constraints that mattered most; those of the result's table come first."""
+    """Plot the weights p by evaluation for the constraints that mattered most, those in the result's table first."""
     history = _history_of_one(result)
     p, names = history["p"], history["p_names"]
     places = {name: place for place, name in enumerate(result.names[: _MOST_ROWS - 5])}
@@ -187,7 +187,7 @@ def plot_weights(result: Any) -> Figure:
 
 
 def plot_slack(result: Any, name: str | None = None) -> Figure:
-    """The slack, -c, across one family of constraints at the answer. An indexed family shows a sample."""
+    """Plot the slack, -c, across one family of constraints at the answer. An indexed family shows a sample."""
     if not result.constraints:
         raise ValueError("This result holds no constraint values, so there is no slack to draw.")
     name, family, span = _family(result, name)
@@ -207,12 +207,12 @@ def plot_slack(result: Any, name: str | None = None) -> Figure:
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=(1, 2, 5, 10), min_n_ticks=1))
     marked = _mark_active(axes, result, span, positions, values)
     if result.success and 0 < marked == len(slack) and slack.max() < _ON_THE_LIMIT:
-        axes.set_ylim(-100 * _ON_THE_LIMIT, 100 * _ON_THE_LIMIT)  # or rounding error would look like room
+        axes.set_ylim(-100 * _ON_THE_LIMIT, 100 * _ON_THE_LIMIT)  # or rounding error would look like slack
     return figure
 
 
 def _family(result: Any, name: str | None) -> tuple[str, Any, tuple[int, int]]:
-    """Its name, its values, and the range of its constraints' numbers. Labelled values are named `name.label`."""
+    """Return a family's name, values and range of constraint indices. Labelled values are named `name.label`."""
     families, spans = result.constraints, result.history["spans"]
     groups = list(dict.fromkeys(each.partition(".")[0] for each in families))
     if name is None and len(groups) == 1:
@@ -233,7 +233,7 @@ def _draw_slack(axes: Any, positions: Any, slack: Floats) -> None:
     if len(slack) <= _MOST_DOTS:
         axes.scatter(positions, slack, s=10 if len(slack) < _BINS else 3, c=np.where(slack < 0, "C3", "C0"))
         return
-    # Each bin keeps its extremes, so one violated row in a million stays visible.
+    # Each bin keeps its extremes, so one violated constraint in a million stays visible.
     starts = np.linspace(0, len(slack), _BINS, endpoint=False).astype(int)
     least, most = np.minimum.reduceat(slack, starts), np.maximum.reduceat(slack, starts)
     axes.fill_between(positions[starts], least, most, alpha=0.25, linewidth=0, label="range in each bin")
@@ -242,13 +242,13 @@ def _draw_slack(axes: Any, positions: Any, slack: Floats) -> None:
 
 
 def _mark_active(axes: Any, result: Any, span: tuple[int, int], positions: Any, values: Floats) -> int:
-    """Rings the rows of the result's table, and counts them. Their names go in the legend, so as not to overlap."""
+    """Circle the constraints in the result's table and return their count. Names go in the legend, to avoid overlap."""
     first, stop = span
     marked, role = 0, "binds" if result.success else "in the report"
     for name, index, listed in zip(result.names, result.active, result.active_values, strict=True):
         at = np.searchsorted(positions, index - first)
         drawn = at < len(positions) and positions[at] == index - first
-        # A paper method lists the values of x_last, which are not those of the answer.
+        # DSZOG and ADSZOG list the values at x_last, which are not those at the answer.
         if not first <= index < stop or (not drawn and result.method in ("dszog", "adszog")):
             continue
         label, marker = (f" {_short(name)} ({role})", "osD^vP"[marked]) if marked < _MOST_LABELS else (None, "o")

@@ -1,1 +1,1 @@
-"""What is solved: the variables, the user's functions, their constraints by name, and an evaluation's parts."""
+"""The problem definition: variables, the user's functions, named constraints, and evaluations."""

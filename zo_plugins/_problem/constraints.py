@@ -1,4 +1,4 @@
-"""Constraint values: from the user's scalars, arrays and mappings to one vector of rows, and back to names."""
+"""Constraint values: from the user's scalars, arrays and mappings to one flat vector, and back to names."""
 
 import math
 from collections import Counter
@@ -18,13 +18,13 @@ OMITTED = "no value was given for constraint"
 EQUALITY_TOLERANCE = 1e-6  # as in SciPy's SLSQP, whose constraints we accept
 
 _PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
-_MOST_VALUES, _VECTORS_HELD = 10**9, 33  # 8 GB, in the evaluations of one step of a paper method
+_MOST_VALUES, _VECTORS_HELD = 10**9, 33  # 8 GB in all, over the evaluations of one DSZOG or ADSZOG step
 _NAMES_IN_A_CAUSE = 3
 _NAMES_SHOWN = 8  # in an error, which should fit on a few lines
 
 
 def equality(h: Any, tol: Any = EQUALITY_TOLERANCE) -> Any:
-    """A constraint value that is satisfied where `|h| <= tol`, for any front end.
+    """Return a constraint value that is satisfied where `|h| <= tol`. It works with any front end.
 
     `h` is a scalar, an array, or a mapping from names to those. Each value becomes two smooth constraints along a
     new last axis: `h - tol` and `-h - tol`.
@@ -46,7 +46,7 @@ class ConstraintFamily:
 
     name: str
     shape: list[int]
-    sides: str = "upper"  # SciPy's constraint objects can also be "lower" or "both"; "both" takes two rows each
+    sides: str = "upper"  # SciPy's constraint objects can also be "lower" or "both"; "both" takes two entries each
     indexed: bool = False
     known: bool = False  # whether the values come from a known constraint, and not from an evaluation
 
@@ -62,7 +62,7 @@ class ConstraintFamily:
 @durable("constraint layout")
 @dataclass(frozen=True)
 class ConstraintLayout:
-    """The user's constraints in the user's order. Rows number the whole-vector families first, then the indexed."""
+    """The constraint families in the user's order. The flat vector holds the dense ones first, then the indexed."""
 
     families: list[ConstraintFamily]
 
@@ -76,11 +76,11 @@ class ConstraintLayout:
 
     @cached_property
     def by_name(self) -> dict[str, tuple[ConstraintFamily, int]]:
-        """Each family, and its first row."""
+        """Each family and its offset in the flat vector, by name."""
         return {family.name: (family, first) for family, first, _ in self.spans()}
 
     def spans(self) -> Iterator[tuple[ConstraintFamily, int, int]]:
-        """Each family with its first row, and the user's index of its first constraint."""
+        """Yield each family, its offset in the flat vector, and the user's index of its first constraint."""
         next_row, index = [0, self.whole_rows], 0
         for family in self.families:
             yield family, next_row[family.indexed], index
@@ -88,7 +88,7 @@ class ConstraintLayout:
             index += family.size
 
     def locate(self, rows: Indices) -> tuple[Indices, Indices]:
-        """The user's index of each row, and its sign: -1 on the lower side of a constraint."""
+        """Return the user's index for each flat index in `rows`, and its sign: -1 for a constraint's lower side."""
         indices, signs = np.zeros_like(rows), np.ones_like(rows)
         for family, first_row, first_index in self.spans():
             inside = (rows >= first_row) & (rows < first_row + family.rows)
@@ -99,7 +99,7 @@ class ConstraintLayout:
         return indices, signs
 
     def name(self, index: int) -> str:
-        """The user's name for a constraint, such as `stress[3, 17]`."""
+        """Return the user's name for a constraint, such as `stress[3, 17]`."""
         family, _, first = next(span for span in self.spans() if index < span[2] + span[0].size)
         if not family.shape:
             return family.name
@@ -107,7 +107,7 @@ class ConstraintLayout:
 
     @cached_property
     def row_names(self) -> list[str]:
-        """A name for each whole-vector row. The two rows of a two-sided constraint are told apart."""
+        """A name for each dense entry of the flat vector. The sides of a two-sided constraint get different names."""
         names = []
         for family in (family for family in self.families if not family.indexed):
             places = [str(list(place)) * bool(place) for place in np.ndindex(*family.shape)]
@@ -116,13 +116,13 @@ class ConstraintLayout:
         return distinct_names(names)
 
     def lacking_in(self, families: Iterable[ConstraintFamily]) -> list[str]:
-        """The names of its families that an evaluation has to give, and that are not among those."""
+        """Return the names of the families that an evaluation must return and that `families` lacks."""
         given = {family.name for family in families}
         return [f.name for f in self.families if f.size and not (f.known or f.indexed or f.name in given)]
 
 
 class JoinedRows(Mapping[str, Array]):
-    """Arrays by name that lie in one vector, and are cut from it only on demand: thousands of names cost nothing."""
+    """Named arrays stored in one vector and sliced on demand, so that thousands of names cost nothing."""
 
     def __init__(self, layout: ConstraintLayout, rows: Array) -> None:
         self.layout, self.rows = layout, rows
@@ -146,7 +146,7 @@ def joined(parts: Mapping[str, Array], backend: Backend) -> JoinedRows:
 
 
 def named_arrays(value: Any, backend: Backend, name: str = UNNAMED, most: int = _MOST_VALUES) -> Mapping[str, Array]:
-    """A constraint value as arrays by name. An unnamed one gets `name`. An array above `most` values is refused."""
+    """Return a constraint value as arrays by name. An unnamed one gets `name`. Refuse arrays above `most` values."""
     if isinstance(value, Mapping) and set(map(type, value.values())) <= _PLAIN_NUMBERS:
         return JoinedRows(_scalar_layout(tuple(map(str, value))), backend.asarray(list(value.values())))
     return {} if value is None else by_distinct_names(_named(value, backend, name, most))
@@ -183,7 +183,7 @@ def _named(value: Any, backend: Backend, name: str, most: int) -> Iterator[tuple
 
 
 def is_labelled(value: Any) -> bool:
-    """A mapping, or a pandas Series whose index holds more than positions."""
+    """Whether `value` is a mapping, or a pandas Series with a non-integer index."""
     return isinstance(value, Mapping) or (
         hasattr(value, "iloc") and value.ndim == 1 and value.index.dtype.kind not in "iu"
     )
@@ -204,7 +204,7 @@ def _holds_boolean(value: Any) -> bool:
 
 
 def refuse_booleans(value: Any, name: str, *, met: str = "<= 0") -> None:
-    """True is 1 and False is 0, so either would be read as the user did not mean it."""
+    """Raise TypeError for a boolean constraint: read as 1 or 0, it would not mean what the user intended."""
     if _holds_boolean(value):
         distance, flag = ("value - limit", "0 if ok else 1") if met == "<= 0" else ("limit - value", "0 if ok else -1")
         raise TypeError(
@@ -215,7 +215,7 @@ def refuse_booleans(value: Any, name: str, *, met: str = "<= 0") -> None:
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
-    """The second of two equal names gets " (2)", and so on, so that no constraint takes another's place."""
+    """Make names unique by appending " (2)", " (3)" and so on, so that no constraint overwrites another."""
     taken: dict[str, None] = {}
     copies: Counter[str] = Counter()
     for name in names:
@@ -239,19 +239,19 @@ def families_of(parts: Mapping[str, Array]) -> list[ConstraintFamily]:
 
 
 def with_indexed(families: list[ConstraintFamily], m: int) -> list[ConstraintFamily]:
-    """And the adapters' `m` indexed constraints, if there are any."""
+    """Return `families` plus a family for the adapters' `m` indexed constraints, if there are any."""
     name = distinct_names([*(family.name for family in families), "indexed" if families else UNNAMED])[-1]
     return [*families, ConstraintFamily(name, [m], indexed=True)] if m else families
 
 
 def have_same_names(found: list[ConstraintFamily], expected: list[ConstraintFamily]) -> bool:
-    """And the same lengths and sides, in any order."""
+    """Whether both lists have families of the same names, lengths and sides, in any order."""
     now, before = ({(f.name, f.size, f.sides, f.indexed) for f in families} for families in (found, expected))
     return now == before
 
 
 def most_values(dimension: int) -> int:
-    """The longest whole vector: with longer ones, the few that any method must hold would fill the memory."""
+    """Return the most dense constraints allowed. With more, the few vectors that any method holds would fill memory."""
     return _MOST_VALUES // min(dimension + 1, _VECTORS_HELD)
 
 
@@ -269,7 +269,7 @@ def _check_count(count: int, most: int) -> None:
 
 
 def omission(names: list[str]) -> str:
-    """The cause that an evaluation without these constraints is given."""
+    """Return the failure cause for an evaluation that omitted these constraints."""
     more = f" and {len(names) - _NAMES_IN_A_CAUSE} more" * (len(names) > _NAMES_IN_A_CAUSE)
     return f"{OMITTED} {', '.join(map(repr, names[:_NAMES_IN_A_CAUSE]))}{more}"
 
@@ -291,7 +291,7 @@ def check_same_families(found: list[ConstraintFamily], expected: list[Constraint
 
 
 def join(parts: Mapping[str, Array], layout: ConstraintLayout, backend: Backend, lead: tuple[int, ...] = ()) -> Array:
-    """The whole-vector rows, for points in shape `lead`. A family that `parts` lacks is not observed: NaN."""
+    """Concatenate the dense constraints, for a batch of points of shape `lead`. A missing family becomes NaN."""
     if isinstance(parts, JoinedRows) and not lead and parts.layout.families == layout.families:
         return parts.rows
     pieces = [

@@ -1,8 +1,8 @@
 """One evaluation, and the layout of its outputs.
 
-The *outputs* of an evaluation are one vector: the objective, then the rows. Slopes, errors and noise levels have the
-same layout along their last axis. Only this module knows the layout; other code takes parts by name. Of several
-objectives, the outputs hold the first.
+The *outputs* of an evaluation are one vector: the objective, then the constraints. Jacobians, errors and noise levels
+have the same layout along their last axis. Only this module knows the layout; other code uses its accessors. With
+several objectives, the outputs hold only the first.
 """
 
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from .._backend import Array, Floats, Indices, Mask, like, namespace, pick
 from .._storage import durable
 
 LARGEST_VALUE = 1e100  # beyond this, products overflow; such a value marks a failed evaluation
-OBJECTIVE = 0  # its number among the outputs
+OBJECTIVE = 0  # its index in the outputs
 
 MOST_OBJECTIVES = 4  # with more, nearly every point is non-dominated, and no budget covers the front
 
@@ -29,7 +29,7 @@ def has_value(f: float | Floats, limit: float = LARGEST_VALUE) -> bool:
 
 
 def objective_of(outputs: Array) -> Array:
-    """The objective's entry, without the last axis."""
+    """Return the objective's entry, dropping the last axis."""
     return outputs[..., OBJECTIVE]
 
 
@@ -46,7 +46,7 @@ def join_outputs(objectives: Array, constraints: Array) -> Array:
 
 
 def outputs_of_rows(rows: Numbers) -> Numbers:
-    """The rows' numbers among the outputs."""
+    """Convert constraint indices to output indices."""
     return rows + _OBJECTIVES
 
 
@@ -55,12 +55,12 @@ def rows_of_outputs(outputs: Numbers) -> Numbers:
 
 
 def objective_and_rows(rows: Indices) -> Indices:
-    """The numbers of the objective and of `rows` among the outputs."""
+    """Return the output indices of the objective and of the constraints `rows`."""
     return np.concatenate([[OBJECTIVE], outputs_of_rows(rows)])
 
 
 def lagrangian(outputs: Array, rows: Indices, multipliers: Floats) -> Array:
-    """The objective plus the weighted rows, along the last axis."""
+    """Return the objective plus the constraints `rows` weighted by `multipliers`, along the last axis."""
     return pick(outputs, objective_and_rows(rows)) @ like(np.concatenate([[1.0], multipliers]), outputs)
 
 
@@ -69,7 +69,7 @@ def lagrangian(outputs: Array, rows: Indices, multipliers: Floats) -> Array:
 class Evaluation:
     """The user's function at one point, or the mean of several evaluations there.
 
-    The rows are the whole-vector constraints, then any indexed ones that were queried. `outputs` is None in a
+    The constraints are the dense ones, then any indexed ones that were queried. `outputs` is None in a
     summary, which keeps only what does not grow with m.
     """
 
@@ -82,13 +82,13 @@ class Evaluation:
     repeats: int = 1
     inactive: Mask | None = None  # conditional variables that the user's function did not read
     sampled: bool = False  # whether f is the mean over only a batch of the data
-    cell: Floats | None = None  # the two corners of a box whose points all give the function the same arguments
+    cell: Floats | None = None  # two corners of a box whose points all pass the same arguments to the function
     objectives: Floats | None = None  # all of them, if there are several
-    tightest: Floats | None = None  # for a front: lines of (row, value) besides `outputs`; indexed row k is -1 - k
+    tightest: Floats | None = None  # for a front: (constraint, value) pairs beyond `outputs`; indexed k is -1 - k
 
     @classmethod
     def failure(cls, x: Floats, source_id: int = -1) -> "Evaluation":
-        """Stands for a failed evaluation where one has to be kept. It ranks behind every other."""
+        """Return a placeholder for a failed evaluation, which ranks behind every other."""
         return cls(x, None, np.inf, np.inf, False, source_id)
 
     @property
@@ -97,7 +97,7 @@ class Evaluation:
 
     @property
     def has_twins(self) -> bool:
-        """Whether other points would give the function the same arguments."""
+        """Whether other points would pass the same arguments to the function."""
         return self.inactive is not None or self.cell is not None
 
     @property
@@ -115,7 +115,7 @@ class Evaluation:
 
     @property
     def feasible(self) -> bool:
-        """As far as is known: see `fully_checked`."""
+        """Whether all the constraints checked so far are met; see `fully_checked`."""
         return self.max_constraint <= 0
 
     @property
@@ -124,26 +124,26 @@ class Evaluation:
 
     @property
     def rank(self) -> tuple[float, float]:
-        """Lower is better: any feasible point comes before any other."""
+        """The sort key (violation, f). Lower is better, so feasible points come first."""
         return self.violation, self.f
 
     def is_same(self, other: "Evaluation") -> bool:
-        """Whether both are one measurement. Identity would not do: a stored record comes back as a copy."""
+        """Whether both are the same measurement. `is` would not do, since a stored record is loaded as a copy."""
         return (self.source_id, self.repeats, self.f) == (other.source_id, other.repeats, other.f)
 
     def as_failure(self) -> "Evaluation":
-        """What a search is shown in place of a value that it is to steer around."""
+        """Return this evaluation as a failure, so that a search avoids the point."""
         return replace(Evaluation.failure(self.x, self.source_id), inactive=self.inactive, cell=self.cell)
 
     def summary(self) -> "Evaluation":
         return self if self.outputs is None else self.with_outputs(None, self.max_constraint)
 
     def with_rows(self, rows: Indices) -> "Evaluation":
-        """With the values of these rows alone. `max_constraint` still covers them all."""
+        """Return a copy with only the constraints `rows`. `max_constraint` still covers all of them."""
         return replace(self, outputs=pick(self.outputs, objective_and_rows(rows)))
 
     def with_outputs(self, outputs: Array, max_constraint: float) -> "Evaluation":
-        """With just these rows: of a front end's look at the others, only a proof that all are met is kept."""
+        """Return a copy with these outputs. The copy stays `fully_checked` only if the original is feasible."""
         # Spelled out, since it runs for each evaluation and `replace` takes three times as long.
         rest = self.fully_checked and self.feasible, self.source_id, self.repeats, self.inactive, self.sampled
         return Evaluation(self.x, outputs, self.f, max_constraint, *rest, self.cell, self.objectives, self.tightest)

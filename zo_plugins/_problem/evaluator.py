@@ -35,19 +35,19 @@ from .scipy_forms import kept_feasible, listed, read_constraint
 from .start import Setting
 from .whole_vector import WholeConstraints, flat_families
 
-SHARDS = 16  # pieces of a chunk of a constraint pass, under an executor: enough for a workstation's cores
+SHARDS = 16  # executor tasks per chunk of a constraint pass: enough for a workstation's cores
 
-_SMALLEST_SHARD = 256  # rows: sending fewer to a worker costs more than computing them
+_SMALLEST_SHARD = 256  # constraints: sending fewer to a worker costs more than computing them
 _DATA_CHUNK = 2**16  # terms of a finite sum in one call, which keeps memory flat in their number
 
-# One item of `constraints`. A list of families stands for one that is kept feasible, whose rows the engine fills in.
+# One item of `constraints`. A list of families is a `keep_feasible` constraint, whose values the engine fills in.
 Part = WholeConstraints | tuple[ConstraintFamily, IndexedConstraints] | list[ConstraintFamily]
 
 
 def read_constraints(
     constraints: Any, known_constraints: Any, setting: Setting, vectorized: Backend | None = None
 ) -> tuple[list[Part], Rules | None]:
-    """Those that an evaluation gives, in the user's order, and those that are known."""
+    """Return the constraints that an evaluation computes, in the user's order, and the known constraints."""
     items, dimension = listed(constraints), setting.space.dimension
     parts: list[Part] = []
     kept: dict[int, Rule] = {}
@@ -75,17 +75,17 @@ def _may_be_objective(value: Any, lead: int) -> bool:
 
 
 class Values(NamedTuple):
-    """What the functions gave at one point or, with `vectorized`, at a matrix of points."""
+    """What the functions returned at one point or, with `vectorized`, at a matrix of points."""
 
     f: Any
     families: list[ConstraintFamily]  # in the user's order
-    parts: Mapping[str, Array]  # the rows of each family that is not indexed
+    parts: Mapping[str, Array]  # the values of each dense family
     extras: Extras | None = None
     seconds: float | None = None
 
 
 class Failure(NamedTuple):
-    """An evaluation that gave no values."""
+    """A failed evaluation, and its cause."""
 
     cause: str
     extras: Extras | None = None
@@ -93,7 +93,7 @@ class Failure(NamedTuple):
 
 
 class Evaluator:
-    """The arguments of `minimize` that are functions. It pickles if they do, so it can travel to workers."""
+    """Calls the objective and the constraints. It is picklable if they are, so it can be sent to workers."""
 
     def __init__(
         self,
@@ -124,11 +124,11 @@ class Evaluator:
 
     @property
     def takes_device_points(self) -> bool:
-        """Whether `points` and `data` may be on the backend. Whole numbers and choices are found on the host."""
+        """Whether `points` and `data` may be on the backend. Integers and categories must be decoded on the host."""
         return self.vectorized and not (self._setting.space.step.any() or self._setting.variables.choices)
 
     def evaluate(self, points: Array, data: Array | None) -> Values | Failure:
-        """`points` is one point, or with `vectorized` a matrix of them."""
+        """Evaluate the objective and dense constraints at one point or, with `vectorized`, at a matrix of points."""
         backend, lead = self._backend, points.shape[0] if self.vectorized else 0
         # Each function gets its own copy, which it may overwrite.
         x = partial(self._on_backend if self.vectorized else self._setting.present, points)
@@ -167,7 +167,7 @@ class Evaluator:
         return values if flat else self._setting.variables.named(values)
 
     def _without_extras(self, returned: Any, lead: int) -> tuple[Any, Extras | None]:
-        """The third item of `(f, c, outputs)`. Three objectives in a tuple are no such thing."""
+        """Split the extra outputs off `(f, c, outputs)`. A tuple of three objectives is left whole."""
         if not (isinstance(returned, tuple) and len(returned) == 3):
             return returned, None
         if _may_be_objective(returned[2], lead) and _may_be_objective(returned[1], lead):
@@ -177,12 +177,12 @@ class Evaluator:
         return returned[:2], read_extras(returned[2])
 
     def _split(self, returned: Any, lead: int) -> tuple[Any, Any]:
-        """The checked objectives, and the constraints if `fun` gives those too."""
+        """Return the checked objectives, and the constraints if `fun` returned those too."""
         paired = isinstance(returned, tuple) and len(returned) == 2
         if not self._multiobjective:
             f, joint = returned if paired else (returned, None)
             return self._one_for_each(f, lead) if lead else objective_value(f), joint
-        # A pair is two objectives, unless it begins with several or ends with what no objective can be.
+        # A pair is two objectives, unless its first item holds several or its second cannot be an objective.
         paired = paired and (np.size(to_host(returned[0])) > max(lead, 1) or not _may_be_objective(returned[1], lead))
         f, joint = returned if paired else (returned, None)
         return self._several_for_each(f, lead) if lead else objective_values(f), joint
@@ -218,7 +218,7 @@ class Evaluator:
     def query(
         self, points: Floats, rows: Array, submit: Callable[[Floats, Array], Future[Array]] | None = None
     ) -> Array:
-        """The indexed rows at each point. `submit` has a worker query a shard of them."""
+        """Return the indexed constraints `rows` at each point. `submit` sends a shard of them to a worker."""
         xp, count = self._backend.xp, rows.shape[0]
         if submit is not None and count >= _SMALLEST_SHARD * SHARDS:
             edges = np.linspace(0, count, SHARDS + 1).astype(int).tolist()

@@ -13,7 +13,7 @@ Extras = dict[str, Any]
 
 
 def read_extras(outputs: Any) -> Extras:
-    """A copy that can be stored as data, so that it reads the same before and after a resume."""
+    """Return a storable copy of the extra outputs, so that they read the same before and after a resume."""
     if outputs is not None and not isinstance(outputs, Mapping):
         raise TypeError(
             f"Extra outputs must be a dict by name, as in `f, c, {{'file': path}}`, not {type(outputs).__name__}."
@@ -36,14 +36,14 @@ def _kept(value: Any) -> Any:
     if value is None or isinstance(value, bool | PurePath):
         return value
     if isinstance(value, str):
-        return "".join(value)  # not the user's own class
+        return "".join(value)  # a plain str, not a subclass
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
     return value.isoformat() if hasattr(value, "isoformat") else f"<not kept: {type(value).__name__}>"
 
 
 def extras_at(extras: Extras, position: int, count: int) -> Extras:
-    """Of one point of a vectorized call. A value without an entry for each point belongs to them all."""
+    """Return one point's extra outputs from a vectorized call. A value without one entry per point is shared."""
 
     def own(value: Any) -> Any:
         return _kept(value[position]) if isinstance(value, list | np.ndarray) and len(value) == count else value
@@ -52,7 +52,7 @@ def extras_at(extras: Extras, position: int, count: int) -> Extras:
 
 
 def size_of(value: Any) -> int:
-    """About how many numbers would take as much memory."""
+    """Estimate the memory that `value` takes, in 8-byte numbers."""
     if isinstance(value, dict | list):
         return 8 + sum(map(size_of, value.values() if isinstance(value, dict) else value))
     return value.size if isinstance(value, np.ndarray) else 4 + len(value) // 8 if isinstance(value, str) else 4

@@ -1,4 +1,4 @@
-"""The forms in which users give functions, the guard around each call, and checks of what comes back."""
+"""Wrappers for the user's functions, the exception guard around each call, and checks of return values."""
 
 import logging
 import math
@@ -21,7 +21,7 @@ logger = logging.getLogger("zo_plugins")
 _LONGEST_CAUSE = 200  # characters of an exception's text that a result keeps
 
 Catch = tuple[type[BaseException], ...]
-RowFunction = Callable[[Floats, Array], Array]  # (points on the host, rows on the backend) -> (points, rows)
+RowFunction = Callable[[Floats, Array], Array]  # (host points, backend indices) -> shape (points, indices)
 
 
 def check_count(value: Any, name: str, least: int) -> None:
@@ -56,7 +56,7 @@ class FiniteSum:
 
 
 def read_indexed(constraints: Any) -> IndexedConstraints | None:
-    """The adapters' argument `indexed_constraints`; None if it holds no constraint."""
+    """Validate the adapters' argument `indexed_constraints`. Return None if it holds no constraint."""
     if constraints is not None and not isinstance(constraints, IndexedConstraints):
         raise TypeError(f"indexed_constraints must be IndexedConstraints(c, m), not {type(constraints).__name__}.")
     return constraints if constraints and constraints.m else None
@@ -67,7 +67,7 @@ class Failed(Exception):
 
 
 def guarded(function: Callable[..., Any], catch: Catch, *arguments: Any) -> Any:
-    """Only the user's own code is guarded, so `catch=ValueError` cannot hide our checks of what it returns."""
+    """Call `function`, turning `catch` into `Failed`. Our checks of the result stay outside, so `catch` hides none."""
     try:
         return function(*arguments)
     except catch as error:
@@ -77,12 +77,12 @@ def guarded(function: Callable[..., Any], catch: Catch, *arguments: Any) -> Any:
 
 
 def printable(text: str) -> str:
-    """The user's text must not be able to move the terminal's cursor."""
+    """Escape unprintable characters, so that the user's text cannot move the terminal's cursor."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def objective_fault(f: float | Floats) -> str:
-    """Of several objectives, it names the largest in size, or one that is NaN."""
+    """Describe an unusable objective value. Of several, name one that is NaN, or else the largest in magnitude."""
     worst = int(np.argmax(np.abs(f)))
     name = f"objective f{worst}" if np.ndim(f) else "the objective"
     return f"{name} was {np.ravel(f)[worst]:.3g}".replace("nan", "NaN")
@@ -99,7 +99,7 @@ def check_objective_count(count: int) -> None:
 
 
 def objective_values(values: Any) -> float | Floats:
-    """Several objectives as a vector. A lone NaN or infinity stands for a failure of them all."""
+    """Return several objectives as a checked vector. A single NaN or infinity means that all of them failed."""
     values = to_host(values)
     try:
         vector = np.array([objective_value(each) for each in values] if isinstance(values, list | tuple) else values)
@@ -134,7 +134,7 @@ def objective_value(value: Any) -> float:
 
 
 def indexed_values(returned: Any, idx: Array, shape: tuple[int, ...], backend: Backend) -> Array:
-    """A checked copy of what an indexed function returned for points in `shape`."""
+    """Return a checked copy of an indexed function's result. `shape` is that of the batch of points."""
     values = backend.asarray(returned)
     if tuple(values.shape) != (*shape, idx.shape[0]):
         raise ValueError(
@@ -150,7 +150,7 @@ def indexed_constraint_values(returned: Any, idx: Array, shape: tuple[int, ...],
 
 
 def row_function(constraints: IndexedConstraints, value_at: Callable[[Floats], Any], backend: Backend) -> RowFunction:
-    """The constraints as the engine calls them, for a function that wants the front end's own form of a point."""
+    """Wrap indexed constraints for the engine. `value_at` converts a point to the front end's own form."""
 
     def query(points: Floats, rows: Array) -> Array:
         lines = [indexed_constraint_values(constraints.c(value_at(x), rows + 0), rows, (), backend) for x in points]

@@ -10,7 +10,7 @@ from .._storage import durable
 from .space import Space
 from .variables import Variables
 
-_WIDEST_TELLING_BOX = 1e6  # first scales
+_WIDEST_TELLING_BOX = 1e6  # in multiples of `first_scales`
 
 
 @durable("problem")
@@ -34,11 +34,11 @@ class Problem:
 
     @cached_property
     def has_telling_box(self) -> bool:
-        """Whether the bounds are a range to explore, and not a stand-in for none."""
+        """Whether the bounds are a real range to explore, rather than huge values that mean "unbounded" in effect."""
         return bool(np.all(self.space.upper - self.space.lower <= _WIDEST_TELLING_BOX * self.first_scales))
 
     def has_variables_of(self, other: "Problem") -> bool:
-        """The same kinds and names, in the same order. Their bounds may differ."""
+        """Whether `other` has variables of the same kinds and names, in the same order. The bounds may differ."""
 
         def kinds(problem: Problem) -> list[object]:
             space, variables = problem.space, problem.variables

@@ -1,4 +1,4 @@
-"""What may stand in place of a pair of bounds."""
+"""Alternatives to a (low, high) pair of bounds: `LogRange` and `Catalogue`."""
 
 import math
 from collections.abc import Iterable, Set
@@ -14,7 +14,7 @@ from .space import MOST_PLACES
 
 MOST_PARTS = 100_000  # in a catalogue, unless it is a `range`
 
-_SAME_PART = 1e-13  # relative difference that only rounding makes
+_SAME_PART = 1e-13  # a relative difference this small is rounding error
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def _listed(values: Iterable[Any]) -> tuple[Any, ...]:
         raise ValueError("The numbers in a Catalogue must be finite.")
     distinct: list[Any] = []
     for part in sorted(set(parts)):
-        # 0.3 and 0.1 + 0.2 are one part, and the search could not step from one to the other.
+        # Merge values such as 0.3 and 0.1 + 0.2: the search could not step from one to the other.
         if (
             distinct
             and math.isclose(part, distinct[-1], rel_tol=_SAME_PART)

@@ -1,4 +1,4 @@
-"""SciPy's forms of constraints, checked and turned into ours."""
+"""Validation and conversion of SciPy's constraint objects and dicts."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -15,14 +15,14 @@ from .whole_vector import WholeConstraints
 
 
 def listed(constraints: Any) -> list[Any]:
-    """The items of an argument that holds any number of constraints."""
+    """Return a constraints argument (None, one constraint or an iterable of them) as a list."""
     if isinstance(constraints, Iterable) and not (isinstance(constraints, Mapping | str) or callable(constraints)):
         return list(constraints)
     return [] if constraints is None else [constraints]
 
 
 def kept_feasible(item: Any) -> Mask:
-    """SciPy's `keep_feasible`, which may be given for each value."""
+    """Return SciPy's `keep_feasible` as a mask, with one entry in all or one per constraint value."""
     return np.array(isinstance(item, LinearConstraint | NonlinearConstraint) and item.keep_feasible, bool).ravel()
 
 

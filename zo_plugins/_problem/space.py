@@ -1,4 +1,4 @@
-"""The search space: bounds, lattices and categories, and the map between the user's values and our coordinates."""
+"""The search space: bounds, integer grids and categories, and the map between the user's values and our coordinates."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -13,10 +13,10 @@ from .._storage import durable
 
 # A box more than this many times wider than a variable's size says little about its scale.
 _WIDEST_USEFUL_BOX = 100.0
-_LEAST_LATTICE_SCALE = 4  # places: an unbounded integer must be able to move by a quarter of its scale
+_LEAST_LATTICE_SCALE = 4  # levels: an unbounded integer must be able to move by a quarter of its scale
 _ON_LATTICE = 1e-8  # of a step: a value this close to an allowed one differs by rounding alone
 _AS_GOOD_AS_ZERO = 1e-40  # no unit makes a quantity so small, and the square of such a scale could underflow
-_HELD_AT_ZERO = 1e-9  # over the scales: ten times the margin by which steps aim inside
+_HELD_AT_ZERO = 1e-9  # in scaled units: ten times the margin by which steps aim inside the constraints
 _UNBOXED_SPREAD = 2  # scales: the standard deviation that stands in for a missing box
 _FARTHEST_OFFSET = 1e6  # times the smallest value in a range, or 1
 _ENORMOUS = 1e150  # the square of a wider range would overflow
@@ -43,7 +43,7 @@ class Move(NamedTuple):
 @durable("space")
 @dataclass(frozen=True, eq=False)
 class Space:
-    """Methods move in coordinates x; the user sees `offset + factor * x`, or its exponential where `log` is set."""
+    """The search space. Methods move in coordinates x; the user sees `offset + factor * x`, or its exp where `log`."""
 
     low: Floats  # bounds of the user's values
     high: Floats
@@ -60,7 +60,7 @@ class Space:
     ) -> "Space":
         low, high = np.array(low, float), np.array(high, float)
         step, log, categorical = (np.broadcast_to(v, low.shape).copy() for v in (step, log, categorical))
-        # Enormous bounds stand in for none.
+        # Enormous bounds are treated as infinite.
         far = np.where(step > 0, MOST_PLACES * step, np.where(log, np.inf, _ENORMOUS))
         low, high = np.where(low < -far, -np.inf, low), np.where(high > far, np.inf, high)
         start, stop = _logged(low, log), _logged(high, log)
@@ -99,7 +99,7 @@ class Space:
 
     @cached_property
     def ordered(self) -> Mask:
-        """The variables along which a slope means something."""
+        """The variables for which a derivative is meaningful: neither fixed nor categorical."""
         return (self.high > self.low) & ~self.categorical
 
     @cached_property
@@ -108,7 +108,7 @@ class Space:
 
     @cached_property
     def places(self) -> float:
-        """How many combinations the discrete variables have."""
+        """The number of combinations of the discrete variables' levels."""
         counts = np.round((self.high - self.low) / np.where(self.discrete, self.step, 1.0)) + 1
         return math.prod(
             float(len(self.levels[i]) if i in self.levels else counts[i])
@@ -122,7 +122,7 @@ class Space:
         return self.discrete & self.boxed & (self.shifted(bounded, 1) >= self.upper)
 
     def zeroed(self, x: Floats, scales: Floats) -> Floats:
-        """A switch may hold a variable at 0 from both sides, where no solver lands by itself."""
+        """Round near-zero continuous variables to 0: a binary variable may pin one there, and solvers miss exact 0."""
         if not self.binary.any():
             return x
         zero = -self.offset / self.factor
@@ -132,7 +132,7 @@ class Space:
         return (_logged(values, self.log) - self.offset) / self.factor
 
     def values(self, x: Floats) -> Floats:
-        """The user's values at `x`: inside the bounds and on the lattice, whatever the rounding."""
+        """Return the user's values at `x`, within the bounds and on the integer grid despite rounding error."""
         values = self._unrounded(x)
         if self.has_discrete:
             origin, step = np.where(np.isfinite(self.low), self.low, 0.0), np.where(self.step > 0, self.step, 1.0)
@@ -142,12 +142,12 @@ class Space:
         return np.minimum(np.maximum(values, self.low), self.high)
 
     def values_on(self, backend: Backend) -> Callable[[Array], Array]:
-        """`values` for points on the backend, in a space without a lattice."""
+        """Return a version of `values` for points on the backend. The space must have no discrete variables."""
         vectors = self.offset, self.factor, self.low, self.high, 1.0 * self.log
         return partial(_continuous_values, *map(backend.asarray, vectors))
 
     def _places(self, x: Floats, variable: int) -> Indices:
-        """Of the nearest values in its catalogue."""
+        """Return the index of the nearest value in the variable's catalogue, for each point."""
         return np.searchsorted(self._midpoints[variable], x[..., variable])
 
     @cached_property
@@ -169,31 +169,31 @@ class Space:
         return np.minimum(np.maximum(x, self.lower), self.upper)
 
     def held(self, x: Floats, gradient: Floats) -> Mask:
-        """The variables that a bound keeps from moving downhill."""
+        """Return a mask of the variables that a bound keeps from moving downhill."""
         blocked: Mask = ((x <= self.lower) & (gradient > 0)) | ((x >= self.upper) & (gradient < 0))
         return blocked
 
     def snap(self, x: Floats) -> Floats:
-        """The nearest point that may be evaluated."""
+        """Return the nearest point within the bounds and on the integer grid."""
         x = self.clip(x)
         return np.where(self.discrete, self.coordinates(self.values(x)), x) if self.has_discrete else x
 
     def locate(self, values: Floats) -> tuple[Floats, bool]:
-        """The coordinates nearest to the user's `values`, and whether those are within bounds and on the lattice."""
+        """Return the coordinates nearest to the user's `values`, and whether `values` is in bounds and on the grid."""
         inside = np.clip(values, self.low, self.high)
         x = self.snap(self.coordinates(inside))
         off_lattice = (self.step > 0) & (np.abs(self.values(x) - values) > _ON_LATTICE * self.step)
         return x, bool((inside == values).all() and not off_lattice.any())
 
     def shifted(self, x: Floats, steps: float) -> Floats:
-        """`x` with every discrete variable moved by that many places, as far as its bounds allow."""
+        """Return `x` with every discrete variable moved by `steps` levels, as far as its bounds allow."""
         moved = np.clip(self.values(x) + steps * self.step, self.low, self.high)
         for i, levels in self.levels.items():
             moved[..., i] = levels[np.clip(self._places(x, i) + int(steps), 0, len(levels) - 1)]
         return self.snap(np.where(self.discrete, self.coordinates(moved), x))
 
     def moves(self, x: Floats, variables: Mask, places: Iterable[int]) -> list[Move]:
-        """Of the discrete ones among `variables`: by each number of places, or to every other category."""
+        """List the moves of the discrete `variables`: by each level count in `places`, or to any other category."""
         found: dict[Move, None] = {}
         now = self.values(x)
         for side in (self.shifted(x, count) for count in places):
@@ -206,7 +206,7 @@ class Space:
         return list(found)
 
     def moves_beyond(self, x: Floats, variables: Mask, distances: Floats) -> list[Move]:
-        """For those of the discrete `variables` whose next value is nearer than that: to the first that is not."""
+        """List moves to the first level at least `distances` away, for the `variables` whose next level is nearer."""
         found = []
         for sign in (1, -1):
             side = self.snap(x + sign * distances)
@@ -230,24 +230,24 @@ class Space:
         return self.moved(x, [Move(variable, coordinate)])
 
     def spacing(self, x: Floats) -> Floats:
-        """Distance to the next allowed value; 0 for continuous variables."""
+        """Return the distance to the next level, in coordinates; 0 for continuous variables."""
         if not self.has_discrete:
             return np.zeros(self.dimension)
         return np.maximum(self.shifted(x, 1) - x, x - self.shifted(x, -1))
 
     def size(self, x: Floats) -> Floats:
-        """The magnitude of each value, in coordinates: rounding errors are proportional to it."""
+        """Return each value's magnitude in coordinates, to which its rounding error is proportional."""
         return np.abs(x + self.offset / self.factor) + self.log
 
     def guess_scales(self, x: Floats) -> Floats:
-        """A first guess at how far each variable may have to move from `x`."""
+        """Return a first guess at how far each variable may have to move from `x`, in coordinates."""
         size = self.size(x)
         width = np.minimum(self.upper - self.lower, _WIDEST_USEFUL_BOX * np.maximum(size, 1 / self.factor))
         guess = np.maximum(np.where(self.boxed, width, size), _LEAST_LATTICE_SCALE * self.spacing(x) * ~self.boxed)
         return np.where(guess > np.where(self.boxed, 0.0, _AS_GOOD_AS_ZERO), guess, 1.0)
 
     def scales_at(self, x: Floats, scales: Floats) -> Floats:
-        """`scales`, grown where `x` has outgrown them."""
+        """Return `scales`, raised to the magnitude of `x` where that is larger, up to the width of the box."""
         return np.maximum(scales, np.minimum(self.size(x), self.upper - self.lower))
 
     def middle(self) -> Floats:
@@ -255,14 +255,14 @@ class Space:
         return self.snap((lower + upper) / 2)
 
     def anywhere(self, near: Floats, scale: Floats, rng: np.random.Generator) -> Floats:
-        """A uniform draw from the box for each line of `near`; a variable without one is drawn around that."""
+        """Draw a uniform point in the box for each row of `near`. Unbounded variables are drawn around `near`."""
         half = np.where(self.discrete & ~self.log, self.step / self.factor / 2, 0.0)
         lower, upper = (np.where(self.boxed, bound, 0.0) for bound in (self.lower - half, self.upper + half))
         uniform = rng.uniform(lower, upper, near.shape)
         return self.snap(np.where(self.boxed, uniform, self.around(near, _UNBOXED_SPREAD * scale, rng)))
 
     def around(self, x: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
-        """A Gaussian neighbour of `x` with the same categories."""
+        """Draw a Gaussian neighbour of `x` with the same categories."""
         move = spread * rng.standard_normal(x.shape) * self.ordered
         return self.snap(np.where((x + move < self.lower) | (x + move > self.upper), x - move, x + move))
 

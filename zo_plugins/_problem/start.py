@@ -1,4 +1,4 @@
-"""A start, bounds and integrality as users give them, checked and turned into a space."""
+"""Validation of the user's start, bounds and integrality, and their conversion to a `Space`."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -16,23 +16,23 @@ from .variables import Variables, check_same_names
 
 
 class Setting(NamedTuple):
-    """Where a search takes place."""
+    """The search space, the start, and the variables' names."""
 
     space: Space
     start: Floats  # in the space's coordinates
     variables: Variables
 
     def present(self, x: Floats, flat: bool = False, place: Callable[[Any], Array] = np.asarray) -> Any:
-        """A new copy of the point at `x`, as the user's functions take it. `place` moves an array to a backend."""
+        """Return a new copy of `x` in the form that the user's functions take. `place` moves an array to a backend."""
         values = self.space.values(x)
         return place(values) if flat else self.variables.present(values, place)
 
     def named(self, values: Floats) -> dict[str, Any]:
-        """A point's variables by the names of their columns."""
+        """Return a point's values by column name."""
         return dict(zip(self.variables.column_names(len(values)), self.variables.cells(values), strict=True))
 
     def describe(self, result: Any) -> Any:
-        """Put names and choices into a result."""
+        """Add variable names and categorical choices to a result, in place."""
         variables, found = self.variables, result.get("history", {}).get("evidence")
 
         def fields(values: Floats) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def read_start(x0: Any, bounds: Any, integrality: Any) -> Setting:
 
 
 def _read_named(x0: Mapping[str, Any], bounds: Any, integrality: Any) -> tuple[Variables, list[Any], Any]:
-    """One range and one flag for each number. Those of an array hold for all its entries."""
+    """Read a dict start into one range and one integrality flag per scalar. An array's apply to all its entries."""
     if not (x0 and all(isinstance(name, str) for name in x0)):
         raise ValueError("A dict start needs at least one variable, and names that are strings.")
     bounds = dict.fromkeys(x0) if bounds is None else bounds
@@ -100,7 +100,7 @@ def _read_named(x0: Mapping[str, Any], bounds: Any, integrality: Any) -> tuple[V
 
 
 def _shape(value: Any, bounds: Any) -> list[int]:
-    """A tuple may itself be one of a catalogue's choices."""
+    """Return the shape of a named variable. A catalogue's choice is a scalar, even if it is a tuple."""
     is_choice = isinstance(bounds, Catalogue) and not bounds.ordered
     if is_choice and (not isinstance(value, list | np.ndarray) or any(value is part for part in bounds.values)):
         return []
@@ -159,7 +159,7 @@ def _with_catalogues(space: Space, catalogues: dict[int, Catalogue]) -> Space:
 
 
 def _unevenness(places: Floats) -> float:
-    """Of the gaps between them: a series of standard parts is even in its logarithms."""
+    """Return the gaps' coefficient of variation. A series of standard part sizes is evenly spaced on a log scale."""
     return float(np.diff(places).std() / np.diff(places).mean())
 
 

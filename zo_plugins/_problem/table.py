@@ -26,8 +26,8 @@ class Run(NamedTuple):
     """One row of the table."""
 
     point: Floats  # in the user's units; NaN for a choice that the catalogue lacks
-    objectives: Floats  # NaN if it has failed
-    rows: Floats  # NaN where a cell is blank
+    objectives: Floats  # NaN if the run failed
+    rows: Floats  # constraint values; NaN where a cell is blank
     largest: float  # its `worst_value`, or NaN
     holds: bool  # false for a value that the table itself marks as out of date
     seconds: float | None
@@ -35,19 +35,19 @@ class Run(NamedTuple):
 
 
 class Table(NamedTuple):
-    """The layout has a scalar family for each column of constraint values."""
+    """The earlier runs, and a layout with one scalar family per constraint column."""
 
     layout: ConstraintLayout
     runs: list[Run]
 
 
 def column_key(name: Any) -> str:
-    """Spreadsheets and people change a heading's spaces and letter case."""
+    """Normalize a column heading, since spreadsheets and people change its spaces and letter case."""
     return "".join(str(name).split()).lstrip("\ufeff").casefold()
 
 
 def read_table(table: Any, setting: Setting, *, multiobjective: bool) -> Table | None:
-    """None if it has no rows."""
+    """Validate and parse the argument `evaluated`. Return None if it has no rows."""
     columns = {} if table is None else _columns(table)
     if not (count := len(next(iter(columns.values()), ()))):
         return None
@@ -141,7 +141,7 @@ def _find(columns: Mapping[str, Any], *names: str) -> str:
 
 
 def _with_prefix(columns: Iterable[str], prefix: str) -> dict[str, str]:
-    """The columns, by what follows the prefix."""
+    """Return the names of the columns that start with `prefix`, keyed by the rest of the name."""
     return {name.partition("_")[2].strip(): name for name in columns if column_key(name).startswith(prefix)}
 
 
@@ -162,7 +162,7 @@ def _number(cell: Any, column: str | None, row: int) -> float:
 
 
 def _places(cells: list[Any], choices: list[Any]) -> Floats:
-    """The positions of a category's cells in its catalogue. A file gives them back as text."""
+    """Return each cell's index among `choices`, or NaN. Cells read from a file are text, so match by text."""
     places = {column_key(part): k for k, part in enumerate(choices)}
     places |= {repr(part): k for k, part in enumerate(choices)}
     blank = next((k for k, part in enumerate(choices) if _is_blank(part)), np.nan)

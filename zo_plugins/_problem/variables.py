@@ -1,4 +1,4 @@
-"""A point as the user writes it, a vector or a dict, to and from a vector of numbers with categories as indices."""
+"""Conversion between the user's form of a point (vector or dict) and a numeric vector with categories as indices."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -29,7 +29,7 @@ class Variables:
         return replace(self, choices=plain)
 
     def with_choices_from(self, bounds: Any) -> "Variables":
-        """The inverse of `storable`, given the bounds again."""
+        """Restore from `bounds` the choices that `storable` dropped."""
         choices = dict(self.choices)
         for i in [i for i, parts in choices.items() if not parts]:
             if bounds is None:
@@ -43,12 +43,12 @@ class Variables:
         return {name: range(ends[k], ends[k + 1]) for k, name in enumerate(self.shapes)}
 
     def column_names(self, dimension: int) -> list[str]:
-        """One for each variable, in a table."""
+        """Return a table column name for each variable."""
         names = [name + str(list(at)) * bool(at) for name, shape in self.shapes.items() for at in np.ndindex(*shape)]
         return names or [f"x{i}" for i in range(dimension)]
 
     def cells(self, values: Floats) -> list[Any]:
-        """One for each variable, as the user's functions get them. A choice that is no longer known is None."""
+        """Return each variable's value as the user's functions receive it. A choice that is no longer known is None."""
         cells: list[Any] = values.tolist()
         for i in (i for span in self.spans.values() if span.start in self.whole for i in span):
             cells[i] = int(cells[i]) if cells[i] % 1 == 0 else cells[i]
@@ -60,7 +60,7 @@ class Variables:
         return next((repr(name) for name, span in self.spans.items() if variable in span), str(variable))
 
     def vector(self, values: Floats) -> Any:
-        """With each category's choice in place of its index. `values` may have a line for each of several points."""
+        """Return `values` with each category index replaced by its choice. `values` may have one row per point."""
         if not self.choices:
             return values
         shown = values.astype(object)
@@ -70,7 +70,7 @@ class Variables:
         return shown
 
     def present(self, values: Floats, place: Callable[[Any], Array] = np.asarray) -> Any:
-        """What the user's functions get. `place` puts an array of floats where they want it."""
+        """Return `values` in the form that the user's functions take. `place` moves a float array to their backend."""
         shown = self.vector(values)
         if not self.shapes:
             return shown if self.choices else place(shown)
@@ -83,13 +83,13 @@ class Variables:
         return found
 
     def named(self, values: Array) -> Any:
-        """`present`, for lines of floats that are on a backend already."""
+        """Do what `present` does, for a float matrix with one row per point that is already on a backend."""
         xp, count = namespace(values), values.shape[0]
         parts = {name: values[:, span.start : span.stop] for name, span in self.spans.items()}
         return {name: xp.reshape(part, (count, *self.shapes[name])) for name, part in parts.items()} or values
 
     def numbers(self, point: Any, what: str) -> Floats:
-        """The inverse of `present`. `what` names the point in an error."""
+        """Convert the user's form of a point to a numeric vector. `what` names the point in an error."""
         items = self._items(point, what) if self.shapes or self.choices else point
         if self.choices:
             items = [self._index(i, item, what) if i in self.choices else item for i, item in enumerate(items)]

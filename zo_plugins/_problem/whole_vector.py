@@ -1,4 +1,4 @@
-"""Constraint functions that return all of their values at once."""
+"""Dense constraints: functions that return all of their values at once."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from .._foreign import floats
 from .constraints import ConstraintFamily, named_arrays, refuse_booleans
 from .functions import Catch, guarded
 
-Point = Callable[[bool], Any]  # gives a new copy of a point: flat, or as the user wrote the start
+Point = Callable[[bool], Any]  # returns a new copy of a point: flat, or in the form of the user's start
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class WholeConstraints:
     def evaluate(
         self, x: Point, lead: int, backend: Backend, catch: Catch, most: int
     ) -> list[tuple[ConstraintFamily, Array]]:
-        """`most` is the limit on the values at one point."""
+        """Call the function, and return each family with its values. `most` limits the number of values per point."""
         value = guarded(self.function, catch, x(self.flat))
         if value is None:
             raise TypeError(f"The constraint function {self.name!r} returned None.")
@@ -54,7 +54,7 @@ class WholeConstraints:
 def flat_families(
     value: Any, name: str, lead: int, backend: Backend, most: int
 ) -> list[tuple[ConstraintFamily, Array]]:
-    """Each array as a family, flattened except for the axis of the points when `lead` gives their number."""
+    """Return each array as a family and its flat values. A nonzero `lead` is the number of points, on axis 0."""
     families = []
     for label, array in named_arrays(value, backend, name, most * max(lead, 1)).items():
         if lead and tuple(array.shape[:1]) != (lead,):

@@ -1,4 +1,4 @@
-"""Evaluations on an executor: how many may run at once, how the functions get there, and when one is given up."""
+"""Evaluations on an executor: the concurrency limit, sending the functions to workers, and timeouts."""
 
 import os
 import signal
@@ -17,19 +17,19 @@ import numpy as np
 from .._backend import Array, Backend, Floats, Indices
 from .evaluator import Evaluator, Failure, Values
 
-_GRACE = 10.0  # seconds that a worker elsewhere may take to start, and to report its own timeout
-_GRACE_ON_DASK = 1.0  # whose workers are up, and cannot stop a task
-_PATIENCE = 10  # timeouts for which a run waits when every worker is held by an evaluation that it has given up
-_STRAGGLER, _TIMED = 3.0, 100  # times the median run time of so many evaluations
+_GRACE = 10.0  # seconds that a worker in another process may take to start, and to report its own timeout
+_GRACE_ON_DASK = 1.0  # seconds: Dask's workers are already running, and cannot stop a task
+_PATIENCE = 10  # multiples of the timeout to wait when abandoned evaluations occupy every worker
+_STRAGGLER, _TIMED = 3.0, 100  # a straggler takes 3 times the median run time of the last 100 evaluations
 _LEAST_WAIT = 0.2  # seconds
 
 
 class _Expired(BaseException):
-    """Not an `Exception`, so that the user's own handlers let it pass."""
+    """Raised on a timeout. It is not an `Exception`, so that the user's own handlers do not catch it."""
 
 
 class _Threads(Executor):
-    """A new thread for each call. One that never returns holds no place, and does not keep the program alive."""
+    """An executor with a new daemon thread per call, so a hung call neither occupies a worker nor blocks exit."""
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future: Future[Any] = Future()
@@ -81,7 +81,7 @@ def check_start_method(executor: Any, backend: Backend) -> None:
 
 
 class Workers:
-    """Runs evaluations, and gives each result once, as soon as it is there."""
+    """Runs evaluations in parallel, and yields each result once, as soon as it is ready."""
 
     def __init__(
         self, evaluator: Evaluator, executor: Executor | None, count: int | None, timeout: float | None
@@ -114,7 +114,7 @@ class Workers:
         return any(time.monotonic() - job.submitted > self.patience for job in list(self._jobs.values())[:1])
 
     def free(self) -> int:
-        """It waits for a worker if all are held by evaluations that were given up."""
+        """Return the number of idle workers. If abandoned evaluations occupy them all, wait for one."""
         own = isinstance(self._executor, _Threads)
         self._abandoned = {future for future in self._abandoned if not (future.done() or own)}
         if len(self._abandoned) >= self.count and self._timeout is not None:
@@ -131,17 +131,17 @@ class Workers:
         self._jobs[self._executor.submit(_evaluate, *arguments, **self._options)] = job
 
     def query(self, points: Floats, rows: Array) -> Future[Array]:
-        """A shard of the indexed constraints."""
+        """Submit a query for one shard of the indexed constraints."""
         return self._executor.submit(Evaluator.query, self._evaluator, points, rows, **self._options)
 
     def evaluate(self, x: Floats, data: Indices | None) -> Values | Failure:
-        """For when nothing else is running."""
+        """Evaluate one point and wait for the result. Nothing else may be running."""
         self.free()
         self.submit(None, x, data)
         return next(self.remaining())[1]
 
     def finished(self, most_seconds: float = np.inf) -> Iterator[tuple[Any, Values | Failure]]:
-        """The tags and results that are there, after waiting for the first. An exception comes after all of them."""
+        """Wait for a result, then yield (tag, result) for each that is ready. Any exception is raised last."""
         now = time.monotonic()
         seconds = min(
             [most_seconds, self._timeout or np.inf, *(self._deadline(job) - now for job in self._jobs.values())]
@@ -162,7 +162,7 @@ class Workers:
             failed.result()
 
     def remaining(self, *, stragglers: bool = True) -> Iterator[tuple[Any, Values | Failure]]:
-        """Those of all that are running. Without `stragglers`, one that takes far longer than usual is left behind."""
+        """Yield the results of all running evaluations. Without `stragglers`, wait at most `patience` seconds."""
         end = np.inf if stragglers else time.monotonic() + self.patience
         while self._jobs and time.monotonic() < end:
             yield from self.finished(end - time.monotonic())
@@ -191,7 +191,7 @@ def _expire(*_: Any) -> None:
 def _evaluate(
     evaluator: Evaluator, x: Floats, data: Indices | None, timeout: float | None, started: list[float]
 ) -> Values | Failure:
-    """Runs on the worker. In a process's main thread, a signal can stop it, and `subprocess.run` then its child."""
+    """Evaluate on the worker. In a main thread, a signal enforces the timeout; `subprocess.run` kills its child."""
     started.append(begun := time.monotonic())
     if timeout is None:
         return evaluator.evaluate(x, data)

@@ -1,4 +1,4 @@
-"""State as plain JSON data, in two tiers. docs/architecture.md says what each kind of change needs."""
+"""State as JSON data, in durable and disposable records. docs/architecture.md says what a change to each needs."""
 
 from .checkpoint import Checkpoint
 from .codec import LAZY, decode, encode

@@ -26,13 +26,13 @@ _TABLES = (
     "CREATE TABLE log (number INTEGER PRIMARY KEY, crc INTEGER, json TEXT, format INTEGER)",
 )
 
-Records = Callable[[int], Iterable[Any]]  # the log's records, from a position on
+Records = Callable[[int], Iterable[Any]]  # returns the log's records from a given position on
 
 
 class Checkpoint:
-    """Each write is one transaction, so a crash leaves the old content or the new.
+    """A checkpoint file. Each write is one transaction, so a crash leaves the old content or the new.
 
-    A writer that finds another version than the one it last saw is refused. With `exclusive`, it also keeps other
+    A write is refused if the file has changed since this object last saw it. With `exclusive`, it also keeps other
     writers out until `close`. Otherwise the file is open only during a read or a write.
     """
 
@@ -53,7 +53,7 @@ class Checkpoint:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[dict[str, Any] | None]:
-        """The content, laid out as a state dict; None for a new file. Its log can be read only inside the block."""
+        """Yield the content as a state dict, or None for a new file. Its log can be read only inside the block."""
         self._is_json = self._path.exists() and _head(self._path)[: len(_SQLITE)] not in (b"", _SQLITE)
         if self._is_json:
             yield from self._read_json()
@@ -78,12 +78,12 @@ class Checkpoint:
         with reading(str(self)):
             data, self._version = json.loads(content), str(zlib.crc32(content))
         yield data
-        with reading(str(self)):  # last, since any other error says more. Format 1 has no checksum.
+        with reading(str(self)):  # checked last, since any other error is more specific. Format 1 has no checksum.
             if "crc" in data:
                 _verified(data["crc"], json.dumps({key: value for key, value in data.items() if key != "crc"}))
 
     def check_version(self) -> None:
-        """Refuse a writer before it pays for an evaluation that it could not save."""
+        """Raise if another solver has written the file, before paying for an evaluation that could not be saved."""
         if self._path.exists() and not self._is_json and _head(self._path) != self._written:
             with self._transaction(writing=True) as database:
                 self._check_version(database)
@@ -126,7 +126,7 @@ class Checkpoint:
         self._written = b"" if self._exclusive else _head(self._path)  # closing any handle would drop the lock
 
     def _convert(self, state: Any, records: Records) -> None:
-        """Put a database in the place of a JSON file, with its mode, and behind any link to it."""
+        """Replace a JSON checkpoint by a database, keeping its file mode and any symbolic link to it."""
         target = self._path.resolve()
         if str(zlib.crc32(target.read_bytes())) != self._version:
             raise self._refusal()
@@ -139,7 +139,7 @@ class Checkpoint:
 
     @contextlib.contextmanager
     def _transaction(self, *, writing: bool) -> Iterator[sqlite3.Connection]:
-        """Whatever the block has not committed is undone."""
+        """Yield a connection inside a transaction. Whatever the block has not committed is rolled back."""
         try:
             database = self._connection or sqlite3.connect(
                 self._path, _PATIENCE, isolation_level=None, check_same_thread=False

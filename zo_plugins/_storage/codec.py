@@ -22,11 +22,11 @@ _PLAIN = frozenset({type(None), bool, int, str})
 _SHORT = 64  # items: such an array or list is cheaper to repeat than to share
 _DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
 
-Share = Callable[[Any], Any]  # gives JSON data for an array, a frozen record, or a long list of those
+Share = Callable[[Any], Any]  # returns JSON data for an array, a frozen record, or a long list of frozen records
 
 
 class _Field(NamedTuple):
-    """What a record's annotation says of one field."""
+    """The type and marker in the annotation of one field of a record."""
 
     kind: Any
     mark: Any  # LAZY or None
@@ -42,7 +42,7 @@ def _fields(cls: Any) -> dict[str, _Field]:
 
 
 def encode(value: Any, backend: Backend, share: Share | None = None) -> Any:
-    """`value` as JSON data. `share` takes over the parts that never change, so that a writer can store each once."""
+    """Return `value` as JSON data. Immutable parts go to `share`, so that a writer can store each only once."""
     if type(value) in _PLAIN:
         return value
     if type(value) in TAGS:
@@ -72,7 +72,7 @@ def _is_frozen(cls: Any) -> bool:
 
 
 def encode_whole(value: Any, backend: Backend, share: Share | None = None) -> Any:
-    """A record, a list or an array as JSON data. Only its parts go to `share`."""
+    """Return a record, list or array as JSON data. Its parts may go to `share`, but never the value itself."""
     cls: Any = type(value)
     if isinstance(value, list | tuple):
         return [encode(item, backend, share) for item in value]
@@ -90,7 +90,7 @@ def encode_whole(value: Any, backend: Backend, share: Share | None = None) -> An
 
 
 def decode(data: Any, backend: Backend) -> Any:
-    """The inverse of `encode`. Call it inside `reading`, which words its errors for the user."""
+    """Invert `encode`. Call it inside `reading`, which rewords its errors for the user."""
     if isinstance(data, list):
         return [decode(item, backend) for item in data]
     if not isinstance(data, dict):
@@ -112,7 +112,7 @@ def decode(data: Any, backend: Backend) -> Any:
 
 
 def _decode_record(cls: Any, data: dict[str, Any], backend: Backend) -> Any:
-    """Every field must be there: a default would hide damage, or a change that came without a migration."""
+    """Build a record, requiring every field: a default would hide damage, or a change made without a migration."""
     values = {}
     for name, field in _fields(cls).items():
         try:
@@ -134,7 +134,7 @@ def _parts(kind: Any) -> tuple[Any, tuple[Any, ...]]:
 
 
 def _as_kind(value: Any, kind: Any) -> Any:
-    """`value`, checked against an annotation, and with its enums restored."""
+    """Return `value`, checked against the annotation `kind` and with its enums restored."""
     if type(value) is kind:
         return value
     origin, arguments = _parts(kind)

@@ -1,4 +1,4 @@
-"""What the user is told about stored data that cannot be read."""
+"""Errors for stored data that cannot be read."""
 
 import contextlib
 from collections.abc import Iterator
@@ -14,11 +14,11 @@ class UnreadableData(ValueError):
 
 @contextlib.contextmanager
 def reading(what: str, remedy: str = "") -> Iterator[None]:
-    """Put around code that reads `what`, and that calls none of the user's functions."""
+    """Turn errors in reading `what` into `UnreadableData`. The block must call none of the user's functions."""
     try:
         yield
     except UnreadableData:
-        raise  # it already names a part that was read on the way
+        raise  # an inner `reading` has already named the part at fault
     except NewerData as error:
         raise UnreadableData(
             f"{what} comes from a newer zo-plugins: {error}. It was left as it is. Upgrade zo-plugins to open it."

@@ -1,4 +1,4 @@
-"""Format 1 to format 2: the durable tier. Format 1 had one tier, and stored each record under its class's name."""
+"""Migration of durable records from format 1 to 2. Format 1 had one tier, and tagged records by class name."""
 
 import math
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 from .rewriting import Builders, Node, Renamings, record, rewrite
 
 _REVISION = 1  # of format 1's methods. No method has it any more, so their state is dropped.
-_BUDGET, _RUNNING = 1, -1  # format 1 said BUDGET of a search that was still running
-_LONGEST_WHOLE = 12_000  # rows: a study stored no longer vector in full
+_BUDGET, _RUNNING = 1, -1  # format 1 used BUDGET for a search that was still running
+_LONGEST_WHOLE = 12_000  # constraints: the longest vector that a study stored in full
 
 _RENAMINGS: Renamings = {
     "Space": ("space", {}),
@@ -117,7 +117,7 @@ def _archive(old: Node) -> Node:
 
 
 def _entries(old: Node) -> tuple[list[Node], list[Node]]:
-    """Format 1 had no archive. Its evaluations lie in a cache, in the present iteration, and in two lists of strays."""
+    """Build the archive's entries and arrivals from format 1's cache, current iteration and external points."""
     journal, tally = old["journal"], old["tally"]
     cached = {point["source_id"]: (key, point) for key, point in old["cache"]["items"]}
 
@@ -136,7 +136,7 @@ def _entries(old: Node) -> tuple[list[Node], list[Node]]:
 
 
 def _last_report(method: Node) -> Node:
-    """Where the method stood when its last iteration began. A search under way gives its points, but no prices."""
+    """Return the method's report as of the start of its last iteration. A running search has no multipliers in it."""
     if method["@"] == "Paper":
         return dict(method["report"], options=method["options"])
     best, local = method["best"], method["local"]
@@ -151,7 +151,7 @@ def _last_report(method: Node) -> Node:
 
 
 def _study_state(node: Node) -> Node:
-    """The archive also gets the study's latest trials."""
+    """Migrate a study's state, adding its latest trials to the archive's outline."""
     run = node["run"]
     if run is None:
         return node | {"known": 0}

@@ -10,12 +10,12 @@ from .errors import NewerData, reading
 
 FORMAT_VERSION = 3
 
-# By the version that each reads.
+# Keyed by the version that each migration reads.
 _MIGRATIONS: dict[int, Callable[[Any], Any]] = {1: format1.to_format2, 2: format2.to_format3}
 
 
 def format_of(envelope: Any) -> int:
-    """The version under the key "format", if this release can read it."""
+    """Return the version under the key "format". Raise if this release cannot read it."""
     version = envelope.get("format") if isinstance(envelope, dict) else None
     if not isinstance(version, int) or version < 1:
         raise ValueError("it has no format version")
@@ -25,19 +25,19 @@ def format_of(envelope: Any) -> int:
 
 
 def migrate(data: Any, version: int) -> Any:
-    """`data` in today's format. The original is left as it is."""
+    """Return `data` in the current format, leaving the original unchanged."""
     for step in range(version, FORMAT_VERSION):
         data = _MIGRATIONS[step](data)
     return data
 
 
 def pack(value: Any, backend: Backend) -> dict[str, Any]:
-    """`value` as JSON data, with its format version and its backend."""
+    """Return `value` as JSON data, with its format version and its backend."""
     return {"format": FORMAT_VERSION, "backend": backend.name, "state": encode(value, backend)}
 
 
 def unpack(data: Any, what: str, backend: Backend) -> Any:
-    """The inverse of `pack`, for any earlier version too. `what` names the data in an error."""
+    """Invert `pack`, for this or any earlier format version. `what` names the data in an error."""
     if _without_number(name := backend_of(data, what)) != _without_number(backend.name):
         raise ValueError(f"{what} was written with backend {name!r}, not {backend.name!r}.")
     with reading(what):
@@ -45,7 +45,7 @@ def unpack(data: Any, what: str, backend: Backend) -> Any:
 
 
 def _without_number(backend: str) -> list[str]:
-    """A run may move from one GPU to another, whose random draws are the same."""
+    """Drop the device number from a backend's name: a run may move between GPUs, whose random draws are the same."""
     return backend.split(":")[:2]
 
 

@@ -28,7 +28,7 @@ class _Piece:
 
 
 class Pieces:
-    """Remembers the pieces of the last state that it has split."""
+    """Splits states into pieces, and remembers the last state's so that only new ones are written."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self._count = backend, ROOT
@@ -37,7 +37,7 @@ class Pieces:
         self._texts: dict[int, str] = {}
 
     def split(self, state: Any) -> tuple[dict[int, str], list[int]]:
-        """The texts to write by number, and the numbers to delete."""
+        """Return the texts to write, by piece number, and the numbers of the pieces to delete."""
         released, self._parts, self._texts = self._parts, [], {}
         self._texts[ROOT] = _text(encode(state, self._backend, self._share))
         unused = []
@@ -71,7 +71,7 @@ class Pieces:
 
 
 def joined(texts: dict[int, str], number: int = ROOT) -> Any:
-    """The JSON data of the whole state."""
+    """Reassemble the JSON data of the whole state from its pieces."""
     return json.loads(
         texts[number], object_hook=lambda node: joined(texts, node["number"]) if node["@"] == "piece" else node
     )

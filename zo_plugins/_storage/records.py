@@ -51,7 +51,7 @@ def _may_be_array(kind: Any) -> bool:
 
 
 def snapshot(value: T) -> T:
-    """A copy that later changes to `value` cannot reach. Arrays and frozen records never change, so they are shared."""
+    """Return a copy that later changes to `value` cannot affect. Immutable arrays and frozen records are shared."""
     copy: Any = value
     if isinstance(value, list):
         copy = [snapshot(item) for item in value]

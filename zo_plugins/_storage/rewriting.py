@@ -1,4 +1,4 @@
-"""The tool of the migrations: rewrite the records in raw JSON data, by tables."""
+"""Table-driven rewriting of the records in raw JSON data, for migrations."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,7 +9,7 @@ Builders = Mapping[str, Callable[[Node], Node]]  # by old tag: what else has to 
 
 
 def rewrite(data: Any, renamings: Renamings, builders: Builders) -> Any:
-    """A rewritten copy. It works from the leaves up, so a builder finds its record's parts in their new form."""
+    """Return a rewritten copy. Leaves are rewritten first, so a builder sees its record's parts in their new form."""
     if isinstance(data, list):
         return [rewrite(item, renamings, builders) for item in data]
     if not isinstance(data, dict):
@@ -21,5 +21,5 @@ def rewrite(data: Any, renamings: Renamings, builders: Builders) -> Any:
 
 
 def record(tag: str, source: Node | None = None, /, *copied: str, **fields: Any) -> Node:
-    """A new record, with the `copied` fields of `source` and with `fields`."""
+    """Return a new record with the `copied` fields of `source`, plus `fields`."""
     return {"@": tag, **{name: source[name] for name in copied if source is not None}, **fields}

@@ -1,7 +1,7 @@
-"""A yes/no rule as a distance, so that a search can follow its edge like that of any other constraint.
+"""Signed distances for yes/no constraints, so that a search can follow their boundary like any other's.
 
-It is the shortest way to the edge along any one continuous variable, over the scales. For a flat edge, that is linear.
-Bisection finds it, since the rule is cheap.
+The distance is the shortest to the boundary along any one continuous variable, in scaled units. For a flat boundary
+it is linear in x. Bisection finds it, since known constraints are cheap.
 """
 
 from collections.abc import Callable
@@ -12,17 +12,17 @@ import numpy as np
 from ..._backend import Floats, Indices, Mask
 from ..space import Space
 
-_LOOKS = (1e-6, 2e-3, 0.05, 0.2, 0.6)  # distances at which an edge is sought
-_HALVINGS = 56  # narrow probes must find the distance smooth, even if the scales are far too large
+_LOOKS = (1e-6, 2e-3, 0.05, 0.2, 0.6)  # scaled distances at which a boundary is sought
+_HALVINGS = 56  # the distance must be smooth under small finite-difference steps, even if the scales are far too large
 _ROUGH_HALVINGS = 26
 _CENTRING_SWEEPS, _CENTRING_PRECISION = 2, 1e-2
-_INSIDE = 1e-7  # of the way in, by which a repair overshoots
+_INSIDE = 1e-7  # fraction of its length by which a repair overshoots the boundary
 
 Broken = Callable[[Floats], Mask]
 
 
 def crossing(is_broken: Callable[[float], bool], allowed: float, broken: float, precision: float) -> float:
-    """The last allowed place between two others."""
+    """Bisect between `allowed` and `broken`, and return the last allowed position."""
     while abs(broken - allowed) > precision:
         middle = (allowed + broken) / 2
         allowed, broken = (allowed, middle) if is_broken(middle) else (middle, broken)
@@ -30,7 +30,7 @@ def crossing(is_broken: Callable[[float], bool], allowed: float, broken: float, 
 
 
 def _first_change(has_changed: Callable[[int, float], bool], count: int, halvings: int) -> tuple[int, float] | None:
-    """Which of `count` directions changes the verdict soonest, and a distance at which it just has."""
+    """Return which of `count` directions flips the verdict soonest, and a distance just past the flip; or None."""
     for near, far in zip((0.0, *_LOOKS), _LOOKS, strict=False):
         if ways := [way for way in range(count) if has_changed(way, far)]:
             for _ in range(halvings):
@@ -44,14 +44,14 @@ def _first_change(has_changed: Callable[[int, float], bool], count: int, halving
 
 
 class Edges:
-    """The edges of the rules. `centre` lies well inside them all."""
+    """The boundaries of the yes/no constraints. `centre` lies well inside all of them."""
 
     def __init__(self, space: Space, scales: Floats, broken: Broken, centre: Floats) -> None:
         self._space, self._scales, self._broken, self._centre = space, scales, broken, centre
         self._axes = np.kron(np.diag(scales)[space.continuous], [[1.0], [-1.0]])
 
     def distances(self, x: Floats, rows: Indices) -> Floats:
-        """To the nearest edge of each of those rules: positive where it is broken."""
+        """Return the scaled distance to the boundary of each constraint in `rows`, positive where it is violated."""
         broken, here = cache(lambda way, t: self._broken(self._space.clip(x + t * self._axes[way]))), self._broken(x)
 
         def distance(row: int) -> float:
@@ -61,7 +61,7 @@ class Edges:
         return np.array([distance(row) for row in rows.tolist()])
 
     def pulled_in(self, x: Floats, movable: Mask) -> Floats | None:
-        """The nearest point inside all the rules along one variable or towards the centre; None if there is none."""
+        """Return the nearest point that meets all yes/no constraints, along one axis or towards the centre; or None."""
         inward = (self._centre - x) * (self._space.continuous & movable)
         length = float(np.linalg.norm(inward / self._scales))
         ways = np.r_[[inward / (length or 1.0)], self._axes[~self._axes[:, ~movable].any(axis=1)]]
@@ -78,7 +78,7 @@ class Edges:
 
 
 def centred(x: Floats, space: Space, scales: Floats, broken: Broken) -> Floats:
-    """A point well inside the rules, given any that meets them: the middle of the chord along each axis in turn."""
+    """Move an allowed point well inside the constraints, to the midpoint of the chord along each axis in turn."""
     for move in np.tile(np.diag(scales)[space.continuous], (_CENTRING_SWEEPS, 1)):
 
         def is_broken(t: float, x: Floats = x, move: Floats = move) -> bool:

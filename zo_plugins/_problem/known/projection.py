@@ -1,4 +1,4 @@
-"""The way from a point to a near one that meets the known constraints which give a distance."""
+"""Projection onto the graded known constraints: those that return a distance rather than yes or no."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,40 +11,40 @@ from ..._kernels.scatter import ROUNDING
 from ..._kernels.step import DenseQP, Rows
 from ..space import Space
 
-_INSIDE = 1e-10  # over the scales: a repair aims as far inside as a step does
+_INSIDE = 1e-10  # in scaled units: a repair aims as far inside as a step does
 
-_DIFFERENCE = 1e-7  # over the scales
-_CELL = 2.0**-10  # of the scales: near points share their slopes, which must not depend on the order of the calls
+_DIFFERENCE = 1e-7  # finite-difference step, in scaled units
+_CELL = 2.0**-10  # in scaled units: points in one cell share a Jacobian, which must not depend on call order
 _NEWTON_STEPS, _HALVINGS = 40, 8
-_STALLED = 0.9  # share of the distance that a step on fresh slopes may leave, unless the rows conflict
-_FAST = 0.1  # share of the distance that a step on old slopes may leave
-_ON_SURFACE = 3e-15  # over the scales: a narrow probe divides what is left of it by 1e-7
-_OPPOSITE, _STEADY = 1e-6, 1e-9  # of its slope: by how much the rows of an equality may differ, and their gap vary
-_REACH = 1e6  # distances
-_ROOM = 1e-9  # of the distance: what the quadratic program leaves between the two sides of an equality
+_STALLED = 0.9  # fraction of the distance that a step on a fresh Jacobian may leave, unless the constraints conflict
+_FAST = 0.1  # fraction of the distance that a step on an old Jacobian may leave
+_ON_SURFACE = 3e-15  # in scaled units: a finite difference divides the remaining residual by 1e-7
+_OPPOSITE, _STEADY = 1e-6, 1e-9  # times the gradient norm: how far an equality's sides may differ, and their gap vary
+_REACH = 1e6  # bound on a step, in multiples of the distance
+_ROOM = 1e-9  # fraction of the distance that the quadratic program leaves between the two sides of an equality
 _PROGRAMS, _MOST_MOVES, _MOST_ROWS = 3, 1000, 200  # mixed-integer programs for one repair, and their size
 _PLACES = (1, -1, 2, -2)
 
 
 class Equalities(NamedTuple):
-    """Pairs of opposite rows with next to no room between them. Points are held to the middle of that room."""
+    """Pairs of opposite constraints with almost no slack between them. Points are held midway between the two."""
 
-    rows: Indices = no_rows()  # the two of each pair are neighbours
-    room: Floats = np.zeros(0)  # each row's slack in the middle
-    steepness: Floats = np.zeros((0, 0))  # the sizes of their slopes at the start
+    rows: Indices = no_rows()  # the two of each pair are adjacent
+    room: Floats = np.zeros(0)  # each constraint's slack at the midpoint
+    steepness: Floats = np.zeros((0, 0))  # the absolute values of their Jacobian at the start
 
 
 class Projection:
-    """Newton steps of least length for the continuous variables, and small integer programs for the others."""
+    """Repairs points by minimum-norm Newton steps in continuous variables and small integer programs in the rest."""
 
     def __init__(self, space: Space, scales: Floats, values: Callable[[Floats], Floats]) -> None:
-        """`values` gives the rows, with -inf for those that do not count."""
+        """Set up for `values`, which returns the constraint values, with -inf for those to ignore."""
         self._space, self.scales, self._values, self._backend = space, scales, values, Backend()
         self._last: dict[bool, tuple[bytes, Floats]] = {}
         self.equalities = Equalities()
 
     def slopes(self, x: Floats, *, rough: bool = False) -> Floats:
-        """A line for each variable. A discrete one has the secant to its next value, and a category nothing."""
+        """Return the Jacobian, one row per variable: a secant to the next level if discrete, and 0 if categorical."""
         space = self._space
         if rough:
             x = space.clip(np.where(space.continuous, np.round(x / self.scales / _CELL) * _CELL * self.scales, x))
@@ -56,7 +56,7 @@ class Projection:
                 for end in (side for side in (up[i], down[i]) if side != x[i]):
                     rises = self._values(np.where(np.arange(len(x)) == i, end, x)) - here
                     found[i] = finite_or_zero(rises / (end - x[i]))
-                    if not (rises == np.inf).any():  # else it has no value on this side
+                    if not (rises == np.inf).any():  # otherwise a constraint is undefined on this side
                         break
             self._last[rough] = x.tobytes(), found
         return self._last[rough][1]
@@ -76,7 +76,7 @@ class Projection:
         return bool((values[rows] + room <= precision).all())
 
     def find_equalities(self, x: Floats, elsewhere: Floats, widest: Callable[[Floats], Floats]) -> None:
-        """At an allowed point. `widest` gives the room, from a row's slope, up to which a pair counts."""
+        """Detect equalities at the allowed point `x`. `widest` maps gradient norms to the most slack that counts."""
         values, slopes = self._values(x), self.slopes(x) * self._space.continuous[:, None]
         norms, there = np.linalg.norm(slopes.T * self.scales, axis=1), np.array([*map(self._values, elsewhere)])
         near = np.flatnonzero((norms > 0) & (values > -2 * widest(norms)))
@@ -93,7 +93,7 @@ class Projection:
         self.equalities = Equalities(rows, room, np.abs(slopes[:, rows]))
 
     def nearest(self, x: Floats, movable: Mask) -> Floats:
-        """As near to allowed as it gets. The continuous variables move first, and the others only if they must."""
+        """Move `x` as close to allowed as possible: continuous variables first, and discrete ones only if needed."""
         space = self._space
         x = self.newton(x, movable & space.continuous)
         if not (movable & space.discrete).any() or not (self._values(x) > 0).any():
@@ -102,7 +102,7 @@ class Projection:
             moved = self._cheapest_moves(x, movable)
             if moved is None and attempt:
                 break
-            # Too far for moves of a few places: go by the relaxation first.
+            # Too far for moves of a few levels: solve the continuous relaxation first.
             x = self.newton(x, movable & space.ordered) if moved is None else moved
             x = self.newton(x, movable & space.continuous)
             if not (self._values(x) > 0).any():
@@ -136,16 +136,16 @@ class Projection:
         return x
 
     def _distance(self, values: Floats, norms: Floats) -> float:
-        """To the farthest of the broken rows that have a slope. Infinite where a function has no value."""
+        """Return the largest linearized distance to a violated constraint with a gradient; inf if any is undefined."""
         values = values.copy()
         values[self.equalities.rows] += self.equalities.room
         return np.inf if (values == np.inf).any() else float((values / norms).max(where=norms > 0, initial=0.0))
 
     def _step(self, x: Floats, values: Floats, slopes: Floats, norms: Floats, free: Mask) -> Floats:
-        """Lengths are in units of the distance, so that the solver's tolerance is relative to it."""
+        """Return the minimum-norm step, solved in units of the distance so that the QP's tolerance is relative."""
         space, (rows, room, _), unit = self._space, self.equalities, self._distance(values, norms)
         margins = np.linalg.norm(slopes.T * free * (_INSIDE * self.scales + ROUNDING * space.size(x)), axis=1)
-        # A row that is met keeps what room it has, or a probe beside it would be pushed away.
+        # A constraint that is met keeps its slack; otherwise a probe beside it would be pushed away.
         aimed = np.where(values > 0, values + margins, np.minimum(values + margins, 0.0))
         off = (values[rows] - values[rows.reshape(-1, 2)[:, ::-1].ravel()]) / 2 if len(rows) else room
         aimed[rows] = off - _ROOM * unit * norms[rows]
@@ -158,7 +158,7 @@ class Projection:
         return step * scales
 
     def _cheapest_moves(self, x: Floats, movable: Mask) -> Floats | None:
-        """The fewest places by which the discrete variables must move, if their effects add up."""
+        """Repair `x` by moving discrete variables the fewest levels, assuming additive effects; None if that fails."""
         space, values = self._space, self._values(x)
         moves = space.moves(x, movable, _PLACES)[:_MOST_MOVES]
         if not moves or (values == np.inf).any():

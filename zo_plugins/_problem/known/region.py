@@ -1,4 +1,4 @@
-"""The points that may be evaluated, and the way to a near one from any other."""
+"""The region that the known constraints allow, and the repair of points outside it."""
 
 import warnings
 import zlib
@@ -16,14 +16,14 @@ from .edges import Edges, centred, crossing
 from .projection import Equalities, Projection
 from .rules import Rules
 
-_DRAWS, _PROJECTED_DRAWS = 3000, 30  # in search of any allowed point, and those of them that get a repair
-_NEAREST_DRAW = 0.01  # over the scales; the draws widen from this to the whole box
-_SAMPLES = 48  # that tell a rule which only says yes or no from one of the discrete variables alone
-_ELSEWHERE = 16  # of them, at which the two rows of an equality must be as far apart
-_THIN, _THIN_AT_DEFAULT = 1e-6, 1e-3  # over the scales: room that makes an equality, and at the default tolerance
-_FARTHEST, _NEAR_MOVES = 16, 32  # places by which one discrete variable is moved in a repair, and such moves
-_REPAIRS = 512  # that are remembered: on a small lattice, the same ones are wanted again and again
-_TURNS = 6  # between the rules that give a distance and those that do not
+_DRAWS, _PROJECTED_DRAWS = 3000, 30  # random draws in search of an allowed point, and how many of them are repaired
+_NEAREST_DRAW = 0.01  # in scaled units; the draws widen from this to the whole box
+_SAMPLES = 48  # points used to tell a yes/no constraint from one that depends only on discrete variables
+_ELSEWHERE = 16  # of those points, at which the gap between an equality's two sides must stay the same
+_THIN, _THIN_AT_DEFAULT = 1e-6, 1e-3  # scaled slack that counts as an equality: at any tolerance, and at the default
+_FARTHEST, _NEAR_MOVES = 16, 32  # most levels that a repair moves one discrete variable, and most such moves
+_REPAIRS = 512  # cache size: on a small integer grid, the same repairs recur
+_TURNS = 6  # alternations between the graded constraints and the yes/no ones
 _NAMED = 8  # constraints in a message
 
 
@@ -32,10 +32,10 @@ class Unsatisfiable(ValueError):
 
 
 class Region:
-    """The known constraints over one space. Its answers depend on its arguments alone, as a replay needs."""
+    """The known constraints over one space. Every method depends on its arguments alone, as replay requires."""
 
     def __init__(self, rules: Rules, space: Space, origin: Floats, *, binding: bool = True) -> None:
-        """`start` becomes an allowed point near `origin`. Rules that are not `binding` only give their rows."""
+        """Find an allowed `start` near `origin`. Without `binding`, the constraints are computed but not enforced."""
         self.layout, self.space = rules.layout, space
         self._rules, self._kept, self._scales = rules, rules.kept & binding, space.guess_scales(origin)
         self.yes_no = no_rows()
@@ -51,7 +51,7 @@ class Region:
         self._edges = Edges(space, self._scales, self._breaks, centre)
 
     def scaled(self, scales: Floats | None) -> "Region":
-        """The same region, in which near means near over those scales. Its own are only a guess from the start."""
+        """Return this region with distances measured in `scales`. Its own scales are only a guess from the start."""
         if scales is None:
             return self
         if self._rescaled is None or not np.array_equal(self._rescaled._projection.scales, scales):
@@ -60,10 +60,10 @@ class Region:
             self._rescaled = other
         return self._rescaled
 
-    # Where a point stands
+    # Values and feasibility at a point
 
     def values(self, x: Floats) -> Floats:
-        """As the functions give them, with -inf for a row that need not be kept."""
+        """Return the raw constraint values, with -inf for those that are not enforced."""
         return np.where(self._kept, self._rules(x), -np.inf)
 
     def _graded_values(self, x: Floats) -> Floats:
@@ -75,15 +75,15 @@ class Region:
         return not (self.values(x) > 0).any()
 
     def admits(self, x: Floats) -> bool:
-        """Whether it is allowed, and on each equality to the last digits."""
+        """Whether `x` is allowed, and also meets each equality to rounding error."""
         return self._projection.is_met(x, self.values(x))
 
     def afresh(self, x: Floats) -> Floats:
-        """The values of all the rules, from a real call: the functions may have changed."""
+        """Return all the constraint values, bypassing the cache, since the functions may have changed."""
         return self._rules.afresh(x)
 
     def broken(self, x: Floats, share: float = 0.0) -> str:
-        """For a message: the constraints that `x` breaks, or meets by less than that share of its violation."""
+        """Name, for a message, the constraints that `x` violates or meets by less than `share` of its violation."""
         values = self.values(x)
         bar = -share * values.max(where=values < np.inf, initial=0.0)
         indices = np.unique(self.layout.locate(np.flatnonzero(values > bar))[0]).tolist()
@@ -96,14 +96,14 @@ class Region:
             warnings.warn(message, stacklevel=stacklevel + 1)
 
     def rows(self, x: Floats) -> Floats:
-        """The rows as a search sees them: a yes/no rule gives its distance."""
+        """Return the constraint values for a search: a yes/no constraint is replaced by its signed distance."""
         rows = self._rules(x)
         if len(self.yes_no) and self.space.continuous.any():
             rows[self.yes_no] = self._edges.distances(x, self.yes_no)
         return rows
 
     def slopes(self, x: Floats) -> Floats:
-        """A line for each variable, and 0 outside the `graded` rows."""
+        """Return the Jacobian, with one row per variable. It is 0 for constraints that are not `graded`."""
         with np.errstate(all="ignore"):
             return self._projection.slopes(x)
 
@@ -116,16 +116,16 @@ class Region:
         return self._projection.equalities
 
     def rows_in(self, layout: ConstraintLayout | None) -> Indices:
-        """The places of the rows among all of a problem's; none if it lacks any."""
+        """Return the flat indices of the known constraints in a problem's `layout`; none if it lacks any of them."""
         found = [None if layout is None else layout.by_name.get(family.name) for family in self.layout.families]
         if any(pair is None or pair[0].rows != own.rows for pair, own in zip(found, self.layout.families, strict=True)):
             return no_rows()
         return np.concatenate([no_rows(), *(first + np.arange(family.rows) for family, first in filter(None, found))])
 
-    # The way in
+    # Repair
 
     def admitted(self, x: Floats) -> Floats:
-        """`x` if it may be evaluated, or else an allowed point that is as near to it as can be found."""
+        """Return `x` if it may be evaluated, or else the nearest allowed point that can be found."""
         if self.admits(x):
             return x
         key = x.tobytes() + self._projection.scales.tobytes()
@@ -137,7 +137,7 @@ class Region:
         return self._repairs[key]
 
     def projected(self, x: Floats) -> Floats:
-        """Like `admitted`, but square to the edge of a yes/no rule too, which takes d times as many calls."""
+        """Repair as `admitted` does, but also normal to yes/no boundaries, which takes d times as many calls."""
         if self._breaks(x).any():
             distances = Projection(self.space, self._scales, lambda at: np.where(self._kept, self.rows(at), -np.inf))
             with np.errstate(all="ignore"):
@@ -145,7 +145,7 @@ class Region:
         return self.admitted(x)
 
     def nearest(self, x: Floats, movable: Mask | None = None, anchor: Floats | None = None) -> Floats | None:
-        """None if it finds no way. From an allowed `anchor` nearby, it also finds one around a yes/no rule."""
+        """Return an allowed point near `x`, or None. An allowed `anchor` nearby helps it past yes/no constraints."""
         if self.admits(x):
             return x
         movable, near = np.ones(len(x), bool) if movable is None else movable, x
@@ -164,7 +164,7 @@ class Region:
         return walked if walked is not None and (walked == x)[~movable].all() else None
 
     def holding(self, x: Floats, movable: Mask) -> Floats | None:
-        """Like `nearest`, but if that finds no way it tries again from random points, which move only those too."""
+        """Repair as `nearest` does, retrying from random points if that fails. Only `movable` variables change."""
         rng = np.random.default_rng(zlib.crc32(x.tobytes()))
         for k in range(_DRAWS if movable.any() else 1):
             start = np.where(movable, self.space.anywhere(x, self._scales, rng), x) if k else x
@@ -174,7 +174,7 @@ class Region:
         return None
 
     def _one_move_away(self, x: Floats, movable: Mask) -> Iterator[Floats]:
-        """The nearest first."""
+        """Yield the points that differ from `x` in one discrete variable, nearest first."""
         space = self.space
         if not (movable & space.discrete).any():
             return
@@ -183,13 +183,13 @@ class Region:
         yield from (space.moved(x, [move]) for move in islice(moves, _NEAR_MOVES + 2 * len(x)))
 
     def stepping_over(self, x: Floats, variable: int, sign: int) -> Floats | None:
-        """The first allowed value of a discrete variable in that direction, for a rule that forbids some between."""
+        """Move a discrete variable in direction `sign` to its first allowed level, skipping forbidden ones; or None."""
         alone = np.arange(len(x)) == variable
         moves = self.space.moves(x, alone, range(sign, sign * (_FARTHEST + 1), sign))
         return next(filter(self.allows, (self.space.moved(x, [move]) for move in moves)), None)
 
     def _walked(self, x: Floats, target: Floats, variables: Mask) -> Floats:
-        """From an allowed point towards `target`, one variable at a time, each as far as is allowed."""
+        """Move from the allowed point `x` towards `target`, one variable at a time, each as far as is allowed."""
         space = self.space
         for move in np.diag(target - x)[(target != x) & variables]:
 

@@ -1,4 +1,4 @@
-"""The user's known constraints as one function from a point to a vector of rows."""
+"""The user's known constraints as one function from a point to a vector of constraint values."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -23,17 +23,17 @@ from ..scipy_forms import kept_feasible, listed, read_constraint
 from ..whole_vector import WholeConstraints
 
 NAME = "known"
-# Their slopes are a dense matrix, and a repair solves a dense quadratic program.
+# Their Jacobian is dense, and a repair solves a dense quadratic program.
 MOST_VARIABLES, MOST_ROWS = 1000, 100_000
 
-_REMEMBERED = 50_000  # numbers
-_REFUSED = 1.0  # the value of a rule that says no; one that says yes has no distance to give, so it is -inf
+_REMEMBERED = 50_000  # cache size, in numbers
+_REFUSED = 1.0  # the value of a constraint that returns False; True carries no distance, so it becomes -inf
 
 Present = Callable[[Floats, bool], Any]  # from coordinates to a point as the functions take it, flat or not
 
 
 class Rule(NamedTuple):
-    """One function, and which of its constraints must never be broken."""
+    """One known-constraint function, and which of its constraints must never be violated."""
 
     constraints: WholeConstraints
     kept: Mask | bool = True
@@ -48,7 +48,7 @@ def read_rules(known_constraints: Any, dimension: int) -> list[Rule]:
 
 
 def kept_rule(item: Any, name: str, dimension: int) -> Rule:
-    """A SciPy constraint with `keep_feasible`."""
+    """Return the rule for a SciPy constraint with `keep_feasible`."""
     _check_dimension(dimension)
     return Rule(_read(item, name, dimension), kept_feasible(item))
 
@@ -73,7 +73,7 @@ def _read(item: Any, name: str, dimension: int) -> WholeConstraints:
 
 
 def _all_rows(constraints: IndexedConstraints, x: Any) -> Any:
-    """The indices go where the point is."""
+    """Query every indexed constraint, with the indices in the same array library and on the same device as `x`."""
     idx, array = np.arange(constraints.m), next(filter(is_foreign, x.values() if isinstance(x, Mapping) else [x]), None)
     return constraints.c(x, idx if array is None else like(idx, array, namespace(array).int64))
 
@@ -88,7 +88,7 @@ def _with_floats(function: Callable[..., Any], x: Any) -> Any:
 
 
 def _as_numbers(value: Any, sign: float) -> Any:
-    """True means allowed."""
+    """Replace booleans by constraint values, at any depth. True means allowed."""
     if isinstance(value, Mapping):
         return {name: _as_numbers(item, sign) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -106,10 +106,10 @@ def _check_size(rows: int) -> None:
 
 
 class Rules:
-    """Calls the functions at points in the space's coordinates. NaN counts as broken."""
+    """Calls the known constraints at points in the space's coordinates. NaN counts as violated."""
 
     def __init__(self, rules: list[Rule], present: Present, at: Floats, vectorized: Backend | None = None) -> None:
-        """With `vectorized`, the functions take a matrix of one point, on that backend."""
+        """Evaluate at `at` to learn the layout. With `vectorized`, functions get a one-row matrix on that backend."""
         self._rules, self._present = rules, present
         self._backend, self._lead = vectorized or Backend(), int(vectorized is not None)
         self._remembered: dict[bytes, Floats] = {}
@@ -125,7 +125,7 @@ class Rules:
         self.kept: Mask = np.concatenate([np.zeros(0, bool), *kept])
 
     def __call__(self, x: Floats) -> Floats:
-        """A search comes back to the same points, so the latest are remembered."""
+        """Return the constraint values at `x`. Recent ones are cached, since a search revisits points."""
         if (key := x.tobytes()) not in self._remembered:
             if len(self._remembered) * (len(x) + len(self.kept)) > _REMEMBERED:
                 self._remembered.clear()
@@ -141,7 +141,7 @@ class Rules:
         return np.where(np.isnan(rows), np.inf, rows)
 
     def afresh(self, x: Floats) -> Floats:
-        """If that differs from what is remembered, nothing that is remembered holds."""
+        """Evaluate at `x`, bypassing the cache. If the cached values differ, clear the whole cache."""
         rows = self._rows(x)
         if not np.array_equal(self._remembered.setdefault(x.tobytes(), rows), rows):
             self._remembered.clear()
