@@ -1,17 +1,17 @@
-"""The coordinates of a local model: moves from a base, over the distances that are expected to matter."""
+"""The coordinates of a local model: displacements from a base point, in scaled units."""
 
 import numpy as np
 
 from ..._backend import Floats
 from ..._problem.problem import Problem
 
-_WIDE = 10.0  # a positive range whose ends differ by this factor is taken to hold a size
-_DECADE = 2.3  # of a size's logarithm, in one unit
+_WIDE = 10.0  # a variable whose positive bounds differ by this factor is treated as a physical size
+_DECADE = 2.3  # change in a size's logarithm per scaled unit
 _CHANCE = 100.0
 
 
 class LocalCoordinates:
-    """A size moves by factors, since what depends on it often goes as a power. Another category is one unit away."""
+    """Scaled displacements. Sizes are logarithmic, as outputs often follow power laws. Categories are 1 unit apart."""
 
     def __init__(self, problem: Problem, base: Floats) -> None:
         space = self._space = problem.space
@@ -19,7 +19,7 @@ class LocalCoordinates:
         self.growth: Floats = np.where((space.low > 0) & (space.high >= _WIDE * space.low) & ~space.log, _DECADE, 0.0)
         self._sizes = self.growth > 0
         scales = space.scales_at(base, problem.first_scales)
-        if not space.boxed.all():  # a value that is somewhat smaller than the others is likelier chance than a unit
+        if not space.boxed.all():  # a somewhat smaller scale than the others is more likely chance than a real unit
             usual = np.quantile(scales[~space.boxed], 0.75)
             scales = np.where(~space.boxed & (scales > usual / _CHANCE), np.maximum(scales, usual), scales)
         scales = np.where(self._sizes, self.growth * space.size(base), scales)
@@ -31,10 +31,10 @@ class LocalCoordinates:
         return np.where(self._space.categorical, np.sign(np.abs(z)), z)
 
     def point(self, z: Floats) -> Floats:
-        """With the base's categories."""
+        """Return the point at coordinates `z`, with the base point's categories."""
         return self._base + self.scales * powered(z, self.growth) * ~self._space.categorical
 
 
 def powered(z: Floats, rates: Floats) -> Floats:
-    """The Box-Cox transform of the sizes. A rate of `growth` gives them back, and minus that, their inverses."""
+    """Box-Cox transform the size coordinates: a rate of `growth` is linear in the size, `-growth` in its inverse."""
     return np.where(rates != 0, np.expm1(rates * z) / np.where(rates != 0, rates, 1.0), z)

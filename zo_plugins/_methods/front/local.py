@@ -1,4 +1,4 @@
-"""The local search along a front: probes around one point, and steps on what all the points nearby have shown."""
+"""Local search along a Pareto front: probe around one point, then step on a model of the nearby evaluations."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,19 +15,19 @@ from .snapshot import FrontSnapshot
 from .targets import Scalarization, Target, Visits, end_directions, targets
 from .working_set import FrontWorkingSet
 
-_FIRST_RADIUS, _RADII = 0.25, (1e-4, 1.0)  # over the scales
+_FIRST_RADIUS, _RADII = 0.25, (1e-4, 1.0)  # in scaled units
 _FIRST_CAUTION, _CAUTIONS = 1.0, (0.2, 4.0)  # standard deviations
-_REPAIRS = 3  # steps in a row without a feasible gain
-_WORTH = 0.04  # of a gap's sides: a step that promises less is not taken
-_LEAST_GAIN = 3e-4  # in the frame, for a descent
-_TIE = 1e-8  # in the frame
-_BARREN = 2  # steps in a row that promise nothing, after which another arm gets the turn
-_PROBE, _WIDE_PROBE = 0.01, 0.1  # of the radius on smooth values, and of the scales on rough ones
-_CHOICES = 3  # of a category, in one round of probes
-_GO_ON = 0.02  # in the frame: after a descent that has gained so much, the next begins where it ended
+_REPAIRS = 3  # consecutive steps without a feasible improvement
+_WORTH = 0.04  # least predicted improvement for a step into a gap, as a fraction of the gap's sides
+_LEAST_GAIN = 3e-4  # least predicted improvement for a descent, in normalized objectives
+_TIE = 1e-8  # in normalized objectives
+_BARREN = 2  # consecutive unpromising steps before another strategy gets its turn
+_PROBE, _WIDE_PROBE = 0.01, 0.1  # fraction of the radius; or in scaled units, if values are noisy or quantized
+_CHOICES = 3  # values probed per categorical variable in one round
+_GO_ON = 0.02  # normalized improvement after which the next descent starts where this one ended
 _SITES = 16
-_LOOKS = 3  # at the indexed constraints, which needs no evaluation, before a step is taken
-_LEAPS = (0.45, 1.0, 0.2, 0.7, 0.1, 0.3)  # their radii in turn
+_LOOKS = 3  # checks of the indexed constraints before a step; they cost no evaluation
+_LEAPS = (0.45, 1.0, 0.2, 0.7, 0.1, 0.3)  # radii of successive leaps
 _LEAST_FIRST_RADIUS = 0.04  # a descent may narrow it further
 
 
@@ -39,44 +39,44 @@ class StepRequest:
     base: int  # its `source_id`
     aim: Scalarization
     radius: float
-    descent: bool  # whether it goes on for as long as it gains, unlike a step into a gap
+    descent: bool  # continues while it improves, unlike a step into a gap
     misses: int = 0
     in_gap: bool = False
-    leap: bool = False  # over the constraints at an end, in the hope of a further piece of the front
+    leap: bool = False  # ignores the constraints at an end of the front, to look for a disconnected piece
 
 
 @disposable
 @dataclass(frozen=True)
 class PendingStep:
-    """A step that has been handed out."""
+    """A step that is waiting for its evaluation."""
 
     x: Floats
     lead: StepRequest
-    values: Floats  # as predicted
-    before: Floats  # at the base
-    violation: float  # likewise
+    values: Floats  # predicted objectives
+    before: Floats  # objectives at the base point
+    violation: float  # at the base point
     length: float
 
 
 @disposable
 @dataclass
 class LocalModelSearch:
-    """The radius and the caution follow how well the last steps were predicted."""
+    """Trust-region search on local models. The radius and the constraint margin adapt to prediction accuracy."""
 
     radius: float = _FIRST_RADIUS
     caution: float = _FIRST_CAUTION
     leads: list[StepRequest] = field(default_factory=list)
     visits: Visits = field(default_factory=Visits)
-    sites: list[list[float]] = field(default_factory=list)  # the values where the latest probes were made
-    last: StepRequest | None = None  # where the latest descent stands
-    gained: float = 0.0  # by it
+    sites: list[list[float]] = field(default_factory=list)  # objectives at the latest probed points
+    last: StepRequest | None = None  # state of the latest descent
+    gained: float = 0.0  # its total decrease in merit
 
     @property
     def first_radius(self) -> float:
         return max(self.radius, _LEAST_FIRST_RADIUS)
 
     def learn(self, pending: PendingStep, point: Evaluation, scene: FrontSnapshot) -> None:
-        """From the result of a step."""
+        """Adapt the radius and `caution` to a step's result, and queue any follow-up step."""
         was, aim = replace(pending.lead, leap=False), pending.lead.aim
         if point.failed:
             shorter = replace(was, radius=pending.length * (0.4 if was.misses else 0.9), misses=was.misses + 1)
@@ -99,7 +99,7 @@ class LocalModelSearch:
         ahead = float(additive_epsilon(scene.frame.scaled(point.objective_values)[None], scene.scaled)[0])
         if not point.feasible and ahead > 0:
             closing_in = point.violation < 0.1 * pending.violation
-            radius = pending.length / 3 ** (was.misses**2)  # the last try does little but mend
+            radius = pending.length / 3 ** (was.misses**2)  # the last try only repairs feasibility
             self._follow(replace(was, base=point.source_id, radius=radius, misses=was.misses + (not closing_in)), True)
         elif point.feasible and was.descent and (got < before or pending.violation > 0):
             self.last = replace(was, base=point.source_id, radius=self.radius, misses=0)
@@ -117,7 +117,7 @@ class LocalModelSearch:
             self.leads.append(next_lead)
 
     def follow_up(self, scene: FrontSnapshot, indexed: FrontWorkingSet, rng: np.random.Generator) -> list[PendingStep]:
-        """The steps that the last results call for."""
+        """Return the steps for the queued requests, and empty the queue."""
         leads, self.leads = self.leads, []
         known = {point.source_id: point for point in scene.whole} if leads else {}
         steps = (self._step(scene, each, [known[each.base]], indexed, rng) for each in leads if each.base in known)
@@ -126,7 +126,7 @@ class LocalModelSearch:
     def fill(
         self, scene: FrontSnapshot, indexed: FrontWorkingSet, rng: np.random.Generator
     ) -> Iterator[tuple[Target, PendingStep | None]]:
-        """Steps into the gaps and beyond the ends, until several in a row promise nothing. It changes nothing."""
+        """Yield steps into gaps and past the ends until several in a row are unpromising. Records no visits."""
         barren = 0
         for target in targets(scene, self.visits, rng):
             owners = [target.owners[i] for i in rng.permutation(len(target.owners))]
@@ -159,7 +159,7 @@ class LocalModelSearch:
         if scene.front:
             scaled = scene.frame.scaled(step.values)
             ahead = additive_epsilon(scaled[None], scene.scaled)[0]
-            if len(at.aim.weights) == 1 and base.feasible:  # at an end, a small gain may lead far, or beat a stray
+            if len(at.aim.weights) == 1 and base.feasible:  # at an end, small steps may go far or beat outliers
                 beaten = (scene.scaled - scaled)[(scaled <= scene.scaled + _TIE).all(axis=1)].max(initial=0.0)
                 ahead = max(ahead, 3 * (at.aim.merit(base.objective_values) - at.aim.merit(step.values)), beaten)
             worth = ahead > 0 and at.aim.merit(step.values) < -_WORTH if at.in_gap else ahead > _LEAST_GAIN
@@ -170,7 +170,7 @@ class LocalModelSearch:
         return PendingStep(step.x, at, step.values, base.objective_values, base.violation, step.length)
 
     def open_descent(self, scene: FrontSnapshot, rng: np.random.Generator) -> Evaluation:
-        """Choose the point around which to probe. The steps follow in the next iteration."""
+        """Start a descent and return the point to probe around. Its steps follow in the next iteration."""
         front, points, frame = scene.leaders, scene.scaled, scene.frame
         numbers, last = [point.source_id for point in front], self.last
         if last is not None and last.base in numbers and self.gained > _GO_ON:
@@ -197,7 +197,7 @@ class LocalModelSearch:
     def probes(
         self, scene: FrontSnapshot, base: Evaluation, rng: np.random.Generator
     ) -> tuple[Floats, Callable[[int, int], Floats]]:
-        """One for each variable that was read, and their substitutes: on the other side, and then at other widths."""
+        """Return probes of the active variables, and a function for substitutes (opposite side, then other widths)."""
         space, x = scene.space, base.x
         read = np.ones(len(x), bool) if base.inactive is None else ~base.inactive
         widths = LocalCoordinates(scene.context.problem, x).scales * (

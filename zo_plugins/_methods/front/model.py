@@ -1,4 +1,4 @@
-"""A local model of the objectives and the rows: Gaussian processes on the nearest points, probes and steps alike."""
+"""Local Gaussian-process models of the objectives and constraints, fitted to the nearest evaluations."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,18 +10,18 @@ from scipy.spatial.distance import cdist
 from ..._backend import TINY, Floats, Indices
 from .coordinates import powered
 
-# Lengths over the points' usual distance, shares of noise, and whether far points count less.
-# Each output takes the kernel that explains it best.
+# Kernels: length scale relative to the points' typical distance, noise fraction, whether far points count less.
+# Each output uses the kernel with the highest likelihood.
 _SMOOTH = ((0.7, 1e-11, False), (2.5, 1e-11, False), (8.0, 1e-11, False), (30.0, 1e-12, False), (2.0, 1e-11, True))
 _ROUGH = ((2.5, 1e-6, False), (2.5, 1e-3, False), (4.0, 3e-2, False))
-_POWERS = (1.0, 0.0, -1.0)  # of the sizes: a mass goes with an area, and a stress with its inverse
-_GROUPS = 3  # processes that the rows share, besides the objectives' own: each costs time
-_TREND = 10.0  # the variance of each term of the trend, over that of the rest
-_CURVED = 1e-3  # the least variance, over that of the values: a few points on a plane do not show that it is one
+_POWERS = (1.0, 0.0, -1.0)  # of size variables: mass is proportional to an area, and stress to its inverse
+_GROUPS = 3  # processes shared by the constraints, besides the objectives' own: each costs time
+_TREND = 10.0  # variance of each trend term, relative to the Matern term
+_CURVED = 1e-3  # relative variance floor: a few coplanar points do not prove that an output is linear
 
 
 class Prediction(NamedTuple):
-    """For each output, at one point. The slopes have a line for each output."""
+    """Each output's mean and standard deviation at one point, and their gradients (one row per output)."""
 
     means: Floats
     spreads: Floats
@@ -30,10 +30,10 @@ class Prediction(NamedTuple):
 
 
 class Process:
-    """Matern 5/2, with a plane and a round bowl as its trend. It needs no outputs, so one serves any number."""
+    """A Matern 5/2 Gaussian process with a linear and an isotropic quadratic trend. Any number of outputs share it."""
 
     def __init__(self, z: Floats, rates: Floats, distances: Floats, length: float, noise: float, fades: bool) -> None:
-        """The `distances` are those between the points once they are `powered` by the `rates`."""
+        """Factorize the covariance. `distances` are those between the points of `powered(z, rates)`."""
         self._known, self._rates, self._length, self.noise = powered(z, rates) / length, rates, length, noise
         r = 5**0.5 * distances / length
         covariances = (1 + r + r * r / 3) * np.exp(-r) + _TREND * (1 + self._known @ self._known.T)
@@ -47,7 +47,7 @@ class Process:
         self.inverse_factor: Floats = np.eye(len(z)) if failed else lapack.dtrtri(root, lower=True)[0]
 
     def at(self, z: Floats) -> tuple[Floats, Floats, float, Floats]:
-        """The covariances with the points and the standard deviation that those leave, each with its slopes."""
+        """Return the covariances with the data and the posterior standard deviation, each followed by its gradient."""
         own, chain = powered(z, self._rates) / self._length, np.exp(self._rates * z) / self._length
         offsets, square = own - self._known, float(own @ own)
         r = np.sqrt(5 * np.einsum("ij,ij->i", offsets, offsets))
@@ -66,13 +66,13 @@ class Process:
         )
 
     def weights(self, z: Floats) -> Floats:
-        """Of the points' values, in the mean at `z`."""
+        """Return the weight of each data point's value in the posterior mean at `z`."""
         weights: Floats = self.inverse_factor.T @ (self.inverse_factor @ self.at(z)[0])
         return weights
 
 
 def processes(z: Floats, growth: Floats, least_distance: float, *, rough: bool) -> list[Process]:
-    """`z` is measured from the base, in a chart with that `growth`."""
+    """Return the candidate processes for points `z`, which are in `LocalCoordinates` with the given `growth`."""
     found, usual = [], max(float(np.quantile(np.linalg.norm(z, axis=1), 0.7)), least_distance)
     for power in _POWERS if growth.any() else _POWERS[:1]:
         u = powered(z, power * growth)
@@ -84,7 +84,7 @@ def processes(z: Floats, growth: Floats, least_distance: float, *, rough: bool) 
 
 
 class _Group(NamedTuple):
-    """The outputs that have taken one process."""
+    """The outputs that share one process."""
 
     process: Process
     outputs: Indices
@@ -93,7 +93,7 @@ class _Group(NamedTuple):
 
 
 class LocalModel:
-    """The `first` of the points is the base, or the nearest to it. The table has the objectives, and then rows."""
+    """A model of the columns of `table`: objectives, then constraints. `first` is the data point nearest the base."""
 
     def __init__(self, candidates: Sequence[Process], first: Floats, table: Floats, objectives: int) -> None:
         self._offsets, count = table[0], len(table)

@@ -1,4 +1,4 @@
-"""The points around one base, the rows that matter there, and the step that they suggest."""
+"""Choose the data and the constraints for a local model around a base point, and compute its step."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,31 +16,31 @@ from .step import ModelSubproblem, Solution
 from .targets import Scalarization
 from .working_set import FrontWorkingSet
 
-_POINTS = (3, 40)  # in a model: for each variable, and besides
-_ROWS = (1, 24)  # at first, and in each further round
-_ROUNDS, _RANKED, _MET = 6, 2**14, 1e-6  # rounds, rows among which one chooses, and the distance that ends them
-_TWIN = 1e-7  # over the scales: such a point tells a process nothing that its neighbour does not
+_POINTS = (3, 40)  # points in a model: per variable, plus a constant
+_ROWS = (1, 24)  # constraints added in each round: per variable, plus a constant
+_ROUNDS, _RANKED, _MET = 6, 2**14, 1e-6  # most rounds, candidate constraints, scaled violation that ends them
+_TWIN = 1e-7  # in scaled units: a point this near another adds no information
 _ROUNDINGS = 24
-_WILD = 300  # times the usual slope
-_BAND = 1e-9  # of their variation: two rows whose sum varies less are the sides of an equality
+_WILD = 300  # outlier threshold, as a multiple of the typical difference quotient
+_BAND = 1e-9  # two constraints form an equality if their sum varies by less than this fraction of their variation
 
 
 class Step(NamedTuple):
-    """A point, and what the model expects there."""
+    """A proposed point, and the model's predictions there."""
 
     x: Floats
     values: Floats
     feasible: bool
-    length: float  # over the scales, in the variable that moves most
+    length: float  # infinity norm, in scaled units
 
 
 class Neighbourhood:
-    """A step keeps the base's categories, and the variables that its function did not read."""
+    """The evaluations near a base point. Its steps leave categorical and inactive variables unchanged."""
 
     def __init__(
         self, scene: FrontSnapshot, around: Sequence[Evaluation], radius: float, indexed: FrontWorkingSet
     ) -> None:
-        """The base is the first of the points that it is `around`."""
+        """Select the points nearest to those in `around`, whose first is the base point."""
         self._scene, self._base, space = scene, around[0], scene.space
         self._chart = LocalCoordinates(scene.context.problem, self._base.x)
         self._read = np.ones(space.dimension, bool) if self._base.inactive is None else ~self._base.inactive
@@ -62,7 +62,7 @@ class Neighbourhood:
         return np.where(self._read, self._chart.moves(x), 0.0)
 
     def _nearest(self, z: Floats) -> Indices:
-        """The nearest to the base first."""
+        """Return the indices of the model's data points, nearest to the base first."""
         count = _POINTS[0] * int(self._free.sum()) + _POINTS[1]
         lines = np.argsort(cdist(z, np.r_[self._anchors, [self._anchors.mean(axis=0)]]).min(axis=1), kind="stable")
         lines = lines[: 2 * count]
@@ -71,7 +71,7 @@ class Neighbourhood:
         return np.take(lines, np.argsort(np.linalg.norm(z[lines], axis=1), kind="stable"))
 
     def _are_wild(self, points: list[Evaluation], z: Floats) -> Mask:
-        """Near a pole, say. One such value would swamp the others in a process."""
+        """Flag objective outliers, as near a pole. One such value would dominate a Gaussian process."""
         values = np.array([point.objective_values for point in points])
         changes = np.abs(values - self._base.objective_values) / (np.linalg.norm(z, axis=1)[:, None] + _TWIN)
         usual = np.quantile(changes, 0.6, axis=0, method="lower")
@@ -79,9 +79,9 @@ class Neighbourhood:
         return wild
 
     def step(self, aim: Scalarization, radius: float, caution: float | None, rng: np.random.Generator) -> Step:
-        """By constraint generation: the model's weights predict every row, and those that break join the problem.
+        """Compute a step by constraint generation: predict every constraint, add the violated ones, and solve again.
 
-        Without a `caution`, it pays no heed to the rows.
+        If `caution` is None, the constraints are ignored.
         """
         space, x, backend = self._scene.space, self._base.x, self._scene.context.backend
         reach = (
@@ -124,7 +124,7 @@ class Neighbourhood:
         return xp.where(xp.isfinite(self._rows), self._rows, lowest)
 
     def _model(self, rows: Indices) -> tuple[LocalModel, Mask, Floats]:
-        """With the rows that need no caution, and the margins that aim at the middle of an equality."""
+        """Return the model, a mask of constraints exempt from `caution`, and margins that centre on equalities."""
         context = self._scene.context
         table = np.c_[context.backend.host(pick(self._rows, rows)), self._indexed]
         finite = finite_or_zero(table)

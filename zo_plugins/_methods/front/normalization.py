@@ -1,4 +1,4 @@
-"""The units in which a front is measured, and a part of it that is small enough to work on."""
+"""Normalization of the objectives, and a window that limits the work on a large front."""
 
 from typing import NamedTuple
 
@@ -8,20 +8,20 @@ from scipy.spatial import KDTree
 from ..._backend import Floats, Indices
 from ..._kernels.pareto import ranges
 
-_COLLAPSED = 1e-3  # of the other points' distance from the front: a smaller range says nothing of the units
-_WINDOW = {2: 96, 3: 48, 4: 24}  # points, by the number of objectives: the open region's boxes grow faster with more
-_CLUSTER = 0.1  # of the mean spacing: of points so near to each other, such as probes, one is enough
+_COLLAPSED = 1e-3  # fraction of the other points' distance from the front: a smaller range is no guide to the units
+_WINDOW = {2: 96, 3: 48, 4: 24}  # points, by number of objectives: more objectives mean many more boxes
+_CLUSTER = 0.1  # fraction of the mean spacing: of points this close, such as probes, only one is kept
 
 
 class Normalization(NamedTuple):
-    """In it, a front reaches from 0 to 1 in each objective."""
+    """An affine map under which the front spans 0 to 1 in each objective."""
 
     ideal: Floats
     span: Floats
 
     @classmethod
     def of(cls, front: Floats, others: Floats) -> "Normalization":
-        """`others` are values from anywhere. They give the units while the front is little more than a point."""
+        """Fit to `front`. Other objective values, `others`, set the units while the front is nearly a single point."""
         ideal = front.min(axis=0)
         distances = np.abs(np.r_[others, front] - ideal)
         usual = np.median(distances, axis=0)
@@ -38,14 +38,14 @@ class Normalization(NamedTuple):
 
 
 class Window(NamedTuple):
-    """The lines of a scaled front that lie below `reference`, without its clusters."""
+    """The row indices of the normalized front's points below `reference`, with one point per cluster."""
 
     lines: Indices
     reference: Floats
 
     @classmethod
     def of(cls, points: Floats, beyond: float, rng: np.random.Generator) -> "Window":
-        """All of the front if it is small. If not, the surroundings of a point, and most likely of a lonely one."""
+        """Select the whole front if it is small, else the area around a random point, preferably an isolated one."""
         count, k = points.shape
         cells = np.floor(np.minimum(points, 2 * beyond) * count ** (1 / (k - 1)) / _CLUSTER)
         lines, reference = np.sort(np.unique(cells, axis=0, return_index=True)[1]), np.full(k, beyond)

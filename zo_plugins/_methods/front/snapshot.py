@@ -1,4 +1,4 @@
-"""What one iteration knows: the points with values, the front, and its frame."""
+"""The data of one iteration: the successful evaluations, the Pareto front, and its normalization."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,12 +11,12 @@ from ..._problem.repeats import among
 from ..common.protocol import Context
 from .normalization import Normalization
 
-_SAME = 1e-9  # over the scales
-_BESIDE = 1e-5  # of a range
+_SAME = 1e-9  # in scaled units
+_BESIDE = 1e-5  # fraction of a variable's range
 
 
 class FrontSnapshot:
-    """It is rebuilt in each iteration."""
+    """A view of the evaluations and the front, rebuilt in each iteration."""
 
     def __init__(
         self, context: Context, successes: Sequence[Evaluation], front: Sequence[Evaluation], *, rough: bool
@@ -26,7 +26,7 @@ class FrontSnapshot:
 
     @cached_property
     def whole(self) -> list[Evaluation]:
-        """The points that still have all their rows."""
+        """The points that still hold all their constraint values."""
         return [point for point in self.points if point.outputs is not None]
 
     @cached_property
@@ -59,7 +59,7 @@ class FrontSnapshot:
         return x, [point for point in points if point.has_twins]
 
     def onto_bounds(self, x: Floats) -> Floats:
-        """Onto those that are very near, if a point has succeeded there. A poor one on a bound beats all beside it."""
+        """Snap `x` to very near bounds at which a point has succeeded: a poor point on a bound beats all beside it."""
         space, tried = self.space, np.array([point.x for point in self.points])
         for bound in (space.lower, space.upper):
             x = np.where(
@@ -68,7 +68,7 @@ class FrontSnapshot:
         return x
 
     def is_new(self, x: Floats, offered: Sequence[Floats] = ()) -> bool:
-        """Whether it has been neither evaluated nor handed out."""
+        """Return whether `x` is neither evaluated, pending, nor in `offered`."""
         tried, twinned = self._tried
         gaps = np.abs(np.vstack([tried, *offered]) - x) / self.context.problem.first_scales
         return not ((gaps.max(axis=1) < _SAME).any() or among(twinned, x[None])[0])

@@ -1,4 +1,4 @@
-"""One step on a local model: the least merit for which the modelled rows are met, with a margin for their errors."""
+"""The step subproblem: minimize a scalarization subject to the modelled constraints, with margins for model error."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -11,16 +11,16 @@ from ..._backend import TINY, Floats, Mask
 from .model import LocalModel, Prediction
 from .targets import Scalarization
 
-_PENALTY = 100.0  # on the distance to the rows' limits, where the merit's slope is 1
-_INSIDE = 1e-7  # over the scales
-_OVERSHOOT, _FAR = 0.3, 0.02  # from outside, it aims inside by a share of the distance, or of this
-_WORK, _ITERATIONS = 600, (8, 25)  # SLSQP's iterations times the variables, and their range: the model is rough anyway
+_PENALTY = 100.0  # per unit of scaled violation; the merit is normalized to a gradient norm of 1
+_INSIDE = 1e-7  # constraint margin, in scaled units
+_OVERSHOOT, _FAR = 0.3, 0.02  # an infeasible start aims inside by this fraction of its violation, capped at _FAR
+_WORK, _ITERATIONS = 600, (8, 25)  # SLSQP iterations times variables, and their range: the model is inexact anyway
 _CORRECTIONS = 4
-_DOUBT = 0.3  # standard deviations by which the objectives are taken to be worse than their means
+_DOUBT = 0.3  # standard deviations added to the predicted objectives
 
 
 class Solution(NamedTuple):
-    """`excess` is the distance by which the worst row is still expected to be broken."""
+    """A subproblem's solution. `excess` is the largest predicted constraint violation, in scaled units."""
 
     z: Floats
     values: Floats
@@ -29,7 +29,7 @@ class Solution(NamedTuple):
 
 
 class ModelSubproblem:
-    """The model's outputs are the objectives, and then the rows. `caution` is in each row's standard deviations."""
+    """The subproblem on a model of objectives, then constraints. `caution` is in standard deviations per constraint."""
 
     def __init__(self, model: LocalModel, aim: Scalarization, caution: Floats, margins: Floats, dimension: int) -> None:
         self._model, self._aim, self._caution, self._k = model, aim, caution, len(aim.level)
@@ -41,7 +41,7 @@ class ModelSubproblem:
         self._margins = margins + (_INSIDE + _OVERSHOOT * outside * (caution > 0)) * norms
 
     def _lines(self, found: Prediction) -> tuple[Floats, Floats]:
-        """The aim's lines and then the rows, with their slopes."""
+        """Return the scalarization's terms followed by the scaled constraints, and their Jacobian."""
         k, weights = self._k, self._aim.weights / self._merit_unit
         factors = np.r_[np.full(k, _DOUBT), self._caution]
         values = found.means + factors * found.spreads
@@ -57,7 +57,7 @@ class ModelSubproblem:
         return Solution(z, found.means[: self._k], excess, cost)
 
     def solve(self, start: Floats, lower: Floats, upper: Floats) -> Solution:
-        """Minimize t + penalty s, subject to lines <= t and rows <= s."""
+        """Minimize t + penalty * s, subject to scalarization terms <= t and constraints <= s."""
         free, count = upper > lower, len(self._aim.weights)
         unit = float((upper - lower).max())  # SLSQP's first Hessian is the identity
 
@@ -92,7 +92,7 @@ class ModelSubproblem:
         return _best([self.at(start), self.at(z), self.at(self._corrected(z, lower, upper))])
 
     def _corrected(self, z: Floats, lower: Floats, upper: Floats) -> Floats:
-        """Gauss-Newton steps onto the broken rows. Along a curved equality, SLSQP runs out of iterations beside it."""
+        """Take Gauss-Newton steps onto the violated constraints: SLSQP runs out of iterations on curved equalities."""
         count = len(self._aim.weights)
         for _ in range(_CORRECTIONS):
             values, slopes = (each[count:] for each in self._lines(self._model.predict(z)))
@@ -105,7 +105,7 @@ class ModelSubproblem:
     def rounded(
         self, z: Floats, lower: Floats, upper: Floats, discrete: Mask, roundings: Callable[[Floats], Sequence[Floats]]
     ) -> Solution:
-        """The best of some points of the lattice near `z`, with the other variables solved for again."""
+        """Pick the best of several roundings of `z` to the integer grid, then solve again for the other variables."""
         z = _best([self.at(each) for each in roundings(z)]).z
         return self.solve(z, np.where(discrete, z, lower), np.where(discrete, z, upper))
 

@@ -1,4 +1,4 @@
-"""Where a step along the front is to go: into a gap, beyond an end, or straight ahead."""
+"""Targets for steps along the front: into a gap, beyond an end, or straight ahead."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,18 +14,18 @@ from ..._storage import disposable
 from .normalization import Normalization, Window
 from .snapshot import FrontSnapshot
 
-_TILT = 3e-3  # the weight of the objectives that an aim is not about, so that they are not given away
-_BEYOND = 1.1  # in the frame: how far the edges of a front count as gaps
-_END_SIZES = (0.7, 0.3)  # an untried step at an end, and a leap beyond it, rank with gaps of these sizes
-_NEAR = 0.25  # of a gap's size: a visit so near to it was one to the same gap
-_NARROWEST = 0.003  # of a gap's longest side
+_TILT = 3e-3  # small weight on the other objectives, so that they are not sacrificed for nothing
+_BEYOND = 1.1  # in normalized objectives: how far the edges of a front count as gaps
+_END_SIZES = (0.7, 0.3)  # gap sizes with which an untried step at an end, and a leap beyond it, are ranked
+_NEAR = 0.25  # fraction of a gap's size within which an earlier visit counts as one to the same gap
+_NARROWEST = 0.003  # floor on a gap's sides, as a fraction of the longest
 _REMEMBERED = 256  # visits
 
 
 @disposable
 @dataclass(frozen=True)
 class Scalarization:
-    """A Chebyshev scalarization. Its lines are further rows of the game, and a merit below 0 is a gain."""
+    """A Chebyshev scalarization. Each row of `weights` becomes a constraint; a negative merit is an improvement."""
 
     weights: Floats
     level: Floats
@@ -43,24 +43,24 @@ class Scalarization:
 
 
 class Target(NamedTuple):
-    """An aim, and the points of the front that border on it."""
+    """A scalarization to minimize, and the front's points that border its target."""
 
     aim: Scalarization
     owners: list[Evaluation]
-    size: float  # in the frame
+    size: float  # in normalized objectives
     visits: float
     leap: bool = False
 
 
 def end_directions(k: int) -> Floats:
-    """Each objective alone; and from three up, all but each."""
+    """Return weights for the front's ends: each objective alone and, from three objectives up, all but each one."""
     return np.concatenate([np.eye(k), (1 - np.eye(k))[: k * (k > 2)]])
 
 
 @disposable
 @dataclass
 class Visits:
-    """The targets that steps have aimed at. A gap that stays, as in a broken front, is tried less and less often."""
+    """The targets of earlier steps. A persistent gap, as in a disconnected front, is tried less and less often."""
 
     levels: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     sizes: Floats = field(default_factory=lambda: np.zeros(0))
@@ -82,7 +82,7 @@ class Visits:
 
 
 def targets(scene: FrontSnapshot, visits: Visits, rng: np.random.Generator) -> Iterator[Target]:
-    """The most promising first."""
+    """Yield the targets, most promising first."""
     points, frame, front = scene.scaled, scene.frame, scene.leaders
     directions = end_directions(points.shape[1])
     ends = (points @ (directions + _TILT).T).argmin(axis=0)
@@ -91,7 +91,7 @@ def targets(scene: FrontSnapshot, visits: Visits, rng: np.random.Generator) -> I
     sides = np.maximum(sides, _NARROWEST * longest[:, None])
     # The longest side alone would spread the points evenly, and the volume alone would leave out the flat stretches.
     sizes = np.r_[np.repeat(_END_SIZES, len(ends)), np.sqrt(longest * np.exp(np.log(sides).mean(axis=1)))]
-    # An end's place lies off the front, so that the ends of a short front are told apart.
+    # An end's target lies off the front, so that the ends of a short front can be told apart.
     places = np.r_[points[ends] - directions, points[ends] - 2 * directions, corners]
     counts = visits.counts(places, sizes, frame)
     leaps = np.arange(len(sizes)) // len(ends) == 1
@@ -107,7 +107,7 @@ def targets(scene: FrontSnapshot, visits: Visits, rng: np.random.Generator) -> I
 
 
 def _gaps(points: Floats, window: Window) -> tuple[Floats, Floats, list[list[int]]]:
-    """The corners of the open region that lie between points: each with the sides of its box, and those points."""
+    """Return the local upper bounds that lie between points, their boxes' sides, and those points' indices."""
     region, inside = BoxDecomposition.of(points[window.lines], window.reference), points[window.lines]
     corners, owners = region.corners, region.owners
     sides = corners - np.r_[inside, [window.reference]][owners].min(axis=1)

@@ -1,4 +1,4 @@
-"""Points that need no model: the front's own, crossed and mutated. They find what lies beyond a local optimum."""
+"""Model-free candidates from crossover and mutation of the front's points, to escape local optima."""
 
 from collections.abc import Iterator
 
@@ -7,16 +7,16 @@ import numpy as np
 from ..._backend import Floats
 from .snapshot import FrontSnapshot
 
-_TRIES = 30  # old points in a row, after which the surroundings of the front count as used up
+_TRIES = 30  # consecutive duplicates after which the front's surroundings count as exhausted
 _KNEE, _CROSSED = 0.5, 0.3
-_SPREADS = (0.02, 0.5)  # over the scales
+_SPREADS = (0.02, 0.5)  # in scaled units
 
 
 def variations(scene: FrontSnapshot, rng: np.random.Generator) -> Iterator[Floats]:
     space, front, d, old = scene.space, scene.leaders, scene.space.dimension, 0
     while old < _TRIES:
         x, other = (front[i].x for i in rng.integers(len(front), size=2))
-        if rng.random() < _KNEE:  # where the front bulges, the search has come farthest
+        if rng.random() < _KNEE:  # favour a knee of the front, where the search has made most progress
             x = front[int(np.argmin(scene.scaled @ rng.dirichlet(np.full(scene.scaled.shape[1], 3.0))))].x
         if rng.random() < _CROSSED:
             x = np.where(rng.random(d) < 0.5, x, other)

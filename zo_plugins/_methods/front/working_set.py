@@ -1,4 +1,4 @@
-"""The indexed constraints on a front: a few are watched, and a point joins the front after a pass over them all."""
+"""Indexed constraints on a front: a few are tracked, and a point joins the front only after a full scan."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,24 +12,24 @@ from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
 from ..common.protocol import Context, Purpose
 
-_ROWS = (3, 120)  # that are watched: for each variable, and besides
-_NEW_ROWS, _RANKED = 6, 256  # that one pass brings in, besides a row for each variable; and among which it chooses
-_LATELY = 48  # points at which the rows that are slackest make room
-_FIRST_STRETCH = 4096  # rows that a pass checks at least
+_ROWS = (3, 120)  # tracked constraints: per variable, plus a constant
+_NEW_ROWS, _RANKED = 6, 256  # constraints that a scan adds, plus one per variable; and the candidates for them
+_LATELY = 48  # recent points that decide which constraints are slackest and get dropped
+_FIRST_STRETCH = 4096  # least number of constraints in a scan
 
 
 @disposable
 @dataclass
 class FrontWorkingSet:
-    """The rows that have lately been tightest."""
+    """The indexed constraints that have recently been tightest."""
 
     rows: Indices = field(default_factory=no_rows)
-    largest: dict[int, float] = field(default_factory=dict)  # by `source_id`: violations that have been found
+    largest: dict[int, float] = field(default_factory=dict)  # largest violation found, by `source_id`
     ids: Indices = field(default_factory=no_rows)  # of the points in `table`
     table: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # NaN where it has not been queried
 
     def reviewed(self, context: Context, arrivals: list[Evaluation]) -> tuple[list[Evaluation], list[Evaluation]]:
-        """The archive's successes and the front, once the `arrivals` have been checked."""
+        """Check the `arrivals`, and return the archive's successful points and the updated front."""
         points = {entry.point.source_id: entry.point for entry in context.archive if not entry.point.failed}
         front = list(context.front)
         if context.oracle is None:
@@ -46,12 +46,12 @@ class FrontWorkingSet:
         return [self._judged(point) for point in points.values()], front
 
     def _judged(self, point: Evaluation) -> Evaluation:
-        """With what has been found there."""
+        """Return `point` with the largest violation found there so far."""
         found = self.largest.get(point.source_id, -np.inf)
         return replace(point, max_constraint=found) if found > point.max_constraint else point
 
     def _check(self, context: Context, point: Evaluation, *, promising: bool) -> Evaluation:
-        """The watched rows at a new point; and if it is `promising`, a pass up to the first violation."""
+        """Query the tracked constraints at a new point. If it is `promising`, scan up to the first violation."""
         oracle, d = context.oracle, context.space.dimension
         if oracle is None or point.fully_checked:
             if point.tightest is not None:
@@ -71,10 +71,10 @@ class FrontWorkingSet:
         return self._judged(point)
 
     def look_at(self, context: Context, x: Floats, rng: np.random.Generator) -> Indices:
-        """Watch the rows of a random stretch that break at a point which has not been evaluated. Gives the new ones."""
+        """Scan a random range at the unevaluated `x`, track violated constraints, and return the new ones."""
         if (oracle := context.oracle) is None or oracle.m < 2:
             return no_rows()
-        length, d = min(_FIRST_STRETCH, oracle.m - 1), len(x)  # a full pass would enter the point in the archive
+        length, d = min(_FIRST_STRETCH, oracle.m - 1), len(x)  # a full scan would archive the point
         scan = oracle.scan(Evaluation.failure(x), int(rng.integers(oracle.m)), length, length, _RANKED)
         broken = scan.rows[scan.values > 0]
         new: Indices = np.setdiff1d(broken[thinning_ranks(_NEW_ROWS + d, len(broken))], self.rows)
@@ -92,7 +92,7 @@ class FrontWorkingSet:
         self.table = np.reshape(columns, (len(self.rows), len(self.ids))).T
 
     def values(self, context: Context, points: Sequence[Evaluation]) -> Floats:
-        """A line for each point. It keeps them, the first as the latest, and some older ones."""
+        """Return the tracked constraints' values, a row per point. Cache them (first as newest) and some older rows."""
         if context.oracle is None or not len(self.rows):
             return np.zeros((len(points), 0))
         old = dict(zip(self.ids.tolist(), self.table, strict=True))

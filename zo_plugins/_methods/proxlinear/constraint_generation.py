@@ -1,6 +1,6 @@
-"""Indexed constraints: probe a small working set, and audit the other rows in growing batches.
+"""Constraint generation: probe a small working set of the indexed constraints, and scan the rest in growing batches.
 
-The audit moves along one shuffled cycle and never goes back, so m clean rows in a row prove a point feasible.
+The scan follows one shuffled cycle and never goes back, so m consecutive satisfied constraints prove a point feasible.
 """
 
 from typing import NamedTuple
@@ -15,14 +15,14 @@ from .workspace import Workspace
 
 
 class _Sizes(NamedTuple):
-    """Numbers of rows. At most d bind at a vertex, so each is a multiple of d, plus a few for when d is small."""
+    """Constraint counts. At most d are active at a vertex, so each is a multiple of d, plus a few for small d."""
 
-    first_batch: int  # a random sample of k d rows leaves about a k-th of all rows violated
+    first_batch: int  # meeting a random sample of k * d constraints leaves about 1 / k of all violated
     most_watched: int  # each costs one query a round
-    nearly_met: int  # with more watched rows violated, the point will move too far for an audit to be of use
-    reported: int  # the tightest rows of an audit
-    few: int  # violators that one exchange can take in, and the nearest rows that it keeps
-    least_added: int  # near rows come along, since the next step would break them
+    nearly_met: int  # with more watched constraints violated, the point will move too far for a scan to help
+    reported: int  # tightest constraints that a scan returns
+    few: int  # violated constraints that one exchange can absorb, and nearly active ones that it keeps
+    least_added: int  # includes nearly active ones, which the next step would violate
     most_added: int  # each costs d queries a round
 
     @classmethod
@@ -39,16 +39,16 @@ class _Sizes(NamedTuple):
 
 
 def update_working_set(work: Workspace, working_set: WorkingSet, oracle: IndexedOracle) -> Event | None:
-    """Look for violated rows outside the working set, and bring them in."""
+    """Find violated constraints outside the working set, and add them to it."""
     state, d, sizes = work.state, work.space.dimension, _Sizes.of(work.space.dimension)
     ended = state.progress.status not in (Status.RUNNING, Status.INFEASIBLE)
-    if ended:  # the point that would be returned is the one to prove
+    if ended:  # verify the point that would be returned
         state.iterate.move_to(state.noise.surely_feasible(work.point) or work.point)
     rows = np.setdiff1d(working_set.watched, working_set.rows)
     values = work.backend.host(oracle.query(work.point.x[None], rows))[0] if len(rows) else np.zeros(0)
     values = np.where(np.isnan(values), np.inf, values)
     violated = np.count_nonzero(values > 0)
-    # Until the cycle has been covered once, the point need not be final for an audit to be of use.
+    # Until the cycle has been covered once, a scan is useful even if the point is not final.
     if (ended and not violated) or (working_set.position < oracle.m and violated <= sizes.nearly_met):
         batch = working_set.batch or sizes.first_batch
         least = min(batch, oracle.m if ended else oracle.m - working_set.position)
@@ -67,7 +67,7 @@ def update_working_set(work: Workspace, working_set: WorkingSet, oracle: Indexed
 
 
 def _exchange_rows(work: Workspace, working_set: WorkingSet, new: Indices, values: Floats, nearest: int) -> None:
-    """Add rows, and drop those that p has left and that are not among the nearest."""
+    """Add the `new` constraints, and drop those that have no dual weight and are not among the nearest to active."""
     state, whole, model = work.state, work.state.whole_rows, work.state.iterate.model
     weighted = state.iterate.duals.rows
     stays = np.isin(working_set.rows, working_set.kept)

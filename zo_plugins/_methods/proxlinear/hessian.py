@@ -1,4 +1,4 @@
-"""B, the estimate of the Lagrangian's Hessian: damped BFGS with partial self-scaling."""
+"""The estimate of the Lagrangian's Hessian: damped BFGS with partial self-scaling."""
 
 from dataclasses import dataclass, replace
 
@@ -7,12 +7,12 @@ import numpy as np
 from ..._backend import Floats, Indices
 from ..._storage import disposable
 
-STRETCH = (0.2, 10.0)  # limits on the factor by which one step may rescale B, so that one bad step cannot ruin it
+STRETCH = (0.2, 10.0)  # limits on the factor by which one step rescales the Hessian, so a bad step cannot ruin it
 
-_DAMPING = 0.2  # Powell's: one pair may lower the curvature along its step to this share, no further
-_CONDITION = 1e-10  # smallest eigenvalue of B at a unit diagonal: below it the step problem loses its digits
+_DAMPING = 0.2  # Powell damping: one pair may lower the curvature along its step to this fraction, no further
+_CONDITION = 1e-10  # least eigenvalue at a unit diagonal: below it the step QP loses precision
 _SIGNIFICANT = 3  # standard deviations by which a secant pair must stand out from the noise
-_LEAST_DIAGONAL = 1e-3  # share of its entry that B keeps where the measured curvature is zero
+_LEAST_DIAGONAL = 1e-3  # fraction of the old curvature that is kept where the measured one is zero
 
 
 @disposable
@@ -29,7 +29,7 @@ class SecantPoint:
 @disposable
 @dataclass
 class QuasiNewton:
-    """B in the units of f and x, and the point from which its next update is measured."""
+    """The Hessian estimate in the units of f and x, and the point from which its next update is measured."""
 
     hessian: Floats | None = None  # None until the first probes
     secant_point: SecantPoint | None = None
@@ -41,25 +41,25 @@ class QuasiNewton:
         return self.hessian
 
     def initialize(self, objective_scale: float, radius: float, scales: Floats) -> None:
-        """Without a B, take the one whose free step is twice the radius: the first step then goes to the edge."""
+        """If there is no Hessian yet, set one whose Newton step is twice the radius, so that the step hits the edge."""
         if self.hessian is None:
             self.hessian = np.diag(objective_scale / (2 * radius) / scales**2)
 
     def update(self, step: Floats, change: Floats, doubt: float, scales: Floats, *, may_shrink: bool) -> None:
-        """Learn from a secant pair. `doubt` is the standard deviation of `step @ change`."""
+        """Update the Hessian from a secant pair. `doubt` is the standard deviation of `step @ change`."""
         hessian = self.matrix
         expected, seen = float(step @ hessian @ step), float(step @ change)
         if max(expected, abs(seen)) < _SIGNIFICANT * doubt:
             return
         if seen > expected or (seen > 0 and may_shrink):
-            # Partial self-scaling: what one step shows of B's size is half believed of the other directions too.
+            # Partial self-scaling: apply the square root of this step's curvature ratio to all directions.
             hessian = hessian * np.sqrt(np.clip(seen / expected, *STRETCH))
         self.hessian = damped_bfgs(hessian, step, change, scales)
 
     def adopt_diagonal(self, axes: Floats, measured: Floats, doubt: Floats, scales: Floats, band: float) -> None:
-        """Stretch B until its curvature along each axis is within a factor `band` of the `measured` one.
+        """Stretch the Hessian until its curvature along each axis is within a factor `band` of the `measured` one.
 
-        The axes are orthonormal over the scales, and so are the curvatures.
+        The axes are orthonormal. Both they and the curvatures are in scaled units.
         """
         scaled = self.matrix * np.outer(scales, scales)
         before = np.sum(axes @ scaled * axes, axis=1)
@@ -70,7 +70,7 @@ class QuasiNewton:
             self.hessian = (scaled + scaled.T) / 2 / np.outer(scales, scales)
 
     def adopt_curvature(self, axes: Floats, measured: Floats, scales: Floats) -> None:
-        """Give B the `measured` Hessian within the span of `axes`, which are orthonormal over the scales."""
+        """Replace the Hessian by `measured` within the span of `axes`, which are orthonormal in scaled units."""
         rest = np.eye(len(scales)) - axes.T @ axes
         scaled = rest @ (self.matrix * np.outer(scales, scales)) @ rest + axes.T @ measured @ axes
         self.hessian = (scaled + scaled.T) / 2 / np.outer(scales, scales)
@@ -82,7 +82,7 @@ class QuasiNewton:
         self.secant_point = point
 
     def keep_rows(self, kept: Indices) -> None:
-        """Follow a renumbering in which only the sorted rows `kept` stay."""
+        """Renumber the secant point's constraints after all but the sorted `kept` are dropped."""
         point = self.secant_point
         if point is not None and np.isin(point.rows, kept).all():
             self.secant_point = replace(point, rows=np.searchsorted(kept, point.rows))
@@ -97,7 +97,7 @@ class QuasiNewton:
 
 
 def damped_bfgs(hessian: Floats, step: Floats, change: Floats, scales: Floats) -> Floats:
-    """Nocedal and Wright, Numerical Optimization, procedure 18.2. `change` is that of the gradient along `step`."""
+    """Return the damped BFGS update for the gradient `change` (Nocedal and Wright, Numerical Optimization, 18.2)."""
     pushed = hessian @ step
     expected, seen = step @ pushed, step @ change
     if not expected > 0:
@@ -108,13 +108,13 @@ def damped_bfgs(hessian: Floats, step: Floats, change: Floats, scales: Floats) -
     updated = hessian - np.outer(pushed, pushed / expected) + np.outer(change, change / (step @ change))
     if _is_well_conditioned(updated):
         return np.asarray((updated + updated.T) / 2)
-    # B has grown stiff in directions that no step has tested lately: keep only what this step showed.
+    # The Hessian has grown large in directions that no recent step has tested: restart from this step's curvature.
     level = (step @ change) / np.sum((step / scales) ** 2)
     return np.diag(level / scales**2) if 0 < level < np.inf else hessian
 
 
 def stretched(hessian: Floats, step: Floats, factor: float) -> Floats:
-    """B with its curvature along `step` multiplied by `factor`, and unchanged in conjugate directions."""
+    """Return the Hessian with its curvature along `step` times `factor`, unchanged in conjugate directions."""
     pushed = hessian @ step
     expected = float(step @ pushed)
     return hessian + np.outer(pushed, pushed * ((factor - 1) / expected)) if expected > 0 else hessian

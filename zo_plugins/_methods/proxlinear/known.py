@@ -11,15 +11,15 @@ from ..._problem.known import Region
 from ..common.protocol import Duals, Requests
 from .workspace import Workspace
 
-_AS_ASKED = 0.7  # share of a probe that must go in the wanted direction, or the other side is tried too
-_LEAST = 1e-3  # with less, there is no room in that direction
-_STRETCH = 10.0  # of a probe that a sharp corner has cut short
-_NEAR = 1e-4  # over the scales: a limit that a short line could cross
-_OFF_SURFACE = 2e-11  # over the scales: less than steps stay inside, and enough for four digits of a slope
+_AS_ASKED = 0.7  # fraction of a probe that must go in the wanted direction, or the other side is tried too
+_LEAST = 1e-3  # below this fraction, there is no room in that direction
+_STRETCH = 10.0  # factor that lengthens a probe which a sharp corner has cut short
+_NEAR = 1e-4  # in scaled units: a short line could cross a constraint this near
+_OFF_SURFACE = 2e-11  # in scaled units: below the steps' margin, yet enough for four digits of a derivative
 
 
 def allowed_probes(work: Workspace, known: Region, x: Floats, moves: Floats) -> Floats:
-    """Allowed points whose moves span as much as `moves` do within the constraints. `x` stands for a needless one."""
+    """Return allowed probes that span as much of `moves` as the constraints permit. An unneeded one equals `x`."""
     whole, points = (moves * work.space.discrete).any(axis=1), np.tile(x, (len(moves), 1))
     if not whole.all():
         points[~whole] = _narrow_probes(work, known, x, moves[~whole])
@@ -40,9 +40,9 @@ def allowed_probes(work: Workspace, known: Region, x: Floats, moves: Floats) -> 
 
 
 def _narrow_probes(work: Workspace, known: Region, x: Floats, moves: Floats) -> Floats:
-    """Each goes where the earlier ones have not. Of a direction and its opposite, one always has room, if any has.
+    """Return independent continuous probes. If any room is left, a direction or its opposite always has some.
 
-    Directions are written as mixtures of `moves`, so that every variable keeps its own width.
+    Directions are linear combinations of `moves`, so that every variable keeps its own probe width.
     """
     space, count, movable = work.space, len(moves), np.count_nonzero(moves, axis=0) > 0
     points, unfilled = np.tile(x, (count, 1)), np.ones(count, bool)
@@ -77,7 +77,7 @@ def _narrow_probes(work: Workspace, known: Region, x: Floats, moves: Floats) -> 
 
 
 def with_exact_slopes(work: Workspace, x: Floats, jacobian: Array) -> Array:
-    """Those of the known constraints need no probes, and an equality would show none."""
+    """Insert the known constraints' own gradients: they need no probes, and an equality's would measure as zero."""
     known, rows = work.known, work.known_rows
     if known is None or not len(rows):
         return jacobian
@@ -92,7 +92,7 @@ def equality_rows(work: Workspace) -> Indices:
 
 
 def inward(work: Workspace, direction: Floats) -> Floats:
-    """`direction`, or a mixture of allowed probes that is about as long, if a short line along it is not allowed."""
+    """Return `direction` if a short line along it is allowed, else a similarly long combination of allowed probes."""
     known, x, step = work.known, work.point.x, _NEAR / 100
     if known is None or not direction.any() or known.admits(work.space.clip(x + _NEAR * direction)):
         return direction
@@ -102,7 +102,7 @@ def inward(work: Workspace, direction: Floats) -> Floats:
 
 
 def along_the_limits(work: Workspace, direction: Floats) -> Floats:
-    """The part of `direction` that is allowed both ways."""
+    """Return the component of `direction` tangent to the active known constraints, so that both ways are allowed."""
     rows, model = work.known_rows, work.model
     if not len(rows):
         return direction
@@ -113,12 +113,12 @@ def along_the_limits(work: Workspace, direction: Floats) -> Floats:
         return direction
     normals = orth(slopes[:, near] / norms[near], rcond=1e-5)
     rest: Floats = (direction - work.scales * (normals @ (normals.T @ (direction / work.scales)))) * (direction != 0)
-    # A longer line would leave a curved limit.
+    # A longer line would leave a curved constraint.
     return rest * (work.length(rest) > _LEAST) / max(float(np.linalg.norm(rest / work.scales)), 1.0)
 
 
 def as_smooth_as(work: Workspace, spots: Floats, outputs: Array) -> Array:
-    """The outputs along a line, with straight lines for the known constraints, which are neither noisy nor stepped."""
+    """Replace the known constraints' outputs along a line by linear ones: they are neither noisy nor quantized."""
     if not len(rows := work.known_rows):
         return outputs
     is_known: Mask = np.isin(np.arange(outputs.shape[1]), outputs_of_rows(rows))
@@ -126,7 +126,7 @@ def as_smooth_as(work: Workspace, spots: Floats, outputs: Array) -> Array:
 
 
 def price_equalities(work: Workspace) -> Requests[None]:
-    """No probe has left their surface, so each gets one that does, by far less than its tolerance."""
+    """Estimate the known equalities' multipliers, with one probe off each surface, well within its tolerance."""
     known, space, point, duals = work.known, work.space, work.point, work.state.iterate.duals
     rows = equality_rows(work)
     if known is None or not len(rows):

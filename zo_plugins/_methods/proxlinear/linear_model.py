@@ -17,21 +17,21 @@ from ..._problem.evaluation import (
 from ..._problem.space import Space
 from ..._storage import disposable
 
-_IDLE = 1e-12  # of the steepest slope: the rounding error of a mixture of probes
-_SCALE_MEMORY = 0.3  # a row's scale falls by at most this factor in a round, lest a passing flat spot inflate it
+_IDLE = 1e-12  # fraction of the largest derivative: the rounding error of combined probes
+_SCALE_MEMORY = 0.3  # a constraint's scale falls by at most this factor a round, so a flat spot cannot inflate it
 
 
 @disposable
 @dataclass(frozen=True, eq=False)
 class LinearModel:
-    """The slopes of all outputs at one point, and the factors that take the units out of the rows."""
+    """The Jacobian of all outputs at one point, and the factors that make the constraints dimensionless."""
 
     jacobian: Array  # (d, outputs), in the units of the outputs and of x; None between iterations
     gradient: Floats  # the objective's column, on the host
-    row_norms: Array  # length of each row's slopes over the variables' scales; 0 for a flat row
-    row_scaling: Array  # 1 / each row's scale; 0 if it has never had a slope
+    row_norms: Array  # each constraint's gradient norm in scaled units; 0 if it is flat
+    row_scaling: Array  # 1 / each constraint's scale; 0 if its gradient has always been zero
     idle: Mask  # the variables on which the objective did not depend at all
-    mixed_norms: Array | None  # on a lattice: `row_norms` over the continuous variables alone
+    mixed_norms: Array | None  # with discrete variables: `row_norms` over the continuous ones alone
 
     @classmethod
     def fit(
@@ -46,14 +46,14 @@ class LinearModel:
         xp = backend.xp
         norms = constraints_of(xp.sqrt(like(scales**2, jacobian) @ jacobian**2))
         zero, sloped = xp.zeros_like(norms), norms > 1 / LARGEST_VALUE
-        # A row farther than the box's diagonal counts as one diagonal away.
+        # A constraint farther than the box's diagonal counts as one diagonal away.
         sizes = xp.maximum(norms, xp.abs(finite_or_zero(at.constraints)) / len(scales) ** 0.5)
         scaling = xp.where(sloped, 1 / xp.where(sloped, sizes, zero + 1), zero)
         if before is not None:
             known = before.row_scaling > 0
             scaling = xp.where(sloped & known, xp.minimum(scaling, before.row_scaling / _SCALE_MEMORY), scaling)
             scaling = xp.where(sloped, scaling, before.row_scaling)
-        # A row at -inf has no value here, but may have one at the next point: it borrows the mean scaling.
+        # A constraint at -inf may be finite at the next point, so it borrows the mean scaling.
         mean = xp.sum(scaling) / (xp.sum(xp.astype(scaling > 0, xp.float64)) + TINY)
         scaling = xp.where((scaling == 0) & (at.constraints == -np.inf), mean, scaling)
         mixed = (
@@ -67,27 +67,27 @@ class LinearModel:
 
     @property
     def continuous_norms(self) -> Array:
-        """0 for a row of discrete variables alone, which needs no margin and could not keep one."""
+        """Gradient norms over the continuous variables. A purely discrete constraint has 0, and so gets no margin."""
         return self.row_norms if self.mixed_norms is None else self.mixed_norms
 
     @property
     def row_jacobian(self) -> Array:
-        """A strided view: fit for arithmetic entry by entry, but a device copies it for a product or a `pick`."""
+        """The constraints' columns as a strided view: fine elementwise, but a device copies it for `@` or `pick`."""
         return constraints_of(self.jacobian)
 
     def row_slopes(self, rows: Indices) -> Array:
         return pick(self.jacobian, outputs_of_rows(rows))
 
     def flat_rows(self, at: Evaluation) -> Array:
-        """The values of the rows that have never had a slope, and 0 for the others."""
+        """Return the values of the constraints whose gradient has always been zero, and 0 for the others."""
         return namespace(at.outputs).where(self.row_scaling > 0, like(0.0, at.outputs), at.constraints)
 
     def error(self, start: Evaluation, end: Evaluation) -> Array:
-        """By how much each output at `end` differs from its prediction."""
+        """Return each output at `end` minus its prediction from `start`."""
         return finite_or_zero(end.outputs - start.outputs - like(end.x - start.x, self.jacobian) @ self.jacobian)
 
     def broyden_update(self, direction: Floats, error: Array, shift: Floats, backend: Backend) -> "LinearModel":
-        """Add `direction` times each output's error to its slopes, and `shift` to the objective's."""
+        """Add `direction` times each output's error to its gradient, and `shift` to the objective's."""
         jacobian = like(direction[:, None], error) * error[None, :]
         jacobian += self.jacobian
         jacobian[:, OBJECTIVE] = objective_of(jacobian) + like(shift, error)

@@ -1,4 +1,4 @@
-"""How a search is getting on, and what has got in its way."""
+"""A search's progress, the obstacles that it has met, and its variable scales."""
 
 import math
 from dataclasses import dataclass, field
@@ -11,14 +11,14 @@ from ..._problem.space import Space
 from ..._storage import disposable
 from ..common.protocol import Culprit, Diagnosis, Status
 
-_MOST_REOPENINGS = 8  # for a doubt about the scales or the cuts, which could otherwise take turns for ever
-_WALL = 3  # lost steps in a row of rounds: more than chance failures would explain
+_MOST_REOPENINGS = 8  # restarts to recheck the scales or the cuts, which could otherwise alternate for ever
+_WALL = 3  # lost steps in consecutive rounds: more than random failures would explain
 
 
 @disposable
 @dataclass(frozen=True)
 class BestRound:
-    """Under noise: what a round must beat to count as progress."""
+    """The values that a round must beat to count as progress under noise."""
 
     violation: float = math.inf
     f: float = math.inf
@@ -32,9 +32,9 @@ class Progress:
     first_value: float  # f where the search began
     status: Status = Status.RUNNING
     rounds: int = 0
-    idle_rounds: int = 0  # in a row, without a gain
+    idle_rounds: int = 0  # consecutive, without improvement
     best_round: BestRound = BestRound()
-    reopenings: int = 0  # times that it was about to end, and a doubt sent it on
+    reopenings: int = 0  # times that a final check made the search continue
 
     @property
     def running(self) -> bool:
@@ -72,18 +72,18 @@ class Progress:
 @disposable
 @dataclass
 class Obstacles:
-    """What slopes cannot deal with."""
+    """The obstacles that gradients cannot handle."""
 
-    flat_violation: bool = False  # a violated constraint gave no slope
-    flat_rows: list[Culprit] = field(default_factory=list)  # which, as far as is known
-    blockers: list[Culprit] | None = None  # None until the lattice neighbours have been shown to be no better
-    surveyed_at: Floats | None = None  # where that was
+    flat_violation: bool = False  # a violated constraint had a zero gradient
+    flat_rows: list[Culprit] = field(default_factory=list)  # which constraints, as far as is known
+    blockers: list[Culprit] | None = None  # None until the discrete neighbours have been shown to be no better
+    surveyed_at: Floats | None = None  # the point whose neighbours those were
     implicit_equality: bool = False  # two constraints leave no room between them
-    lost_steps: int = 0  # to failures or to flat violations, since the last round that lost none
+    lost_steps: int = 0  # to failures or zero-gradient violations, since the last round that lost none
 
     @property
     def at_wall(self) -> bool:
-        """Whether the search stands at a hidden constraint: the edge of a region that fails, or of a pass/fail one."""
+        """Whether the search is at a hidden constraint: the boundary of a failing region or a pass/fail constraint."""
         return self.lost_steps >= _WALL
 
     def count_lost_step(self) -> None:
@@ -113,10 +113,10 @@ class Scaling:
 
     variable_scales: Floats  # how far each may have to move
     centre: Floats  # where they were last measured
-    checked: bool = False  # whether a second measurement there has borne them out
+    checked: bool = False  # whether a second measurement there has confirmed them
 
     def at(self, x: Floats, space: Space) -> Floats:
-        """The scales, grown where a variable has already moved half as far."""
+        """Return the scales at `x`: at least twice the distance moved since they were measured, up to the range."""
         travelled: Floats = np.minimum(2 * np.abs(x - self.centre), space.upper - space.lower)
         return np.maximum(self.variable_scales, travelled)
 

@@ -1,4 +1,4 @@
-"""The scale of each variable that has no useful box, from how far it must move to change the outputs."""
+"""Estimate the scales of variables without useful bounds, from how far each must move to change the outputs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,29 +13,29 @@ from .outliers import screen_start
 from .state import Event
 from .workspace import Workspace
 
-_MOVE = 0.1  # of a guessed scale: the move whose effect is measured
-_WEAKEST, _STRONGEST = 1e-3, 1e2  # the response to it should lie in this range; 1 is the outputs' own size
-_FAIR = (0.03, 1.0)  # and a scale is then moved towards this one
-_BLIND_LEAP = 1e3  # after a move that changed nothing
-_RETREAT = 30  # after one that failed, which may only have met the edge of a region
+_MOVE = 0.1  # length of the test move, as a fraction of the guessed scale
+_WEAKEST, _STRONGEST = 1e-3, 1e2  # acceptable range of the response; 1 is the outputs' own magnitude
+_FAIR = (0.03, 1.0)  # an accepted scale is then adjusted towards this range of responses
+_BLIND_LEAP = 1e3  # growth factor after a move that changed nothing
+_RETREAT = 30  # shrink factor after a failed move, which may only have crossed a region's boundary
 _LONGEST_LEAP = 1e4  # so that one odd response cannot send a variable to an absurd value
 _LEAPS = 6
-_FARTHEST = 1e10  # times the guess, or 1: a variable that has done nothing by then does nothing
-_LIKE_AN_OUTLIER = 0.9  # a response that a wild first value would explain as well
-_NO_SIZE = 1e-9  # a guess below this that changes nothing came from a start that stands for 0
-_MAX_FAILURES = 2  # of one move, one on each side, which then counts as too long
+_FARTHEST = 1e10  # times max(guess, 1): a variable with no effect by then is taken to have none
+_LIKE_AN_OUTLIER = 0.9  # a response that an outlier at the start would explain equally well
+_NO_SIZE = 1e-9  # a guess below this that changes nothing came from a start that is effectively 0
+_MAX_FAILURES = 2  # per move, one on each side; the move then counts as too long
 _SUBSTITUTE_GROWTH = 0.01
-_MISJUDGED = 30  # a scale that was off by this factor may have hidden a gain
-_SAME_PLACE = 1e-2  # over the scales: this near to where they were measured, they still hold
+_MISJUDGED = 30  # a scale that was off by this factor may have hidden a decrease
+_SAME_PLACE = 1e-2  # in scaled units: the scales still hold this near to where they were measured
 _VISIBLE_NOISE = 10  # standard deviations that a move must change the value by
-_VISIBLE_ROUNDING = 1e5  # rounding errors likewise; if probes then resolve too little, the function counts as rough
-_AS_GOOD_AS_ZERO = 1e-7  # of a move: the precision with which a search finds a minimum at 0
+_VISIBLE_ROUNDING = 1e5  # the same in rounding errors; if probes then resolve too little, f counts as quantized
+_AS_GOOD_AS_ZERO = 1e-7  # fraction of a move: the precision with which a search finds a minimum at 0
 
 Response = Callable[[Evaluation], float]
 
 
 def calibrate(work: Workspace) -> Requests[None]:
-    """Test the first guess at the scales, against the sizes of the outputs."""
+    """Correct the initial scales, by comparing test moves' effects with the outputs' magnitudes."""
     moved = yield from _move(work, work.scales, _unboxed(work))
     if any(point and _relative_response(work, abs(work.point.f), point) > _LIKE_AN_OUTLIER for point in moved.values()):
         yield from screen_start(work)
@@ -63,14 +63,14 @@ def revise_once_more(work: Workspace) -> Requests[Event | None]:
 
 
 def _unboxed(work: Workspace) -> Mask:
-    """Bounds that are far wider than the start suggests say nothing of the scale."""
+    """Return the continuous variables whose bounds are too wide, compared with the start, to give a scale."""
     space = work.space
     narrower_than_the_box = work.context.problem.first_scales < space.upper - space.lower
     return probed_variables(space, work.point) & space.continuous & narrower_than_the_box
 
 
 def _move(work: Workspace, scales: Floats, variables: Mask) -> Requests[dict[int, Evaluation | None]]:
-    """The result of moving each of the variables alone."""
+    """Evaluate a move of each of the `variables` alone."""
     if not variables.any():
         return {}
     points = place(work.space, work.point.x, np.diag(_MOVE * scales)[variables])
@@ -85,7 +85,7 @@ def _move(work: Workspace, scales: Floats, variables: Mask) -> Requests[dict[int
 
 
 def _find_scales(work: Workspace, moved: dict[int, Evaluation | None], response: Response) -> Requests[Floats]:
-    """Leap up or down until the response is in range. A variable that never responds keeps its scale."""
+    """Grow or shrink each scale until its response is in range. A variable that never responds keeps its scale."""
     found, guess, d = work.scales.copy(), work.scales.copy(), work.space.dimension
     longest = np.minimum(work.space.upper - work.space.lower, _FARTHEST * np.maximum(guess, 1.0))
     too_short, too_long = np.zeros(d), np.full(d, np.inf)
@@ -104,7 +104,7 @@ def _find_scales(work: Workspace, moved: dict[int, Evaluation | None], response:
 
 
 def _fine_correction(response: float) -> float:
-    """The root is right for a parabola, and cautious for a line."""
+    """Return a factor on the scale. The exponent 0.7 lies between those for a parabola (0.5) and a line (1)."""
     return float(np.clip(np.clip(response, *_FAIR) / response, 1e-2, 1e2) ** 0.7)
 
 
@@ -120,10 +120,10 @@ def _leap(guess: float, response: float, too_short: float, too_long: float) -> f
 
 
 def _relative_response(work: Workspace, size: float, point: Evaluation) -> float:
-    """The relative change of the objective, or the typical one among the rows that moved.
+    """Return the relative change of the objective, or the typical one among the constraints that changed.
 
-    An output near 0 makes any move look large, so the response is above 1 only where both are. But a constant in f
-    makes any move look small, and more rows than can meet in one point are not all near 0.
+    An output near 0 makes any move look large, so the response exceeds 1 only if both do. The exception is when more
+    constraints change greatly than could all be near 0 at one point, since a constant in f makes any move look small.
     """
     xp, before = work.xp, work.point
     sizes = xp.abs(finite_or_zero(before.constraints))
@@ -141,7 +141,7 @@ def _relative_response(work: Workspace, size: float, point: Evaluation) -> float
 
 
 def _effect(work: Workspace, point: Evaluation) -> float:
-    """How much the objective and the priced rows have changed, in the units of f."""
+    """Return the absolute change in the objective and the multiplier-weighted constraints, in the units of f."""
     duals, change = work.state.iterate.duals, finite_or_zero(point.outputs - work.point.outputs)
     return float(
         np.abs(work.backend.host(pick(change, objective_and_rows(duals.rows)))) @ np.r_[1.0, duals.multipliers]
@@ -153,10 +153,10 @@ def _least_effect(work: Workspace) -> float:
 
 
 def _usual_effect(work: Workspace, moved: dict[int, Evaluation | None]) -> float:
-    """The median effect of a move.
+    """Return the median effect of a move.
 
-    After a long way, the scales of the start may be far too large. So a move counts only as far as the variable's own
-    size, unless all sizes are as good as 0.
+    Far from the start, the initial scales may be much too large. So a move counts only up to the variable's own
+    magnitude, unless all magnitudes are effectively 0.
     """
     x, model, found = work.point.x, work.state.iterate.model, {i: point for i, point in moved.items() if point}
     if not found:
@@ -171,7 +171,7 @@ def _usual_effect(work: Workspace, moved: dict[int, Evaluation | None]) -> float
 
 
 def _weighted_response(work: Workspace, usual: float, point: Evaluation) -> float:
-    """An effect that noise or rounding could hide counts as too weak."""
+    """Return a move's effect relative to `usual`. One that noise or rounding could hide counts as too weak."""
     effect, least = _effect(work, point), _least_effect(work)
     response = effect / (max(usual, least / _FAIR[0]) + TINY)
     return response if effect >= least else min(response, _WEAKEST / 2)

@@ -1,6 +1,6 @@
-"""Whole-vector constraints too many to keep slopes for: the search sees only those that can matter.
+"""Screening of dense constraints whose Jacobian is too large to keep: the search sees only those that can matter.
 
-An evaluation still knows its largest row, seen or not. When that is an unseen one, the rows are chosen again.
+Each evaluation still records its largest constraint. If that one is screened out, the selection is made again.
 """
 
 import numpy as np
@@ -13,20 +13,20 @@ from .state import Event
 from .workspace import Workspace
 
 _MOST_SLOPES = 2**24  # 134 MB, of which a round holds about five copies
-_SCREENED_SLOPES = 2**22  # beyond that, fewer are as good, and faster
-_LEAST_PER_VARIABLE = 8  # rows: d may bind, and their rivals must be seen too
-_SHARES = 4  # of the screen: one for the nearest of the old rows, one for rows spread evenly, the rest for the largest
+_SCREENED_SLOPES = 2**22  # Jacobian entries once screening is on: fewer are as good, and faster
+_LEAST_PER_VARIABLE = 8  # constraints: d may be active, and the nearly active ones must be seen too
+_SHARES = 4  # a quarter for the nearest old constraints, a quarter spread evenly, the rest for the largest
 
 
 def first_screen(context: Context, point: Evaluation, whole: int) -> DenseWorkingSet | None:
-    """The rows to keep of the `whole` that `point` begins with. None for all of them."""
+    """Select among the first `whole` constraints of `point`, the dense ones. Return None to keep them all."""
     if context.space.dimension * whole <= _MOST_SLOPES or whole <= _size(context):
         return None
     return DenseWorkingSet(_chosen(context, point.constraints[:whole], no_rows()), whole)
 
 
 def update_screen(work: Workspace) -> Requests[Event | Status | None]:
-    """If the iterate's worst violation is one that the search cannot see, evaluate all the rows there."""
+    """If the iterate's worst violation is screened out, evaluate all the constraints there and select again."""
     state, point, backend = work.state, work.point, work.backend
     if state.screen is None or point.max_constraint <= max(backend.maximum(point.constraints), 0.0):
         return None
@@ -47,7 +47,7 @@ def _size(context: Context) -> int:
 
 
 def _chosen(context: Context, values: Array, staying: Indices) -> Indices:
-    """The largest rows tend to be neighbours, so some are also taken from everywhere."""
+    """Select the largest constraints and, since those tend to be neighbours, some that are spread evenly."""
     size = _size(context)
     spread = np.linspace(0, values.shape[0] - 1, size // _SHARES).astype(np.int64)
     largest = context.backend.top(values, max(size - len(spread) - len(staying), 1))[0]

@@ -15,30 +15,30 @@ from .termination.tolerance import negligible_gain, negligible_repair, unwanted_
 from .trial_step import TrialStep, try_step
 from .workspace import Workspace
 
-_BELOW_NOISE = 0.3  # standard errors: a smaller predicted gain could not be seen
-_OVERRULING = 1.5  # standard errors: one of a difference
+_BELOW_NOISE = 0.3  # standard errors: a smaller predicted decrease could not be seen
+_OVERRULING = 1.5  # standard errors of one value: about one of a difference
 _SMALLEST_RADIUS = 1e-11  # near the rounding of x
-_FORWARD_RADIUS_FACTOR = 1e3  # on that: below it, the bias of forward differences decides the step
+_FORWARD_RADIUS_FACTOR = 1e3  # on the smallest radius: below that, the bias of forward differences decides the step
 _RADII_IN_A_PROBE = 4  # under noise, a step much shorter than a probe shows nothing
 _MOST_STEPS = 40  # in one round: enough rejections to shrink the radius to its smallest
-_REAL_REPAIR = 1e-6  # scaled fall in violation above which a lattice step's cost for each unit of it means something
+_REAL_REPAIR = 1e-6  # least decrease in scaled violation for which a discrete step's cost per unit is meaningful
 
 
 class Ending(Enum):
-    """How the steps of a round came to their end."""
+    """How the steps of a round ended."""
 
     MOVED = auto()
-    STATIONARY = auto()  # the probes' own model sees nothing to gain
-    STUCK = auto()  # it does, but no step delivers
+    STATIONARY = auto()  # the freshly probed model predicts no decrease
+    STUCK = auto()  # the model predicts a decrease, but no step achieves it
 
 
 @dataclass(frozen=True)
 class StepResult:
-    """What the steps of one round have done."""
+    """The outcome of one round's steps."""
 
     ending: Ending
-    gain: float  # in merit
-    first_prediction: float  # the gain that the probes' own model predicted
+    gain: float  # decrease in merit
+    first_prediction: float  # the decrease that the freshly probed model predicted
     last_step: Step
 
 
@@ -47,14 +47,14 @@ class StepLoop:
 
     def __init__(self, work: Workspace, movable: Mask) -> None:
         self._work, self._state, self._movable = work, work.state, movable
-        self._hessian = work.state.quasi_newton.matrix  # what the steps learn of it lasts for this round only
+        self._hessian = work.state.quasi_newton.matrix  # the steps' updates to it last for this round only
         self._probed_as_rough = work.state.noise.rough
         self._kinks = KinkDetector()
         self._moved = False
         self._gain = 0.0
 
     def run(self, *, fresh: bool, limit: int = _MOST_STEPS) -> Requests[StepResult]:
-        """`fresh` says that the model comes straight from probes at the iterate."""
+        """Take up to `limit` steps. `fresh` means that the model comes straight from probes at the iterate."""
         predictions: list[float] = []
         ending, going_on = Ending.STUCK, True
         while going_on and len(predictions) < limit:
@@ -66,7 +66,7 @@ class StepLoop:
                 ending = Ending.STATIONARY if len(predictions) == 1 else Ending.STUCK
                 break
             if self._moved and predicted * self._work.requests.spent < self._gain:
-                break  # it promises less than this round has gained per evaluation, so new probes are the better buy
+                break  # it promises less than this round's decrease per evaluation, so new probes are better value
             going_on = yield from self._take(step, predicted, fresh=fresh and not self._moved)
         return StepResult(Ending.MOVED if self._moved else ending, self._gain, predictions[0], step)
 
@@ -75,7 +75,7 @@ class StepLoop:
         work, state = self._work, self._state
         box = state.region.box(work.space, work.point, work.scales)
         step = solve_step(work, work.model, self._hessian, work.point, box, self._movable)
-        # A step to a lattice point can cost more than its multipliers say.
+        # A step to the integer grid can cost more than its multipliers suggest.
         repair = work.merit.violation(work.point).scaled - step.violation if work.space.has_discrete else 0.0
         needed = max(step.multiplier_sum, step.objective / repair if repair > _REAL_REPAIR else 0.0)
         state.penalty.update(needed, work.merit.objective_scale())
@@ -95,17 +95,17 @@ class StepLoop:
         return gain + beta * negligible_repair(work, step.min_violation) + work.merit.lagrangian_noise()
 
     def _take(self, step: Step, predicted: float, *, fresh: bool) -> Requests[bool]:
-        """Try a step and act on the outcome. Gives whether the loop should go on."""
+        """Try a step and act on the outcome. Return whether the loop should continue."""
         work, state = self._work, self._state
         before = work.merit(work.point)
         trial = yield from try_step(work, step, predicted, self._hessian, self._movable, fresh=fresh)
         length = work.length(step.x - work.point.x)
         after = FAILED if trial is None else work.merit(trial.point)
-        # Wide central probes know more than two noisy values do, so those must be clear to overrule them.
+        # Wide central probes are more reliable than two noisy values, so only a clear increase overrules them.
         doubt = _OVERRULING * work.merit.standard_error() * (state.noise.replicates > 1 and not self._moved)
         if trial is not None and after < (before.flat, before.value + doubt):
             self._accept(trial, length, before.value - after.value, predicted)
-            # Slopes cannot be carried across a kink, and with spare workers new ones take no longer than a step.
+            # Gradients do not carry across a kink, and with spare workers new ones take no longer than a step.
             return after < before and not (state.bundle.kinked or work.spare_workers)
         lost = trial is None or (after.flat and not before.flat)
         if trial is not None and fresh:
@@ -113,12 +113,12 @@ class StepLoop:
             if cuts:
                 return True  # a null step: the same radius, with a better model
         if state.noise.rough and not self._probed_as_rough:
-            return False  # the probes were too narrow for what has just been found
+            return False  # the probes were too narrow for the noise that has just been found
         if lost:
             state.obstacles.count_lost_step()
         elif self._moved:
             state.region.narrow_to(length)
-            return False  # the slopes have gone stale
+            return False  # the gradients are stale
         if trial is not None and not self._moved:
             self._hessian = trial.hessian
         state.region.after_rejected_step(length)

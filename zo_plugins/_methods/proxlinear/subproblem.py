@@ -1,4 +1,4 @@
-"""Pose the step problem from the model, and read its solution as a point, a predicted gain and multipliers."""
+"""Build the step QP from the model, and convert its solution to a point, a predicted change and multipliers."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,11 +14,11 @@ from .workspace import Workspace
 
 Box = tuple[Floats, Floats]  # the lower and the upper corner
 
-_DEAR = 100.0  # a price of violation, over the objective's scale, up to which it is always paid
+_DEAR = 100.0  # penalty, relative to the objective's scale, up to which violation is always removed
 _ON_EDGE = 1e-15  # a step that ends this near to an edge of its box differs from it by rounding alone
 _BRANCHED = 6  # integers that are rounded both ways in one step, at two solves each; others go to the nearest value
-_ON_LATTICE = 1e-12  # over the scale: a relaxed value this near to an allowed one needs no branching
-_LATTICE_PENALTY = 100.0  # a rounding that breaks a constraint must lose to one that does not
+_ON_LATTICE = 1e-12  # in scaled units: a relaxed value this near to a level needs no branching
+_LATTICE_PENALTY = 100.0  # a rounding that violates a constraint must lose to one that does not
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,14 @@ class Step:
     multiplier_sum: float  # the least beta that supports this step
     duals: Duals
     relaxed: Duals  # those of the step before its integers were rounded
-    conflict: Duals | None  # the rows that cannot all be met, if `min_violation` is positive
+    conflict: Duals | None  # the constraints that cannot all be met, if `min_violation` is positive
 
 
 class _Cuts(NamedTuple):
-    """The bundle in the step problem's format: each line is a scaled value, then scaled slopes."""
+    """The bundle in the step QP's format: each row is a scaled value, then a scaled gradient."""
 
     of_rows: Floats
-    rows: Indices  # to which those belong
+    rows: Indices  # the constraint that each row of `of_rows` belongs to
     of_objective: Floats
 
 
@@ -52,7 +52,7 @@ def solve_step(
     movable: Mask,
     cushion: Array | None = None,
 ) -> Step:
-    """Solve (P) of docs/mathematics.md from `at`. `cushion` is a further margin for each row."""
+    """Solve (P) of docs/mathematics.md from `at`. `cushion` is an extra margin for each constraint."""
     xp, state, scales, unit = work.xp, work.state, work.scales, work.merit.objective_scale()
     values, sloped = work.merit.tightened_values(at, model), model.row_norms > 0
     cuts = _tabulate_cuts(work, model, at, unit, cushion)
@@ -94,7 +94,7 @@ def solve_step(
 
 
 def _duals(work: Workspace, model: LinearModel, at: Evaluation, cuts: _Cuts, numbers: Indices, prices: Floats) -> Duals:
-    """Multipliers of scaled rows and cuts, summed for each row and put into the user's units."""
+    """Sum the scaled multipliers of each constraint and its cuts, and convert them to the user's units."""
     if not len(numbers):
         return Duals()
     rows = numbers.copy()

@@ -12,34 +12,34 @@ from ..._storage import disposable
 FIRST_RADIUS = 0.25  # of each variable's scale: from the middle of a box, halfway to a bound
 
 _FULL_RADIUS = 1.0  # the whole scale
-_POOR, _GOOD = 0.25, 0.7  # shares of the predicted gain below which the radius shrinks, and above which it grows
-_SHRINK, _GROW, _LEAP = 0.35, 2.5, 10.0  # next radius over the step: rejected, good, and exactly linear
-_CONTRACT = 0.5  # and after one that paid, but poorly
-_TO_BOUND = 0.5  # share of the way to a bound that one step may go: functions often blow up there, like 1 / x
+_POOR, _GOOD = 0.25, 0.7  # fractions of the predicted decrease below which the radius shrinks, and above which it grows
+_SHRINK, _GROW, _LEAP = 0.35, 2.5, 10.0  # next radius / step length: rejected, good, and exactly linear
+_CONTRACT = 0.5  # the same after an accepted but poor step
+_TO_BOUND = 0.5  # fraction of the way to a bound that one step may go: functions often blow up there, like 1 / x
 _NEAR_BOUND = 0.03  # from this close, it may go all the way
 
 
 @disposable
 @dataclass
 class TrustRegion:
-    """How far the model is believed, in the infinity norm over the variables' scales."""
+    """The region in which the model is trusted. The radius is an infinity norm in scaled units."""
 
     radius: float = FIRST_RADIUS
 
     def box(self, space: Space, at: Evaluation, scales: Floats) -> tuple[Floats, Floats]:
-        """The lower and the upper corner, within the bounds."""
+        """Return the region's lower and upper corners, within the bounds."""
         x, reach = at.x, self.radius * scales
-        if not at.feasible and space.has_discrete:  # it may take a whole step to become feasible
+        if not at.feasible and space.has_discrete:  # becoming feasible may take a move of a full level
             reach = np.maximum(reach, space.spacing(x))
         down = up = reach
-        if self.radius < _FULL_RADIUS:  # the full radius has been earned by a model that proved right
+        if self.radius < _FULL_RADIUS:  # at the full radius the model has proved accurate, so steps may reach a bound
             near = np.where(space.continuous, _NEAR_BOUND * scales, np.inf)
             down = np.minimum(reach, np.maximum(_TO_BOUND * (x - space.lower), near))
             up = np.minimum(reach, np.maximum(_TO_BOUND * (space.upper - x), near))
         return space.clip(x - down), space.clip(x + up)
 
     def after_accepted_step(self, length: float, ratio: float, *, linear: bool) -> None:
-        """The ratio test: `ratio` is the actual gain over the predicted one."""
+        """Apply the ratio test. `ratio` is the actual decrease divided by the predicted one."""
         if ratio > _GOOD:
             self.widen_to(min(_FULL_RADIUS, (_LEAP if linear else _GROW) * length))
         elif ratio < _POOR:

@@ -1,4 +1,4 @@
-"""What the parts of one iteration share."""
+"""The state and helpers that the parts of one iteration share."""
 
 import numpy as np
 
@@ -43,15 +43,15 @@ class Workspace:
 
     @property
     def spare_workers(self) -> bool:
-        """With half a round of probes to spare, another round costs no more time than another step."""
+        """Whether the workers can run half a round of probes at once, so a round takes about as long as a step."""
         return self.context.news.workers > max(2, self.space.dimension // 2)
 
     def length(self, move: Floats) -> float:
-        """In the norm of the trust region."""
+        """Return the length of `move` in the trust region's norm: the infinity norm in scaled units."""
         return float(np.abs(move / self.scales).max())
 
     def branch(self) -> "Workspace":
-        """A copy in which to try something out."""
+        """Return a workspace on a copy of the state, for trying something out."""
         return Workspace(snapshot(self.state), self.context)
 
 

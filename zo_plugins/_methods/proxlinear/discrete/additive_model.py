@@ -1,4 +1,4 @@
-"""A model in which the measured effects of discrete moves add up, and continuous variables follow their slopes."""
+"""A local model that is additive in the measured discrete moves and uses gradients for the continuous variables."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,7 +14,7 @@ from ...common.protocol import Culprit, Diagnosis
 from .host_model import HARD, HostModel, Proposal, finite
 from .neighbourhood_sample import NeighbourhoodSample
 
-_FIRST_ROWS, _NEW_ROWS = 30, 15  # that a program begins with, and that it takes in when its solution breaks them
+_FIRST_ROWS, _NEW_ROWS = 30, 15  # constraints in the first MILP, and added when its solution violates others
 _SCREENINGS = 6
 _SCORED = 100  # single moves and pairs that get a quadratic program
 _MOST_PAIRED = 400  # moves
@@ -22,12 +22,12 @@ _MET = 1e-9  # scaled
 
 
 class AdditiveModel:
-    """It is exact for knapsacks and assignments, and the only model of categories and switches."""
+    """An additive model: exact for knapsacks and assignments, and the only one for categorical and binary variables."""
 
     def __init__(self, host: HostModel, survey: NeighbourhoodSample) -> None:
         self._host, self._survey = host, survey
         self._variables = np.array([move.variable for move in survey.moves], np.int64)
-        self._mixed = constraints_of(host.slopes[host.free]).any(axis=0)  # the rows that continuous variables can mend
+        self._mixed = constraints_of(host.slopes[host.free]).any(axis=0)  # constraints that continuous moves can repair
         self._woken = np.array([move in survey.woken for move in survey.moves], bool)
         self._measured = self._fitted()
         self._effects = self._measured.copy()
@@ -35,7 +35,7 @@ class AdditiveModel:
         self._in_program = np.argsort(-host.values, kind="stable")[:_FIRST_ROWS]
 
     def _discrete_part(self, point: Evaluation) -> Floats:
-        """Of its change from the iterate."""
+        """Return the scaled change in outputs from the iterate to `point`, less the continuous variables' part."""
         host = self._host
         s = (point.x - host.at.x) / host.scales * host.free
         rises: Floats = host.rises(point) - s @ host.slopes
@@ -54,9 +54,9 @@ class AdditiveModel:
             columns = outputs_of_rows(np.flatnonzero(host.known))
             rows = np.array([known.rows(x)[own] for x in places])
             effects[:, columns] = finite(rows / host.units[columns]) - host.outputs[columns]
-            effects[:, columns] *= np.isfinite(known.rows(host.at.x)[own])  # a verdict alone does not add up
+            effects[:, columns] *= np.isfinite(known.rows(host.at.x)[own])  # pass/fail values are not additive
         curvature = float(np.median(np.diag(host.hessian)[host.free])) if host.free.any() else np.inf
-        for move, slope in survey.woken.items():  # what a Newton step would gain, were they like the others
+        for move, slope in survey.woken.items():  # a Newton step's decrease, assuming the median curvature
             effects[survey.moves.index(move), OBJECTIVE] -= (slope / host.unit) ** 2 / (2 * curvature)
         return effects
 
@@ -64,7 +64,7 @@ class AdditiveModel:
         return not (self._moved(self._survey.taken(x)) != x)[self._host.space.discrete].any()
 
     def learn(self, proposal: Proposal, point: Evaluation | None) -> None:
-        """Share the model's error at a trial among its moves, so that like combinations are not misjudged alike."""
+        """Spread a trial's prediction error over its moves, so that similar combinations are not misjudged again."""
         self._tried.append(taken := self._survey.taken(proposal.x))
         if point is not None and not (taken & self._woken).any():
             error = self._discrete_part(point) - taken @ self._effects
@@ -72,12 +72,12 @@ class AdditiveModel:
             self._effects[taken] += error / taken.sum()
 
     def best(self, rise: float) -> Proposal | None:
-        """Among the mixed-integer program's choice and the single moves and pairs."""
+        """Return the best of the MILP's solution and the untried single moves and pairs."""
         found = [*self._untried_pairs()[:1], *filter(None, [self._from_program()])]
         return min(found, key=lambda proposal: proposal[:2], default=None)
 
     def for_each_switch(self) -> Iterator[Proposal]:
-        """The best one with each switch that opens a way downhill, of which the model knows little."""
+        """Yield the best proposal for each binary variable that may open a descent the model cannot predict well."""
         relaxes = (constraints_of(self._effects) < 0) @ (self._host.prices * self._mixed) > 0
         waiting = self._host.space.binary[self._variables] & (relaxes | self._woken)
         for proposal in self._untried_pairs():
@@ -86,7 +86,7 @@ class AdditiveModel:
                 yield proposal
 
     def blocked_steps(self) -> Iterator[Culprit]:
-        """The known rows that forbid a switch whose gain the measured points determine."""
+        """Yield the known constraints that forbid a binary flip which the measurements show would decrease f."""
         host, known, survey = self._host, self._host.work.known, self._survey
         if known is None or not (survey.points and host.known.any()):
             return
@@ -107,7 +107,7 @@ class AdditiveModel:
         return lower[self._host.free], upper[self._host.free]
 
     def _scored(self, taken: Mask) -> Proposal | None:
-        """None if the known constraints forbid it."""
+        """Return the proposal for the moves `taken`, or None if the known constraints forbid it."""
         host, free, x, outputs = self._host, self._host.free, self._moved(taken), taken @ self._effects
         values, rise = host.values + constraints_of(outputs), float(objective_of(outputs))
         violation = float(values.max(initial=0.0))
@@ -126,7 +126,7 @@ class AdditiveModel:
 
     @cached_property
     def _pairs(self) -> list[Proposal]:
-        """The program sees neither curvature nor a yes/no rule. So single moves and pairs are scored one by one."""
+        """Single moves and pairs, scored one by one because the MILP ignores curvature and pass/fail constraints."""
         host, count, known = self._host, len(self._variables), self._host.work.known
         paired = range(min(count, _MOST_PAIRED))
         pairs = [(i, j) for i, j in combinations(paired, 2) if self._variables[i] != self._variables[j]]
@@ -143,7 +143,7 @@ class AdditiveModel:
         return sorted(filter(None, found), key=lambda proposal: proposal[:2])
 
     def _from_program(self) -> Proposal | None:
-        """Rows join the program as its solutions break them."""
+        """Solve the MILP over the moves, adding constraints as its solutions violate them."""
         host, count = self._host, len(self._variables)
         columns, weights, z = np.r_[self._effects, host.slopes[host.free]], np.where(host.known, HARD, 1.0), None
         for _ in range(_SCREENINGS if count else 0):

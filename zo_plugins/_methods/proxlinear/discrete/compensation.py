@@ -1,5 +1,5 @@
-"""A whole step is a poor probe, since curvature spoils its secant. It is a better one if finer variables undo most of
-its effect on the rows, as a resistor can that of a capacitor: their slopes are exact, and the rest is nearly linear.
+"""Compensated probes of discrete variables. Curvature spoils the secant over a full level, so finer variables, whose
+gradients are exact, cancel most of its effect on the constraints (as R can for C). The remainder is nearly linear.
 """
 
 import numpy as np
@@ -8,13 +8,13 @@ from ...._backend import Floats
 from ..finite_differences import place, probed_variables
 from ..workspace import Workspace
 
-_FINER = 3.0  # times
-_RIDGE = 0.02  # of a step's own effect, for a move that is as long
-_UNDONE = 0.25  # share of the squared effect that may be left, or they stay where they are
+_FINER = 3.0  # least ratio between the level spacings of the probed and a compensating variable
+_RIDGE = 0.02  # cost of an equally long compensating move, relative to the step's own effect
+_UNDONE = 0.25  # compensate only if less than this fraction of the squared effect remains
 
 
 def compensated_moves(work: Workspace, moves: Floats) -> Floats:
-    """Each move of a discrete variable is along that variable alone."""
+    """Return `moves` with compensation added. Each discrete move must be along a single variable."""
     space, model, x, scales = work.space, work.state.iterate.model, work.point.x, work.scales
     if not space.has_discrete or model is None or model.jacobian is None or not work.point.row_count:
         return moves

@@ -1,4 +1,4 @@
-"""The model of a discrete search: scaled, on the host, and for the rows that are nearest to their limits."""
+"""The discrete search's scaled local model, held on the host and limited to the most nearly active constraints."""
 
 from typing import NamedTuple, Protocol
 
@@ -10,18 +10,18 @@ from ..finite_differences import probed_variables
 from ..trust_region import FIRST_RADIUS
 from ..workspace import Workspace
 
-HARD = 1e3  # weight of a known row, beside those that may stay violated
+HARD = 1e3  # weight of a known constraint, relative to those that may stay violated
 NEARLY_MET = 1e-8  # a scaled violation that the margins explain
 
 _ROWS = 400
-_FOLLOWING, _LEAST_RADIUS = 4.5, 0.02  # how far a choice may go: in steps of the coarsest variable, and at least
+_FOLLOWING, _LEAST_RADIUS = 4.5, 0.02  # search radius: in levels of the coarsest variable, and its scaled minimum
 
 
 class Proposal(NamedTuple):
-    """A choice of the discrete variables, and what a model expects once the continuous ones have followed."""
+    """Values for the discrete variables, and a model's prediction once the continuous ones are reoptimized."""
 
     violation: float
-    rise: float  # of f, in its own units
+    rise: float  # change in f, in its own units
     x: Floats
 
 
@@ -29,14 +29,14 @@ class Proposer(Protocol):
     """A model that a discrete search consults."""
 
     def best(self, rise: float) -> Proposal | None:
-        """Of those that have not been tried. From a feasible iterate, only a smaller `rise` is of interest."""
+        """Return the best untried proposal. From a feasible iterate, only a change in f below `rise` is of interest."""
 
     def learn(self, proposal: Proposal, point: Evaluation | None) -> None:
-        """`point` is where its trial has ended."""
+        """Update the model from a trial of `proposal` that ended at `point`."""
 
 
 class HostModel:
-    """The values, slopes and curvature at the iterate."""
+    """The outputs, Jacobian and Hessian at the iterate, in scaled units."""
 
     def __init__(self, work: Workspace, neighbours: list[Evaluation]) -> None:
         self.work, self.at, self.scales, self.space = work, work.point, work.scales, work.space
@@ -56,7 +56,7 @@ class HostModel:
         self.prices *= constraints_of(self.units) / self.unit
 
     def _nearest_rows(self, neighbours: list[Evaluation]) -> tuple[Indices, Floats]:
-        """And the unit of each output: its slope across the scales, or the largest change that a move has made."""
+        """Return the nearest constraints and each output's unit: its scaled gradient or largest measured change."""
         work, xp, at = self.work, self.work.xp, self.at
         sizes = work.model.row_norms
         for point in neighbours:
@@ -73,7 +73,7 @@ class HostModel:
         return finite(np.r_[point.f - self.at.f, work.backend.host(pick(rows, self.rows))] / self.units)
 
     def rises(self, point: Evaluation) -> Floats:
-        """Of the outputs, from the iterate."""
+        """Return the scaled change in the outputs from the iterate to `point`."""
         return self._table(point) - self.outputs
 
     def box(self) -> tuple[Floats, Floats]:
@@ -82,11 +82,11 @@ class HostModel:
         return np.maximum(lower, -reach), np.minimum(upper, reach)
 
     def allowed(self, x: Floats) -> Floats | None:
-        """With the same discrete values, if the known constraints leave room for them."""
+        """Return the nearest point with the same discrete values that meets the known constraints, or None."""
         known, x = self.work.known, self.space.snap(self.space.zeroed(x, self.scales))
         return x if known is None else known.nearest(x, self.free)
 
 
 def finite(scaled: Floats) -> Floats:
-    """A row at -inf counts as a whole unit inside."""
+    """Make scaled values finite. A constraint at -inf counts as one unit inside its limit."""
     return np.where(scaled < -1e30, -1.0, np.minimum(scaled, 1e6))

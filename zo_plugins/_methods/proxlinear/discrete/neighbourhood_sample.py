@@ -1,4 +1,4 @@
-"""What each discrete move does, measured around the iterate: the data of an additive model."""
+"""Measure the effect of each discrete move around the iterate, as data for the additive model."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,9 +18,9 @@ from ..workspace import Workspace
 from .compensation import compensated_moves
 
 _MOST_CHOICES = 16  # of one categorical variable in one search, so that a long list cannot take the whole budget
-_FEW_VALUES = 5  # up to which each value of a constrained integer is measured: it may only number some choices
-_TELLING = 1e-4  # over the scales: a nearer neighbour may differ too little to show which way is down
-_NEW = 1e-6  # length of the part of a combination that the measured ones leave open
+_FEW_VALUES = 5  # integers with so few values try them all, given constraints: they may just label choices
+_TELLING = 1e-4  # in scaled units: a nearer neighbour may differ too little to show a descent direction
+_NEW = 1e-6  # least norm of a combination's component outside the span of those already measured
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class NeighbourhoodSample:
 
     moves: list[Move]
     points: list[Evaluation]
-    woken: dict[Move, float]  # for a switch that brings idle variables to life: f's slope along them, over the scales
+    woken: dict[Move, float]  # per binary variable that activates continuous ones: f's scaled derivative along them
 
     def taken(self, x: Floats) -> Mask:
         return _taken(self.moves, x)
@@ -74,9 +74,9 @@ def _beyond_the_forbidden(known: Region, x: Floats, moves: list[Move]) -> Iterat
 def _allowed(
     work: Workspace, known: Region, moves: list[Move], singles: Floats, rng: np.random.Generator
 ) -> list[Floats]:
-    """Each move alone where that is allowed. The others come in combinations, as few as tell their effects apart."""
+    """Return allowed points: each move alone if possible, else as few combinations as separate their effects."""
     space, x, found = work.space, work.point.x, []
-    unknown = np.eye(len(moves))  # its columns span what the points so far leave open
+    unknown = np.eye(len(moves))  # its columns span the combinations that are still undetermined
 
     def add(point: Floats | None) -> None:
         nonlocal unknown
@@ -88,7 +88,7 @@ def _allowed(
         for k, move in enumerate(moves):
             if np.linalg.norm(unknown[k]) > _NEW:
                 add(known.nearest(singles[k], others & (np.arange(len(x)) != move.variable)))
-    # Swaps leave some combinations open, such as the cycles of an assignment.
+    # Swaps leave some combinations undetermined, such as the cycles of an assignment.
     values, variables = known.values(x), np.array([move.variable for move in moves], np.int64)
     effects = np.reshape([known.values(space.moved(x, [move])) - values for move in moves], (len(moves), len(values)))
     rows = np.isfinite(effects).all(axis=0) & effects.any(axis=0)
@@ -104,7 +104,7 @@ def _allowed(
 
 
 def _woken(work: Workspace, moves: list[Move], points: list[Evaluation]) -> Requests[dict[Move, float]]:
-    """A variable whose switch is off has no slope at the iterate. One nudge after each switch shows if it has then."""
+    """Find the binary flips that activate continuous variables with zero gradient, by one small probe after each."""
     space, known, binary = work.space, work.known, work.space.binary
     idle = probed_variables(space, work.point) & space.continuous & work.model.idle
     if not (idle.any() and binary.any()):
@@ -121,7 +121,7 @@ def _woken(work: Workspace, moves: list[Move], points: list[Evaluation]) -> Requ
         for (point, _), after in zip(pairs, found, strict=True)
         if after is not None and (after.x != point.x).any()
     }
-    # A move wakes something if every point that takes it has.
+    # A move activates variables only if every point that includes it does.
     least = {
         move: min((slopes.get(point, 0.0) for point in points if point.x[move.variable] == move.coordinate), default=0)
         for move in moves

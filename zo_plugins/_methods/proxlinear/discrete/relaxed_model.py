@@ -1,4 +1,4 @@
-"""The quadratic model stands in for the relaxation, which the function would not take: its lattice is searched."""
+"""Solve a mixed-integer QP on the local model, since the function cannot be evaluated between levels."""
 
 import numpy as np
 
@@ -9,19 +9,19 @@ from ...._problem.evaluation import OBJECTIVE, Evaluation, constraints_of, objec
 from ..finite_differences import probed_variables
 from .host_model import HARD, NEARLY_MET, HostModel, Proposal
 
-_NODES = 150  # for one proposal
-_ROWS, _MOST_PLACES, _MOST_VARIABLES = 100, 16, 60  # in the program; places on each side of a variable
-_PRICE, _STRICT_PRICE = 1.5, 30.0  # of a violation, over the multipliers' sum: from inside, and from outside
-# Once the model favours nothing, it gets the benefit of the doubt: a share of each row's misfit, and a softer B.
+_NODES = 150  # branch-and-bound nodes per proposal
+_ROWS, _MOST_PLACES, _MOST_VARIABLES = 100, 16, 60  # limits on the QP; levels are counted on each side of a variable
+_PRICE, _STRICT_PRICE = 1.5, 30.0  # penalty relative to the multipliers' sum: if feasible, and if infeasible
+# If no step looks good, retry optimistically: (fraction of each constraint's misfit as slack, factor on the Hessian).
 _BENEFITS = ((0.0, 1.0), (0.5, 0.4), (1.0, 0.15))
-_LEARNED = 0.25  # share of a trial's error that the slopes take up; the rest is curvature
-_SHRINK = 0.95  # of the radius, with each trial
-_REFUSALS, _CALLS = 2, 300  # by the known constraints, for one proposal; and further calls of them
+_LEARNED = 0.25  # fraction of a trial's error attributed to the Jacobian; the rest is curvature
+_SHRINK = 0.95  # factor on the radius after each trial
+_REFUSALS, _CALLS = 2, 300  # per proposal: rejections by the known constraints, then further calls to them
 _RIDGE = 1e-4
 
 
 class RelaxedModel:
-    """For ordered variables with more than two values. The other discrete ones stay as they are."""
+    """A mixed-integer QP in the ordered variables with more than two levels. Other discrete variables stay fixed."""
 
     def __init__(self, host: HostModel, neighbours: list[Evaluation]) -> None:
         self._host, space, x = host, host.space, host.at.x
@@ -37,7 +37,7 @@ class RelaxedModel:
             self._misfits = np.sqrt(np.mean((rises - moves @ self._slopes) ** 2, axis=0))
 
     def best(self, rise: float) -> Proposal | None:
-        """It judges a near miss by its price, so whatever it proposes is worth a trial."""
+        """Return a proposal that is always worth a trial, since its violation has already been penalized."""
         if not self._stepped.any() or len(self._moving) > _MOST_VARIABLES:
             return None
         slack = constraints_of(self._misfits) * ~self._host.known
@@ -68,7 +68,7 @@ class RelaxedModel:
         return self._by_pairs(program, list(levels), list(levels.values()), bar)
 
     def _by_pairs(self, program: Program, stepped: list[int], levels: list[Floats], bar: float) -> Floats | None:
-        """A yes/no rule shows in no row. So go down the model by one or two places at a time, asking the rule."""
+        """Descend the model one or two levels at a time, checking pass/fail constraints, which the QP cannot see."""
         host, count = self._host, len(stepped)
         moves = np.r_[np.eye(count), -np.eye(count), np.zeros((1, count))].astype(np.int64)
         pairs = np.unique((moves[:, None] + moves).reshape(-1, count), axis=0)
@@ -95,7 +95,7 @@ class RelaxedModel:
         return best and best[1]
 
     def _program(self, reach: Floats, slack: Floats, softness: float, price: float) -> Program:
-        """Its last variable is the largest violation."""
+        """Build the relaxed QP. Its last variable is the largest violation."""
         host, moving = self._host, self._moving
         slopes, rows = self._slopes[moving], np.argsort(-host.values, kind="stable")[:_ROWS]
         lower, upper = (np.clip(corner, -reach, reach)[moving] for corner in host.box())
@@ -109,7 +109,7 @@ class RelaxedModel:
         )
 
     def learn(self, proposal: Proposal, point: Evaluation | None) -> None:
-        """Broyden's update of the rows, along the discrete variables: the others' slopes are exact."""
+        """Apply Broyden's update to the constraints along the discrete variables; the other derivatives are exact."""
         host = self._host
         self._radius *= _SHRINK
         if point is not None:

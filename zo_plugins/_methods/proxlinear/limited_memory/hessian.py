@@ -1,4 +1,4 @@
-"""B, the estimate of the Lagrangian's Hessian: a diagonal, corrected by L-BFGS."""
+"""The estimate of the Lagrangian's Hessian: a diagonal, corrected by L-BFGS."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,13 +9,13 @@ from ...._backend import TINY, Floats, Indices
 from ...._storage import disposable
 
 _PAIRS = 20  # each adds 2 d numbers to every saved state
-_SEPARABLE = 0.98  # share of the moved variables whose slopes must rise along the step, as a convex sum's all do
-_DAMPING = 0.1  # the share of B's curvature along a step that Powell's damping keeps
-_FLATTEST = 1e-6  # share of its old curvature that a variable keeps, so that B stays positive definite
+_SEPARABLE = 0.98  # fraction of moved variables whose derivative must grow along the step, as in a convex sum
+_DAMPING = 0.1  # fraction of the estimated curvature along a step that Powell damping keeps
+_FLATTEST = 1e-6  # fraction of its old curvature that a variable keeps, so the Hessian stays positive definite
 
 
 class Hessian(NamedTuple):
-    """`diag(diagonal) + added.T @ added - removed.T @ removed`."""
+    """The matrix `diag(diagonal) + added.T @ added - removed.T @ removed`."""
 
     diagonal: Floats
     added: Floats
@@ -36,7 +36,7 @@ class Hessian(NamedTuple):
         return Hessian(self.diagonal * factor, self.added * factor**0.5, self.removed * factor**0.5)
 
     def updated(self, s: Floats, y: Floats) -> "Hessian":
-        """By BFGS, damped where the curvature is negative."""
+        """Return the BFGS update, damped if the curvature is negative or nearly zero."""
         product = self.times(s)
         expected, found = s @ product, s @ y
         if found <= _FLATTEST * expected:
@@ -51,17 +51,17 @@ class Slope:
     """The Lagrangian's gradient at a point, with NaN for the variables that were not measured."""
 
     x: Floats
-    offsets: Floats  # from there to where each difference is exact for a parabola
+    offsets: Floats  # from `x` to where each difference is exact for a parabola
     gradient: Floats
 
 
 @disposable
 @dataclass
 class Curvature:
-    """What the steps and the central differences have shown of the Lagrangian's curvature."""
+    """The Lagrangian's curvature, as estimated from the steps and the central differences."""
 
     diagonal: Floats  # in use
-    steady: Floats  # its shape where the variables are coupled: measured, or else from the scales
+    steady: Floats  # the diagonal's shape if variables are coupled: measured, or else from the scales
     steps: list[Floats] = field(default_factory=list)
     changes: list[Floats] = field(default_factory=list)  # of the Lagrangian's gradient over each step
     coupled: bool = False
@@ -73,7 +73,7 @@ class Curvature:
 
     @property
     def wants_measuring(self) -> bool:
-        """Secants give no diagonal where the variables are coupled."""
+        """Whether second differences are needed: secants cannot give the diagonal if variables are coupled."""
         return self.coupled and not self.measured
 
     def hessian(self) -> Hessian:
@@ -83,7 +83,7 @@ class Curvature:
         return hessian
 
     def learn(self, old: Slope, new: Slope, errors: Floats) -> None:
-        """From the secant pair between two gradients, whose difference has those errors."""
+        """Update from the secant pair between two gradients. `errors` are those of their difference."""
         s, y = new.x - old.x, new.gradient - old.gradient
         moved = (s != 0) & ~np.isnan(y)
         s = np.where(moved, s + new.offsets - old.offsets, s)
@@ -99,12 +99,12 @@ class Curvature:
         self.steps, self.changes = [*self.steps, s][-kept:], [*self.changes, y][-kept:]
 
     def measure(self, second: Floats, errors: Floats) -> None:
-        """From second differences with those errors."""
+        """Set the diagonal from second differences with the given errors."""
         self.diagonal = self.steady = self._revised(second, errors)
         self.measured = True
 
     def _revised(self, found: Floats, errors: Floats) -> Floats:
-        """A curvature that is lost in its error only bounds the old one, and NaN leaves it."""
+        """Return the new diagonal. A curvature below its error only caps the old value, and NaN keeps it."""
         old = self.diagonal
         new = np.where(np.abs(found) > errors, np.abs(found), np.minimum(old, errors))
         return np.where(np.isnan(found), old, np.maximum(new, _FLATTEST * old))

@@ -1,4 +1,4 @@
-"""The step problem, by the method of multipliers on L-BFGS-B. A pass costs two products with the rows' slopes."""
+"""The step QP, solved by an augmented Lagrangian with L-BFGS-B. Each pass costs two products with the Jacobian."""
 
 from typing import NamedTuple
 
@@ -8,31 +8,31 @@ from scipy.optimize import Bounds, minimize
 from ...._backend import TINY, Floats
 from .hessian import Hessian
 
-NO_SLOPE = 1e-75  # keeps a row's norm from 0, and can still be squared and divided by
+NO_SLOPE = 1e-75  # keeps a gradient norm above 0, and is still safe to square and divide by
 
-_FIRST_PENALTY = 10.0  # over the curvature across a row: the error of a lone multiplier falls by as much each time
-_SLOW, _STIFFEN = 0.3, 5.0  # where the error falls by less than the first, the penalty grows by the second
-_UPDATES, _PASSES = 15, 200  # of the multipliers, and between two of them: a step need not be exact to gain
+_FIRST_PENALTY = 10.0  # relative to the curvature across a constraint: a lone multiplier's error falls by this factor
+_SLOW, _STIFFEN = 0.3, 5.0  # if the error ratio exceeds the first, the penalty grows by the second
+_UPDATES, _PASSES = 15, 200  # multiplier updates, and passes between two of them: an inexact step still helps
 _ACCURACY = 1e-3  # relative to the step's length
 _OVERRATED = 10.0  # a step that is shorter than expected by this factor was solved too coarsely
-_PRICED = 0.1  # weight of the multipliers in the error: it may then cost 1% of the step's gain
+_PRICED = 0.1  # weight of the multipliers in the error, which may then cost 1% of the step's decrease
 
 
 class LargeQP(NamedTuple):
-    """Minimize `gradient @ s + s @ B @ s / 2 + caps @ max(values + slopes @ s, 0)` in the box."""
+    """Minimize `gradient @ s + s @ hessian @ s / 2 + caps @ max(values + slopes @ s, 0)` in the box."""
 
     gradient: Floats
     hessian: Hessian
-    slopes: Floats  # a line for each row
+    slopes: Floats  # Jacobian, one row per constraint
     values: Floats
     caps: Floats
     box: tuple[Floats, Floats]
 
     def solve(self, multipliers: Floats) -> tuple[Floats, Floats]:
-        """The step and the rows' multipliers, from a guess at those."""
+        """Return the step and the constraints' multipliers, starting from the given `multipliers`."""
         lower, upper = self.box
         multipliers = np.minimum(multipliers, self.caps)
-        # Where the function is nearly linear, the box stands in for the curvature.
+        # Where the function is nearly linear, the box sets the step length instead of the curvature.
         pull = np.abs(self.gradient + multipliers @ self.slopes)
         units = (self.hessian.diagonal + pull / (upper - lower + TINY)) ** -0.5
         norms = np.sqrt(np.einsum("ji,ji,i->j", self.slopes, self.slopes, units**2)) + NO_SLOPE
@@ -47,7 +47,7 @@ class LargeQP(NamedTuple):
             updated = np.clip(multipliers + penalties * (self.values + self.slopes @ s), 0.0, self.caps)
             before, error = error, float(np.linalg.norm((updated - multipliers) * norms)) / penalty
             multipliers, guess, length = updated, length, float(np.linalg.norm(s / units))
-            # An error in a binding row costs its multiplier, which near an optimum is far more than the step's length.
+            # An active constraint's error costs its multiplier, which near an optimum far exceeds the step's length.
             price = float(np.linalg.norm(multipliers * norms * (multipliers < self.caps)))
             if error * (length + _PRICED * price) <= _ACCURACY * length**2 and guess < _OVERRATED * length:
                 break
@@ -56,7 +56,7 @@ class LargeQP(NamedTuple):
         return s, multipliers
 
     def _minimized(self, start: Floats, multipliers: Floats, penalties: Floats, units: Floats, length: float) -> Floats:
-        """The minimizer of the augmented Lagrangian. It is expanded about `start`, so that no digits cancel."""
+        """Return the augmented Lagrangian's minimizer, expanding about `start` to avoid cancellation."""
         units, values = units * length, self.values + self.slopes @ start
         unclipped = multipliers + penalties * values
         first = np.clip(unclipped, 0.0, self.caps)

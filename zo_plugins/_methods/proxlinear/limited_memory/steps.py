@@ -1,4 +1,4 @@
-"""The steps of one round. The probes cost d evaluations, so a few dozen are well spent on the best use of them."""
+"""The steps of one round. A gradient costs d evaluations, so a few dozen more are worth spending on the step."""
 
 from typing import NamedTuple
 
@@ -15,34 +15,34 @@ from .step_problem import LargeQP
 from .working_set import Ranking, Visit
 
 _TRIALS = 12  # in a round: enough to grow or shrink a step a millionfold
-_CORRECTIONS = 8  # of one trial
-_OVERSHOOT = 0.02  # share of the violation by which the first correction aims inside; each next one doubles it
-_CAP = 10.0  # on a multiplier, over what the slopes, the curvature and the last round suggest
-_SAFETY = 1.5  # beta over the largest multiplier: the penalty is exact from 1 on, and they are only estimates
-_LEAST_BETA = 0.01  # over the objective's slope: rows that the model thought inactive must cost something too
-_ABOUT_RIGHT = 1.2  # factor between the curvature along a step and B's, within which no other length is tried
-_OVERSHOT = 2.0  # from this factor on, a step has gone too far to gain, and is not worth correcting
-_SOFTEST, _STIFFEST = 0.1, 100.0  # factors by which one trial may change B
+_CORRECTIONS = 8  # second-order corrections per trial
+_OVERSHOOT = 0.02  # fraction of the violation by which the first correction aims inside; doubles each time
+_CAP = 10.0  # multiplier cap, relative to what the gradient, the curvature and the last round suggest
+_SAFETY = 1.5  # beta relative to the largest multiplier: exact from 1 up, but multipliers are only estimates
+_LEAST_BETA = 0.01  # relative to the objective's gradient: constraints predicted inactive must cost something too
+_ABOUT_RIGHT = 1.2  # ratio of observed to estimated curvature within which no other length is tried
+_OVERSHOT = 2.0  # from this ratio up, a step is too long to improve and is not worth correcting
+_SOFTEST, _STIFFEST = 0.1, 100.0  # limits on the factor by which one trial may change the Hessian
 _ON_EDGE = 1e-12  # relative distance from a side of the box that is only rounding
-_GOOD, _GROW = 0.5, 4.0  # with this share of its predicted gain, a step that the trust region held goes so much farther
+_GOOD, _GROW = 0.5, 4.0  # a step at the trust region's edge that achieves this fraction grows by this factor
 
 
 class Trial(NamedTuple):
-    """A point, and the step problem that led to it."""
+    """A trial point, with the multipliers and the radius that produced it."""
 
     at: Visit
-    violation: float  # the sum over the working rows, and the worst of the others
+    violation: float  # summed over the working set, plus the worst of the other constraints
     multipliers: Floats
     radius: float
 
 
 class Steps:
-    """Searches along the path of the step problem's solutions, by the factor on B and by the trust region."""
+    """A search along the path of QP solutions, varying the factor on the Hessian and the trust radius."""
 
     def __init__(
         self, sampler: Sampler, model: LinearModel, hessian: Hessian, start: Visit, norms: Array | None
     ) -> None:
-        """`norms` are the slopes of all the whole-vector rows, if some are outside the working set."""
+        """Prepare a search. `norms` are all dense constraints' gradient norms, if some are outside the working set."""
         self._sampler, self._model, self._hessian, self._start, self._norms = sampler, model, hessian, start, norms
         self._tripped = Ranking.joined()
         self._multipliers = sampler.rows.multipliers * model.norms
@@ -54,11 +54,11 @@ class Steps:
         self.trials: list[Trial] = []
 
     def search(self, region: TrustRegion, negligible: float) -> Requests[tuple[Trial, Trial]]:
-        """The start and the best trial, which is the start if none has gained."""
+        """Return the start and the best trial, which is the start if none improved."""
         model, stiffness = self._model, 1.0
         problem, step = self._solved(region, stiffness)
         origin = best = self._trial(self._start, region)
-        # A model does not see what it would cost to come back from outside, so a feasible search is held inside.
+        # The model cannot see the cost of regaining feasibility, so a feasible search gets the largest penalty.
         self._beta = max(self._beta, _LEAST_BETA * model.slope if origin.violation > MET else self._cap)
         for attempt in range(_TRIALS):
             if attempt:
@@ -91,7 +91,7 @@ class Steps:
         return origin, best
 
     def gain(self, old: Trial, new: Trial) -> float:
-        """In the merit, `f + beta * violation`."""
+        """Return the decrease in the merit `f + beta * violation`."""
         return old.at.point.f - new.at.point.f + self._beta * (old.violation - new.violation)
 
     def _linear_gain(self, step: Floats) -> float:
@@ -118,24 +118,24 @@ class Steps:
         x[variables] += step
         for bound, way in zip((space.lower, space.upper), self._box(at, space.lower, space.upper), strict=True):
             reached = variables[np.isclose(step, way, rtol=_ON_EDGE, atol=0) & (step != 0)]
-            x[reached] = bound[reached]  # exactly, or the bound would not count as holding the variable
+            x[reached] = bound[reached]  # exactly, or the bound would not count as active
         return (yield from self._sampler.candidate(x))
 
     def _bend_found(self, at: Visit, step: Floats) -> float:
-        """Twice the Lagrangian's rise above its tangent."""
+        """Return the observed curvature along `step`: twice the Lagrangian's height above its tangent."""
         model, binding = self._model, self._multipliers > 0
         rises = constraints_of(at.outputs - self._start.outputs) / model.norms - model.slopes @ step
         above = at.point.f - self._start.point.f - model.gradient @ step
         return 2 * float(above + self._multipliers[binding] @ rises[binding])
 
     def _is_held(self, step: Floats, problem: LargeQP) -> bool:
-        """By the trust region, rather than by the bounds."""
+        """Return whether the step is limited by the trust region rather than by the bounds."""
         space = self._sampler.context.space
         sides = zip(problem.box, self._box(self._start, space.lower, space.upper), strict=True)
         return any((np.isclose(step, edge, rtol=_ON_EDGE, atol=0) & (edge != bound)).any() for edge, bound in sides)
 
     def _corrected(self, at: Visit, problem: LargeQP) -> Requests[Visit]:
-        """Second-order corrections: the shortest ways back inside, by the model's slopes."""
+        """Apply second-order corrections: the shortest steps back to feasibility under the model's Jacobian."""
         model, space = self._model, self._sampler.context.space
         for k in range(_CORRECTIONS):
             worst = float(model.excess(at).max(where=model.graded, initial=0.0))
@@ -150,7 +150,7 @@ class Steps:
         return at
 
     def _trial(self, at: Visit, region: TrustRegion) -> Trial:
-        """With what the rows outside the working set say of the point."""
+        """Build a trial whose violation includes the constraints outside the working set."""
         model, rows, context = self._model, self._sampler.rows, self._sampler.context
         point, others = rows.others_at(at.point, context)
         typical = model.norms[(rows.numbers >= rows.whole) & model.graded]

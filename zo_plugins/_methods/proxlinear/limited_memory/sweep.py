@@ -1,4 +1,4 @@
-"""The probes of one round, a block at a time, and the slopes that they give."""
+"""The finite-difference probes of one round, evaluated a block at a time."""
 
 from dataclasses import dataclass, field
 
@@ -11,9 +11,9 @@ from ...common.protocol import Requests
 from .sampling import Sampler
 from .working_set import Visit
 
-_COORDINATES = 2**17  # in a block, whose points are all in a saved state: 1 MB
-_VALUES = 2**22  # and constraint values, which a vectorized function returns all at once: 32 MB
-_SHORTER = 0.15  # for each substitute, so that no two are the same point
+_COORDINATES = 2**17  # coordinates per block, whose points are all in a saved state: 1 MB
+_VALUES = 2**22  # constraint values per block, which a vectorized function returns all at once: 32 MB
+_SHORTER = 0.15  # shortens each successive substitute, so that no two are the same point
 _LEAST_BLOCK = 4  # points for each worker, since all wait for the last
 
 
@@ -26,9 +26,9 @@ class Sweep:
     widths: Floats  # for every variable of the problem
     central: bool
     done: int = 0
-    slopes: list[Array] = field(default_factory=list)  # for each block: a line of outputs for each variable
-    bends: list[Array] = field(default_factory=list)  # and the Lagrangian's second differences, if central
-    # A forward difference is the slope half a probe away. NaN where a variable's probes have all failed.
+    slopes: list[Array] = field(default_factory=list)  # per block: derivatives, shaped (variables, outputs)
+    bends: list[Array] = field(default_factory=list)  # per block: the Lagrangian's second differences, if central
+    # A forward difference is the derivative half a probe away. NaN where all of a variable's probes failed.
     offsets: list[Floats] = field(default_factory=list)
 
     @property
@@ -40,7 +40,7 @@ class Sweep:
         return ~np.isnan(np.concatenate(self.offsets))
 
     def jacobian(self, backend: Backend) -> Floats:
-        """A line for each output."""
+        """Return the Jacobian on the host, one row per output."""
         jacobian, first = np.empty((self.slopes[0].shape[1], self.done)), 0
         for block in self.slopes:
             jacobian[:, first : first + block.shape[0]] = backend.host(block).T
@@ -51,7 +51,7 @@ class Sweep:
         return self.spread(backend.host(backend.xp.concat(self.bends)))
 
     def spread(self, values: Floats) -> Floats:
-        """Over all the variables of the problem, with NaN for those that were not measured."""
+        """Expand `values` to all the problem's variables, with NaN for those that were not measured."""
         spread = np.full(len(self.widths), np.nan)
         spread[self.variables] = np.where(self.measured, values, np.nan)
         return spread
@@ -67,7 +67,7 @@ class Sweep:
         moves = np.r_[first, second][: sides * len(block)]
 
         def probe(slot: int, k: int) -> Floats:
-            """Substitutes are shorter, and every other time on the other side."""
+            """Return attempt `k` at a probe. Substitutes get shorter and alternate sides."""
             i, point = slot % len(block), x.copy()
             move = moves[slot] / (1 + _SHORTER * k)
             turned = k // sides % 2 and abs(move) <= (down[i] if move > 0 else up[i])

@@ -1,4 +1,4 @@
-"""The working set: the rows that get slopes, and the watch that is kept on all the others."""
+"""The working set of constraints that get gradients, and the checks on all the others."""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -12,31 +12,31 @@ from ...common.protocol import Context, IndexedOracle
 from .step_problem import NO_SLOPE
 
 _MOST_SLOPES = 2**24  # 128 MB
-_FREE_SLOPES = 2**20  # 8 MB: whole-vector rows cost no evaluations, so this many are kept even if none is near
-_LEAST_INDEXED = 32  # rows, each of which costs d queries a round
-_SPARE = 2  # rows for each one that binds or is violated, since the next step will meet its neighbours
-_SHORT_PASS = 2**21  # indexed rows that are few enough to be checked in full at every step
-_LEAST_AUDITS = 8  # a longer cycle is covered in stretches of at most m over this
+_FREE_SLOPES = 2**20  # 8 MB: dense constraints cost no evaluations, so this much is kept even if none is near
+_LEAST_INDEXED = 32  # constraints, each of which costs d queries a round
+_SPARE = 2  # constraints per active or violated one, since the next step will reach its neighbours
+_SHORT_PASS = 2**21  # up to this many indexed constraints are checked in full at every step
+_LEAST_AUDITS = 8  # a longer cycle is scanned in at least this many parts
 
 
 @disposable
 @dataclass(frozen=True)
 class Visit:
-    """An evaluation, with its objective and its working rows on the host."""
+    """An evaluation, with its objective and its working-set constraints on the host."""
 
     point: Evaluation
     outputs: Floats
 
 
 class Ranking(NamedTuple):
-    """Some rows, and how far outside each a point is, over the scales."""
+    """Constraint indices, and a point's signed distance outside each, in scaled units."""
 
     rows: Indices
     distances: Floats
 
     @classmethod
     def joined(cls, *parts: "Ranking") -> "Ranking":
-        """The farthest outside first, and each row once."""
+        """Merge rankings: most violated first, and each constraint once."""
         rows, distances = (np.concatenate(side) for side in zip((no_rows(), np.zeros(0)), *parts, strict=True))
         order = np.argsort(-distances, kind="stable")
         order = order[np.sort(np.unique(rows[order], return_index=True)[1])]
@@ -46,13 +46,13 @@ class Ranking(NamedTuple):
 @disposable
 @dataclass
 class RankedWorkingSet:
-    """Rows by the problem's numbers, in which the indexed ones follow the whole-vector ones."""
+    """The working set, in the problem's numbering: dense constraints first, then indexed ones."""
 
-    whole: int  # the number of whole-vector rows
+    whole: int  # the number of dense constraints
     numbers: Indices = field(default_factory=no_rows)  # ascending
     multipliers: Floats = field(default_factory=lambda: np.zeros(0))  # in the units of f and c
-    tripped: Indices = field(default_factory=no_rows)  # others that a step has violated, the worst first
-    position: int = 0  # of the audit, in the shuffled order of the indexed rows
+    tripped: Indices = field(default_factory=no_rows)  # other constraints that a step has violated, worst first
+    position: int = 0  # of the scan, in the shuffled order of the indexed constraints
 
     @property
     def kept(self) -> Indices:
@@ -64,12 +64,12 @@ class RankedWorkingSet:
 
     @property
     def weights(self) -> Floats:
-        """Of the objective and the working rows in the Lagrangian."""
+        """The weights of the objective and the working-set constraints in the Lagrangian."""
         weights: Floats = join_outputs(np.ones(1), self.multipliers)
         return weights
 
     def visit(self, point: Evaluation, context: Context) -> Visit:
-        """`point` has every whole-vector row, and then the indexed ones of this set."""
+        """Copy the working outputs to the host. `point` has all dense constraints, then this set's indexed ones."""
         places = np.r_[self.kept, self.whole + np.arange(len(self.indexed))]
         outputs = context.backend.host(pick(point.outputs, objective_and_rows(places)))
         return Visit(point, np.maximum(outputs, -LARGEST_VALUE))
@@ -81,28 +81,28 @@ class RankedWorkingSet:
         self.tripped = rows
 
     def nearest_whole(self, point: Evaluation, norms: Array, context: Context) -> Ranking:
-        """As many as could join the set. `norms` are the slopes of all the whole-vector rows."""
+        """Rank as many dense constraints as could join the set. `norms` are the gradient norms of them all."""
         distances = point.constraints[: self.whole] / (finite_or_zero(norms) + NO_SLOPE)
         return Ranking(*context.backend.top(distances, _room(context))) if self.whole else Ranking.joined()
 
     def _audit(
         self, point: Evaluation, oracle: IndexedOracle, least: int, most: int, context: Context
     ) -> tuple[Evaluation, Ranking]:
-        """The point with what a scan of the indexed rows says of it, and the largest of their values."""
+        """Scan the indexed constraints, and return the updated point and the largest values."""
         found = oracle.scan(point, self.position, least, most, _room(context))
         largest = max(point.max_constraint, float(found.values[0]))
         checked = replace(point, max_constraint=largest, fully_checked=point.fully_checked or found.length == oracle.m)
         return checked, Ranking(self.whole + found.rows, found.values)
 
     def others_at(self, point: Evaluation, context: Context) -> tuple[Evaluation, Ranking]:
-        """A full audit, where one is cheap enough for every step."""
+        """Scan all the indexed constraints at `point`, if that is cheap enough for every step."""
         oracle = context.oracle
         if oracle is None or oracle.m > _SHORT_PASS or (point.feasible and point.fully_checked):
             return point, Ranking.joined()
         return self._audit(point, oracle, oracle.m, oracle.m, context)
 
     def proven(self, point: Evaluation, context: Context) -> Evaluation:
-        """The point after an audit that goes on until a row is violated, or all are met."""
+        """Return the point after scanning until a constraint is violated or all are met."""
         oracle = context.oracle
         if oracle is None or point.fully_checked or not point.feasible:
             return point
@@ -111,12 +111,12 @@ class RankedWorkingSet:
         return point
 
     def _stretch(self, oracle: IndexedOracle, context: Context) -> int:
-        """Of a long cycle: at first as many queries as a round's probes, and then twice as many each time."""
+        """Return a scan's length. For a long cycle it starts at one round's probe queries and then doubles."""
         first = context.space.dimension * _LEAST_INDEXED
         return oracle.m if oracle.m <= _SHORT_PASS else min(max(first, self.position), oracle.m // _LEAST_AUDITS)
 
     def choose(self, point: Evaluation, norms: Array, context: Context) -> Visit:
-        """Choose the set for a round at `point`, whose whole-vector rows have those slopes."""
+        """Choose the set for a round at `point`. `norms` are the dense constraints' gradient norms."""
         oracle, heaviest = context.oracle, np.argsort(-self.multipliers)[: np.count_nonzero(self.multipliers)]
         wanted, nearest = np.r_[self.numbers[heaviest], self.tripped], self.nearest_whole(point, norms, context)
         numbers = _chosen(wanted[wanted < self.whole], nearest, _FREE_SLOPES // len(point.x), _room(context))
@@ -124,7 +124,7 @@ class RankedWorkingSet:
         if oracle is not None:
             point, indexed, values = self._choose_indexed(point, wanted[wanted >= self.whole], oracle, context)
             numbers, outputs = np.r_[numbers, indexed], np.r_[outputs, values]
-        finite = np.isfinite(outputs)  # no other value has a slope
+        finite = np.isfinite(outputs)  # infinite values have no gradient
         prices = dict(zip(self.numbers.tolist(), self.multipliers.tolist(), strict=True))
         self.numbers, self.tripped = numbers[constraints_of(finite)], no_rows()
         self.multipliers = np.array([prices.get(row, 0.0) for row in self.numbers.tolist()])
@@ -133,7 +133,7 @@ class RankedWorkingSet:
     def _choose_indexed(
         self, point: Evaluation, wanted: Indices, oracle: IndexedOracle, context: Context
     ) -> tuple[Evaluation, Indices, Floats]:
-        """Among the old ones and the audit's next stretch, by their values, since a slope would cost queries."""
+        """Choose from the current indexed constraints and the next scan, by value, since gradients cost queries."""
         length = self._stretch(oracle, context)
         point, found = self._audit(point, oracle, length, length, context)
         self.position += length
@@ -146,7 +146,7 @@ class RankedWorkingSet:
 
 
 def _room(context: Context) -> int:
-    """For the rows of one kind. At most d bind at a vertex, however many near-copies of them are violated."""
+    """Return the capacity for dense or for indexed constraints. At most d are active, however many are violated."""
     d, kinds = context.space.dimension, 1 if context.oracle is None else 2
     return max(min(_MOST_SLOPES // d // kinds, _SPARE * d), 1)
 

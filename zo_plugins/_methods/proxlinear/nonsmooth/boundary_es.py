@@ -1,8 +1,7 @@
-"""A search without slopes, along the edge of a region that fails or breaks a pass/fail constraint.
+"""Derivative-free search along the boundary of a region that fails or violates a pass/fail constraint.
 
-It is a (1+1) evolution strategy that shrinks its steps in the directions that hit the edge, after Arnold and
-Hansen's (1+1)-CMA-ES for constrained optimisation.
-Its learning rates fall with d, since a shape of more entries needs more samples.
+A (1+1) evolution strategy shrinks its steps in the directions that cross the boundary, after Arnold and Hansen's
+(1+1)-CMA-ES for constrained optimisation. Learning rates fall with d, since a larger covariance needs more samples.
 """
 
 from dataclasses import dataclass
@@ -12,10 +11,10 @@ import numpy as np
 from ...._backend import Floats
 from ...._storage import disposable
 
-_FIRST_STEP = 0.05  # over the scales: long enough to leave the spot at which the steps got stuck
+_FIRST_STEP = 0.05  # in scaled units: long enough to leave the point at which the steps got stuck
 _LAST_STEP = 1e-7  # as fine as a probe
-_PATIENCE = 40  # evaluations without a gain, for each variable: the shape takes about so long to adapt
-_EDGE_SHRINK = 0.3  # over d + 2: share by which a hit shortens the steps towards the edge
+_PATIENCE = 40  # evaluations per variable without improvement: the covariance takes about this long to adapt
+_EDGE_SHRINK = 0.3  # divided by d + 2: fraction by which a crossing shortens the steps towards the boundary
 _TARGET_SUCCESS, _TARGET_FAILURE = 2 / 11, 9 / 11  # the "one-fifth rule"
 _FIRST_SUCCESS = 0.2  # near the target, so that the first steps keep their length
 _SUCCESS_MEMORY = 12  # evaluations: about two successes at the target rate
@@ -25,13 +24,13 @@ _PLATEAU_GROWTH = 0.3  # log of the factor by which steps grow where nothing cha
 @disposable
 @dataclass
 class BoundaryES:
-    """The distribution of the steps, over the variables' scales. The caller holds the point."""
+    """The distribution of the steps, in scaled units. The caller holds the current point."""
 
     shape: Floats  # steps are shape @ z, with z standard normal
-    edge: Floats  # a fading mean of the steps that hit the edge
-    path: Floats  # and of those that paid
+    edge: Floats  # exponential average of the steps that crossed the boundary
+    path: Floats  # exponential average of the successful steps
     success_rate: float = _FIRST_SUCCESS
-    idle: int = 0  # evaluations since the last gain that mattered
+    idle: int = 0  # evaluations since the last significant improvement
 
     @classmethod
     def begin(cls, dimension: int) -> "BoundaryES":
@@ -42,7 +41,7 @@ class BoundaryES:
         return bool(np.abs(self.shape).max() < _LAST_STEP or self.idle > _PATIENCE * (len(self.edge) + 1))
 
     def after_hit(self, step: Floats) -> None:
-        """The step has crossed the edge."""
+        """Adapt to a step that crossed the boundary."""
         d = len(step)
         self.idle += 1
         self.edge = self.edge + (step - self.edge) / (d + 2)
@@ -56,7 +55,7 @@ class BoundaryES:
         self._adapt_length(success=True, plateau=False)
 
     def after_miss(self, *, plateau: bool) -> None:
-        """The step stayed inside, and gained nothing. On a `plateau` it changed nothing."""
+        """Adapt to a step that stayed inside but did not improve. On a `plateau` it changed nothing."""
         self.idle += 1
         self._adapt_length(success=False, plateau=plateau)
 
@@ -66,7 +65,7 @@ class BoundaryES:
         self.shape = self.shape * min(np.exp(_PLATEAU_GROWTH if plateau else growth), 1 / np.abs(self.shape).max())
 
     def _stretch(self, direction: Floats, amount: float) -> None:
-        """Lengthen the steps along `direction` by that share, with a rank-one change."""
+        """Lengthen the steps along `direction` by the fraction `amount`, with a rank-one update."""
         source = np.linalg.lstsq(self.shape, direction)[0]
         if source @ source > 0:
             self.shape = self.shape + amount * np.outer(direction, source) / (source @ source)

@@ -1,4 +1,4 @@
-"""Cutting planes: at a kink, such as a maximum of many limits, the search keeps a linearization from each side."""
+"""Cutting planes: at a kink, such as a maximum of many functions, the search keeps a linearization from each side."""
 
 from dataclasses import dataclass, field
 
@@ -9,9 +9,9 @@ from ...._problem.evaluation import OBJECTIVE, Evaluation
 from ...._storage import disposable
 from ..linear_model import LinearModel
 
-NEAR_CUT = 1e-3  # only cuts from this close can show that a kink is a minimum
+NEAR_CUT = 1e-3  # in scaled units: only cuts from this close can show that a kink is a minimum
 
-_SAME_SIDE = 1e-3  # relative difference of slopes below which a new cut replaces an old one
+_SAME_SIDE = 1e-3  # relative difference of gradients below which a new cut replaces an old one
 _CUTS_PER_VARIABLE, _SPARE_CUTS = 6, 10  # a vertex takes d + 1 cuts; the rest is room for those on the way to it
 
 
@@ -35,7 +35,7 @@ class Bundle:
     kinked: list[int] = field(default_factory=list)
 
     def add_cuts(self, outputs: Indices, model: LinearModel, at: Evaluation, scales: Floats, backend: Backend) -> None:
-        """Mark `outputs` as kinked, and keep their linearizations at a point. The oldest cuts make room."""
+        """Mark `outputs` as kinked, and keep their linearizations at a point. The oldest cuts are dropped when full."""
         self.kinked = sorted({*self.kinked, *outputs.tolist()})
         table = backend.host(backend.xp.concat([pick(at.outputs, outputs)[None, :], pick(model.jacobian, outputs)]))
         values, cuts = table[0], self.cuts

@@ -1,4 +1,4 @@
-"""Constraints that give no slope: find a point that meets them, and follow their edge."""
+"""Constraints without a usable gradient: find a point that meets them, and follow their boundary."""
 
 import numpy as np
 
@@ -10,14 +10,14 @@ from ..state import Event
 from ..workspace import Workspace
 from .boundary_es import BoundaryES
 
-_PATIENCE = 3  # rounds in which meeting the other rows may yet cure a flat violation
-_SAMPLES, _SPARE_VARIABLES = 6, 3  # samples for each variable, of so many more: about the cost of a short search
-_FIRST_SPREAD, _LAST_SPREAD, _WIDENING = 0.1, 0.5, 30  # over the scales, and the samples in which it grows by one
-_NEGLIGIBLE_GAIN = 1e-7  # over the objective's scale: such gains could go on for ever
+_PATIENCE = 3  # rounds in which meeting the other constraints may still remove a zero-gradient violation
+_SAMPLES, _SPARE_VARIABLES = 6, 3  # 6 * (d + 3) samples: about the cost of a short search
+_FIRST_SPREAD, _LAST_SPREAD, _WIDENING = 0.1, 0.5, 30  # in scaled units, and the samples over which it grows by 1
+_NEGLIGIBLE_GAIN = 1e-7  # relative to the objective's scale: such small decreases could go on for ever
 
 
 def is_trapped(work: Workspace) -> bool:
-    """Whether a row without a slope is violated, and meeting the other rows has not cured that."""
+    """Return whether a zero-gradient constraint is violated, and meeting the others has not cured that."""
     if work.state.iterate.model is None:
         return False
     violation = work.merit.violation(work.point)
@@ -25,7 +25,7 @@ def is_trapped(work: Workspace) -> bool:
 
 
 def sample_for_feasibility(work: Workspace) -> Requests[Event | Status]:
-    """Sample ever farther away for a point at which those rows are met, by turns nearby and anywhere."""
+    """Sample for a point that meets the zero-gradient constraints, alternately at a growing distance and anywhere."""
     state, space, stream = work.state, work.space, work.requests.stream()
     x, scales = work.point.x, work.scales
     for attempt in range(_SAMPLES * (space.dimension + _SPARE_VARIABLES)):
@@ -47,7 +47,7 @@ def sample_for_feasibility(work: Workspace) -> Requests[Event | Status]:
 
 
 def follow_boundary(work: Workspace, strategy: BoundaryES) -> Requests[None]:
-    """As many steps of the evolution strategy as a round of probes would cost."""
+    """Take d + 1 steps of the evolution strategy, the cost of one round of probes."""
     for _ in range(work.space.dimension + 1):
         yield from _try_one_step(work, strategy)
 

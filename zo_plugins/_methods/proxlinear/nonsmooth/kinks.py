@@ -20,31 +20,31 @@ from ..noise_estimation import estimate_noise
 from ..workspace import Workspace
 
 _LOCAL = 0.02  # over longer steps, a wavy function can pass for a kinked one
-_SHORTEST = 1e-7  # over shorter ones, the probes' own error can
-_LEAST_JUMP = 0.01  # scaled error for each unit of length: a smaller kink hardly slows the search
-_SHORTER, _PERSISTS = 0.5, 0.7  # a step this much shorter that keeps this share of the rate: curvature would halve it
-_JUMP_BAND = (0.75, 1.25)  # the error over the change in slope times the step: 1 at a kink, 0.5 on a parabola
+_SHORTEST = 1e-7  # over shorter steps, so can the finite-difference error
+_LEAST_JUMP = 0.01  # scaled error per unit length: a smaller kink hardly slows the search
+_SHORTER, _PERSISTS = 0.5, 0.7  # on a half step, a kink keeps this fraction of the error rate; curvature halves it
+_JUMP_BAND = (0.75, 1.25)  # error / (gradient change @ step): 1 at a kink, 0.5 on a parabola
 _NULL_STEPS = 12  # in one round; each costs a round of probes
-_NULL_STEP_SHRINK = 0.8  # of the radius, so that the cuts gather around the iterate
-_WATCHED = 4  # violated rows that are tested for a kink after a rejected step
+_NULL_STEP_SHRINK = 0.8  # factor on the radius, so that the cuts gather around the iterate
+_WATCHED = 4  # violated constraints that are tested for a kink after a rejected step
 
 
 class _ModelError(NamedTuple):
     """How wrong the model was at a rejected step."""
 
     length: float
-    rate: float  # the scaled error for each unit of length
+    rate: float  # scaled error per unit length
 
 
 class KinkDetector:
-    """Watches the steps that are rejected just after a round of probes."""
+    """A detector of kinks in the steps that are rejected just after a round of probes."""
 
     def __init__(self) -> None:
         self._last_error: _ModelError | None = None
         self._null_steps = 0
 
     def cut(self, work: Workspace, point: Evaluation, *, lost: bool) -> Requests[int]:
-        """If a kink may lie between the iterate and `point`, probe there. Gives the number of outputs cut."""
+        """Probe at `point` if a kink may lie between it and the iterate. Return the number of outputs cut."""
         state = work.state
         if state.noise.rough or self._null_steps >= _NULL_STEPS or (lost and state.obstacles.flat_violation):
             return 0
@@ -67,7 +67,7 @@ class KinkDetector:
 
 
 def _breaks_a_flat_row(work: Workspace, point: Evaluation) -> bool:
-    """Whether a row that is flat at the iterate is violated at `point`, as a clipped one would be."""
+    """Return whether a constraint that is flat at the iterate is violated at `point`, as a clipped one would be."""
     xp, norms = work.xp, work.model.row_norms
     flat = (norms == 0) & xp.isfinite(work.point.constraints)
     broken = work.backend.maximum(xp.where(flat, point.constraints, xp.zeros_like(norms))) > 0
@@ -75,7 +75,7 @@ def _breaks_a_flat_row(work: Workspace, point: Evaluation) -> bool:
 
 
 def _model_error(work: Workspace, point: Evaluation) -> _ModelError:
-    """Over the objective and the violated rows."""
+    """Return the largest scaled model error over the objective and the violated constraints."""
     xp, model = work.xp, work.model
     length, error = work.length(point.x - work.point.x), model.error(work.point, point)
     rows = xp.where(point.constraints > 0, constraints_of(error) * model.row_scaling, xp.zeros_like(model.row_norms))
@@ -84,7 +84,7 @@ def _model_error(work: Workspace, point: Evaluation) -> _ModelError:
 
 
 def _suggests_kink(error: _ModelError, before: _ModelError | None, *, kinked: bool) -> bool:
-    """Curvature's error for each unit of length shrinks with the step; a kink's does not."""
+    """Return whether the error per unit length persists as the step shrinks, which curvature's would not."""
     persists = (
         before is not None
         and error.rate > _PERSISTS * before.rate
@@ -94,7 +94,7 @@ def _suggests_kink(error: _ModelError, before: _ModelError | None, *, kinked: bo
 
 
 def _linearize_at(work: Workspace, point: Evaluation) -> Requests[LinearModel]:
-    """Probe at a rejected point, and learn what it shows of the rows that are flat at the iterate."""
+    """Fit a model at a rejected point, and learn from it about the constraints that are flat at the iterate."""
     state, space = work.state, work.space
     moves = axis_moves(work, point.x, probed_variables(space, point) & space.continuous)
     derivatives = yield from probe(work, point, moves, None, central=False)
@@ -112,7 +112,7 @@ def _linearize_at(work: Workspace, point: Evaluation) -> Requests[LinearModel]:
 
 
 def _kinked_outputs(work: Workspace, beyond: LinearModel, point: Evaluation) -> Indices:
-    """The outputs to cut at `point`: the objective and the violated rows, where their slope has jumped."""
+    """Return the outputs to cut at `point`: the objective and violated constraints whose gradient has jumped."""
     model, xp, move, violated = work.model, work.xp, point.x - work.point.x, no_rows()
     if point.row_count:
         rows, values = work.backend.top(work.merit.tightened_values(point, beyond) * beyond.row_scaling, _WATCHED)

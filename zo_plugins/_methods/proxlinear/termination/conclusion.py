@@ -1,4 +1,4 @@
-"""The last word of a search: its status, and the duals that explain it."""
+"""The final status of a search, and the duals that explain it."""
 
 from dataclasses import replace
 
@@ -11,12 +11,12 @@ from ...common.protocol import Duals, Status
 from ..subproblem import Step
 from ..workspace import Workspace
 
-_TWIN = 1e-5  # rows whose scaled values and slopes agree this well are one limit, as in a symmetric structure
-_TWINS_PER_ROW, _SPARE_TWINS = 8, 20  # rows that are searched for them: a square's symmetries, and a few more
+_TWIN = 1e-5  # constraints whose scaled values and gradients agree this well are duplicates, as from symmetry
+_TWINS_PER_ROW, _SPARE_TWINS = 8, 20  # candidates for duplicates: a square's 8 symmetries, and a few more
 
 
 def conclude(work: Workspace, last_step: Step, status: Status) -> Status:
-    """`status` if a feasible point is known, else INFEASIBLE. The duals become those that explain it."""
+    """Return `status` if a feasible point is known, else INFEASIBLE, and set the duals that explain it."""
     state, iterate = work.state, work.state.iterate
     if work.merit.violation(work.point).flat:
         state.obstacles.note_flat_violation(work.merit.flat_violations(work.point)[0])
@@ -30,7 +30,7 @@ def conclude(work: Workspace, last_step: Step, status: Status) -> Status:
 
 
 def _shared_with_twins(work: Workspace, duals: Duals) -> Duals:
-    """The step problem puts all the weight on one of several equal rows. They all bind, so they share it."""
+    """Share each multiplier among duplicate constraints: all are active, but the step QP weights only one."""
     backend, model, values = work.backend, work.model, work.point.constraints
     scaled = work.xp.where(model.row_norms > 0, values * model.row_scaling, like(-np.inf, values))
     near, distances = backend.top(scaled, _TWINS_PER_ROW * len(duals.rows) + _SPARE_TWINS)

@@ -1,4 +1,4 @@
-"""The end of a search on exact values."""
+"""Termination checks for a search on noise-free values."""
 
 import numpy as np
 
@@ -15,21 +15,21 @@ from ..workspace import Workspace
 from . import verification
 from .conclusion import conclude
 
-# A first prediction below the sum of these three is no reason to doubt a stop.
-_SETTLED_SLOPE = 1e-6  # over the objective's scale: ten times the error of a forward difference
-_SETTLED_GAIN = 1e-18  # of the gain so far, for a minimum at which the slope vanishes too
+# A first predicted decrease below the sum of these three terms is no reason to doubt convergence.
+_SETTLED_SLOPE = 1e-6  # relative to the objective's scale: ten times the error of a forward difference
+_SETTLED_GAIN = 1e-18  # fraction of the decrease so far, for a minimum at which the gradient vanishes too
 _SETTLED_NOISE = 10  # standard deviations
 
-_VANISHED = 1e-24  # of the gain so far: f is then 0, even as a sum of squares of 12 digits
-_NO_ROOM = 100 * INSIDE  # rows that conflict by less do so only through the margins
+_VANISHED = 1e-24  # fraction of the decrease so far: f is then 0, even as a sum of squares of 12 digits
+_NO_ROOM = 100 * INSIDE  # constraints that conflict by less do so only through their margins
 _LANDINGS = 20  # tries at hitting an equality exactly, each of which has a fair chance
 
 
 def confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Event | Status]:
-    """Rule out a wrong scale, noise, stale cuts and a stale B, each of which can pass for a minimum."""
+    """Rule out wrong scales, noise, stale cuts and a stale Hessian, each of which can pass for a minimum."""
     state, bundle = work.state, work.state.bundle
     may_reopen = state.progress.may_reopen
-    if not work.space.continuous.any():  # the proof is the search of the neighbourhood, which follows
+    if not work.space.continuous.any():  # the discrete neighbourhood search that follows is the check
         return conclude(work, result.last_step, Status.CONVERGED)
     if event := (yield from scaling.revise_once_more(work)):
         return event
@@ -60,7 +60,7 @@ def confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Even
         if doubt and may_reopen:
             return doubt
         if abs(work.point.f) < _VANISHED * abs(state.gain):
-            doubt = None  # at a singular minimum of 0, each Newton step gains a fixed share for ever
+            doubt = None  # at a singular minimum of 0, each Newton step removes a fixed fraction for ever
     explained = cuts_are_near and settled and not smooth if bundle.kinked else smooth
     proven = explained and continuous and not doubt and work.point.feasible and not state.obstacles.at_wall
     if proven:
@@ -69,7 +69,7 @@ def confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Even
 
 
 def _has_settled(work: Workspace, result: StepResult) -> bool:
-    """Whether the probes' own model saw next to nothing to gain."""
+    """Return whether the freshly probed model predicted almost no decrease."""
     negligible = (
         _SETTLED_SLOPE * work.merit.objective_scale()
         + _SETTLED_GAIN * abs(work.state.gain)
@@ -79,7 +79,7 @@ def _has_settled(work: Workspace, result: StepResult) -> bool:
 
 
 def _project_onto_equality(work: Workspace) -> Requests[None]:
-    """Two opposite rows are both met only where they are exactly 0. Newton steps often hit that, to the last bit."""
+    """Try Newton steps to meet two opposite constraints. Both must be exactly 0, which such steps often achieve."""
     space, point, rng = work.space, work.point, work.requests.stream()()
     free = space.continuous & (point.x > space.lower) & (point.x < space.upper)
     for _ in range(_LANDINGS):

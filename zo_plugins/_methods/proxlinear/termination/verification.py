@@ -1,4 +1,4 @@
-"""Tests of a claim that the search is over, with real evaluations at several lengths. None of them believes B."""
+"""Verify convergence with real evaluations at several step lengths, without trusting the Hessian estimate."""
 
 import numpy as np
 from scipy.linalg import null_space
@@ -14,27 +14,27 @@ from ..subproblem import solve_step
 from ..workspace import Workspace
 from .tolerance import negligible_gain, negligible_repair
 
-# Over the scales. A gain that lies between two lengths shows at the shorter one, to at least a fifteenth.
+# In scaled units. A decrease between two lengths shows at the shorter one, with at least 1/15 of its size.
 _LENGTHS = 0.3 / 30.0 ** np.arange(5)
 _BEYOND = 0.3 * 30.0 ** np.arange(1, 6)  # without bounds, for as long as each is better than the last
-_BLIND_LENGTHS = (0.02, -0.02, 0.3, -0.3)  # along a variable that has shown no slope
-_STANDS_OUT = 3  # times a negligible gain, so that a search is not reopened for one that it would not take
+_BLIND_LENGTHS = (0.02, -0.02, 0.3, -0.3)  # along a variable whose derivatives are all zero
+_STANDS_OUT = 3  # times a negligible decrease, so that a search is not reopened for one that it would not take
 _NOISE_ALLOWANCE = 3  # standard errors of one value: about two of a difference
 _RESTORATIONS = 3
 
-_CURVATURE_MOVE = 3e-3  # over the scales: far above rounding, and short enough for a parabola
-_BALANCED = 2e-4  # of the objective's slope: the most that a balanced point can gain across a whole scale
-_FLAT = 1e-6  # the same share of f itself, where no limit binds
-_AS_BELIEVED, _WELL_CONDITIONED = 3.0, 1e3  # a B that is so near to the truth, and so round, hides no valley
+_CURVATURE_MOVE = 3e-3  # in scaled units: far above rounding, and short enough for a parabola
+_BALANCED = 2e-4  # fraction of the objective's scale: the most that f can fall per scaled unit at a balanced point
+_FLAT = 1e-6  # the same as a fraction of f itself, where no constraint is active
+_AS_BELIEVED, _WELL_CONDITIONED = 3.0, 1e3  # a Hessian this accurate and this well conditioned hides no valley
 _MOST_CROSSED = 12  # free directions, up to which their cross terms are measured too: 66 more evaluations
 _BEND_NOISE = 2  # standard deviations of one value: that of a second difference
-_SOFTER = 5  # factor by which B must have been too stiff for wider probes to be worth their cost
-_WIDE_ENOUGH = 0.1  # over the scales: such moves cannot grow much
-_SOFTEST = 1e-12  # of the stiffest direction: a smaller curvature is rounding
+_SOFTER = 5  # factor by which curvature must have been overestimated for wider probes to be worth their cost
+_WIDE_ENOUGH = 0.1  # in scaled units: such moves cannot grow much
+_SOFTEST = 1e-12  # fraction of the largest curvature: anything smaller is rounding
 
 
 def seek_descent(work: Workspace) -> Requests[Event | None]:
-    """Go down the measured slopes by lengths over six orders of magnitude, and try the variables without a slope."""
+    """Try steepest descent at lengths over six orders of magnitude, then the variables with zero derivatives."""
     best = yield from _down_the_slopes(work)
     best = best or (yield from _along_flat_variables(work))
     if best is None:
@@ -63,7 +63,7 @@ def _could_gain(work: Workspace, length: float) -> bool:
 
 
 def _steepest_step(work: Workspace, length: float) -> Floats | None:
-    """The linear model's best point at that distance, along the rows that bind. None if it promises nothing."""
+    """Return the linear model's best point at this distance along the active constraints, if it is promising."""
     space, point, scales = work.space, work.point, work.scales
     box = space.clip(point.x - length * scales), space.clip(point.x + length * scales)
     slope = float(np.abs(_residual(work) * scales).max()) or work.merit.objective_scale()
@@ -80,7 +80,7 @@ def _try_length(work: Workspace, length: float) -> Requests[Evaluation | None]:
     point = None if x is None else (yield from work.requests.candidate_at(x))
     if point is None:
         return None
-    # A step along a curved limit leaves it. The Lagrangian says whether coming back would leave a gain.
+    # A step along a curved constraint leaves it. The Lagrangian predicts whether a decrease survives restoration.
     left = not (_is_outside(work) or point.feasible or work.merit.violation(point).flat)
     if left and _lagrangian_rise(work, point) < -_least_gain(work, length) and not _is_better(work, point):
         point = yield from restore(work, point, _RESTORATIONS)
@@ -88,7 +88,7 @@ def _try_length(work: Workspace, length: float) -> Requests[Evaluation | None]:
 
 
 def _along_flat_variables(work: Workspace) -> Requests[Evaluation | None]:
-    """A narrow probe sees nothing of a variable that acts in steps, beyond some threshold, or in a product with 0."""
+    """Try long moves of zero-derivative variables, which may act in steps, past a threshold or in a product with 0."""
     space, x, jacobian = work.space, work.point.x, work.model.jacobian
     flat = _movable(work) & (work.backend.host(work.xp.max(work.xp.abs(jacobian), axis=1)) == 0)
     together = flat if work.model.gradient.any() else _movable(work)
@@ -104,7 +104,7 @@ def _along_flat_variables(work: Workspace) -> Requests[Evaluation | None]:
 
 
 def _if_better(work: Workspace, point: Evaluation) -> Requests[Evaluation | None]:
-    """Under noise, the judgement rests on new repeats, not on the value that drew attention."""
+    """Return `point` if it is better. Under noise, judge by fresh replications to avoid selection bias."""
     if work.state.noise.random and _score(work, point) < _score(work, work.point):
         point = yield from work.requests.replicate(point, afresh=True)
     work.state.noise.keep_if_surely_feasible(point, work.backend)
@@ -120,7 +120,7 @@ def _is_better(work: Workspace, point: Evaluation) -> bool:
 
 
 def _score(work: Workspace, point: Evaluation) -> tuple[bool, float]:
-    """The merit; or where the claim is that nothing is feasible, the violation alone."""
+    """Return the merit, or the violation alone if no feasible point is known."""
     return work.merit.violation(point) if _is_outside(work) else work.merit(point)
 
 
@@ -137,7 +137,7 @@ def _movable(work: Workspace) -> Mask:
 
 
 def _residual(work: Workspace) -> Floats:
-    """The Lagrangian's gradient in the variables that are free to follow it."""
+    """Return the Lagrangian's gradient, with 0 for the variables that are not free to follow it."""
     duals = work.state.iterate.duals
     gradient = work.model.lagrangian_gradient(duals.rows, duals.multipliers, work.backend)
     return np.where(_movable(work) & ~work.space.held(work.point.x, gradient), gradient, 0.0)
@@ -149,7 +149,7 @@ def _lagrangian_rise(work: Workspace, point: Evaluation) -> float:
 
 
 def is_balanced(work: Workspace) -> bool:
-    """Whether the limits cancel the objective's slope so well that little could be gained even without curvature."""
+    """Return whether the Lagrangian's gradient is so small that f could barely decrease even without curvature."""
     scales, central = work.scales, work.state.noise.central_differences
     bias = 0.0 if central else np.diag(work.state.quasi_newton.matrix) * widths(work, work.point.x, central=False)
     rounding = work.merit.lagrangian_noise() / (widths(work, work.point.x, central=central) + TINY)
@@ -158,9 +158,9 @@ def is_balanced(work: Workspace) -> bool:
 
 
 def measure_curvature(work: Workspace) -> Requests[Event | None]:
-    """Measure the Lagrangian's curvature along the limits. If a Newton step on it would gain, it replaces B there.
+    """Measure the reduced Hessian of the Lagrangian, and adopt it if its Newton step would decrease f.
 
-    In a narrow valley no line down the slope gains, and a B that is too stiff along the floor predicts nothing.
+    In a narrow valley steepest descent fails, and a Hessian that is too large along the floor predicts no decrease.
     """
     scales, quasi_newton, rough = work.scales, work.state.quasi_newton, work.state.noise.rough
     believed, axes = _principal_axes(work)
@@ -178,7 +178,7 @@ def measure_curvature(work: Workspace) -> Requests[Event | None]:
     curvature = (turn * np.maximum(np.abs(bends), floor)) @ turn.T / np.outer(lengths, lengths)
     step = -np.linalg.solve(curvature, slopes)
     gain = -slopes @ step / 2
-    # Under noise the slopes are no better than their probes, which a softer B will widen.
+    # Under noise the gradient is only as good as its probes, which a smaller Hessian will widen.
     softer = rough and _SOFTER * np.linalg.eigvalsh(curvature / np.sqrt(np.outer(believed, believed)))[0] < 1
     if gain <= _least_gain(work, float(np.abs(step @ axes).max())) and not (softer and lengths.min() < _WIDE_ENOUGH):
         return None
@@ -187,9 +187,9 @@ def measure_curvature(work: Workspace) -> Requests[Event | None]:
 
 
 def _second_differences(work: Workspace, moves: Floats, believed: Floats) -> Requests[Floats | None]:
-    """`moves @ H @ moves.T` for the Lagrangian's Hessian H over the scales.
+    """Return `moves @ H @ moves.T`, where H is the Lagrangian's Hessian in scaled units.
 
-    The terms off the diagonal are left at 0 where they would cost too much, or where the diagonal bears B out.
+    Off-diagonal terms are left at 0 if they would cost too much, or if the diagonal confirms the estimate.
     """
     own = yield from _bends(work, moves)
     if own is None:
@@ -206,7 +206,7 @@ def _second_differences(work: Workspace, moves: Floats, believed: Floats) -> Req
 
 
 def _bends(work: Workspace, moves: Floats) -> Requests[Floats | None]:
-    """How far the Lagrangian lies above its tangent after each move."""
+    """Return how far the Lagrangian lies above its tangent after each move."""
     gradient, x = _residual(work), work.point.x
     points = list(filter(None, (yield from work.requests.exactly(work.space.clip(x + moves * work.scales)))))
     bends = np.array([_lagrangian_rise(work, point) - gradient @ (point.x - x) for point in points])
@@ -214,7 +214,7 @@ def _bends(work: Workspace, moves: Floats) -> Requests[Floats | None]:
 
 
 def _principal_axes(work: Workspace) -> tuple[Floats, Floats]:
-    """B's curvatures and axes over the scales, among the directions along the priced rows and away from bounds."""
+    """Return the scaled Hessian's eigenvalues and axes, tangent to the active constraints and away from bounds."""
     space, x, scales, rows = work.space, work.point.x, work.scales, work.state.iterate.duals.rows
     rows = np.union1d(rows, equality_rows(work))
     reach = 2 * _CURVATURE_MOVE * scales
