@@ -18,6 +18,7 @@ _MOVED: dict[str, dict[str, Any]] = {
     "_functions": {"FiniteSum": FiniteSum, "IndexedConstraints": IndexedConstraints},
     "_inspector": {"Inspector": SimpleNamespace},
     "_layout": {"equality": equality},
+    "_methods.protocol": {"Status": Status},
     "_minimize": {"scipy_method": scipy_method},
     "_result": {"Result": Result},
     "_round": {"Ticket": SimpleNamespace},

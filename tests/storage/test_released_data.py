@@ -1,7 +1,4 @@
-"""What users stored with each release opens with its best point and its counts, and goes on to the optimum.
-
-Each file is opened by today's methods, and by methods of a later revision, which must drop the stored state.
-"""
+"""What users stored with each release opens with its best point and its counts, and goes on to the optimum."""
 
 import gzip
 import json
@@ -158,7 +155,7 @@ def test_a_pickle_names_none_of_the_classes_that_are_free_to_move():
         "zo_nevergrad._optimizer._Optimizer",
         "zo_optuna._sampler.ZOMinimaxSampler",
         "zo_plugins._backend.Backend",
-        "zo_plugins._methods.protocol.Status",
+        "zo_plugins._methods.common.protocol.Status",
         "zo_plugins._problem.functions.IndexedConstraints",
         "zo_plugins._results.result.Result",
         "zo_plugins._solver.Solver",

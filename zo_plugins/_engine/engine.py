@@ -440,6 +440,7 @@ class Engine:
         self._recent.add(key)
         *full, last = self._blocks or [no_rows()]
         self._blocks = [*full, np.append(last, key)] if len(last) < _KEYS_IN_BLOCK else [*full, last, np.array([key])]
+        self._blocks[-1].setflags(write=False)  # snapshots share it
         if len(self._blocks) > _BLOCKS:
             self._recent -= set(self._blocks.pop(0).tolist())
 
