@@ -15,11 +15,11 @@ from ._parametrization import Variables
 
 _NAME = "cheap"
 
-CheapConstraints = SimpleNamespace  # format 1 dumps name this class, and get a bag of its attributes
+CheapConstraints = SimpleNamespace  # format 1 dumps refer to this class; it loads as plain attributes
 
 
 def checkers(parameter: Any) -> Iterator[tuple[Any, Any]]:
-    """Each registered function, with the parameter whose value it takes."""
+    """Yield (parameter, function) for each cheap constraint registered on `parameter` or its children."""
     for function in parameter._constraint_checkers:
         yield parameter, function
     for child in getattr(parameter, "_content", {}).values():
@@ -27,7 +27,7 @@ def checkers(parameter: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def region_of(variables: Variables, start: Floats) -> Region | None:
-    """Where no allowed point is found, Nevergrad goes on, so there they become ordinary constraints."""
+    """Return the cheap constraints' region. If no feasible point is found, they stop binding: Nevergrad goes on too."""
     candidate, at = variables.candidate(start), start.copy()
     if not (functions := list(checkers(candidate))):
         return None
@@ -46,7 +46,7 @@ def region_of(variables: Variables, start: Floats) -> Region | None:
 
 
 def _violation(value: Any) -> float:
-    """In our sign. Nevergrad lets NaN pass."""
+    """Convert a cheap constraint's result to our sign (<= 0 is satisfied). As in Nevergrad, NaN is satisfied."""
     if isinstance(value, bool | np.bool_):
         return -np.inf if value else 1.0
     return -np.inf if np.isnan(value) else -float(value)

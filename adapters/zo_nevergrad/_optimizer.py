@@ -1,4 +1,4 @@
-"""The optimizer. It takes the raw loss and the signed constraints before Nevergrad folds them into one penalty."""
+"""The Nevergrad optimizer. It reads the raw loss and signed constraints before Nevergrad merges them in a penalty."""
 
 import math
 from collections.abc import Mapping
@@ -43,7 +43,7 @@ from zo_plugins._storage import pack, unpack
 from ._cheap import checkers, region_of
 from ._parametrization import Variables
 
-_ROUND_TRIP = 1e-13  # relative error that a value may pick up on its way through a candidate
+_ROUND_TRIP = 1e-13  # relative error that a value may pick up in a round trip through a candidate
 
 
 class ZOMinimaxOptimizer(base.ConfiguredOptimizer):  # type: ignore[misc]
@@ -69,9 +69,9 @@ class ZOMinimaxOptimizer(base.ConfiguredOptimizer):  # type: ignore[misc]
 
 
 class _Optimizer(base.Optimizer):  # type: ignore[misc]
-    """What a `ZOMinimaxOptimizer` builds for one parametrization: it turns candidates into points and back."""
+    """What `ZOMinimaxOptimizer` builds for one parametrization. Converts candidates to points and back."""
 
-    num_objectives: int  # 0 until a loss has shown it, unless the user has set it
+    num_objectives: int  # 0 until the first valid loss, unless the user has set it
 
     def __init__(
         self,
@@ -90,16 +90,16 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         self._checker = FeasibilityChecker(self._indexed, self._backend) if self._indexed else None
         self._variables = Variables(self.parametrization)
         self._session: Session | None = None
-        self._cheap_count = 0  # when the session began
+        self._cheap_count = 0  # cheap constraints that the session knows of
         self._tickets: dict[str, Ticket] = {}  # by the candidate's uid
         self._best: dict[int, Any] = {}  # the best candidate, or those of the front, by `source_id`
 
     def __getstate__(self) -> dict[str, Any]:
-        """None of our private classes goes into a dump, so that they stay free to change."""
+        """Return a state without our private classes, so that changing them cannot break old dumps."""
         return {name: value for name, value in vars(self).items() if name != "_session"} | {
             "_settings": pack(self._settings, self._backend),
             "_tickets": pack(self._tickets, self._backend),
-            "_engine": self._session and self._session.to_dict(),  # where every release looks for the format
+            "_engine": self._session and self._session.to_dict(),  # every release reads the format from this key
             "_checker": self._checker and self._checker.suspects,
             "_variables": None,
         }
@@ -115,9 +115,8 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         self._session = run and Session.from_dict(run, what, self._backend, self._row_function(), self._stored_region)
 
     def _stored_region(self, problem: Problem) -> Region | None:
-        self._variables.space = (
-            problem.space
-        )  # the points are in its coordinates, which an earlier release may have chosen
+        # Stored points are in the stored space's coordinates, which an earlier release may have chosen.
+        self._variables.space = problem.space
         return self._region(problem)
 
     def _row_function(self) -> RowFunction | None:
@@ -126,7 +125,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         return row_function(self._indexed, lambda x: self._variables.candidate(x).value, self._backend)
 
     def _started(self) -> Session:
-        """Users seed the parametrization, and register cheap constraints, after they have built the optimizer."""
+        """Return the session, begun lazily: users set seeds and cheap constraints after building the optimizer."""
         space, cheap_count = self._variables.space, len(list(checkers(self.parametrization)))
         session, several = self._session, self.num_objectives > 1
         if session is None:
@@ -142,7 +141,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         return session
 
     def _num_objectives_set_callback(self) -> None:
-        self._no_hypervolume = self.num_objectives > 1  # it costs the base class seconds, and would go unused
+        self._no_hypervolume = self.num_objectives > 1  # the base class would spend seconds on it, for nothing
 
     def _region(self, problem: Problem) -> Region | None:
         return region_of(self._variables, problem.start)
@@ -165,16 +164,16 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         *,
         outputs: Mapping[str, Any] | None = None,
     ) -> None:
-        """`constraint_violation` is signed (> 0 is violated): a scalar, an array, a list or a mapping of those.
+        """Report a result. `constraint_violation` (> 0 is violated) is a scalar, array, list or mapping of those.
 
-        `outputs` holds anything else that the log is to keep. It may also come fourth, as in `tell(x, *fun(x.value))`.
+        `outputs` holds anything else to keep in the log. It may also come fourth, as in `tell(x, *fun(x.value))`.
         """
         if not hasattr(candidate, "uid"):
             raise TypeError("tell needs the candidate, not its value.")
         if isinstance(penalty_style, Mapping):
             outputs, penalty_style = penalty_style, None
         f, extras = self._read_loss(loss), read_extras(outputs)
-        if isinstance(candidate, MultiobjectiveReference):  # a front is measured by its own ends
+        if isinstance(candidate, MultiobjectiveReference):  # no reference point is needed: the front sets its own
             return None if candidate.value is None else self.tell(candidate.value, f, constraint_violation)
         session = self._started()
         point, space, number = self._variables.values(candidate), self._variables.space, session.next_number
@@ -196,14 +195,14 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         self._tickets.pop(candidate.uid, None)
         leaders = {point.source_id for point in [*session.front.points, session.best] if point is not None}
         self._best = {i: each for i, each in (self._best | {number: candidate}).items() if i in leaders}
-        # One number keeps the counters, callbacks and archive of the base class right.
+        # Pass only the largest violation: enough for the base class's counters, callbacks and archive.
         violation = None if largest <= 0 else [largest if largest < LARGEST_VALUE else LARGEST_VALUE]
         count = self.num_objectives
         super().tell(candidate, np.broadcast_to(f, count).copy() if count > 1 else f, violation, penalty_style)
         self._num_objectives = count
 
     def _read_loss(self, loss: Any) -> float | Floats:
-        """The first loss with a value says how many objectives there are. A lone NaN fails them all."""
+        """Parse a loss. The first valid one fixes the number of objectives, and a scalar NaN fails them all."""
         several = len(loss) > 1 if isinstance(loss, list | tuple) else math.prod(getattr(loss, "shape", ())) > 1
         f = objective_values(loss) if several else objective_value(loss)
         if several:
@@ -224,15 +223,15 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         return Values(f, with_indexed(families_of(parts), self._indexed.m if self._indexed else 0), parts)
 
     def _internal_tell_candidate(self, candidate: Any, loss: float) -> None:
-        """`tell` has done the work; this loss has a penalty in it."""
+        """Do nothing: `tell` has recorded the result, and this loss includes a penalty."""
 
     def _internal_tell_not_asked(self, candidate: Any, loss: float) -> None:
-        """As above."""
+        """Do nothing: `tell` has recorded the result."""
 
     def recommend(self) -> Any:
-        """The best feasible candidate, else the least violating one; `result().feasible` says which.
+        """Return the best feasible candidate, else the least violating one; `result().feasible` says which.
 
-        With several objectives, it is the most balanced one of the front.
+        With several objectives, return the most balanced candidate on the Pareto front.
         """
         answer = None if self._session is None else self._started().answer()
         if answer is None:
@@ -247,7 +246,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         return candidate
 
     def pareto_front(self, size: int | None = None, subset: str = "random", subset_tentatives: int = 12) -> list[Any]:
-        """The feasible candidates that no other beats. `size` takes so many, evenly spaced, whatever `subset` is."""
+        """Return the non-dominated feasible candidates, or `size` evenly spaced ones. `subset` is ignored."""
         if self.num_objectives < 2:
             return [self.recommend()]
         if size is not None and size < 1:
@@ -255,7 +254,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         return [self._candidate_of(point) for point in self._started().standing_front().spread(size)]
 
     def result(self) -> Result:
-        """The result, as `minimize` gives it, plus `params`: the recommended value."""
+        """Return the result as `minimize` would, plus `params`: the recommended value."""
         result = self._started().result()
         result.update(params=self.recommend().value, nfev=self.num_tell)
         for point, candidate in zip(result.get("front", ()), self.pareto_front(), strict=False):
@@ -264,7 +263,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
 
 
 def _from_format1(state: dict[str, Any]) -> dict[str, Any]:
-    """The attributes of a format 1 dump, in which our private classes come as bags of their attributes."""
+    """Convert the state of a format 1 dump, whose private classes were loaded as plain namespaces."""
     new, backend = dict(state), state["_backend"]
     settings, checker, cheap = state["_settings"], new.pop("_inspector"), new.pop("_cheap")
     tickets = {uid: Ticket(old.x, old.slot, old.variant) for uid, old in state["_tickets"].items()}

@@ -1,4 +1,4 @@
-"""A Nevergrad parametrization as a space. It works on values, since standardized data bounce off the bounds."""
+"""Maps a Nevergrad parametrization to a space. Uses values, since standardized data are reflected at the bounds."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,20 +14,20 @@ from zo_plugins._backend import Floats, Mask
 from zo_plugins._problem.constraints import distinct_names
 from zo_plugins._problem.space import LEAST_POSITIVE, Space, check_places
 
-_CERTAIN = 50.0  # multiplies a Choice's weights, so that drawing it again gives the same option
-_LEAST_BASE = 1e-200  # of a negative power
-_NEARLY_WHOLE = 1e-9  # a bound this close to an integer differs from it by rounding alone
+_CERTAIN = 50.0  # multiplies a Choice's weights, so that resampling gives the same option
+_LEAST_BASE = 1e-200  # smallest magnitude for the base of a negative power
+_NEARLY_INTEGER = 1e-9  # a bound this close to an integer differs from it by rounding alone
 
 
 @dataclass(frozen=True)
 class _Leaf:
-    """A parameter that holds numbers: the way to it from the root, and its variables in the space."""
+    """A numeric parameter: its path from the root, and its slice of the space's variables."""
 
     path: tuple[Any, ...]
     span: slice
     shape: tuple[int, ...]
     whole: bool
-    conditions: tuple[tuple[slice, int], ...]  # it counts only if each of these choices takes that option
+    conditions: tuple[tuple[slice, int], ...]  # (choice, option) pairs that must all hold for it to be active
 
 
 class Variables:
@@ -57,7 +57,7 @@ class Variables:
             whole = bool(_layering.Int.filter_from(node))
             log = bool(_datalayers.Exponent.filter_from(node)) and bool(np.all(node.value > 0))
             low, high = (np.maximum(low, LEAST_POSITIVE), high) if log else (low, high)
-            low, high = (np.ceil(low - _NEARLY_WHOLE), np.floor(high + _NEARLY_WHOLE)) if whole else (low, high)
+            low, high = (np.ceil(low - _NEARLY_INTEGER), np.floor(high + _NEARLY_INTEGER)) if whole else (low, high)
             check_places(float(np.abs(node.value).max()) * whole, repr(_name(path)))
             self._add(node, path, conditions, low, high, whole, log, False)
 
@@ -81,7 +81,7 @@ class Variables:
         return child
 
     def move(self, candidate: Any, x: Floats, before: Floats | None = None) -> None:
-        """If it is known to be at `before`, only what differs is set."""
+        """Set the candidate to `x`. Given its current point `before`, set only the parameters that differ."""
         values = self.space.values(x)
         for leaf, node in self._nodes(candidate, None if before is None else x != before):
             part = values[leaf.span].astype(np.int64 if leaf.whole else float)
@@ -94,14 +94,14 @@ class Variables:
         return np.concatenate([np.ravel(node.value) for _, node in self._nodes(candidate)], dtype=float)
 
     def named(self, values: Floats) -> dict[str, Any]:
-        """The variables by their paths, for a table. A choice gives its option, or that option's number."""
+        """Return the active variables by path, for a table. A choice gives its option if constant, else its index."""
         names, cells, unread = [], [], self.inactive(values)
         for leaf in self._leaves:
             options = self._options(leaf)
             name = _name(leaf.path[:-1] if options else leaf.path, called=isinstance(self._root, ng.p.Instrumentation))
-            for i, place in enumerate(np.ndindex(*leaf.shape), leaf.span.start):
+            for i, position in enumerate(np.ndindex(*leaf.shape), leaf.span.start):
                 if unread is None or not unread[i]:
-                    index = str(list(place)) * (leaf.span.stop - leaf.span.start > 1)
+                    index = str(list(position)) * (leaf.span.stop - leaf.span.start > 1)
                     names.append(name + index if name else f"x{i}")
                     cells.append(
                         options[int(values[i])] if options else int(values[i]) if leaf.whole else float(values[i])
@@ -116,7 +116,7 @@ class Variables:
         return [each.value if isinstance(each, ng.p.Constant) else k for k, each in enumerate(options)]
 
     def inactive(self, values: Floats) -> Mask | None:
-        """The variables under options that were not chosen."""
+        """Return a mask of the variables under options that were not chosen, or None if there are none."""
         mask = np.zeros(len(values), bool)
         for leaf in self._leaves:
             mask[leaf.span] = not all(option in values[span] for span, option in leaf.conditions)
@@ -124,12 +124,12 @@ class Variables:
 
 
 def _name(path: tuple[Any, ...], *, called: bool = False) -> str:
-    """The path of an Instrumentation begins with 0 for its arguments, or 1 for its keywords."""
+    """Return a dotted name. `called` drops an Instrumentation's first key (0 for arguments, 1 for keywords)."""
     return ".".join(str(key) for key in path[called:] if key != "choices")
 
 
 def _bounds(node: Any) -> tuple[Floats, Floats]:
-    """Nevergrad's own `bounds` leaves a bound on its old side after `-p` or `1 / p`, and is wrong across zero."""
+    """Return the value's bounds. Nevergrad's `bounds` are not swapped after `-p` or `1 / p`, and fail across zero."""
     limits = _datalayers.BoundLayer.filter_from(node)
     first = limits[-1]._layer_index if limits else 0
     ends = zip(limits[-1].bounds if limits else (None, None), (-np.inf, np.inf), strict=True)

@@ -1,12 +1,12 @@
-"""One search, shared through the storage by any number of workers, with no locks.
+"""A lock-free log through which any number of workers share one search in the study's storage.
 
-A worker that tells the search new results records a commit in its own trial. The search is the replay of the deepest
-chain of commits (ties go to the lowest trial number), from the latest snapshot on it. A worker whose commit loses a
-race reloads; its results are told by a later commit.
+A worker that passes new results to the search records a commit in its own trial. The search state is the replay of the
+deepest chain of commits (ties go to the lowest trial number) from its latest snapshot. A worker whose commit loses a
+race reloads, and a later commit includes its results.
 
-Commits by another revision of the method cannot be replayed, nor can private ones, whose worker has seen more of a long
-vector than is stored. Their trials go into the archive alone, and the search warm-starts from the last progress
-record among them.
+Two kinds of commit cannot be replayed: those from another revision of the method, and private ones, whose worker used
+constraint values that were truncated in storage. Their trials only enter the archive, and the search warm-starts from
+the last progress record among them.
 """
 
 import zlib
@@ -26,12 +26,12 @@ from ._parameters import Parameters
 from ._storage import StudyStore, heads, is_renumbered, read, reading_record
 from ._study_search import Claim, Commit, Functions, StudySearch, StudyState
 
-_SNAPSHOT_EVERY = 64  # trials, or as soon after as an iteration ends: resuming replays no more
-_LONGEST_ITERATION = 20  # trials for each variable, after which a snapshot stops waiting for the iteration's end
-_CLAIM_TRIES = 8  # after so many clashes, a duplicate point costs less than the wait
-_SPARE_VECTORS = 64  # long vectors that are kept for late trials, beyond a round of central differences
-_PROBATION = 4, 12  # trials for each variable, and besides, after which a resumed worker may see whole vectors
-_POLLED = 24  # running trials of each kind that one look at the storage reads again
+_SNAPSHOT_EVERY = 64  # trials, rounded up to the end of an iteration; limits the replay on resuming
+_LONGEST_ITERATION = 20  # trials per variable, after which a snapshot stops waiting for the iteration's end
+_CLAIM_TRIES = 8  # after this many collisions, a duplicate point is cheaper than retrying
+_SPARE_VECTORS = 64  # long vectors kept for late trials, on top of one round of central differences
+_PROBATION = 4, 12  # a resumed worker may use untruncated vectors after 4 d + 12 trials
+_POLLED = 24  # a refresh rereads this many of the newest running trials, and at most as many older ones
 
 
 class Link(NamedTuple):
@@ -43,33 +43,33 @@ class Link(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, int]:
-        """The highest is the head of the search."""
+        """The sort key: the highest-ranked commit is the head of the search."""
         return self.commit.depth, -self.number
 
 
 class CommitLog:
-    """One process's view of a study: it follows the commits, adds its own, and gives each trial a point."""
+    """One process's view of a study: replays others' commits, adds its own, and assigns each trial a point."""
 
     def __init__(self, store: StudyStore, settings: Settings, functions: Functions) -> None:
         self._store, self._settings, self._functions = store, settings, functions
         self._backend, self._declared, self._indexed = functions.backend, functions.declared, functions.indexed
-        self.changes: list[int] = []  # the study's calls of `mark_changed`, as of the last trial that began here
+        self.changes: list[int] = []  # `StudyStore.changes()`, as of the last trial that began in this process
         self._cursor = 0  # trials below this have been seen
         self._running: set[int] = set()
-        self._ending: set[int] = set()  # those of them whose end this process has seen
+        self._ending: set[int] = set()  # running trials that may have ended, so the next refresh rereads them
         self._polls = 0
-        self._trials: dict[int, FrozenTrial] = {}  # those that the search has not been told yet
-        self._claims: dict[int, Claim] = {}  # likewise
-        self._deepest: Link | None = None  # in the storage
-        self._head: Link | None = None  # of `_search`
+        self._trials: dict[int, FrozenTrial] = {}  # cache of the trials that the search has not been told yet
+        self._claims: dict[int, Claim] = {}  # the claims of those trials
+        self._deepest: Link | None = None  # the deepest commit in the storage
+        self._head: Link | None = None  # the last commit applied to `_search`
         self._search: StudySearch | None = None
-        self._standing: ProgressRecord | None = None  # at `_head`, if this worker made that commit
-        self._attached = False  # whether this worker has had its one chance to impose its settings and its revision
-        self._shared = False  # whether other processes have been seen at work
-        self._private = False  # whether `_search` has seen values that are not stored
+        self._progress: ProgressRecord | None = None  # at `_head`, if this worker made that commit
+        self._attached = False  # set after the first claim, the only one that may impose this worker's settings
+        self._shared = False  # whether another process has been seen claiming trials
+        self._private = False  # whether `_search` has used values that are not stored
         self._claimed = 0  # trials
-        self._merged = False  # whether the study holds renumbered trials of another
-        self._strays: set[int] = set()  # those of them that have kept their number, and so their commit
+        self._merged = False  # whether the study holds renumbered trials copied from another study
+        self._strays: set[int] = set()  # copied trials that landed on their old number; their commits are ignored
 
     @property
     def search(self) -> StudySearch | None:
@@ -83,7 +83,7 @@ class CommitLog:
         return number < self._cursor and number not in self._running
 
     def claim(self, trial: FrozenTrial) -> tuple[Parameters, Floats] | None:
-        """The point for a trial; None while no trial has shown what the parameters are."""
+        """Assign the trial a point. Return None while the parameters are still unknown."""
         try:
             return self._claim(trial)
         except BaseException:
@@ -91,19 +91,19 @@ class CommitLog:
             raise
 
     def current(self) -> StudySearch:
-        """A copy of the search that has been told every finished trial."""
+        """Return a copy of the search, updated with every finished trial."""
         self._ending, self.changes = self._ending | self._running, self._store.changes()
         self._refresh(None)
         copy = _resumed(self._load(snapshot(self._follow().saved())))
         self._tell(copy, self._finished(copy))
-        # Rules and indexed constraints hold from the moment that a sampler has them. A mere reader has none.
+        # Known and indexed constraints apply as soon as a sampler has them. A read-only sampler has none.
         state, declared = copy.state, self._declared
         if (declared.distributions or self._indexed) and not self._has_my_problem(state):
             copy.restart(state.settings, self._indexed_count or state.indexed)
         return copy
 
     def _tell(self, search: StudySearch, finished: list[int]) -> None:
-        """The trials, and between them any new calls of `mark_changed`."""
+        """Pass the trials and any new `mark_changed` calls to the search, in order of trial number."""
         changes = [number for number in self.changes if number > search.state.marked]
         for number, is_trial in sorted([(n, False) for n in changes] + [(n, True) for n in finished]):
             if is_trial:
@@ -116,7 +116,7 @@ class CommitLog:
     def _claim(self, trial: FrozenTrial) -> tuple[Parameters, Floats] | None:
         self._refresh(trial)
         if self._shared and self._private:
-            self._search = self._head = None  # the others know only what is stored, and all must agree
+            self._search = self._head = None  # rebuild from the storage, so that all workers agree
         search = self._follow()
         self._allow_whole_vectors(len(search.state.parameters.described))
         commit = self._commit(trial, search)
@@ -130,7 +130,7 @@ class CommitLog:
                 taken.add(ticket.key)
             claim = self._claims[trial.number] = Claim(ticket, search.state.epoch, commit)
             self._store.write(trial, "claim", encode(claim, self._backend), slot=attempt % 2)
-            # Of two workers that write the same point and then look, at least one sees the other and gives way.
+            # Write, then read: if two workers claim one point, at least one sees the other and picks again.
             self._refresh(trial)
             rivals = [n for n, other in self._claims.items() if n != trial.number and other.ticket.key == ticket.key]
             if not rivals:
@@ -140,7 +140,7 @@ class CommitLog:
         return search.state.parameters, ticket.x
 
     def _allow_whole_vectors(self, dimension: int) -> None:
-        """The next worker will have to build a new model. That pays only for one that is alone, and stays for long."""
+        """Allow untruncated vectors only for a lone, long-lived worker, since its successor must rebuild the model."""
         whole, self._claimed = self._functions.whole, self._claimed + 1
         proven = not self.has_commits or whole.capacity or self._claimed > _PROBATION[0] * dimension + _PROBATION[1]
         whole.capacity = 2 * dimension + _SPARE_VECTORS if proven and not self._shared else 0
@@ -148,19 +148,19 @@ class CommitLog:
             whole.forget(lambda _: False)
 
     def _commit(self, trial: FrozenTrial, search: StudySearch) -> Commit | None:
-        """Tell the search what has finished, unless it still has points to hand out: fewer commits, fewer races."""
+        """Commit the finished trials, unless the search still has points to hand out: fewer commits, fewer races."""
         self._refuse_to_undo_a_newer_release(search)
         restarting = not self._attached and not self._has_my_settings(search.state)
         marked = any(number > search.state.marked for number in self.changes)
-        taking_over = restarting or marked or (self._standing is None and self._is_foreign(self._head, search))
+        taking_over = restarting or marked or (self._progress is None and self._is_foreign(self._head, search))
         self._attached, finished = True, self._finished(search)
         busy = search.session is not None and search.session.can_wait_for(
             len(finished), self._taken(search, trial.number)
         )
-        busy = busy and not search.state.parameters.floating  # a result may show that the next point is its twin
+        busy = busy and not search.state.parameters.floating  # a result may show the next point is a duplicate
         if not taking_over and (busy or not finished):
             return None
-        before, self._private = _findings(search), self._private or bool(self._functions.whole.by_call)
+        before, self._private = _change_counts(search), self._private or bool(self._functions.whole.by_call)
         self._tell(search, finished)
         if restarting:
             search.restart(self._settings, self._indexed_count)
@@ -172,24 +172,24 @@ class CommitLog:
         running = sorted(n for n, claim in claims if n in self._running and claim.epoch == search.state.epoch)
         running = [number for number in running if number != trial.number][-TOLD_PENDING:]
         session.advance(self._tickets(running))
-        changed = _findings(search) != before  # no other revision could find that out again by a replay
+        changed = _change_counts(search) != before  # another revision could not recover these by replay
         whole = taking_over or changed or head is None or _snapshot_is_due(search.state, session)
         depth, parent = (0, None) if head is None else (head.commit.depth + 1, head.number)
         fingerprint = _fingerprint(map(self._trial, finished))
         commit = Commit(parent, depth, _runs(finished), whole, session.revision, fingerprint, running, self._private)
-        standing = session.standing()
+        progress = session.standing()
         if whole:
             self._write_snapshot(trial, search)
-        elif self._standing is None or standing.differs_from(self._standing):
-            self._store.write(trial, "standing", encode(standing.compact(), self._backend))
-        self._standing = standing
+        elif self._progress is None or progress.differs_from(self._progress):
+            self._store.write(trial, "standing", encode(progress.compact(), self._backend))
+        self._progress = progress
         self._head = Link(trial.number, search.state.epoch, commit)
         self._note_link(self._head)
         self._forget(search)
         return commit
 
     def _refuse_to_undo_a_newer_release(self, search: StudySearch) -> None:
-        """Workers of two revisions would take the search from each other for ever. The older one stops."""
+        """Raise if a newer revision has taken over: otherwise the two would take the search from each other forever."""
         head, session = self._head, search.session
         if self._attached and head is not None and session is not None and head.commit.revision > session.revision:
             raise ValueError(
@@ -219,7 +219,7 @@ class CommitLog:
     # Following the commits
 
     def _follow(self) -> StudySearch:
-        """Bring the search to the deepest commit."""
+        """Replay commits until the search is at the deepest one."""
         search, links = self._rewind()
         if search is not self._search or links:
             self._private = False
@@ -230,15 +230,15 @@ class CommitLog:
             if search.session is not None and not self._is_foreign(link, search):
                 search.session.catch_up(self._tickets(link.commit.running))
         if links and self._is_foreign(links[-1], search):
-            search.warm_start(self._last_standing(links, search))
+            search.warm_start(self._last_progress(links, search))
         if self._head != self._deepest:
-            self._standing = None
+            self._progress = None
         self._search, self._head = search, self._deepest
         self._forget(search)
         return search
 
     def _rewind(self) -> tuple[StudySearch, list[Link]]:
-        """The latest state at hand on the deepest chain, and the commits that came after it, oldest first."""
+        """Return the latest available state on the deepest chain, and the commits after it, oldest first."""
         links: list[Link] = []
         number = None if self._deepest is None else self._deepest.number
         while number is not None:
@@ -267,13 +267,13 @@ class CommitLog:
         return StudySearch(state, partial(self._trial, recent=True), self._functions, self._search)
 
     def _is_foreign(self, link: Link | None, search: StudySearch) -> bool:
-        """Whether it cannot be replayed here: that takes its revision, and its known constraints."""
+        """Whether the commit cannot be replayed here: it is private, or its revision or known constraints differ."""
         if link is None or search.session is None:
             return False
         same_revision = link.commit.revision == search.session.revision
         return link.commit.private or not (same_revision and self._declared.has_made(search.state.families))
 
-    def _last_standing(self, links: list[Link], search: StudySearch) -> ProgressRecord | None:
+    def _last_progress(self, links: list[Link], search: StudySearch) -> ProgressRecord | None:
         numbers = [link.number for link in reversed(links) if link.epoch == search.state.epoch]
         found = (read(self._trial(n, recent=True).system_attrs, n, "standing", self._backend) for n in numbers)
         return next(filter(None, found), None)
@@ -296,7 +296,7 @@ class CommitLog:
             self._see(found)
 
     def _to_poll(self) -> list[int]:
-        """The running trials that have ended here, the latest, and the others in turn: hundreds may be open."""
+        """Return the running trials to reread: ended, newest, and the rest in rotation, as hundreds may be open."""
         running, self._ending = sorted(self._running), self._ending & self._running
         older, self._polls = running[:-_POLLED], self._polls + 1
         turns = len(older) // _POLLED + 1
@@ -320,7 +320,7 @@ class CommitLog:
                 self._note_link(Link(number, claim.epoch, claim.commit))
 
     def _is_stray(self, commit: Commit) -> bool:
-        """A trial from another study can land on its old number, but the trials that its commit cites are others."""
+        """Whether the commit was copied from another study, so that the numbers it cites now mean other trials."""
         if commit.parent is not None:
             parent = self._store.trial(commit.parent)
             if parent is None or _came_from_elsewhere(parent) or commit.parent in self._strays:
@@ -333,7 +333,7 @@ class CommitLog:
             self._deepest = link
 
     def _trial(self, number: int, *, recent: bool = False) -> FrozenTrial:
-        """`recent` is for a trial that another worker has cited: it may have moved on since it was read here."""
+        """Return a trial. `recent` rereads one cached as unfinished, since another worker may have seen it finish."""
         trial = self._trials.get(number)
         if trial is None or (recent and not trial.state.is_finished()):
             trial = self._store.trial(number)
@@ -348,9 +348,9 @@ class CommitLog:
         return [number for number in self._untold(search) if self.has_ended(number)]
 
     def _taken(self, search: StudySearch, own: int) -> set[int]:
-        """The keys of the points that other trials hold."""
+        """Return the ticket keys that other trials have claimed."""
         for number in self._untold(search):
-            if number not in self._trials:  # it was told on a chain that has since lost
+            if number not in self._trials:  # it was committed on a chain that has since lost a race
                 self._see(self._trial(number))
         return {claim.ticket.key for number, claim in self._claims.items() if number != own}
 
@@ -363,7 +363,7 @@ class CommitLog:
 
 
 def _fingerprint(trials: Iterable[FrozenTrial]) -> int:
-    """Of their parameters, to digits that every storage keeps."""
+    """Return a checksum of the trials' parameters, rounded to digits that every storage keeps."""
     lines = (
         f"{name}{trial.distributions[name].to_internal_repr(value):.5g}"
         for trial in trials
@@ -379,8 +379,8 @@ def _came_from_elsewhere(trial: FrozenTrial) -> bool:
     )
 
 
-def _findings(search: StudySearch) -> tuple[int, int]:
-    """How many changes of the function, and refuted trials, there have been."""
+def _change_counts(search: StudySearch) -> tuple[int, int]:
+    """Count the changes of the user's function, and the refuted trials."""
     return (len(search.session.epochs), len(search.session.struck)) if search.session else (0, 0)
 
 
@@ -396,6 +396,6 @@ def _snapshot_is_due(state: StudyState, session: Session) -> bool:
 
 
 def _runs(numbers: list[int]) -> list[list[int]]:
-    """[first, last + 1] of each run of consecutive numbers."""
+    """Return [first, last + 1] for each run of consecutive numbers."""
     runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
     return [[run[0], run[-1] + 1] for run in runs]

@@ -1,4 +1,4 @@
-"""A trial's constraint values: how they are set and stored, and read back by name."""
+"""Setting, storing and reading back a trial's constraint values."""
 
 import json
 import weakref
@@ -34,14 +34,14 @@ from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, PREFIX, SUMMARY_KEY, StudySt
 
 HOST = Backend()
 
-_LOOK_BACK = 64  # trials among which the last long vector is sought
+_LOOK_BACK = 64  # earlier trials searched for the latest list of watched constraints
 
-# By `StudyStore.address`: what our sampler holds for each study that it runs. It has `backend` and `whole`.
+# Our sampler's state for each running study, by `StudyStore.address`. Values have `backend` and `whole`.
 running_samplers: "weakref.WeakValueDictionary[tuple[int, int], Any]" = weakref.WeakValueDictionary()
 
 
 class Source(StrEnum):
-    """Where constraint values have come from."""
+    """The origin of a record's constraint values."""
 
     SET = "set"  # `set_constraints`
     RETURNED = "returned"  # `constraints_func`
@@ -51,11 +51,11 @@ class Source(StrEnum):
 @durable("trial values")
 @dataclass(frozen=True)
 class TrialValues:
-    """The values of one call. Each set of names has its own record, so two workers cannot overwrite each other's."""
+    """The constraint values of one call. Each set of names has its own record, so workers' writes cannot collide."""
 
     source: Source
     order: int  # of the call within its trial
-    shapes: str  # JSON: a name and a shape for each family. As one text, thousands of names are parsed only once.
+    shapes: str  # JSON of each family's name and shape; one string, so that thousands of names are parsed only once
     rows: Floats | TruncatedVector  # +inf in place of NaN
     watched: Indices
 
@@ -73,11 +73,11 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
     """Record any number of constraints of a trial in one write. A value `<= 0` is satisfied.
 
     `values` is a scalar, an array of any shape, or a mapping from names to those. Another call in the same trial
-    adds its values. It replaces only those whose names it repeats.
+    adds its values, and replaces only those whose names it repeats.
     """
     if values is None:
         raise TypeError("set_constraints needs a number, an array or a mapping of them, not None.")
-    if isinstance(trial, optuna.trial.FixedTrial | FrozenTrial):  # the objective is being tried out, with no study
+    if isinstance(trial, optuna.trial.FixedTrial | FrozenTrial):  # the objective is being run outside a study
         named_arrays(values, HOST)
         return
     store = StudyStore(trial.study)
@@ -89,7 +89,7 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
         parts = dict(list(by_distinct_names([*earlier.items(), *parts.items()]).items())[len(earlier) :])
     largest = write_values(store, stored, Source.SET, parts, backend, sampler and sampler.whole)
     largest = max(largest, largest_of({name: earlier[name] for name in earlier.keys() - parts.keys()}))
-    # Only our own sampler gets another look at the trial, once all of its constraints are set.
+    # Only our own sampler revisits the trial once all its constraints are set.
     store.write_summary(trial, largest, named=sampler is None)
 
 
@@ -101,10 +101,10 @@ def write_values(
     backend: Backend,
     vectors: WholeVectors | None = None,
 ) -> float:
-    """Returns the largest value, or infinity if any is NaN."""
+    """Store the values in the trial. Return the largest, or infinity if any is NaN."""
     whole, watched = joined(parts, backend), no_rows()
     rows, largest = whole.rows, backend.maximum(whole.rows)
-    if np.isnan(largest):  # NaN is left to mean "not kept"
+    if np.isnan(largest):  # NaN is reserved for values dropped by truncation
         rows, largest = backend.xp.where(backend.xp.isnan(rows), like(np.inf, rows), rows), np.inf
     shapes = json.dumps([(family.name, family.shape) for family in whole.layout.families], separators=(",", ":"))
     name = f"values:{_names_key(whole.layout) if source is Source.SET else source.value}"
@@ -132,14 +132,14 @@ def _watched_before(store: StudyStore, number: int, name: str) -> Indices:
 
 
 def _records(trial: FrozenTrial) -> list[TrialValues]:
-    """In the order of the calls."""
+    """Return the trial's value records in call order."""
     attributes = trial.system_attrs
     found = [read(attributes, trial.number, name, HOST) for name in sorted(heads(attributes, "values"))]
     return sorted((_as_record(each) for each in found if each is not None), key=lambda record: record.order)
 
 
 def _as_record(found: TrialValues | list[Any]) -> TrialValues:
-    """Formats 1 and 2 had one record, without a tag, for all of a trial's values."""
+    """Convert the single untagged record in which formats 1 and 2 stored all of a trial's values."""
     if isinstance(found, TrialValues):
         return found
     return TrialValues(Source.SET, 0, json.dumps(found[0]), found[1], no_rows())
@@ -155,19 +155,19 @@ def largest_of(parts: Mapping[str, Floats]) -> float:
 
 
 class TrialConstraints(NamedTuple):
-    """Every constraint of a trial, by whichever way it was given."""
+    """All constraint values of a trial, from every source."""
 
-    parts: Mapping[str, Floats]  # the known ones last
-    known: int  # how many of them those are
-    is_set: bool  # whether it has recorded any, or an empty mapping
-    listed: bool  # whether all that it has is another sampler's list
+    parts: Mapping[str, Floats]  # by name; known constraints come last
+    known: int  # the number of known families in `parts`
+    is_set: bool  # whether the trial recorded any constraints, or an empty mapping
+    listed: bool  # whether its only values are a list written by another sampler
     returned: bool  # whether `constraints_func` has been run on it
     truncated: bool
-    legacy: bool  # whether it has format 1 or 2, in which a name that was left out meant "met"
+    legacy: bool  # whether it is in format 1 or 2, where an omitted name meant "satisfied"
 
     @property
     def families(self) -> list[ConstraintFamily]:
-        """Without the known ones."""
+        """The constraint families, excluding the known constraints."""
         return families_of(self.parts)[: -self.known] if self.known else families_of(self.parts)
 
 
@@ -177,13 +177,13 @@ def constraints_of(
     vectors: WholeVectors | None = None,
     returned: Callable[[], Mapping[str, Floats] | None] | None = None,
 ) -> TrialConstraints:
-    """`returned` runs `constraints_func` on a trial that it has not met, and gives None if it cannot."""
+    """Collect a trial's constraints. If `constraints_func` has not run on it, `returned` runs it (None on failure)."""
     attributes, records = trial.system_attrs, _records(trial)
     if vectors is not None and (whole := vectors.by_call):
         records = [replace(record, rows=whole.get((trial.number, record.order), record.rows)) for record in records]
     by_source = {record.source: record.parts(not_kept) for record in records if record.source is not Source.SET}
     legacy = any(head.get("format", 3) < 3 for head in heads(attributes).values())
-    keys = sorted(key for key in attributes if key.startswith(NAMED_KEY) and key != NAMED_SUMMARY_KEY)  # in one order
+    keys = sorted(key for key in attributes if key.startswith(NAMED_KEY) and key != NAMED_SUMMARY_KEY)  # a fixed order
     own = _set_parts(records, not_kept)
     known: Mapping[str, Floats] = by_source.get(Source.KNOWN, {})
     others = [(key.removeprefix(NAMED_KEY), _failing_if_nan(attributes[key])) for key in keys]
@@ -209,7 +209,7 @@ def _failing_if_nan(values: Any) -> Floats:
 
 
 def _is_our_summary(trial: FrozenTrial, stored: list[Mapping[str, Floats]]) -> bool:
-    """If not, the list is from another sampler's `constraints_func`, or all that is left of a trial's records."""
+    """Whether we wrote the trial's "constraints" list. If not, it is another sampler's, or its records are lost."""
     attributes, listed = trial.system_attrs, trial.system_attrs[SUMMARY_KEY]
     if listed is None or len(listed) != 1 or not heads(attributes):
         return False

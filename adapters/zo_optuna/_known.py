@@ -16,7 +16,7 @@ from ._parameters import Parameters, check_range
 
 
 class Declared:
-    """Optuna reveals a parameter only when a trial asks for it, which is too late for a rule that joins several."""
+    """The sampler's `search_space` and `known_constraints`. Optuna itself reveals parameters too late for these."""
 
     def __init__(self, search_space: Any, known_constraints: Any) -> None:
         self.distributions: dict[str, BaseDistribution] = _checked({} if search_space is None else search_space)
@@ -30,7 +30,7 @@ class Declared:
         self.count = 0 if region is None else region.layout.whole_size
 
     def region(self, parameters: Parameters) -> Region | None:
-        """None without known constraints, or while `parameters` lacks a declared one."""
+        """Return the known feasible region; None without known constraints, or if a declared parameter is missing."""
         if not (self.functions and parameters.described.keys() >= self.distributions.keys()):
             return None
         if self._last is None or self._last[0] != parameters:
@@ -48,7 +48,7 @@ class Declared:
         return self._last[1]
 
     def has_made(self, families: list[ConstraintFamily]) -> bool:
-        """Whether the known ones among those have the names and lengths of these rules."""
+        """Whether the known constraints in `families` have the same names and lengths as the declared ones."""
         return {f.name: f.rows for f in families if f.known} == {f.name: f.rows for f in self.families}
 
     def warn_if_misnamed(self, params: Mapping[str, Any]) -> None:
@@ -64,7 +64,7 @@ class Declared:
         return {name: params[name] for name in self.distributions}
 
     def values(self, parameters: Parameters, x: Floats, backend: Backend) -> dict[str, Array]:
-        """By name, as a trial stores them."""
+        """Return the known constraints' values at `x` by name, in the form that a trial stores."""
         if (region := self.region(parameters)) is None:
             return {}
         rows = region.values(x)

@@ -1,4 +1,4 @@
-"""Which values a trial keeps of a constraint vector that is too long to store. docs/storage.md states the rule."""
+"""Truncation of constraint vectors that are too long to store in a trial. docs/storage.md states the rule."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,15 +11,15 @@ from zo_plugins._storage import durable
 
 LONGEST_WHOLE = 12_000  # constraints: 128 kB as text
 
-_LARGEST, _SPREAD = 2000, 500  # values
-_SHORT, _IN_SHORT_FAMILIES = 100, 500  # a short family may have other units than a long one, so it is kept whole
-_WATCHED, _NEWLY_WATCHED = 500, 25  # constraints that trials have violated; and how many one trial adds
+_LARGEST, _SPREAD = 2000, 500  # values kept: the largest ones, and evenly spaced ones
+_SHORT, _IN_SHORT_FAMILIES = 100, 500  # short families are kept in full, since their units may differ
+_WATCHED, _NEWLY_WATCHED = 500, 25  # previously violated constraints kept: in total, and added per trial
 
 
 @durable("truncated vector")
 @dataclass(frozen=True)
 class TruncatedVector:
-    """Some entries of a vector. The largest is among them."""
+    """A subset of a vector's entries that includes the largest."""
 
     size: int
     positions: Indices
@@ -34,9 +34,9 @@ class TruncatedVector:
 def truncated(
     rows: Array, layout: ConstraintLayout, watched: Indices, backend: Backend
 ) -> tuple[TruncatedVector, Indices]:
-    """Also gives the constraints to watch in the next trial.
+    """Return the truncated vector, and the indices of the constraints that the next trial must keep too.
 
-    A constraint in large units looks slack until a step violates it. From then on it is kept, so it has a slope.
+    A constraint in large units looks slack until a step violates it. Keeping it from then on gives it a gradient.
     """
     size = rows.shape[0]
     largest, values = backend.top(rows, _LARGEST)
@@ -49,11 +49,11 @@ def truncated(
 
 
 class WholeVectors:
-    """Carries long vectors whole from the objective to a sampler in the same process, which then needs fewer trials."""
+    """An in-process cache of untruncated vectors, from the objective to the sampler, which then needs fewer trials."""
 
     def __init__(self) -> None:
-        self.capacity = 0  # vectors. It is 0 while the search must see only what is stored.
-        self.by_call: dict[tuple[int, int], Floats] = {}  # by trial, and by the order of the call in it
+        self.capacity = 0  # in vectors; 0 while the search may use only stored values
+        self.by_call: dict[tuple[int, int], Floats] = {}  # keyed by (trial number, call order within the trial)
 
     def keep(self, number: int, order: int, rows: Array, backend: Backend) -> None:
         if self.capacity:
@@ -62,6 +62,6 @@ class WholeVectors:
                 self.by_call.pop(key, None)
 
     def forget(self, keep: Callable[[int], bool]) -> None:
-        """Of the trials whose numbers are not to be kept."""
+        """Drop the vectors of the trials whose numbers `keep` rejects."""
         for key in [key for key in list(self.by_call) if not keep(key[0])]:
             self.by_call.pop(key, None)

@@ -1,4 +1,4 @@
-"""Optuna's distributions as a space in the unit box, learned from the trials."""
+"""Maps Optuna's distributions, as the trials reveal them, to a space in the unit box."""
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
@@ -25,10 +25,10 @@ _STORABLE = (type(None), int, float, str)
 @durable("parameters")
 @dataclass(frozen=True)
 class Parameters:
-    """The parameters that a study has shown so far, by name. Their order is that of the space's variables.
+    """The parameters seen in a study so far, by name, in the order of the space's variables.
 
-    A floating one has no distribution that could be stored: its range depends on other parameters, or its choices are
-    objects. Its variable is its position in the range that a trial gives it, or the number of its choice.
+    A *floating* parameter has no storable distribution: its range depends on other parameters, or its choices are
+    objects. Its variable is its relative position in the range that each trial gives it, or the index of its choice.
     """
 
     described: dict[str, str]  # Optuna's JSON for each distribution
@@ -50,9 +50,9 @@ class Parameters:
     def including(
         self, distributions: Mapping[str, BaseDistribution], varying: Container[str] = (), *, widen: bool = False
     ) -> "Parameters":
-        """These parameters after a trial with `distributions`: the same object if it showed nothing new.
+        """Return these parameters updated with a trial's `distributions`, or `self` if nothing is new.
 
-        The `varying` ones begin to float; with `widen`, their ranges grow instead.
+        Parameters in `varying` become floating; with `widen`, their ranges grow instead.
         """
         described, floating = dict(self.described), set(self.floating)
         for name in self.changed(distributions):
@@ -80,7 +80,7 @@ class Parameters:
         ]
 
     def params(self, x: Floats, actual: Mapping[str, BaseDistribution] | None = None) -> dict[str, Any]:
-        """A floating parameter needs its `actual` distribution, or it is given as its position."""
+        """Return the parameter values at `x`. A floating parameter that is not in `actual` is given as its position."""
         pairs = zip(self.distributions.items(), self.space.values(x).tolist(), strict=True)
         found = {name: distribution.to_external_repr(value) for (name, distribution), value in pairs}
         return found | {
@@ -88,26 +88,26 @@ class Parameters:
         }
 
     def value_at(self, name: str, position: float, actual: BaseDistribution) -> Any:
-        """Of a floating parameter."""
+        """Return a floating parameter's value at `position` in its `actual` distribution."""
         if isinstance(actual, CategoricalDistribution):
             return actual.to_external_repr(position)
-        space, share = space_of(actual), position / self.distributions[name].high
-        return actual.to_external_repr(space.values(space.lower + share * (space.upper - space.lower)).item())
+        space, fraction = space_of(actual), position / self.distributions[name].high
+        return actual.to_external_repr(space.values(space.lower + fraction * (space.upper - space.lower)).item())
 
     def _position(self, name: str, value: Any, actual: BaseDistribution, asked: float) -> float:
-        """`asked`, if that gives the value. A range of one value leaves it unknown."""
+        """Invert `value_at`, preferring `asked` if that gives `value`. Return NaN for a single-valued numeric range."""
         internal, positions = actual.to_internal_repr(value), self.distributions[name]
         if isinstance(actual, CategoricalDistribution):
             return internal
         if actual.single():
             return np.nan
-        found = _shares(actual, np.array([internal])).item() * float(positions.high)
+        found = _fractions(actual, np.array([internal])).item() * float(positions.high)
         return asked if self.value_at(name, asked, actual) == value else round(found) if positions.step else found
 
     def locate(
         self, params: Mapping[str, Any], actual: Mapping[str, BaseDistribution], default: Floats
     ) -> tuple[Floats, Mask | None, bool]:
-        """The coordinates of `params`, which variables it lacks (they keep `default`), and whether it is in range."""
+        """Return the point of `params`, a mask of missing variables (left at `default`), and whether it is in range."""
         space, asked = self.space, self.space.values(default)
         values = np.full(len(asked), np.nan)
         for i, (name, distribution) in enumerate(self.distributions.items()):
@@ -123,13 +123,13 @@ class Parameters:
         return np.where(same, default, x), lacking if lacking.any() else None, allowed
 
     def cell(self, params: Mapping[str, Any], actual: Mapping[str, Any], x: Floats) -> Floats | None:
-        """The corners of the box around `x` that gives these `params`; None unless a floating one has steps."""
+        """Return the corners of the box around `x` that maps to `params`; None if no floating parameter has a step."""
         stepped = [name for name in self.floating if getattr(actual.get(name), "step", None)]
         corners = np.array([x, x])
         for name in stepped:
             own, value, i = actual[name], params[name], list(self.described).index(name)
-            ends = _shares(own, np.clip(value + np.array([[-0.5], [0.5]]) * own.step, own.low, own.high))
-            if self.space.discrete[i]:  # a position that lies just halfway belongs to one of the two values
+            ends = _fractions(own, np.clip(value + np.array([[-0.5], [0.5]]) * own.step, own.low, own.high))
+            if self.space.discrete[i]:  # a position exactly halfway belongs to only one of the two values
                 last = self.distributions[name].high
                 near = np.clip(np.round(ends * last) + np.arange(-1, 2), 0, last).ravel()
                 ends = np.array([p for p in near if self.value_at(name, p, own) == value] or [x[i] * last]) / last
@@ -142,11 +142,11 @@ def space_of(*distributions: BaseDistribution) -> Space:
     return Space.build(low, high, step=step, log=log, categorical=categorical, unit_box=True)
 
 
-def _shares(distribution: BaseDistribution, values: Floats) -> Floats:
-    """How far along its range each value lies."""
+def _fractions(distribution: BaseDistribution, values: Floats) -> Floats:
+    """Return each value's position as a fraction of the distribution's range."""
     space = space_of(distribution)
-    shares: Floats = (space.coordinates(values) - space.lower) / np.maximum(space.upper - space.lower, TINY)
-    return shares
+    fractions: Floats = (space.coordinates(values) - space.lower) / np.maximum(space.upper - space.lower, TINY)
+    return fractions
 
 
 def check_range(name: str, distribution: BaseDistribution) -> None:
@@ -154,20 +154,20 @@ def check_range(name: str, distribution: BaseDistribution) -> None:
     check_places(max(abs(low), abs(high)) / step if step else 0.0, repr(name))
 
 
-def _places(distribution: Any) -> float:
-    """How many steps a range has; infinite if they are not even."""
+def _step_count(distribution: Any) -> float:
+    """Return the number of steps in a range; infinite if it is continuous or logarithmic."""
     even = distribution.step and not distribution.log
     return float(round((distribution.high - distribution.low) / distribution.step)) if even else np.inf
 
 
 def _positions(new: Any, old: Any) -> BaseDistribution:
-    """As many as the widest range has values, so that few of them give the same."""
-    places = max(_places(new), _places(old), 1)
-    return FloatDistribution(0, 1) if places == np.inf else IntDistribution(0, int(places))
+    """Return a floating parameter's distribution: one position per level of its widest range, to limit duplicates."""
+    steps = max(_step_count(new), _step_count(old), 1)
+    return FloatDistribution(0, 1) if steps == np.inf else IntDistribution(0, int(steps))
 
 
 def _outgrows(new: Any, positions: Any) -> bool:
-    return not isinstance(new, CategoricalDistribution) and _places(new) > _places(positions)
+    return not isinstance(new, CategoricalDistribution) and _step_count(new) > _step_count(positions)
 
 
 def _variable(distribution: Any) -> tuple[float, float, float, bool, bool]:

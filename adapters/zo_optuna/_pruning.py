@@ -1,15 +1,15 @@
-"""What a pruned trial was heading for, by how the finished trials went on from the same step."""
+"""Estimates a pruned trial's final value from the completed trials that reported the same step."""
 
 import numpy as np
 from optuna.trial import FrozenTrial, TrialState
 
 from ._storage import StudyStore
 
-_COMPARED = 64  # latest trials
+_COMPARED = 64  # preceding trials to compare with
 
 
 def estimate(store: StudyStore, trial: FrozenTrial, sign: float) -> float:
-    """The final value of the same rank, times `sign`, so the steps may report another measure. NaN if none is known."""
+    """Return `sign` times the final value of equal rank (the median at best), or NaN. Steps may use another metric."""
     step = trial.last_step
     if step is None:
         return np.nan
@@ -19,7 +19,7 @@ def estimate(store: StudyStore, trial: FrozenTrial, sign: float) -> float:
     then, finally_ = np.sort(table[np.isfinite(table).all(axis=1)], axis=0).T
     if not (len(then) and np.isfinite(value)):
         return np.nan
-    # Beyond the worst, it counts up to twice as far behind the best.
+    # Past the worst completed trial, extrapolate to at most twice its distance from the best.
     excess = max(value - then[-1], 0.0)
     beyond = np.ptp(finally_) * excess / (np.ptp(then) + excess) if excess else 0.0
     return float(max(np.interp(value, then, finally_), np.median(finally_)) + beyond)

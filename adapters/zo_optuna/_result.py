@@ -1,4 +1,4 @@
-"""`study_result`: a study's answer, as `minimize` would give it."""
+"""`study_result`: a study's result in the form that `minimize` returns."""
 
 import numpy as np
 import optuna
@@ -14,9 +14,9 @@ from ._tables import StudyLines, trial_constraints, value_columns
 
 
 def study_result(study: optuna.Study) -> Result:
-    """The result of a study, as `minimize` gives it, plus `params`, `param_names` (the order of `x`) and `trial`.
+    """Return a study's result as `minimize` would, plus `params`, `param_names` (the order of `x`) and `trial`.
 
-    It reads the study's storage, so the study may have been loaded with any sampler.
+    The result is read from the study's storage, so the study may have been loaded with any sampler.
     """
     sampler = getattr(study.sampler, "_base_sampler", study.sampler)  # PartialFixedSampler hides the real one
     ours = isinstance(sampler, ZOMinimaxSampler)
@@ -60,7 +60,7 @@ def study_result(study: optuna.Study) -> Result:
         best = "`best_trials` still count" if "front" in result else "`best_trial` still counts"
         result.update(message=f"{result.message} Optuna's own {best} those trials.")
     if trial is not None and answer is not None and (constraints_of(trial).truncated or answer.outputs is None):
-        for name, stored in trial_constraints(trial).items():  # NaN where a value is not kept
+        for name, stored in trial_constraints(trial).items():  # NaN where truncation dropped a value
             if name in result.constraints and np.shape(seen := result.constraints[name]) == np.shape(stored):
                 result.constraints[name] = np.where(np.isfinite(seen), seen, stored)[()]
     lines = StudyLines(study, search.session.epochs, search.session.struck)
@@ -68,7 +68,7 @@ def study_result(study: optuna.Study) -> Result:
 
 
 def _use_own_ranges(x: Floats, trial: FrozenTrial | None, parameters: Parameters) -> None:
-    """For a range that depends on other parameters, `x` comes with a position in it, not the value."""
+    """Replace each floating parameter's position in `x` with its value in the trial, in place."""
     for i, name in enumerate(parameters.described):
         if trial is not None and name in trial.params and name in parameters.floating:
             x[i] = trial.distributions[name].to_internal_repr(trial.params[name])

@@ -1,4 +1,4 @@
-"""The sampler's hooks."""
+"""`ZOMinimaxSampler`: the hooks that Optuna calls."""
 
 import contextlib
 import threading
@@ -34,7 +34,7 @@ _REMEMBERED_STUDIES = 8  # any other is reloaded from its storage
 
 @dataclass
 class _Attachment:
-    """What the sampler holds for one study. Nothing here needs to outlive the process."""
+    """The sampler's in-memory state for one study. None of it needs to outlive the process."""
 
     store: StudyStore
     backend: Backend
@@ -42,7 +42,7 @@ class _Attachment:
     log: CommitLog
     checker: FeasibilityChecker | None
     proposals: dict[int, tuple[Parameters | None, dict[str, Any]]] = field(default_factory=dict)
-    families: dict[str, ConstraintFamily] = field(default_factory=dict)  # of the trials that ended here
+    families: dict[str, ConstraintFamily] = field(default_factory=dict)  # seen in trials that ended in this process
     latest: list[ConstraintFamily] = field(default_factory=list)
 
     def check_lengths(self, families: list[ConstraintFamily]) -> None:
@@ -55,7 +55,7 @@ class _Attachment:
             self.log.changes, self.families, self.latest = changes, {}, []
 
     def lacks_constraints(self, found: TrialConstraints) -> bool:
-        """Whether a trial has left out a name that others have had."""
+        """Whether a trial omits a constraint name that earlier trials had."""
         search, required = self.log.search, {name for name, family in self.families.items() if family.size}
         if search is not None and search.state.marked == max(self.log.changes, default=0):
             required |= search.required(found)
@@ -63,7 +63,7 @@ class _Attachment:
 
 
 class ZOMinimaxSampler(optuna.samplers.BaseSampler):
-    """For one to four objectives under many constraints. It learns the space, and keeps its state in the study.
+    """A sampler for one to four objectives under many constraints. It learns the space and keeps state in the study.
 
     Args:
         seed: Makes a sequential study repeatable. A stored search keeps the seed that it began with.
@@ -72,9 +72,9 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         options: Settings of "dszog" and "adszog", for parameters scaled to [0, 1].
         constraints_func: Returns the constraint values of a finished trial, in any form that `set_constraints` takes.
         indexed_constraints: `IndexedConstraints` whose function takes a dict of parameters and the indices.
-        known_constraints: Cheap ones that no trial may break, as in `minimize`. A function takes a dict of parameters.
+        known_constraints: Cheap constraints that no trial may violate, as in `minimize`. Functions get a `params` dict.
         search_space: Distributions by name, so that the sampler knows them before the first trial.
-        n_startup_trials: Open with the surrogate search, after so many trials that are spread over the space.
+        n_startup_trials: Start with this many space-filling trials, followed by the surrogate search.
         stop_at_convergence: End `study.optimize` once the result is a success, instead of looking for other optima.
     """
 
@@ -123,7 +123,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         self._studies: dict[tuple[int, int], _Attachment] = {}
 
     def reseed_rng(self) -> None:
-        """Nothing to do: workers get distinct points from the search that they share."""
+        """Do nothing: workers already get distinct points from their shared search."""
 
     def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
         with self._lock:
@@ -152,7 +152,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
     def sample_independent(
         self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
-        """For a parameter that is new, or whose range has moved away from the proposed value."""
+        """Sample a parameter that is new, or whose range differs from the one that the search proposed for."""
         self._check_objectives(study)
         with self._lock:
             attachment = self._attach(study)
@@ -178,7 +178,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
     def after_trial(
         self, study: optuna.Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
-        """Record what Optuna and a later replay need to know of the trial's constraints."""
+        """Record the trial's constraints, for Optuna's feasibility test and for later replay."""
         with self._lock:
             attachment = self._attach(study)
             attachment.proposals.pop(trial.number, None)
@@ -193,19 +193,19 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             attachment.store.write(trial, "check", encode(info, self._backend))
         if state != TrialState.COMPLETE or values is None:
             return
-        largest: float | None = np.nan  # should anything below raise, the trial must not pass for feasible
+        largest: float | None = np.nan  # if anything below raises, the trial must not count as feasible
         try:
             largest = self._largest_constraint(attachment, trial, signed(values, signs_of(study)))
         finally:
             hidden = f"{NAMED_KEY}0" in trial.system_attrs
             if largest is not None and (hidden or trial.system_attrs.get(SUMMARY_KEY) != [largest]):
-                # The record tells this summary from another sampler's list.
+                # The "check" record distinguishes our summary from another sampler's list.
                 if (largest == UNCHECKED or not heads(trial.system_attrs)) and not self._indexed:
                     attachment.store.write(trial, "check", encode(TrialInfo(), self._backend))
                 attachment.store.write_summary(trial, largest, named=hidden or NAMED_SUMMARY_KEY in trial.system_attrs)
 
     def _largest_constraint(self, attachment: _Attachment, trial: FrozenTrial, f: float | Floats) -> float | None:
-        """The trial's largest constraint value; None in a study without constraints."""
+        """Store the remaining constraints and return the trial's largest value; None in an unconstrained study."""
         store, backend = attachment.store, self._backend
         with self._lock:
             search = attachment.log.search
@@ -230,7 +230,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         return label(largest, info)
 
     def _known_values(self, search: StudySearch | None, trial: FrozenTrial) -> dict[str, Array]:
-        """A trial stores them with its other constraints, so that a reader needs no function."""
+        """Evaluate the known constraints. The trial stores the values, so that readers do not need the functions."""
         if not self._declared.functions:
             return {}
         self._declared.warn_if_misnamed(trial.params)
@@ -275,7 +275,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
 
 
 def _around_fixed_values(search: StudySearch | None, study: optuna.Study, trial: FrozenTrial, x: Floats) -> Floats:
-    """If a queue or `PartialFixedSampler` fixes some parameters, the others move to meet the known constraints."""
+    """If `enqueue_trial` or `PartialFixedSampler` fixes parameters, move the others to meet the known constraints."""
     if search is None or search.region is None:
         return x
     parameters, region = search.state.parameters, search.region

@@ -1,4 +1,4 @@
-"""Records in a study's storage. Optuna gives a sampler no public way to write, so its private names are all here."""
+"""Records in a study's storage. Optuna has no public API for a sampler to write, so its private one is used here."""
 
 import base64
 import json
@@ -21,8 +21,8 @@ SUMMARY_KEY = "constraints"  # a list under this key is the one form that Optuna
 NAMED_KEY = "constraints:"
 NAMED_SUMMARY_KEY = f"{NAMED_KEY}{PREFIX}largest"
 
-_CHANGES_KEY = f"{PREFIX}changes"  # of the study: for each call of `mark_changed`, the number of the next trial
-_OF_THE_POINT = ("values", "check")  # records that hold in any study; the others are part of one study's search
+_CHANGES_KEY = f"{PREFIX}changes"  # study attribute: the next trial's number at each `mark_changed` call
+_OF_THE_POINT = ("values", "check")  # records still valid in a copied trial; the others belong to one search
 _OPEN_TRIALS = 4096
 _PART = 62_000  # characters, with JSON's escapes: under the 64 kB of MySQL's TEXT
 
@@ -41,7 +41,7 @@ class StudyStore:
         return self.storage.get_all_trials(self.study_id, deepcopy=False)
 
     def trial(self, number: int) -> FrozenTrial | None:
-        """Unlike a scan of the study, this takes the same time however long the history is."""
+        """Return the trial, or None. Unlike a scan of the study, this does not slow down as the history grows."""
         try:
             return self.storage.get_trial(self.storage.get_trial_id_from_study_id_trial_number(self.study_id, number))
         except KeyError:
@@ -51,15 +51,15 @@ class StudyStore:
         return self.storage.get_trial(trial._trial_id)
 
     def changes(self) -> list[int]:
-        """For each call of `mark_changed`, the number of the first trial after it."""
+        """Return the number of the first trial after each call of `mark_changed`."""
         return list(self.storage.get_study_system_attrs(self.study_id).get(_CHANGES_KEY, []))
 
     def write(
         self, trial: FrozenTrial | optuna.Trial, name: str, data: Any, *, slot: int = 0, compressed: bool = False
     ) -> None:
-        """The head goes last, so a record whose writer was killed does not exist.
+        """Write a record in parts. The header goes last, so a killed writer leaves no visible record.
 
-        A record that replaces another takes the other `slot`, 0 or 1, so that the old one stays whole until then.
+        To replace a record, pass the other `slot` (0 or 1), so that the old one stays intact until the header changes.
         """
         text = json.dumps(data, separators=(",", ":"))
         text = base64.b64encode(zlib.compress(text.encode(), 1)).decode() if compressed else text
@@ -74,9 +74,9 @@ class StudyStore:
         )
 
     def write_summary(self, trial: FrozenTrial | optuna.Trial, largest: float, *, named: bool) -> None:
-        """The largest constraint value, by which Optuna judges the trial. It would take NaN for feasible.
+        """Store the largest constraint value for Optuna's feasibility test. NaN would pass it, so it becomes huge.
 
-        `named` repeats it under a name that no constraint of the user's can hide.
+        `named` also stores it under a name that no user constraint can shadow.
         """
         limit = sys.float_info.max
         value = max(float(largest), -limit) if largest <= limit else limit
@@ -86,14 +86,14 @@ class StudyStore:
 
 
 def mark_changed(study: optuna.Study) -> None:
-    """Say that the objective, its data or its constraints have changed.
+    """Declare that the objective, its data or its constraints have changed.
 
-    The trials so far stop counting toward `study_result`, and the search goes on from the best of them.
+    The trials so far stop counting toward `study_result`, and the search continues from the best of them.
     """
     if not isinstance(study, optuna.Study):
         raise TypeError(f"mark_changed needs a study, not {type(study).__name__}.")
     store = StudyStore(study)
-    # An enqueued trial has its number already, but will meet the new objective.
+    # An enqueued trial already has its number, but will run the new objective.
     started = [trial.number for trial in store.all_trials() if trial.state != TrialState.WAITING]
     if started:
         changes = sorted({*store.changes(), max(started) + 1})
@@ -101,7 +101,7 @@ def mark_changed(study: optuna.Study) -> None:
 
 
 def read(attributes: dict[str, Any], number: int, name: str, backend: Backend) -> Any:
-    """A record of trial `number`, or None."""
+    """Return the record `name` of trial `number`, or None."""
     head = attributes.get(PREFIX + name)
     if head is None:
         return None
@@ -115,13 +115,13 @@ def read(attributes: dict[str, Any], number: int, name: str, backend: Backend) -
 
 
 def heads(attributes: dict[str, Any], kind: str = "") -> dict[str, dict[str, Any]]:
-    """Of the records whose names begin so, by name."""
+    """Return the headers of the records whose names start with `kind`, by name."""
     found = ((key, head) for key, head in attributes.items() if key.startswith(PREFIX + kind))
     return {key.removeprefix(PREFIX): head for key, head in found if isinstance(head, dict)}
 
 
 def is_renumbered(attributes: dict[str, Any], number: int, name: str) -> bool:
-    """Whether the record came with its trial from another study. Those that a retry inherits are not its own."""
+    """Whether the record was copied with its trial from another study. Records that a retry inherits do not count."""
     head = attributes.get(PREFIX + name)
     return isinstance(head, dict) and head.get("trial") not in [number, *attributes.get("retry_history", ())]
 
@@ -134,7 +134,7 @@ def _parse(text: str, crc: int, version: int, compressed: bool, backend: Backend
     )
 
 
-# A claim is small and never changes, and it is read again for as long as its trial runs or waits to be told.
+# Cached: a claim is small, never changes, and is reread until its trial has been passed to the search.
 _parse_claim = lru_cache(_OPEN_TRIALS)(_parse)
 
 

@@ -1,4 +1,4 @@
-"""Trials' constraints by name, for people to read."""
+"""Readable views of a study's trials and their constraints."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -20,9 +20,9 @@ from ._storage import SUMMARY_KEY, StudyStore
 
 
 def trial_constraints(trial: FrozenTrial) -> dict[str, Any]:
-    """A finished trial's constraint values by name, in whichever way they were set: a float or an array for each.
+    """Return a finished trial's constraint values by name, however they were set: a float or an array for each.
 
-    Of more than 12,000 values only some are kept, and the others read NaN.
+    If there are more than 12,000 values, only some are stored, and the others read NaN.
     """
     if not isinstance(trial, FrozenTrial):
         raise TypeError(f"trial_constraints needs a trial from `study.trials`, not {type(trial).__name__}.")
@@ -31,7 +31,7 @@ def trial_constraints(trial: FrozenTrial) -> dict[str, Any]:
 
 
 def trials_table(study: optuna.Study) -> dict[str, list[Any]]:
-    """Every trial as columns, for `pandas.DataFrame`: its parameters, its worst constraint and, up to 200, each one."""
+    """Return all trials as columns for `pandas.DataFrame`: parameters, worst constraint and (up to 200) each one."""
     if not isinstance(study, optuna.Study):
         raise TypeError(f"trials_table needs a study, not {type(study).__name__}.")
     store, values = StudyStore(study), value_columns(study)
@@ -48,7 +48,7 @@ def value_columns(study: optuna.Study) -> list[str]:
 
 
 class StudyLines:
-    """A study's finished trials, for `result.evaluations()`. It pickles as a list of their lines."""
+    """A study's finished trials as table rows, for `result.evaluations()`. Pickles as a list of the rows."""
 
     def __init__(self, study: optuna.Study, epochs: list[int], struck: list[int]) -> None:
         store = StudyStore(study)
@@ -68,7 +68,7 @@ class StudyLines:
 
 
 def _lines(trials: list[FrozenTrial], changes: list[int], values: list[str]) -> Iterator[Line]:
-    first_seen: dict[int, dict[str, int]] = defaultdict(dict)  # between two calls of `mark_changed`, by name
+    first_seen: dict[int, dict[str, int]] = defaultdict(dict)  # per `mark_changed` epoch: each name's first trial
     for trial in (trial for trial in trials if trial.state == TrialState.COMPLETE):
         if not (found := constraints_of(trial)).listed:
             for family in found.families:

@@ -1,4 +1,4 @@
-"""The torch side of the array shim, loaded by `backend="torch"` or `"torch:cuda"`."""
+"""The PyTorch array backend, loaded by `backend="torch"` or `"torch:cuda"`."""
 
 import importlib
 import math
@@ -23,10 +23,10 @@ class TorchBackend(DeviceBackend):
         self.name, self.device = name, device
         self.xp, self._torch = importlib.import_module("array_api_compat.torch"), importlib.import_module("torch")
         if device.type == "cpu":
-            self.chunk_entries = 4 * Backend.chunk_entries  # a call costs more than NumPy's, and threads share it
+            self.chunk_entries = 4 * Backend.chunk_entries  # calls cost more than NumPy's, and use several threads
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return load_backend, (self.name,)  # which says so if the device is missing there
+        return load_backend, (self.name,)  # raises a clear error if the device is missing on loading
 
     def owns(self, array: Any) -> bool:
         return isinstance(array, self._torch.Tensor)
@@ -38,14 +38,14 @@ class TorchBackend(DeviceBackend):
         return float(cuda.mem_get_info(device)[0] + cuda.memory_reserved(device) - cuda.memory_allocated(device))
 
     def upload(self, values: NDArray[Any]) -> Array:
-        # A blocking copy would wait for all that the device has yet to do.
+        # A blocking copy would wait for all queued work on the device.
         return self._torch.from_numpy(values).to(self.device, non_blocking=True)
 
     def adopt(self, array: Array) -> Array:
         return array.detach().to_dense().to(self.device).double()
 
     def download(self, array: Array) -> NDArray[Any]:
-        # On the CPU too it is a copy: a tensor cannot be locked against whoever gets its values.
+        # Copy on the CPU too: a tensor cannot be made read-only, so the caller could change it.
         values: NDArray[Any] = array.to("cpu", copy=True).numpy()
         return values
 
@@ -61,7 +61,7 @@ class TorchBackend(DeviceBackend):
 
 
 def load(name: str) -> Backend:
-    """The backend of that name, or an error that says what is missing. There is no fall back to the CPU."""
+    """Return the named backend, or raise an error that says what is missing. Never falls back to the CPU."""
     if not _NAMES.fullmatch(name):
         raise ValueError(f"Unknown backend {name!r}: choose 'torch' for the CPU, 'torch:cuda', or 'torch:cuda:1'.")
     try:
@@ -81,7 +81,7 @@ def _cuda_device(torch: Any, name: str) -> Any:
             else f"This build, {torch.__version__}, has no CUDA: install one that has."
         )
         raise RuntimeError(f'backend="{name}" found PyTorch but no GPU. {remedy} For the CPU, pass backend="torch".')
-    # Each thread has a current device of its own, so the number is fixed here.
+    # The current device is per thread, so pin its index here.
     number = name.removeprefix("torch:cuda").removeprefix(":")
     index, count = int(number) if number else torch.cuda.current_device(), torch.cuda.device_count()
     if index >= count:

@@ -1,4 +1,4 @@
-"""A convex quadratic program in which some variables take listed values, by branch and bound."""
+"""Branch and bound for a convex quadratic program in which some variables are restricted to discrete levels."""
 
 import heapq
 from collections.abc import Container
@@ -15,9 +15,9 @@ _ON_LEVEL = 1e-9
 def best_on_levels(
     program: Program, levels: dict[int, Floats], tried: Container[tuple[float, ...]], bar: float, nodes: int
 ) -> Floats | None:
-    """The best solution below `bar` that so many nodes find. Each variable's `levels` are sorted.
+    """Return the best solution with objective below `bar` found within `nodes` nodes, or None.
 
-    It dives from the open node with the lowest bound. Combinations of levels that have been `tried` are passed over.
+    `levels` maps a variable to its sorted values; combinations in `tried` are skipped. Dives from the best-bound node.
     """
     best, order = None, count()
     waiting = [(-np.inf, next(order), {i: (0, len(values) - 1) for i, values in levels.items()})]
@@ -36,9 +36,9 @@ def best_on_levels(
             spans = None
             continue
         s = found[0]
-        places = {i: int(np.abs(values - s[i]).argmin()) for i, values in levels.items()}
-        misfits = {i: abs(levels[i][place] - s[i]) for i, place in places.items() if spans[i][0] < spans[i][1]}
-        values = tuple(float(levels[i][place]) for i, place in places.items())
+        nearest = {i: int(np.abs(values - s[i]).argmin()) for i, values in levels.items()}
+        misfits = {i: abs(levels[i][k] - s[i]) for i, k in nearest.items() if spans[i][0] < spans[i][1]}
+        values = tuple(float(levels[i][k]) for i, k in nearest.items())
         if max(misfits.values(), default=0.0) < _ON_LEVEL and values not in tried:
             best, bar, spans = s, value, None
             best[list(levels)] = values
@@ -48,7 +48,7 @@ def best_on_levels(
             i = max(misfits, key=misfits.__getitem__)
             first, last = spans[i]
             cut = int(np.clip(np.searchsorted(levels[i], s[i]), first + 1, last))
-            near, far = sorted([(first, cut - 1), (cut, last)], key=lambda span: not span[0] <= places[i] <= span[1])
+            near, far = sorted([(first, cut - 1), (cut, last)], key=lambda span: not span[0] <= nearest[i] <= span[1])
             heapq.heappush(waiting, (value, next(order), spans | {i: far}))
             spans = spans | {i: near}
     return best

@@ -1,4 +1,4 @@
-"""Decisions made on the device, since an `if` on one of its values would wait for it."""
+"""Branch-free array operations. An `if` on a device value would force a synchronization with the host."""
 
 import math
 from typing import Any
@@ -25,17 +25,17 @@ def at_most(values: Array, ceiling: float) -> Array:
 
 
 def surely(condition: Array) -> bool:
-    """True if it holds everywhere and is on the host, where looking is free."""
+    """Whether `condition` is all true and on the host. Always False on a device, where checking would synchronize."""
     return isinstance(condition, np.ndarray | np.generic) and int(np.count_nonzero(condition)) == condition.size
 
 
 def either(condition: Array, chosen: Array, otherwise: Array) -> Array:
-    """`where`, for a condition that nearly always holds."""
+    """Return `where(condition, chosen, otherwise)`, with a fast path for an all-true condition on the host."""
     return chosen if surely(condition) else namespace(condition).where(condition, chosen, otherwise)
 
 
 def line(array: Array, position: Array) -> Array:
-    """A copy of the entry of the first axis at a position that is on the device."""
+    """Return a copy of `array[position]`, where `position` may be a scalar on the device."""
     if isinstance(array, np.ndarray):
         return array[position].copy()
     xp = namespace(array)
@@ -43,7 +43,7 @@ def line(array: Array, position: Array) -> Array:
 
 
 def largest_of_lines(rows: Array) -> Array:
-    """-inf where a line is empty, and NaN where it has one."""
+    """Return the maximum along the last axis: -inf for an empty row, and NaN for a row that contains one."""
     if isinstance(rows, np.ndarray):
         return np.maximum.reduce(rows, axis=-1, initial=-np.inf)
     xp = namespace(rows)
@@ -51,7 +51,7 @@ def largest_of_lines(rows: Array) -> Array:
 
 
 def downloaded(backend: Backend, arrays: dict[str, Any]) -> dict[str, Floats]:
-    """All of them as floats on the host, with one wait."""
+    """Copy the arrays to the host as floats, in a single transfer."""
     xp, shapes = backend.xp, [np.shape(a) if isinstance(a, float) else tuple(a.shape) for a in arrays.values()]
     flat = backend.host(xp.concat([xp.reshape(backend.asarray(array), (-1,)) for array in arrays.values()]))
     parts = np.split(flat, np.cumsum([math.prod(shape) for shape in shapes])[:-1])

@@ -7,30 +7,30 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from .._backend import Floats, Indices, Mask
 
-_NODES = 100  # of the branch and bound. A limit on time would make the result depend on the machine.
+_NODES = 100  # branch-and-bound node limit; a time limit would make the result depend on the machine
 _GAP = 1e-4
-_LARGEST = 1e6  # scaled coefficient: beyond it, HiGHS loses the small ones
+_LARGEST = 1e6  # largest scaled coefficient; beyond it, HiGHS loses the small ones
 
 
 @dataclass(frozen=True)
 class MoveProblem:
     """Minimize `costs @ z` subject to `values + z @ effects <= 0`.
 
-    The first entries of z are the moves, 0 or 1, with at most one for each variable. The others lie in `box`.
+    The first entries of z are binary and select moves, at most one per variable. The rest are continuous, in `box`.
     """
 
-    variables: Indices  # of each move
+    variables: Indices  # the variable that each move changes
     costs: Floats
     effects: Floats
     values: Floats
     box: tuple[Floats, Floats] = field(default_factory=lambda: (np.zeros(0), np.zeros(0)))
 
     def solve(self, tried: list[Mask], price: float = np.inf) -> Floats | None:
-        """The best z whose moves are none of those `tried`. At a finite `price`, the worst row may be violated."""
+        """Return the best z whose moves are not in `tried`, or None. The largest violation costs `price` per unit."""
         count, size = len(self.variables), len(self.costs)
         rest = ((0, 0), (0, size - count + 1))
         one_each = np.unique(self.variables)[:, None] == self.variables
-        # No-good cuts: a tried combination is the only one that keeps all its moves and adds none.
+        # No-good cuts: each excludes exactly one tried combination.
         cuts = np.reshape(tried, (-1, count)).astype(float)
         rows = np.clip(np.c_[self.effects.T, -np.ones(len(self.values))], -_LARGEST, _LARGEST)
         matrix = np.r_[rows, np.pad(one_each, rest), np.pad(2 * cuts - 1, rest)]

@@ -1,4 +1,4 @@
-"""Dominance among vectors of objectives, a line each, and the region that a front leaves open. Lower is better."""
+"""Pareto dominance and hypervolume. Arrays have a row per point and a column per objective, and lower is better."""
 
 from typing import NamedTuple
 
@@ -7,11 +7,11 @@ from scipy.spatial.distance import cdist
 
 from .._backend import TINY, Floats, Indices, Mask
 
-_STEEPEST = 1e-3  # an end that gains less than this for each unit that it gives up is a stray
+_STEEPEST = 1e-3  # an end of the front is an outlier if it improves by less than this per unit given up
 
 
 def dominated(values: Floats, by: Floats) -> Mask:
-    """The lines of `values` that some line of `by` beats in one objective, and trails in none."""
+    """Return a mask of the rows of `values` that some row of `by` dominates."""
     no_worse, same = np.ones((2, len(values), len(by)), bool)
     for mine, theirs in zip(values.T, by.T, strict=True):
         no_worse &= theirs <= mine[:, None]
@@ -21,9 +21,9 @@ def dominated(values: Floats, by: Floats) -> Mask:
 
 
 def additive_epsilon(values: Floats, front: Floats) -> Floats:
-    """By how much each line could worsen in every objective before the front covers it: the additive epsilon."""
-    leads: Floats = (front - values[:, None]).max(axis=2).min(axis=1, initial=np.inf)
-    return leads
+    """Return by how much each row could worsen in every objective before `front` weakly dominates it."""
+    epsilons: Floats = (front - values[:, None]).max(axis=2).min(axis=1, initial=np.inf)
+    return epsilons
 
 
 def unit_scaled(values: Floats) -> Floats:
@@ -32,7 +32,7 @@ def unit_scaled(values: Floats) -> Floats:
 
 
 def ranges(front: Floats, units: Floats | float) -> Floats:
-    """Of each objective, without strays at the ends. The `units` stand in for a range of zero on the way."""
+    """Return each objective's range, ignoring outliers at the ends. `units` scales an objective whose range is zero."""
     ideal, span = front.min(axis=0), np.ptp(front, axis=0)
     for _ in range(2):
         points = (front - ideal) / np.where(span > 0, span, units)
@@ -42,14 +42,14 @@ def ranges(front: Floats, units: Floats | float) -> Floats:
 
 
 def most_balanced(values: Floats, front: Floats) -> Indices:
-    """The lines by their Chebyshev distance from the ideal point: the Euclidean one picks an end of a concave front."""
+    """Order the rows by Chebyshev distance to the ideal point. The Euclidean would favour a concave front's ends."""
     span = ranges(front, np.inf)
     points = (values - front.min(axis=0)) / np.where(span > 0, span, np.ptp(front, axis=0) + TINY)
     return np.lexsort((values[:, 0], points.max(axis=1) + _STEEPEST * points.sum(axis=1)))
 
 
 def spread_out(values: Floats, count: int) -> Indices:
-    """Up to `count` lines: the best in each objective, and then always the farthest from those before."""
+    """Select up to `count` rows: the best in each objective, then repeatedly the farthest from those selected."""
     points = unit_scaled(values)
     chosen = list(dict.fromkeys(points.argmin(axis=0).tolist()))[:count]
     distances = cdist(points, points[chosen], "sqeuclidean").min(axis=1)
@@ -62,7 +62,7 @@ def spread_out(values: Floats, count: int) -> Indices:
 
 
 def pareto_order(values: Floats) -> Indices:
-    """The front first, spread out; then the other lines, the nearest to it first."""
+    """Order the rows: non-dominated ones first, as in `spread_out`, then the rest by their distance from the front."""
     behind, points = dominated(values, values), unit_scaled(values)
     front, others = np.flatnonzero(~behind), np.flatnonzero(behind)
     nearest = np.argsort(-additive_epsilon(points[others], points[front]), kind="stable")
@@ -70,20 +70,20 @@ def pareto_order(values: Floats) -> Indices:
 
 
 class BoxDecomposition(NamedTuple):
-    """What lies below a reference point and is not dominated, as disjoint boxes.
+    """The non-dominated region below a reference point, as disjoint boxes.
 
     The upper corners are the local upper bounds of Lacour, Klamroth and Fonseca (2017), A box decomposition algorithm
     to compute the hypervolume indicator. The boxes are the complements of theirs along the first objective.
     """
 
     grid: Floats  # a column for each objective: minus infinity, the front's values in order, and the reference
-    lower: Indices  # lines of `grid`, for each box and objective
+    lower: Indices  # row of `grid`, for each box and objective
     upper: Indices
-    owners: Indices  # the line of the front that bounds each box in each objective, or -1 for the reference
+    owners: Indices  # the row of the front that bounds each box in each objective, or -1 for the reference
 
     @classmethod
     def of(cls, front: Floats, reference: Floats) -> "BoxDecomposition":
-        """No line of `front` may dominate another. Ranks stand in for values, so that there are no ties."""
+        """Decompose the region. No row of `front` may dominate another. Works on ranks, which have no ties."""
         inside = np.flatnonzero((front < reference).all(axis=1))
         count, k = len(inside), len(reference)
         order = np.argsort(front[inside], axis=0, kind="stable")
@@ -98,15 +98,15 @@ class BoxDecomposition(NamedTuple):
             children[np.arange(len(boxes)), sides] = point
             defining = np.concatenate([defining[~cut], children])
         upper, lower = defining[:, axes, axes], (defining * (axes[:, None] < axes)).max(axis=1)
-        lines = np.vstack([np.full(k, -1), inside[order], np.full(k, -1)])
-        return cls(grid, lower, upper, lines[upper, axes])
+        front_rows = np.vstack([np.full(k, -1), inside[order], np.full(k, -1)])
+        return cls(grid, lower, upper, front_rows[upper, axes])
 
     @property
     def corners(self) -> Floats:
         return np.take_along_axis(self.grid, self.upper, axis=0)
 
     def expected_gain(self, means: Floats, spreads: Floats) -> Floats:
-        """The hypervolume that each point adds, if its objectives are independent and logistic about `means`."""
+        """Return each point's expected hypervolume improvement, for independent logistic objectives (sd `spreads`)."""
         volumes = np.ones((len(self.upper), len(means)), np.float32)
         for j, grid in enumerate(self.grid.T):
             width = (spreads[:, j] * (3**0.5 / np.pi) + 1e-12).astype(np.float32)
@@ -114,5 +114,5 @@ class BoxDecomposition(NamedTuple):
             # E max(level - y, 0), for each level of the grid
             depths = np.maximum(below, 0) + width * np.log1p(np.exp(-np.minimum(np.abs(below) / width, 20)))
             volumes *= depths[self.upper[:, j]] - depths[self.lower[:, j]]
-        gains: Floats = volumes.sum(axis=0, dtype=float)
-        return gains
+        improvements: Floats = volumes.sum(axis=0, dtype=float)
+        return improvements

@@ -1,4 +1,4 @@
-"""A shuffled order of m rows that needs no memory."""
+"""A fixed permutation of m constraint indices, computed without storing it."""
 
 import math
 from functools import lru_cache
@@ -13,7 +13,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def shuffled(positions: Array, m: int) -> Array:
-    """The rows at `positions` of a cycle that visits each of the m rows once.
+    """Return the indices at `positions` of a cycle that visits each of the m constraints once.
 
     A stride near the golden section spreads every stretch of the cycle evenly, which suits constraints on a grid.
     """
@@ -26,6 +26,6 @@ def _stride(m: int) -> int:
 
 
 def shuffled_from(start: int, first_rows: Array, m: int) -> Array:
-    """The rows of the cycle from position `start`, given as many of its first rows. It spares the slow divisions."""
+    """Return the n indices of the cycle from position `start`, given its first n. Avoids the slow modulo per entry."""
     rows = first_rows + (shuffled(start, m) - m)
     return rows + ((rows >> _SIGN_BIT) & m)

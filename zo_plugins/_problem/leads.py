@@ -1,4 +1,4 @@
-"""The points of an earlier function that are worth evaluating again once it has changed."""
+"""Chooses the earlier points to evaluate again after the user's function has changed."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,12 @@ from .._backend import TINY, Floats
 from .._kernels.pareto import dominated, spread_out
 from .evaluation import Evaluation
 
-_APART = 0.1  # of the points' spread in some variable
+_APART = 0.1  # least separation in some variable, as a fraction of the points' range in it
 _RUNNERS_UP = 3
 
 
 def leads(evaluations: Sequence[Evaluation], start: Floats) -> list[Floats]:
-    """The best few that lie apart from `start` and from each other; for several objectives, some of the front."""
+    """Return the best few points well apart from `start` and each other; with several objectives, from the front."""
     points = sorted(evaluations, key=lambda point: point.rank)
     count = _RUNNERS_UP
     if points and points[0].objectives is not None and (feasible := [point for point in points if point.feasible]):

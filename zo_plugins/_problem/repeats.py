@@ -1,4 +1,4 @@
-"""Whether evaluating a point again, with the very same values, could teach anything."""
+"""Detects points that would pass the same arguments to the function, and decides whether a replication is useful."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,11 +9,11 @@ from .._backend import Floats, Mask
 from .evaluation import Evaluation
 from .space import Space
 
-_TWIN = 1e-11  # over the scales: a retry is so near
+_RETRY_DISTANCE = 1e-11  # in scaled units: a point this close to a failed one counts as a retry of it
 
 
 def is_worth_repeating(point: Evaluation, evaluations: Iterable[Evaluation]) -> bool:
-    """Not once a repeat has shown that the function is deterministic, unless `point` looks like an outlier."""
+    """Whether to replicate `point`. Once replications show a deterministic function, only for an apparent outlier."""
     seen: dict[bytes, list[Evaluation]] = {}
     for each in evaluations:
         if not each.failed:
@@ -28,22 +28,22 @@ def is_worth_repeating(point: Evaluation, evaluations: Iterable[Evaluation]) -> 
 
 
 def recall(known: list[Evaluation], scales: Floats, points: Floats) -> list[Evaluation | None]:
-    """For each point, the result of an evaluation that gave the function the same arguments."""
+    """Return for each point a `known` evaluation that passed the same arguments to the function, or None."""
     lower, upper = np.stack([_corners(old) for old in known], axis=1)
-    reach = np.outer([_TWIN * old.failed for old in known], scales)
+    reach = np.outer([_RETRY_DISTANCE * old.failed for old in known], scales)
     matches = (((lower - reach <= x) & (x <= upper + reach)).all(axis=1) for x in points)
     return [replace(known[same.argmax()], x=x) if same.any() else None for x, same in zip(points, matches, strict=True)]
 
 
 def among(known: list[Evaluation], points: Floats) -> Mask:
-    """The points that would give the function the arguments of one of those evaluations."""
+    """Return a mask of the points that would pass the same arguments to the function as a `known` evaluation."""
     lower, upper = np.reshape([_corners(old) for old in known], (-1, 2, points.shape[1])).swapaxes(0, 1)
     found: Mask = np.any(np.all((lower <= points[:, None]) & (points[:, None] <= upper), axis=2), axis=1)
     return found
 
 
 def movable(point: Evaluation, space: Space) -> Mask:
-    """The variables whose slightest change the function would see."""
+    """Return a mask of the continuous variables for which any change alters the function's arguments."""
     lower, upper = _corners(point)
     seen: Mask = space.continuous & (lower == upper)
     return seen

@@ -1,4 +1,4 @@
-"""Answers for a user who stops early: the steps approach from outside, so look between w and a point far inside."""
+"""Feasible answers for runs that stop early: iterates tend to be infeasible, so interpolate to an interior point."""
 
 from dataclasses import dataclass
 
@@ -7,22 +7,22 @@ from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
 from ..common.protocol import Batch, Context, Requests
 
-_SHORT_OF = 0.1  # of the way back, so that the point is inside also where a row is a little concave
+_BACKOFF = 0.1  # extra fraction of the way back, so that slightly concave constraints are met too
 
 
 @disposable
 @dataclass(frozen=True, eq=False)
 class Anchor:
-    """The point of a review that was farthest inside."""
+    """The most strictly feasible iterate seen at a review."""
 
     point: Evaluation
-    largest: float  # of its rows, each over its slope
+    largest: float  # its largest constraint value, each divided by its gradient norm
 
     def tried_towards(self, context: Context, outside: Evaluation) -> Requests[None]:
-        """Evaluate the last point on the way that would meet linear rows, if it promises a gain."""
+        """Evaluate the segment to `outside` where interpolated constraints are just met, if f should improve there."""
         xp, best, inner = context.backend.xp, context.news.best, finite_or_zero(self.point.constraints)
         shares = xp.where(outside.constraints > 0, outside.constraints / (outside.constraints - inner + TINY), 0.0)
-        back = min(context.backend.maximum(shares) * (1 + _SHORT_OF), 1.0)
+        back = min(context.backend.maximum(shares) * (1 + _BACKOFF), 1.0)
         if best is not None and best.feasible and outside.f + back * (self.point.f - outside.f) >= best.f:
             return
 

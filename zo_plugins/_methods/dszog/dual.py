@@ -1,4 +1,4 @@
-"""The dual player of the paper's methods: p and its momentum z_p, in dense form and in bulk form."""
+"""The paper's dual variables: the constraint weights p and their momentum z_p, in dense and compressed (bulk) form."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,20 +11,20 @@ from ..._kernels.branchless import at_least, at_most
 from ..._storage import disposable
 from .update import Ascent
 
-_FOLD_TOLERANCE = 1e-9  # of the largest entry: an entry this close to the bulk in both p and z_p rejoins it
+_FOLD_TOLERANCE = 1e-9  # relative to the largest entry: one this close to the bulk in both p and z_p rejoins it
 _MOST_EXPLICIT = 2**14  # beyond this, the entries closest to the bulk rejoin it regardless, so that a step stays cheap
 
 
 @disposable
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """p and z_p, on the backend: an entry for each whole-vector row, and then any entries of a `Bulk`."""
+    """p and z_p on the backend: one entry per dense constraint, followed by the entries of a `Bulk`, if any."""
 
     p: Array
     z: Array = None
 
     def ascended(self, phi: Array, ascent: Ascent, counts: Array | None = None) -> "Weights":
-        """Entry i stands for `counts[i]` rows."""
+        """Return the weights after one ascent step. Entry i stands for `counts[i]` constraints."""
         h = estimates.dual_gradient(phi, self.p, ascent.beta, ascent.lam)
         return type(self)(*ascent.step(self.p, self.z, h, counts))
 
@@ -32,7 +32,7 @@ class Weights:
 @disposable
 @dataclass(frozen=True, eq=False)
 class DenseWeights(Weights):
-    """Without indexed constraints. Only its heaviest entries need be stored."""
+    """The weights of a problem without indexed constraints. Only the largest entries need to be stored."""
 
     p: Array
     z: Array = None
@@ -41,17 +41,17 @@ class DenseWeights(Weights):
 @disposable
 @dataclass(frozen=True, eq=False)
 class Bulk:
-    """Every indexed row that no sample has found violated has the same p and z_p: one last entry stands for them all.
+    """The layout of compressed weights: indexed constraints never sampled as violated share the last entry, the bulk.
 
-    M3 does not depend on the search, so it is drawn for a whole window, and its rows get entries in advance.
-    Then no array changes its length from step to step.
+    The dual sample M3 does not depend on the search, so it is drawn for a whole window, and its constraints get entries
+    in advance. Then no array changes length from step to step.
     """
 
-    whole: int  # rows before the indexed ones
+    whole: int  # the number of dense constraints
     m: int
-    rows: Indices  # the indexed ones that have an entry, sorted
+    rows: Indices  # the indexed constraints that have their own entry, sorted
     seed: list[int]  # of M3
-    shape: list[int]  # of M3: steps, and draws in each
+    shape: list[int]  # of M3: steps, and draws per step
 
     @classmethod
     def uniform(cls, whole: int, m: int, backend: Backend) -> tuple["Bulk", Weights]:
@@ -63,7 +63,7 @@ class Bulk:
 
     @cached_property
     def scattering(self) -> tuple[Indices, Floats]:
-        """For each step: which draw each entry takes, or one past the last; and how often each was drawn."""
+        """Per step: each entry's position in M3 (|M3| if it was not drawn), and each draw's multiplicity."""
         steps, size = self.shape
         lines, entries = np.arange(steps)[:, None], np.searchsorted(self.rows, self.drawn)
         sources = np.full((steps, len(self.rows) + 1), size)
@@ -78,7 +78,7 @@ class Bulk:
         return np.append(np.ones(self.whole + len(self.rows)), self.m - len(self.rows))
 
     def renewed(self, weights: Weights, seed: list[int], shape: list[int], backend: Backend) -> tuple["Bulk", Weights]:
-        """For the next window: fold back the entries that are like the bulk's, and add those of a new M3."""
+        """Prepare the next window: merge entries close to the bulk back into it, and add entries for a new M3."""
         lines = backend.host(backend.xp.stack([weights.p] if weights.z is None else [weights.p, weights.z]))
         whole, lines = lines[:, : self.whole], lines[:, self.whole :]
         apart = (np.abs(lines - lines[:, -1:]) / (np.abs(lines).max(axis=1, keepdims=True) + TINY)).max(axis=0)
@@ -95,16 +95,16 @@ class Bulk:
 
 
 class BulkOnDevice:
-    """The arrays of a `Bulk` that a step needs."""
+    """The arrays of a `Bulk` that a step needs, on the backend."""
 
     def __init__(self, bulk: Bulk, backend: Backend) -> None:
         self.whole, self.m, self.counts = bulk.whole, bulk.m, backend.asarray(bulk.counts)
         self.drawn, self._rows = backend.indices(bulk.drawn), backend.indices(np.r_[bulk.rows, bulk.m])
         self._sources, self._repeats = backend.indices(bulk.scattering[0]), backend.asarray(bulk.scattering[1])
-        self._gaps = backend.indices(bulk.rows - np.arange(len(bulk.rows)))  # rows of the bulk before each other row
+        self._gaps = backend.indices(bulk.rows - np.arange(len(bulk.rows)))  # bulk members before each entry
 
     def sample(self, p: Array, uniforms: Array) -> tuple[Array, Array]:
-        """Indexed rows drawn in proportion to p, and p at each."""
+        """Draw indexed constraints in proportion to p. Return their indices and their weights."""
         xp, p, explicit = namespace(p), p[self.whole :], self._gaps.shape[0]
         totals = xp.cumulative_sum(p * self.counts[self.whole :])
         spots = uniforms * totals[-1]
@@ -115,6 +115,6 @@ class BulkOnDevice:
         return xp.where(entries < explicit, xp.take(self._rows, entries), in_bulk), xp.take(p, entries)
 
     def scattered(self, step: int, phi: Array) -> Array:
-        """m / |M3| times the sum of phi over each entry's draws, which makes H unbiased."""
+        """Return m / |M3| times the sum of phi over each entry's draws, which makes H unbiased."""
         xp, terms = namespace(phi), self.m / phi.shape[0] * self._repeats[step, :] * phi
         return xp.take(xp.concat([terms, xp.zeros_like(terms[:1])]), self._sources[step, :])

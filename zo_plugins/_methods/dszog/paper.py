@@ -1,4 +1,4 @@
-"""The paper's game, on c as it is given. Only the default eta_w is ours."""
+"""The paper's minimax iteration, on unscaled constraints. Only the default step size eta_w is ours."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,24 +15,24 @@ from . import update
 from .dual import Bulk, BulkOnDevice, DenseWeights, Weights
 from .settings import WINDOW, DualReport, PrimalState, PrimalStep, Probed, StepSettings
 
-_FIRST_MOVE = 0.05  # over the variables' scale: short enough for any curvature that the scale allows
-_LONGEST_MOVE = 0.2  # lest one wild G throw w across the box
+_FIRST_MOVE = 0.05  # in scaled units: short enough for any curvature that the scale allows
+_LONGEST_MOVE = 0.2  # so that one bad estimate G cannot throw w across the box
 _ADAPTATION = 0.15  # how fast eta_w follows the agreement of G with the last move
-_DECAY = 0.02  # agreement below which it shrinks, so that pure noise lets it fall
-_SPANS_PER_RUN = 8  # the span over which B is averaged grows to this share of the steps, as the gains get smaller
-_CEILING_GROWTH, _CEILING_SHRINK = 1.1, 0.6  # after a span in which B fell, or did not: chance alone lowers it
+_DECAY = 0.02  # eta_w shrinks below this agreement, so that it falls under pure noise
+_SPANS_PER_RUN = 8  # the penalized objective B is averaged over spans of 1/8 of the steps so far, as progress slows
+_CEILING_GROWTH, _CEILING_SHRINK = 1.1, 0.6  # after B fell, or did not; on pure noise the net effect is a decrease
 
 
 @disposable
 @dataclass(frozen=True, eq=False)
 class PaperGame:
-    """p, and what the default eta_w looks back on."""
+    """The weights p, and the history of the penalized objective B that the default eta_w uses."""
 
     weights: Weights
     bulk: Bulk | None  # with indexed constraints
-    total: Array  # of B over the present span
+    total: Array  # sum of B over the current span of steps
     count: Array
-    last_mean: float = np.inf  # of B over the span before
+    last_mean: float = np.inf  # mean of B over the previous span
     ceiling: float = np.inf  # of eta_w
 
     @classmethod
@@ -54,12 +54,12 @@ class PaperGame:
     def played(
         self, primal: PrimalState, probed: Probed, settings: StepSettings, bulk: BulkOnDevice | None, step: int
     ) -> tuple["PaperGame", PrimalStep, Callable[[], DualReport]]:
-        """`step` counts from the last review."""
+        """Return the next state, the step of w, and a lazy dual report. `step` counts from the last review."""
         xp, options, p = settings.xp, settings.options, self.weights.p
         values = constraints_of(probed.outputs)[0, :]
         phi = estimates.squared_violation(values)
         shares, at_rows, counts = p, p, None
-        if bulk is not None:  # whole-vector rows enter by their exact sum, and M2 shares the rest of p
+        if bulk is not None:  # dense constraints are summed exactly, and the sample M2 shares the rest of p
             exact, counts = p[: bulk.whole], bulk.counts
             each = (1 - xp.sum(exact)) / probed.shares.shape[0]
             shares, at_rows = xp.concat([exact, each * xp.ones_like(probed.shares)]), xp.concat([exact, probed.shares])
@@ -78,7 +78,7 @@ class PaperGame:
         return game, PrimalStep(gradient, z, eta, -eta * direction), partial(DualReport, held, multipliers, xp.sum(phi))
 
     def _step_size(self, primal: PrimalState, gradient: Array, length: Array, settings: StepSettings) -> Array:
-        """Grow while G agrees with the last move, and shrink when that overshot. `length` is the direction's."""
+        """Return eta_w: larger if G agrees with the last step, smaller if that overshot. `length` is |direction|."""
         xp = settings.xp
         if "eta_w" in settings.options:
             return xp.full_like(length, settings.options["eta_w"])
@@ -88,11 +88,11 @@ class PaperGame:
         return xp.where(length > 0, at_most(xp.minimum(eta, _LONGEST_MOVE * unit), self.ceiling), primal.eta)
 
     def readings(self) -> dict[str, Array]:
-        """What `reviewed` needs on the host."""
+        """Return the arrays that `reviewed` needs on the host."""
         return {"total": self.total, "count": self.count}
 
     def reviewed(self, seen: dict[str, Floats], steps: int, settings: StepSettings) -> "PaperGame":
-        """Lower the ceiling while B has stopped falling: at a bound, or with samples, G never vanishes."""
+        """Lower the ceiling on eta_w once B stops falling, since G never vanishes at a bound or with sampling."""
         if seen["count"] < max(WINDOW, steps / _SPANS_PER_RUN):
             return self
         mean, zero = float(seen["total"] / seen["count"]), settings.backend.asarray(0.0)

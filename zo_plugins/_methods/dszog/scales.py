@@ -1,4 +1,4 @@
-"""The variables' scales in the default game. Without bounds, the start's size is only a guess at them."""
+"""Adaptive variable scales for the default iteration. Without bounds, the start's magnitude is only a first guess."""
 
 from dataclasses import dataclass
 
@@ -8,20 +8,20 @@ from ..._backend import TINY, Floats, Mask
 from ..._storage import disposable
 from ..common.protocol import Context
 
-_STRAIGHT, _AIMLESS = 0.9, 0.1  # a variable's net move in a window, over the length of its path
-_UNABATED = 0.8  # of its move in the window before: one that slows down more is arriving
+_STRAIGHT, _AIMLESS = 0.9, 0.1  # thresholds on a variable's net move in a window, divided by its path length
+_UNABATED = 0.8  # fraction of the previous window's move; a variable that slows down more is converging
 _GROWTH, _SHRINK = 4.0, 0.5
 
 
 @disposable
 @dataclass(frozen=True, eq=False)
 class Scales:
-    """The scales, and the moves by which they are revised."""
+    """The variables' scales, and the recent moves used to revise them."""
 
     values: Floats
     at: Floats  # w at the last review
-    drift: Floats  # the net move in the window before it; 0 where the path was not straight
-    crawling: Mask  # the variables that have gone straight on for two windows
+    drift: Floats  # the net move in the window before that review; 0 where the path was not straight
+    crawling: Mask  # the variables that have moved steadily in one direction for two windows
 
     @classmethod
     def guess(cls, context: Context, w: Floats, *, alike: bool) -> "Scales":
@@ -29,7 +29,7 @@ class Scales:
         return cls(np.full(len(w), values.mean()) if alike else values, w, 0 * w, np.zeros(len(w), bool))
 
     def revised(self, context: Context, w: Floats, travel: Floats) -> "Scales":
-        """A variable that crawls on has too small a scale, though it never needs a larger one than all the others."""
+        """Grow the scale of a steadily drifting variable, up to the largest default scale; shrink it if oscillating."""
         space, net = context.space, w - self.at
         straightness = np.abs(net) / (travel + TINY)
         drift = np.where(straightness > _STRAIGHT, net, 0.0)

@@ -1,4 +1,4 @@
-"""What a step is given and what it gives. Every array here is on the backend."""
+"""The inputs and outputs of one step. Every array here is on the backend."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,34 +15,34 @@ from .known import projected, reaction
 
 WINDOW = 20  # steps between reviews on the host: enough for a trend to stand out from the noise of G
 
-_LONGEST_DRAW = 40  # standard deviations, which no generator of floats can reach
+_LONGEST_DRAW = 40  # standard deviations; beyond any floating-point normal draw
 
 
 @disposable
 @dataclass(frozen=True, eq=False)
 class PrimalState:
-    """The point w, and its past."""
+    """The iterate w, with its momentum and step size."""
 
     w: Array
     z: Array  # z_w, which for DSZOG is just the last G; None before the first step
     last_move: Array
     mean_gradient: Array  # a running mean of G
     eta: Array  # the step size; 0 before the first step
-    failures: Array  # rounds in a row that gave no G
+    failures: Array  # consecutive rounds that gave no G
 
 
 class Probed(NamedTuple):
-    """The values of one round."""
+    """The evaluations of one round: w and its probes."""
 
     moves: Array  # from w to each probe, after reflection and rounding; 0 for one that failed
-    outputs: Array  # a line for w, then one for each probe
-    count: Array  # of the probes that gave values
-    shares: Array  # p at the indexed rows among the outputs, if they were drawn from it
-    audited: Array  # the values of M3 at w, if there is one
+    outputs: Array  # a row for w, then one for each probe
+    count: Array  # the number of probes that succeeded
+    shares: Array  # p at the indexed constraints in `outputs`, if they were drawn from p
+    audited: Array  # the constraint values of the dual sample M3 at w, if there is one
 
 
 class DualReport(NamedTuple):
-    """What the constraints do at w, for the report. Each vector has an entry for each row among the outputs."""
+    """The dual quantities at w, for the report. Each vector has one entry per constraint in the outputs."""
 
     p: Array
     multipliers: Array
@@ -50,7 +50,7 @@ class DualReport(NamedTuple):
 
 
 class PrimalStep(NamedTuple):
-    """How w moves."""
+    """One step of w."""
 
     gradient: Array  # G
     z: Array
@@ -59,7 +59,7 @@ class PrimalStep(NamedTuple):
 
 
 class StepSettings:
-    """What stays the same from one review to the next."""
+    """The settings that stay constant between two reviews, and the operations that depend on them."""
 
     def __init__(
         self, context: Context, options: Mapping[str, float], scales: Floats, widths: Floats, *, accelerated: bool
@@ -68,14 +68,14 @@ class StepSettings:
         self.backend, self.dimension = context.backend, len(scales)
         self.xp: Any = context.backend.xp
         self.scale = float(np.mean(scales))
-        self.reach = float(np.sqrt(np.mean((widths / scales) ** 2)))  # of a probe along one variable, over its scale
-        self.dilution = (1 + self.dimension / options["q"]) ** 0.5  # G's length over that of the true gradient
+        self.reach = float(np.sqrt(np.mean((widths / scales) ** 2)))  # RMS probe width, in scaled units
+        self.dilution = (1 + self.dimension / options["q"]) ** 0.5  # expected ratio of |G| to the true gradient norm
         self.momentum = options["b"] if accelerated else 1.0
         space, place = context.space, context.backend.asarray
         self.lower, self.upper, self.scales, self.widths = map(place, (space.lower, space.upper, scales, widths))
 
     def free_at(self, w: Array) -> Callable[[Array], Array]:
-        """Gives the part of a gradient that no bound and no known constraint holds back."""
+        """Return a function that removes the part of a gradient blocked at w by bounds or known constraints."""
         xp, context, backend = self.xp, self.context, self.backend
         if context.known is None and surely((w > self.lower) & (w < self.upper)):
             return lambda gradient: gradient
@@ -90,15 +90,15 @@ class StepSettings:
         return free
 
     def points(self, w: Array, directions: Array) -> Array:
-        """w, and then its probes."""
+        """Return w followed by its probes, one per row."""
         moves, reach = self.widths * directions, _LONGEST_DRAW * self.widths
         inside = surely((w - reach > self.lower) & (w + reach < self.upper))
         return self.xp.concat([w[None, :], w + moves if inside else estimates.probes(w, moves, self.lower, self.upper)])
 
-    def gradient(self, rises: Array, probed: Probed) -> Array:
-        """G, from the directions really taken: they are the moves over the widths."""
+    def gradient(self, changes: Array, probed: Probed) -> Array:
+        """Return G from the directions actually taken, which are the moves divided by the probe widths."""
         answered = probed.count / probed.moves.shape[0]
-        return estimates.gradient(rises, probed.moves, self.widths) / (answered * self.widths)
+        return estimates.gradient(changes, probed.moves, self.widths) / (answered * self.widths)
 
     def project(self, w: Array) -> Array:
         w = self.xp.minimum(self.xp.maximum(w, self.lower), self.upper)
@@ -108,6 +108,6 @@ class StepSettings:
         return self.xp.sqrt(vector @ vector)
 
     def agreement(self, gradient: Array, last_move: Array) -> Array:
-        """Whether the last move was downhill: about 1 if it was straight down, and below 0 if it overshot."""
+        """Return how far the last step points downhill: about 1 for steepest descent, and negative if it overshot."""
         cosine = -(gradient @ last_move) / (self.length(gradient) * self.length(last_move) + TINY)
         return self.dilution * cosine

@@ -1,4 +1,4 @@
-"""One step as pure functions of arrays on the backend. None of them waits for the device."""
+"""One step, as pure functions of arrays on the backend. None of them synchronizes with the device."""
 
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
@@ -22,10 +22,10 @@ class Draws(NamedTuple):
     """The random part of one step. All its probes share the batches."""
 
     directions: Array  # the u_k
-    data: Array | None  # M1
-    rows: Array | None  # the indexed rows to query at every point: M2, or the working set
-    shares: Array | None  # p at those of M2
-    audited: Array | None  # M3
+    data: Array | None  # the data batch M1
+    rows: Array | None  # the indexed constraints to query at every point: the sample M2, or the working set
+    shares: Array | None  # p at the constraints of M2
+    audited: Array | None  # the dual sample M3
 
 
 class Taken(NamedTuple):
@@ -41,7 +41,7 @@ class Taken(NamedTuple):
 
 
 class Stepper:
-    """Takes the steps between two reviews. `steps` is always the number of those that came before."""
+    """Takes the steps between two reviews. The argument `steps` is always the number of steps already taken."""
 
     def __init__(self, settings: StepSettings, game: Game | None, working_set: Indices | None) -> None:
         self.settings = settings
@@ -75,7 +75,7 @@ class Stepper:
     def advance(
         self, primal: PrimalState, game: Game, probed: Probed, steps: int
     ) -> tuple[PrimalState, Game, Callable[[], DualReport]]:
-        """The update of w and of p. Few steps are reported, so the pressure is worked out on demand."""
+        """Update w and the dual variables. Few steps are reported, so the dual report is computed on demand."""
         settings, xp = self.settings, self.settings.xp
         if isinstance(game, PaperGame):
             game, step_of_w, dual_report = game.played(primal, probed, settings, self._bulk, _since_review(steps))
@@ -86,13 +86,13 @@ class Stepper:
         return PrimalState(w, step_of_w.z, w - primal.w, mean, step_of_w.eta, 0 * primal.failures), game, dual_report
 
     def retreat(self, primal: PrimalState) -> PrimalState:
-        """Nothing could be evaluated at w: go halfway back."""
+        """Undo half of the last step and halve eta, after a round in which nothing could be evaluated."""
         back = primal.last_move / 2
         w = self.settings.project(primal.w - back)
         return replace(primal, w=w, last_move=back, eta=primal.eta / 2, failures=primal.failures + 1)
 
     def taken_on(self, device: DeviceOracle, seed: list[int], primal: PrimalState, game: Game, steps: int) -> Taken:
-        """A whole step, from the draws to the update."""
+        """Take a complete step on the device: draw, evaluate and update."""
         draws = self.draws(seed, game, steps)
         points = self.settings.points(primal.w, draws.directions)
         outputs, valid = device.evaluate(points, draws.data, draws.rows)
@@ -101,12 +101,12 @@ class Stepper:
             after = self._despite_failures(
                 primal, game, points, valid, Probed(None, outputs, None, draws.shares, audited), steps
             )
-        return Taken(*after, steps + 1, primal.w, outputs[0, :] + 0.0, draws)  # a copy lets go of the probes' values
+        return Taken(*after, steps + 1, primal.w, outputs[0, :] + 0.0, draws)  # copying frees the probes' values
 
     def _despite_failures(
         self, primal: PrimalState, game: Game, points: Array, valid: Array, probed: Probed, steps: int
     ) -> tuple[PrimalState, Game, Callable[[], DualReport]]:
-        """`advance`, on values among which some may be failures. A probe stands in for w if that has failed."""
+        """Run `advance` when some evaluations may have failed. If w itself failed, a probe stands in for it."""
         xp, outputs = self.settings.xp, probed.outputs
         audited = xp.all(valid[:0] if probed.audited is None else probed.audited < LARGEST_VALUE)
         if surely(valid) and surely(audited):
@@ -124,12 +124,12 @@ class Stepper:
 
 
 def _since_review(steps: int) -> int:
-    """A review follows the first step, and every WINDOW-th after it."""
+    """Return the steps since the last review. One follows the first step, and then every WINDOW steps."""
     return max(steps - 1, 0) % WINDOW
 
 
 def _either(condition: Array, chosen: Any, otherwise: Any) -> Any:
-    """For two records of one kind, field by field."""
+    """Apply `either` to two records of the same type, field by field."""
     if chosen is otherwise or otherwise is None:
         return chosen
     if not is_dataclass(chosen):

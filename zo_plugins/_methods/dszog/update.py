@@ -1,4 +1,4 @@
-"""The paper's iteration as pure functions. Nothing of ours is in here."""
+"""The paper's update equations, unmodified, as pure functions."""
 
 from dataclasses import dataclass
 
@@ -8,28 +8,28 @@ from ..._problem.evaluation import constraints_of, objective_of
 
 
 def penalized_values(outputs: Array, shares: Array, beta: float) -> Array:
-    """B(w), then B(w + mu u_k) - B(w) for each k [1, 3].
+    """Return the penalized objective B(w), then B(w + mu u_k) - B(w) for each k [1, 3].
 
-    `outputs` has a line for w, then one for each probe. `shares` is each row's weight in the mean over M2.
+    `outputs` has a row for w, then one for each probe. `shares` is each constraint's weight in the mean over M2.
     """
     f, phi = objective_of(outputs), estimates.squared_violation(constraints_of(outputs))
-    rises = f[1:] - f[0] + beta * ((phi[1:, :] - phi[0, :]) @ shares)
-    return namespace(outputs).concat([f[:1] + beta * (phi[:1, :] @ shares), rises])
+    changes = f[1:] - f[0] + beta * ((phi[1:, :] - phi[0, :]) @ shares)
+    return namespace(outputs).concat([f[:1] + beta * (phi[:1, :] @ shares), changes])
 
 
 def momentum(z: Array | None, estimate: Array, b: float) -> Array:
-    """z <- (1 - b) z + b * estimate [56]. It starts at the first estimate."""
+    """Return (1 - b) z + b * estimate [56], or the estimate itself at the first step."""
     return estimate if z is None else (1 - b) * z + b * estimate
 
 
 def descent_direction(z_w: Array, *, accelerated: bool) -> Array:
-    """w moves against this, times eta_w: G for DSZOG [22], and z_w / sqrt(|z_w|) for ADSZOG [41]."""
+    """Return the vector that eta_w scales and w moves against: G (DSZOG [22]) or z_w / sqrt(|z_w|) (ADSZOG [41])."""
     return estimates.normalized(z_w) if accelerated else z_w
 
 
 @dataclass(frozen=True)
 class Ascent:
-    """The settings of one step of p. DSZOG has no `a` and `b`."""
+    """The parameters of one ascent step of p. `a` and `b` are None for DSZOG."""
 
     beta: float
     lam: float
@@ -38,7 +38,7 @@ class Ascent:
     b: float | None = None
 
     def step(self, p: Array, z: Array | None, h: Array, counts: Array | None = None) -> tuple[Array, Array | None]:
-        """The next p and z_p, given H. Entry i stands for `counts[i]` equal entries."""
+        """Return the next p and z_p, given the dual gradient H. Entry i stands for `counts[i]` equal entries."""
         if self.a is None or self.b is None:
             return simplex.project(p + self.eta * h, counts), None  # [17]
         z = momentum(z, h, self.b)
