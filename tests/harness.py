@@ -3,7 +3,7 @@
 import numpy as np
 
 from support import evaluation
-from zo_plugins._backend import Backend
+from zo_plugins._backend import Backend, no_rows
 from zo_plugins._methods.common.protocol import ArchiveUpdate, BatchResults, Context
 from zo_plugins._methods.proxlinear.finite_differences import axis_moves, probe
 from zo_plugins._methods.proxlinear.hessian import QuasiNewton
@@ -12,6 +12,7 @@ from zo_plugins._methods.proxlinear.warm_start import WarmStart
 from zo_plugins._methods.proxlinear.workspace import Workspace
 from zo_plugins._problem.problem import Problem
 from zo_plugins._problem.space import Space
+from zo_plugins._statistics import FeasibilityTest
 
 
 class Harness:
@@ -21,7 +22,8 @@ class Harness:
         self.function, self.points = function, []
         x = np.array(x, float)
         problem = Problem(Space.build(np.full(len(x), low), np.full(len(x), high), step=step), x)
-        context = Context(problem, Backend(), [0], [], ArchiveUpdate(None, None, 0), None, None, False)
+        test = FeasibilityTest([], problem.space, problem.first_scales, no_rows(), Backend())
+        context = Context(problem, Backend(), [0], [], ArchiveUpdate(None, None, 0), None, test, None, False)
         self.state = LocalState.begin(self.evaluate(x), WarmStart(np.ones(len(x))), 0.25, None)
         self.work = Workspace(self.state, context)
 

@@ -195,7 +195,7 @@ class StudySearch:
         """Go on from where another revision of the method stood; without a standing, as of the snapshot."""
         if self.session is not None:
             run = (standing or self.session.standing()).applied_to(self.session.saved())
-            self.session = self._restore(replace(run, report_is_stale=standing is None))
+            self.session = self._restore(run)
 
     def ticket(self, trial: FrozenTrial) -> Ticket | None:
         claim = self._claim(trial)

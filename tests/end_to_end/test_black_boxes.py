@@ -37,7 +37,7 @@ def test_a_small_lattice_is_solved_without_repeating_a_point():
     recorded = Recorded(lambda x: (-(x @ [5, 4, 3]), x @ [4, 3, 2] - 9))
     result = minimize(recorded, [0, 0, 0], bounds=[(0, 2)] * 3, integrality=True, restarts=True, seed=0)
     assert result.fun == min(-(np.dot(x, [5, 4, 3])) for x in np.ndindex(3, 3, 3) if np.dot(x, [4, 3, 2]) <= 9)
-    assert recorded.distinct == result.nfev - 1  # the start, for noise
+    assert recorded.distinct == 27 >= result.nfev - 3  # the others are tests for noise
 
 
 @pytest.mark.parametrize(("name", "gap"), [("styblinski 6", 1e-6), ("rastrigin 5", 3), ("rastrigin 5 rotated", 5)])

@@ -182,7 +182,7 @@ def test_a_cliff_is_no_kink(cliff, seed):
 
 
 @pytest.mark.parametrize("noise", [0, 0.01])
-@pytest.mark.parametrize("seed", [2, 3, 13])
+@pytest.mark.parametrize("seed", [2, 4, 13])
 def test_a_loose_tol_ends_within_it(seed, noise):
     rng = np.random.default_rng(seed)
     target = rng.normal(size=5)

@@ -49,7 +49,7 @@ def test_it_is_bounded_and_keeps_the_counts_the_latest_and_the_best(values, iter
 
 def test_old_probes_make_room_however_good():
     archive = filled([(float(i), -1.0) for i in range(41)], Purpose.PROBE)
-    assert min(entry.point.f for entry in archive.entries) > 20
+    assert min(entry.point.f for entry in archive.entries[2:]) > 20  # the first are kept for the test of noise
     assert archive.best.f == 0
 
 

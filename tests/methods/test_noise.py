@@ -7,7 +7,8 @@ from zo_plugins._backend import Backend
 from zo_plugins._kernels.scatter import scatter
 from zo_plugins._methods.proxlinear.iteration import run_round
 from zo_plugins._methods.proxlinear.noise_estimation import check_smoothness, estimate_noise
-from zo_plugins._methods.proxlinear.noise_model import NoiseEstimate, NoiseModel
+from zo_plugins._methods.proxlinear.noise_model import NoiseModel
+from zo_plugins._statistics import NoiseEstimate
 
 X = [0.3, -0.2]
 
@@ -69,7 +70,7 @@ def model(sigma=1.0, freedom=1e9, **fields):
 
 @pytest.mark.parametrize(
     ("value", "repeats", "freedom", "sure"),
-    [(-1.9, 1, 1e9, False), (-2.1, 1, 1e9, True), (-0.55, 16, 1e9, True), (-0.45, 16, 1e9, False), (-2.1, 1, 4, False)],
+    [(-1.8, 1, 1e9, False), (-2, 1, 1e9, True), (-0.55, 16, 1e9, True), (-0.45, 16, 1e9, False), (-2.1, 1, 4, False)],
 )
 def test_a_point_must_be_two_standard_errors_inside_and_more_if_sigma_is_uncertain(value, repeats, freedom, sure):
     noise, point = model(freedom=freedom), evaluation([0], 1.0, [value], repeats=repeats)
@@ -77,7 +78,7 @@ def test_a_point_must_be_two_standard_errors_inside_and_more_if_sigma_is_uncerta
     assert (noise.surely_feasible(point) is point) == sure
 
 
-@pytest.mark.parametrize(("sigma", "survivor"), [(1.3, "best"), (1.35, "deep")])
+@pytest.mark.parametrize(("sigma", "survivor"), [(1.35, "best"), (1.45, "deep")])
 def test_a_sure_point_goes_on_counting_down_to_four_fifths_of_the_margin(sigma, survivor):
     noise, outside = model(), evaluation([0], 0.0, [1.0], source_id=3)
     points = {"deep": evaluation([0], 2.0, [-9.0], source_id=1), "best": evaluation([0], 1.0, [-2.1], source_id=2)}

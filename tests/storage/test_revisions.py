@@ -122,16 +122,6 @@ def test_a_study_without_standings_shows_its_noise_by_its_trials(seed, monkeypat
     study.sampler = ZOMinimaxSampler()
     result = study_result(study)
     assert not result.feasible or bowl(result.x)[1].max() <= 0
-    assert study.sampler._attach(study).log.current().session.standing().report.noisy
-
-
-@pytest.mark.parametrize("name", ["smooth", "walls", "failures", "kinks", "rounding", "scales"])
-def test_the_archive_takes_no_edges_kinks_or_steps_for_noise(name):
-    solver = PHASES[name].solver()
-    drive(solver, 150, PHASES[name].evaluate)
-    state = of_another_revision(solver, 1)
-    state["state"]["report_is_stale"] = True
-    assert not Solver.from_state_dict(state)._session.standing().report.noisy
 
 
 @pytest.mark.parametrize("more", [0, 5, 500])

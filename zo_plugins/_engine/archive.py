@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, islice
 
+import numpy as np
+
 from .._backend import Backend, Floats
 from .._methods.common.protocol import ArchiveUpdate, Entry, Purpose
 from .._problem.evaluation import Evaluation
@@ -20,6 +22,8 @@ _COORDINATES_ON_LATTICE = 2**20  # 8 MB: a round of probes at the default method
 _NUMBERS_OF_A_ROUND = 2**25  # 268 MB
 _NUMBERS_IN_FRONT = 2**20  # 8 MB
 _STEPS_IN_A_MODEL = 24
+_FIRST = 5  # entries that are always kept: under noise, they show that the start is feasible
+_SAFE = 6  # older entries that are kept for being far inside the limits
 _CAUSES = 8  # kinds of failure that are counted, since an exception's text may differ each time
 _LATEST_PER_ELITE = 6  # a few good points outlive the rest, so that the archive is more than the last rounds of probes
 
@@ -49,13 +53,19 @@ class Capacity:
         """Whole evaluations that may be held for a round of probes and its step."""
         return min(d + 2, _NUMBERS_OF_A_ROUND // max(rows, 1))
 
+    def unselected(self, entries: list[Entry]) -> list[Evaluation]:
+        """Return the complete evaluations that were kept whatever their values. The others are a biased sample."""
+        kept = entries[:_FIRST] + entries[_FIRST:][-self.latest :]
+        return [e.point for e in kept if e.estimate is None and not (e.point.failed or e.point.sampled)]
+
     def fit(self, entries: list[Entry]) -> list[Entry]:
         """The latest entries, after the best of the older ones that were not probes."""
         elite = self.latest // _LATEST_PER_ELITE
-        if len(entries) > self.latest + 2 * elite:  # the slack spares a sort at each evaluation
+        if len(entries) > self.latest + 3 * elite:  # the slack spares a sort at each evaluation
             older = [i for i, entry in enumerate(entries[: -self.latest]) if entry.purpose != Purpose.PROBE]
             best = sorted(older, key=lambda i: entries[i].point.rank)[:elite]
-            entries = [entries[i] for i in sorted(best)] + entries[-self.latest :]
+            kept = {*range(min(_FIRST, elite)), *best, *_safest(entries, older)}
+            entries = [entries[i] for i in sorted(kept)] + entries[-self.latest :]
         summarized = len(entries) - self.whole
         if summarized <= 0:
             return entries
@@ -63,6 +73,16 @@ class Capacity:
             entry if entry.point.outputs is None else replace(entry, point=entry.point.summary())
             for entry in entries[:summarized]
         ] + entries[summarized:]
+
+
+def _safest(entries: list[Entry], among: list[int]) -> list[int]:
+    """Return a few feasible entries that trade the objective for room inside the limits: under noise, the best fail."""
+    ladder: list[int] = []
+    room = 0.0
+    for i in sorted(among, key=lambda i: entries[i].point.f):
+        if -np.inf < entries[i].point.max_constraint < room and entries[i].point.fully_checked:
+            ladder, room = [*ladder, i], entries[i].point.max_constraint
+    return ladder[:: -(len(ladder) // _SAFE + 1)]
 
 
 def _is_pruned(entry: Entry) -> bool:
@@ -130,6 +150,10 @@ class Archive:
     def leader(self) -> Evaluation | None:
         """The point to beat."""
         return self.best or self.best_unchecked
+
+    @property
+    def all_entries(self) -> list[Entry]:
+        return self.entries + self.arrivals
 
     def latest(self, count: int) -> Iterator[Evaluation]:
         """The latest first."""

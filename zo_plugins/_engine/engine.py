@@ -30,6 +30,7 @@ from .._problem.functions import RowFunction
 from .._problem.known import Region
 from .._problem.repeats import recall
 from .._problem.space import Space
+from .._statistics import FeasibilityTest
 from .archive import Archive, Capacity, Outline
 from .dispatch import SPECULATIVE, PendingBatch, Ticket, key_of
 from .failures import cause_of, is_marker, looks_like_penalty
@@ -226,7 +227,13 @@ class Engine:
         wishes = settings.tol, self._restarts, settings.method == "auto", settings.startup, settings.absolute
         known = self.gate.known, self.gate.rows_in(self.layout)
         front = self.archive.front.points[: news.front]
-        return Context(self.problem, self.backend, seed, self.archive.entries, news, oracle, *wishes, *known, front)
+        entries, test = self.archive.entries, self.feasibility(self.archive.entries)
+        return Context(self.problem, self.backend, seed, entries, news, oracle, test, *wishes, *known, front)
+
+    def feasibility(self, entries: list[Entry]) -> FeasibilityTest:
+        """Return the test of feasibility under noise, with those entries of the archive as its evidence."""
+        points, exact = self.capacity.unselected(entries), self.gate.rows_in(self.layout)
+        return FeasibilityTest(points, self.space, self.problem.first_scales, exact, self.backend)
 
     def run_on(self, device: DeviceOracle) -> None:
         """Between two iterations, let a method that can do so take some without tickets."""

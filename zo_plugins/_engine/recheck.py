@@ -133,6 +133,8 @@ class Recheck:
     refuted: Comparison | None = None  # the answer's, while `comparison` is another point's
     waiting: list[Evaluation] = field(default_factory=list)  # the points to try after that one
     noise: Array | None = None
+    replication: Floats | None = None  # a point that is to be evaluated again, only to test for noise
+    tested_at: int = 0  # the number of evaluations at the last such test
     patience: int = _STREAK  # failures in a row that call for a check
     outage: bool = False  # whether everything fails, the answer too
     failing: int | None = None  # the `source_id` of a point whose check has failed, while other points had values

@@ -95,6 +95,7 @@ class Runner:
                 if free_iterations <= FREE_ROUNDS:
                     continue
             watch.suspect_outage(engine)
+            watch.schedule_replication(engine)
             if check := watch.check_ticket(engine, ()):
                 if not self._affordable():
                     break
@@ -220,7 +221,7 @@ class Runner:
     def _tell(self, tickets: list[Ticket], values: Values | Failure, *, sampled: bool) -> None:
         engine = self.engine
         vectorized = self.evaluator.vectorized
-        if vectorized and (len(tickets) > 1 or engine.recheck.comparison is None):
+        if vectorized and (len(tickets) > 1 or watch.check_ticket(engine) is None):
             tell_many(engine, tickets, values, sampled=sampled)
         else:
             watch.tell(engine, told_of(engine, tickets[0], values, vectorized=vectorized)._replace(sampled=sampled))

@@ -17,7 +17,6 @@ from .._problem.problem import Problem
 from .._storage import LAZY, decode, disposable, durable
 from .archive import Archive, Outline
 from .dispatch import BatchProgress, Ticket
-from .inherited_report import checked_for_noise
 from .log import LogIndex
 from .recheck import Recheck
 from .replay import ReplayLog
@@ -109,7 +108,6 @@ class SavedRun:
     archive: Archive = field(default_factory=Archive)
     outline: Outline | None = None  # of entries that were left out of the archive
     report: MethodReport = field(default_factory=MethodReport)
-    report_is_stale: bool = False  # whether the method may have learned more since
     pending: dict[int, Ticket] = field(default_factory=dict)  # by key
     recent_keys: list[Indices] = field(default_factory=list)  # of the latest points, which are not handed out again
     log: LogIndex | None = None  # None in a study, which is its own log, and in formats 1 and 2
@@ -135,8 +133,6 @@ class SavedRun:
             return state
         logger.info("Another release stored this search. It goes on from its evaluations, with a new model.")
         report = self.report
-        if self.report_is_stale:
-            report = checked_for_noise(report, archive, self.problem.first_scales, backend)
         method.inherit(report)
         archive.best_unsolicited = archive.best_unsolicited or report.iterate or archive.leader
         return SearchState(ReplayLog(method), inherited=report)

@@ -8,6 +8,8 @@ import numpy as np
 from .._backend import Floats
 from .._methods.common.protocol import Diagnosis, Purpose
 from .._problem.evaluation import Evaluation
+from .._problem.repeats import movable
+from .._statistics import REPLICATION_STEP, has_tested_for_noise
 from .dispatch import CHECK, EXPLORING, Ticket
 from .engine import Engine
 from .recheck import Comparison, Recheck, Verdict
@@ -20,6 +22,7 @@ LONGEST_OUTAGE = 40  # failures in a row, after which `minimize` stops waiting
 
 _THERE = 1e-10  # over the scales: a result from farther away is one at another point
 _BESIDE, _FAR_OUTSIDE = 1e-5, 1e-3  # over the scales; and over the size of the constraint values
+_BETWEEN_TESTS = (10, 96)  # evaluations between two tests for noise: the archive then always holds the last
 _TWINS = 4
 _GOLDEN = 0.6180339887498949
 
@@ -40,6 +43,27 @@ def schedule_checks(engine: Engine) -> None:
             recheck.since, recheck.settled = nfev, not engine.archive.front.points
             recheck.vouched = max(point.source_id for point in [answer, *engine.archive.latest(1)])
     suspect_outage(engine)
+    schedule_replication(engine)
+
+
+def schedule_replication(engine: Engine) -> None:
+    """Each time that the run has doubled, evaluate a good point again, unless its evaluations have tested for noise.
+
+    Noise may begin late, as with a rate that reads exactly 1 until the search comes near its limit.
+    """
+    recheck, best, problem = engine.recheck, engine.archive.best, engine.problem
+    count = engine.counts.nfev - max(recheck.tested_at, engine.settings.startup or 0)
+    due = count >= np.clip(recheck.tested_at, *_BETWEEN_TESTS) and engine.rows_charged and not problem.data_size
+    if not (due and best is not None and best.feasible and recheck.comparison is None):
+        return
+    recheck.tested_at, recheck.replication = engine.counts.nfev, None
+    recent = [point for point in engine.archive.latest(_BETWEEN_TESTS[1]) if not point.failed]
+    if recent and not has_tested_for_noise(engine.archive.points(), count, problem.first_scales):
+        # On a front the latest feasible point, since the end with the least f may be far from every limit.
+        best = min(recent, key=lambda point: point.rank[: 1 if problem.multiobjective else 2])
+        rng = np.random.default_rng([engine.settings.seed, recheck.tested_at, 5])
+        x = engine.space.around(best.x, REPLICATION_STEP * problem.first_scales * movable(best, engine.space), rng)
+        recheck.replication = engine.gate.admitted(x)
 
 
 def _next_to_check(engine: Engine, answer: Evaluation) -> Evaluation:
@@ -67,16 +91,16 @@ def suspect_outage(engine: Engine) -> None:
 def awaits_check(engine: Engine, untold: int) -> bool:
     """Whether so many more results could end a check, or make one due."""
     recheck, counts = engine.recheck, engine.counts
-    return recheck.comparison is not None or recheck.is_due(
-        counts.nfev + untold, engine.space.dimension, engine.workers
-    )
+    under_way = recheck.comparison is not None or recheck.replication is not None
+    return under_way or recheck.is_due(counts.nfev + untold, engine.space.dimension, engine.workers)
 
 
 def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket | None:
     """The point that the check under way needs. With `taken`, only if nobody is working on it."""
     recheck = engine.recheck
     if recheck.comparison is None:
-        return None
+        wanted = None if recheck.replication is None else Ticket(recheck.replication, CHECK, 0)
+        return None if wanted is None or (taken is not None and engine.is_busy(taken, wanted.key)) else wanted
     # A worker whose commit lost a race may have evaluated the first twin already. On a lattice, all twins are old.
     twins = recheck.comparison.twins(engine.problem, [engine.settings.seed, recheck.checks])
     tickets = (Ticket(engine.gate.admitted(twin), CHECK, 0) for twin in islice(twins, _TWINS))
@@ -97,6 +121,8 @@ def tell(engine: Engine, told: TrialResult) -> None:
     """A result at the answer is compared with it, whether a check or the user has asked for that."""
     recheck, wanted = engine.recheck, check_ticket(engine)
     checking = wanted is not None and wanted.key == told.ticket.key
+    if checking and recheck.comparison is None:
+        recheck.replication = None
     if wanted is not None and checking and not _is_at(engine, told, wanted.x):
         checking = False  # the user has overridden the point
         recheck.end()

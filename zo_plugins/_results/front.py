@@ -12,16 +12,15 @@ from .._problem.evaluation import Evaluation
 from .binding import binding_rows
 from .rates import rates_along
 from .result import Result, build_result
-from .selection import choose_answer, standing_front
+from .selection import choose_answer
 
 
 def build_front_result(engine: Engine, *, stopped: bool, signs: float | Floats, brief: bool) -> Result:
     """`brief` also leaves out each point's binding constraints and rates. A point's `evaluation` is its number."""
-    result = build_result(engine, stopped=stopped, maximize=bool(np.ravel(signs)[0] < 0), brief=brief)
-    answer, space = choose_answer(engine, engine.report()).point, engine.space
-    members = sorted(
-        standing_front(engine, engine.report()).members, key=lambda point: (signs * point.objective_values).tolist()
-    )
+    found = choose_answer(engine, engine.report())
+    result = build_result(engine, stopped=stopped, maximize=bool(np.ravel(signs)[0] < 0), brief=brief, answer=found)
+    answer, space = found.point, engine.space
+    members = sorted(found.front.members, key=lambda point: (signs * point.objective_values).tolist())
     fun = signs * (np.full(max(np.size(signs), 2), np.nan) if answer is None else answer.objective_values)
     front = [
         OptimizeResult(x=space.values(p.x).copy(), fun=signs * p.objective_values, evaluation=p.source_id)

@@ -81,10 +81,10 @@ def message(engine: Engine, status: Status, answer: Answer, report: MethodReport
         )
     if report.noisy and report.search is not None:
         parts.append("The values are noisy: a model chose x, and `shortlist()` has its estimate of the value there.")
-    if report.noisy and archive.front.points:
+    if answer.noisy and archive.front.points:
         parts.append(
-            "The values are noisy, and each point of the front rests on one evaluation, which may have been lucky: "
-            "evaluate the one that you choose again."
+            "The values are noisy. Each point of the front has passed the test of feasibility, but its objectives "
+            "rest on one evaluation, which may have been lucky."
         )
     if answer.point is not None and is_marker(answer.point) and answer.point.objective_values.max() >= _USUAL_MARKER:
         parts.append("The value at x is huge and round. If your function marks a failure so, make it return NaN.")

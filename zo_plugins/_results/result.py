@@ -20,7 +20,7 @@ from .explanation import explain, residuals
 from .front_views import columns, spread
 from .message import message
 from .report import constraint_table, html_tables, plain_text
-from .selection import choose_answer, choose_status
+from .selection import Answer, choose_answer, choose_status
 from .shortlist import candidates, evidence
 
 
@@ -86,10 +86,12 @@ def with_log(result: Result, lines: Iterable[Line], value_columns: list[str] | N
     return result
 
 
-def build_result(engine: Engine, *, stopped: bool = False, maximize: bool = False, brief: bool = False) -> Result:
+def build_result(
+    engine: Engine, *, stopped: bool = False, maximize: bool = False, brief: bool = False, answer: Answer | None = None
+) -> Result:
     """`brief` leaves out what costs O(m): the constraints' values and the history."""
     report, counts, space = engine.report(), engine.counts, engine.space
-    answer = choose_answer(engine, report)
+    answer = answer or choose_answer(engine, report)
     point = answer.point
     status = Status.STOPPED if stopped else choose_status(engine, report, answer)
     layout, sign = engine.layout or ConstraintLayout([]), -1.0 if maximize else 1.0
@@ -122,7 +124,9 @@ def build_result(engine: Engine, *, stopped: bool = False, maximize: bool = Fals
         maximize=maximize,
     )
     if not brief:
-        history = _history(engine.archive.history, layout, sign) | {"evidence": evidence(engine, report, point)}
+        history = _history(engine.archive.history, layout, sign) | {
+            "evidence": evidence(engine, point, noisy=answer.noisy)
+        }
         result.update(constraints=_family_values(engine, layout, point), history=history)
     return result
 

@@ -11,44 +11,68 @@ from .._kernels.pareto import most_balanced
 from .._methods import is_paper_method
 from .._methods.common.protocol import Diagnosis, MethodReport, Status
 from .._problem.evaluation import Evaluation
+from .._statistics import SURE, FeasibilityTest
 
+_SURE_OF_THE_START = 0.9  # it was not picked for its values, so a lower probability is as safe
 _FAILING = 30  # failures in a row: even if half of all evaluations fail, chance does not explain so many
 
 
 class Answer(NamedTuple):
-    """The point to return. It is None until an evaluation has succeeded."""
+    """The point to return, which is None until an evaluation has succeeded, and the front that it lies on."""
 
     point: Evaluation | None
     feasible: bool  # whether it is known to be
-
-
-def _since_contradiction(engine: Engine, report: MethodReport) -> list[Evaluation]:
-    """While a measurement that contradicts the answer is unexplained, only it and the later ones count."""
-    since = engine.recheck.doubts_before(report)
-    return [] if since is None else [point for point in engine.archive.points() if point.source_id >= since]
-
-
-def standing_front(engine: Engine, report: MethodReport) -> Front:
-    if engine.problem.multiobjective and (today := _since_contradiction(engine, report)):
-        return reduce(Front.including, today, Front())
-    return engine.archive.front
+    front: Front = Front()
+    noisy: bool = False
 
 
 def choose_answer(engine: Engine, report: MethodReport) -> Answer:
-    best, sure = engine.archive.best, report.surely_feasible
-    if today := _since_contradiction(engine, report):
-        best, sure = min(today, key=lambda point: (not point.fully_checked, point.rank)), None
+    """Return the best point that is feasible, under noise by the one test of it, or else the least violating one."""
+    archive, problem, since = engine.archive, engine.problem, engine.recheck.doubts_before(report)
+    points = [point for point in archive.points() if point.source_id not in archive.struck]
+    test = engine.feasibility([e for e in archive.all_entries if e.point.source_id not in archive.struck])
+    best, sure, front, noisy = (
+        archive.best,
+        report.surely_feasible,
+        archive.front,
+        report.noisy or test.noise is not None,
+    )
+    # While a measurement that contradicts the answer is unexplained, only it and the later ones count.
+    if today := [point for point in points if since is not None and point.source_id >= since]:
+        best, sure, points = min(today, key=lambda point: (not point.fully_checked, point.rank)), None, today
+        front = reduce(Front.including, today if problem.multiobjective else (), Front())
         if not (best.feasible and best.fully_checked):
-            return Answer(best, False)
-    if members := standing_front(engine, report).members:
+            return Answer(best, False, front)
+    elif test.has_noisy_constraints and best is not None:
+        # The search's own choice has been replicated or modelled, so a bolder point that passes is likelier to be luck.
+        chosen = sure and not (problem.multiobjective or np.allclose(sure.x, problem.start)) and test.passes(sure)
+        held = [archive.first, *points[:1], sure] if chosen else [archive.first, *points, *front.members, best, sure]
+        candidates = {point.source_id: point for point in held if point and point.source_id not in archive.struck}
+        if not (passing := _passing(test, [*candidates.values()], archive.first.source_id if archive.first else None)):
+            return Answer(best, False, Front(), noisy)
+        sure, front = passing[0], reduce(Front.including, passing if problem.multiobjective else (), Front())
+    if members := front.members:
         values = np.array([point.objective_values for point in members])
-        balanced = members[most_balanced(values, values)[0]]
-        return Answer(sure, True) if report.noisy and sure is not None else Answer(balanced, not report.noisy)
+        return Answer(members[most_balanced(values, values)[0]], True, front, noisy)
     # The best-looking point may be lucky, or rounded down to zero.
-    doubtful = report.noisy or Diagnosis.OUTLIERS in report.diagnoses
+    doubtful = noisy or Diagnosis.OUTLIERS in report.diagnoses
     doubtful |= report.rough and best is not None and best.max_constraint == 0
     if doubtful and sure is not None and sure.fully_checked:
-        return Answer(sure, True)
+        return Answer(sure, True, front, noisy)
+    return _without_test(engine, report, best)._replace(noisy=noisy)
+
+
+def _passing(test: FeasibilityTest, candidates: list[Evaluation], start: int | None) -> list[Evaluation]:
+    """Return those that pass the test and that no other such point dominates. `start` is the start's `source_id`."""
+    found: list[Evaluation] = []
+    for point in sorted(candidates, key=lambda point: point.objective_values.tolist()):
+        level = _SURE_OF_THE_START if point.source_id == start else SURE
+        if not any((each.objective_values <= point.objective_values).all() for each in found):
+            found += [point] * test.passes(point, level)
+    return found
+
+
+def _without_test(engine: Engine, report: MethodReport, best: Evaluation | None) -> Answer:
     if best is not None and best.feasible:
         unconstrained = best.max_constraint == -float("inf")
         return Answer(best, not report.noisy or engine.scanner is not None or unconstrained)

@@ -33,7 +33,7 @@ from .._problem.workers import Workers
 from .._results.evaluations import Describe, LogView
 from .._results.front import build_front_result
 from .._results.result import Result, build_result
-from .._results.selection import choose_answer, standing_front
+from .._results.selection import choose_answer
 from .._storage import Checkpoint, backend_of
 from .progress import ProgressRecord
 from .resuming import Arrival, FunctionCheck, adapt
@@ -340,7 +340,7 @@ class Session:
     def standing_front(self) -> Front:
         """The front of the result."""
         self._apply_rules(thorough=True)
-        return standing_front(self._engine, self._engine.report())
+        return choose_answer(self._engine, self._engine.report()).front
 
     @property
     def restart_point(self) -> Floats:

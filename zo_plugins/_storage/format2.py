@@ -83,6 +83,6 @@ _BUILDERS: Builders = {
     "archive": _archive,
     # No method has a revision of format 2 any more, so their state is dropped.
     "saved search": lambda node: node | {"state": None},
-    "run": lambda node: node | {"log": None, "recent_keys": [node["recent_keys"]]},
+    "run": lambda node: _without(node, "report_is_stale") | {"log": None, "recent_keys": [node["recent_keys"]]},
     "study state": _study_state,
 }

@@ -11,7 +11,9 @@ from ..._backend import Array, Backend, Floats, Indices, finite_or_zero, no_rows
 from ..._problem.evaluation import Evaluation
 from ..._problem.known import Region
 from ..._problem.problem import Problem
+from ..._problem.repeats import movable
 from ..._problem.space import Space
+from ..._statistics import REPLICATION_STEP, FeasibilityTest
 from ..._storage import disposable, durable
 
 RUNAWAY = 1e12  # in first scales: a feasible search that has come this far has no lower limit
@@ -237,6 +239,7 @@ class Context:
     archive: Sequence[Entry]  # as it was when the iteration began, oldest first
     news: ArchiveUpdate
     oracle: IndexedOracle | None
+    feasibility: FeasibilityTest  # on the archive; it also holds the noise that the replications there show
     tol: float | None
     restarts: bool  # whether the run goes on for as long as it is asked
     portfolio: bool = False  # whether the user has left the choice of a search to the method
@@ -249,6 +252,12 @@ class Context:
     @property
     def space(self) -> Space:
         return self.problem.space
+
+    def replication(self, point: Evaluation, rng: np.random.Generator) -> Floats | None:
+        """Return a point that replicates `point`. An exact copy is left to the engine's checks, where there are any."""
+        free = movable(point, self.space)
+        x = self.space.around(point.x, REPLICATION_STEP * self.problem.first_scales * free, rng)
+        return x if free.any() or not self.restarts else None
 
     def unwanted_gain(self, f: float) -> float:
         """What the user's `tol` makes light of, at that value."""

@@ -10,6 +10,7 @@ import numpy as np
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
 from ..._problem.leads import leads
+from ..._statistics import Findings
 from ..._storage import disposable, snapshot
 from ..common.protocol import RUNAWAY, Batch, Context, Diagnosis, MethodReport, Purpose, Requests, Status
 from ..portfolio.method import Portfolio
@@ -19,7 +20,6 @@ from .gains import Gains
 from .local import LocalModelSearch
 from .normalization import Window
 from .offers import MOST_OFFERS, Offer, offering, opening
-from .repeats import Repeats
 from .snapshot import FrontSnapshot
 from .turns import Arm, Turns, is_tuning, least_shares
 from .variation import variations
@@ -30,6 +30,7 @@ _FIRST_TRIES = 4  # for a second point with a value
 _AT_ONCE = 16  # proposals from one iteration whose fate is followed
 _QUIET = (4, 44)  # evaluations without a gain that end the search: for each variable, and besides
 _STUCK = (2, 12)  # and that hand the search for a first feasible point to the search for one objective
+_FIRST_IN_TUNING, _BETWEEN_REPLICATIONS = 20, 30  # evaluations
 _THERE = 1e-9  # over the scales
 
 
@@ -49,13 +50,13 @@ class FrontSearch:
     offers: list[Offer] = field(default_factory=list)
     turns: Turns = field(default_factory=Turns)
     gains: Gains = field(default_factory=Gains)
-    repeats: Repeats = field(default_factory=Repeats)
+    findings: Findings = field(default_factory=Findings)
+    replications: int = 0  # that it has asked for
     watched: FrontWorkingSet = field(default_factory=FrontWorkingSet)
     local: LocalModelSearch = field(default_factory=LocalModelSearch)
     surrogate: SurrogateSearch | None = None
     restoration: Portfolio | None = None  # minimizes the first objective, for as long as nothing is feasible
     nearest: Evaluation | None = None  # the least violating point, while there is no front
-    sure: Evaluation | None = None  # under noise: the most balanced point that is surely feasible
 
     @property
     def finished(self) -> bool:
@@ -64,10 +65,8 @@ class FrontSearch:
     def report(self) -> MethodReport:
         if self.restoration is not None:
             return replace(self.restoration.report(), status=self.status, search=None)
-        diagnoses = [Diagnosis.ROUGH] * self.repeats.noisy
-        return MethodReport(
-            self.status, self.nearest, noisy=self.repeats.noisy, surely_feasible=self.sure, diagnoses=diagnoses
-        )
+        noisy = self.findings.noisy
+        return MethodReport(self.status, self.nearest, noisy=noisy, diagnoses=[Diagnosis.ROUGH] * noisy)
 
     def inherit(self, report: MethodReport) -> None:
         """The archive and its front hold all that it needs."""
@@ -79,7 +78,8 @@ class FrontSearch:
 
     def iterate(self, context: Context) -> Requests[None]:
         arrivals = [entry.point for entry in context.archive[len(context.archive) - context.news.arrivals :]]
-        scene = FrontSnapshot(context, *self.watched.reviewed(context, arrivals), rough=self.repeats.rough)
+        found = self.findings = context.feasibility.including(self.findings)
+        scene = FrontSnapshot(context, *self.watched.reviewed(context, arrivals), rough=found.noisy or found.flat)
         rng, floors = context.rng(), least_shares(scene, self.name)
         self.seen += len(arrivals)
         self._read(scene, arrivals, floors)
@@ -93,10 +93,18 @@ class FrontSearch:
             yield opening(scene, context.problem.start if self.start is None else self.start, self.seen)
         elif not scene.front and self._restores(scene):
             yield from self._restore(context)
-        elif (twin := self.repeats.next(scene, self.seen, rng, tuning=is_tuning(floors))) is not None:
+        elif (twin := self._replication(scene, floors, rng)) is not None:
+            self.replications += 1
             yield replace(offering(scene, [twin], variations(scene, rng)), fresh=True)
         else:
             yield from self._propose(scene, floors, rng)
+
+    def _replication(self, scene: FrontSnapshot, floors: dict[Arm, float], rng: np.random.Generator) -> Floats | None:
+        """Return a point to evaluate again, while none has shown whether the objectives are smooth."""
+        due = _FIRST_IN_TUNING * is_tuning(floors) + _BETWEEN_REPLICATIONS * self.replications
+        if self.findings.replicated or self.seen < due:
+            return None
+        return scene.context.replication(scene.leaders[-1], rng)
 
     def _read(self, scene: FrontSnapshot, arrivals: list[Evaluation], floors: dict[Arm, float]) -> None:
         context, scales = scene.context, scene.context.problem.first_scales
@@ -115,11 +123,10 @@ class FrontSearch:
                 self.turns.charge(Arm(offer.arm), gain, floors)
             if offer.pending is not None:
                 self.local.learn(offer.pending, point, scene)
-            self.repeats.take(point, scene)
         self.gains.note(scene)
         self.nearest = scene.leaders[0].summary() if scene.points and not scene.front else None
         if scene.front:
-            self.restoration, self.sure = None, self.repeats.surest(scene)
+            self.restoration = None
 
     def _verdict(self, scene: FrontSnapshot) -> Status:
         problem, space = scene.context.problem, scene.space
@@ -134,7 +141,7 @@ class FrontSearch:
             return Status.UNBOUNDED
         if self.gains.quiet < _QUIET[0] * space.dimension + _QUIET[1]:
             return Status.RUNNING
-        return Status.NOISE if self.repeats.noisy else Status.CONVERGED
+        return Status.NOISE if self.findings.noisy else Status.CONVERGED
 
     def _restores(self, scene: FrontSnapshot) -> bool:
         if self.restoration is not None:

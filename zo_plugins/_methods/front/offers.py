@@ -7,10 +7,10 @@ from itertools import islice
 import numpy as np
 
 from ..._backend import Floats
+from ..._statistics import REPLICATION_STEP
 from ..._storage import disposable
 from ..common.protocol import Batch
 from .local import PendingStep
-from .repeats import REPEAT
 from .snapshot import FrontSnapshot
 
 MOST_OFFERS = 64  # from one iteration; further workers get random points
@@ -37,7 +37,7 @@ def opening(scene: FrontSnapshot, start: Floats, seen: int) -> Batch:
         if scene.points or (tried + k == 1 and not seen):
             return space.around(start, np.maximum(_SECOND * scales, space.spacing(start)), context.rng(k))
         if tried + k == 1:  # it may have failed by chance
-            return space.around(start, REPEAT * scales, context.rng(k))
+            return space.around(start, REPLICATION_STEP * scales, context.rng(k))
         return space.anywhere(start, scales, context.rng(k)) if tried + k else start
 
     return Batch(nth(0, 0)[None], nth, MOST_OFFERS, candidate=True, impatient=True)

@@ -7,6 +7,7 @@ import numpy as np
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
+from ..._statistics import Findings
 from ..._storage import disposable
 from ..common.protocol import Context, Requests
 from ..surrogate import SurrogateSearch, refusal
@@ -71,15 +72,16 @@ class Exploration:
 
     @property
     def has_seen_no_noise(self) -> bool:
-        return self.search is not None and self.search.data.repeated and not self.search.noisy
+        return self.search is not None and self.search.findings.replicated and not self.search.noisy
 
     def _is_dismissed(self, space: Space) -> bool:
         """Whether the first repeat has shown a job for the local search: smooth, or plain floats under rough limits."""
-        data = self.search.data if self.search is not None and self.on_trial else None
-        if data is None or not data.repeated:
+        if self.search is None or not (self.on_trial and self.search.findings.replicated):
             return False
-        only_objective_is_noisy = data.noisy[0] and not data.noisy[1:].any()
-        return data.smooth or (len(data.rows) > 0 and not _is_mixed(space) and not only_objective_is_noisy)
+        found = self.search.findings
+        only_objective_is_noisy = found.noisy_objective and not found.noisy_constraints
+        has_constraints = len(self.search.data.rows) > 0
+        return _is_smooth(found) or (has_constraints and not _is_mixed(space) and not only_objective_is_noisy)
 
     def is_over(self, context: Context) -> bool:
         search, d = self.search, context.space.dimension
@@ -88,7 +90,10 @@ class Exploration:
         if search.is_opening(context):
             return False
         rough = (
-            context.space.continuous.any() and not search.data.smooth and self.mark is not None and self.mark.feasible
+            context.space.continuous.any()
+            and not _is_smooth(search.findings)
+            and self.mark is not None
+            and self.mark.feasible
         )
         return self.idle >= _count(_PATIENCE_ROUGH if rough else _PATIENCE_OTHER, d)
 
@@ -118,6 +123,10 @@ class Exploration:
 
     def _begin_turn(self) -> None:
         self.active, self.spent, self.idle = self.search is not None, 0, 0
+
+
+def _is_smooth(findings: Findings) -> bool:
+    return findings.has_gradient and not findings.noisy
 
 
 def _is_mixed(space: Space) -> bool:

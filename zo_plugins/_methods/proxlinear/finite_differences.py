@@ -12,9 +12,9 @@ from ..._kernels.scatter import ROUNDING
 from ..._kernels.stencils import stencils
 from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
+from ..._statistics import NoiseEstimate
 from ..common.protocol import Requests
 from .known import allowed_probes, with_exact_slopes
-from .noise_model import NoiseEstimate
 from .outliers import screen_probes
 from .workspace import Workspace
 

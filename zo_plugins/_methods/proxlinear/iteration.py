@@ -11,6 +11,7 @@ from .discrete.integers import has_settled, search_neighbourhood
 from .finite_differences import Derivatives, axis_moves, central_moves, probe, probed_variables, widths
 from .hessian import SecantPoint
 from .noise_estimation import estimate_noise
+from .noise_tracking import adopt_shared_noise, measure_iterate, question_a_jump
 from .nonsmooth import hidden_constraints
 from .state import Event
 from .steps import Ending, StepLoop, StepResult
@@ -42,11 +43,16 @@ def run_round(work: Workspace) -> Requests[Event | Status]:
             if isinstance(outcome, Status):
                 return outcome
             state.reopen(outcome)
-        state.iterate.move_to((yield from outliers.measure_again(work, work.point)))
+        if event := adopt_shared_noise(work):
+            state.reopen(event)
+        yield from measure_iterate(work)
     state.noise.keep_if_surely_feasible(work.point, work.backend)
     lost_before = state.obstacles.lost_steps
     ahead = state.iterate.ahead
+    last_model = state.iterate.model
     movable = yield from _linearize(work)
+    if event := (yield from question_a_jump(work, last_model)):
+        return event
     yield from restoration.keep_an_answer(work, before_steps=True)
     before = work.point
     result = yield from _take_steps(work, movable, ahead)

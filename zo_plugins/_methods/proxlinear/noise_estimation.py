@@ -18,10 +18,10 @@ from ..._problem.evaluation import (
     objective_column,
     objective_of,
 )
+from ..._statistics import NoiseEstimate
 from ..common.protocol import Requests
 from .finite_differences import coming_probes
 from .known import along_the_limits, as_smooth_as, inward
-from .noise_model import NoiseEstimate
 from .outliers import screen_line
 from .sampling import JITTER
 from .workspace import Workspace
@@ -69,7 +69,7 @@ def estimate_noise(work: Workspace, *, thorough: bool) -> Requests[NoiseEstimate
     if work.state.noise.repeatable and not work.space.continuous.any():
         return None
     if work.state.noise.random or not work.space.continuous.any():
-        return (yield from _from_repeats(work))
+        return (yield from from_replications(work, suspected=work.state.noise.random))
     direction = inward(work, _inward_direction(work))
     if not direction.any():
         return before
@@ -129,10 +129,10 @@ def _is_random(work: Workspace, sigma: Array) -> Requests[bool]:
     return work.backend.maximum(work.xp.where(sigma > 0, change - _RANDOM * sigma, sigma)) > 0
 
 
-def _from_repeats(work: Workspace) -> Requests[NoiseEstimate | None]:
-    """Where there is no short line to walk, or the noise is known to be random."""
+def from_replications(work: Workspace, *, suspected: bool) -> Requests[NoiseEstimate | None]:
+    """Estimate random noise at the iterate. Unless it is `suspected`, one equal replication rules it out."""
     xp, centre, before = work.xp, work.point, work.state.noise.estimate
-    samples = [] if before else [centre, *(yield from work.requests.repeats(centre, 1))]
+    samples = [] if suspected else [centre, *(yield from work.requests.repeats(centre, 1))]
     if samples and not work.backend.maximum(xp.abs(finite_or_zero(samples[-1].outputs - centre.outputs))) > 0:
         return None
     samples += yield from work.requests.repeats(centre, _REPEATS)
@@ -140,13 +140,13 @@ def _from_repeats(work: Workspace) -> Requests[NoiseEstimate | None]:
     if len(samples) < _REPEATS - 1:
         return before
     sigma = scatter(np.zeros(len(samples)), xp.stack([sample.outputs for sample in samples]), degree=0).sigma
-    if before is not None:  # the jitter alone moves a smooth output, and a noisy one may repeat itself by chance
+    if suspected:  # the jitter alone moves a smooth output, and a noisy one may repeat itself by chance
         model = work.state.iterate.model
         slopes = 0.0 if model is None else join_outputs(like([work.merit.objective_scale()], sigma), model.row_norms)
         real = sigma > _JITTERS * (JITTER * slopes + ROUNDING * xp.abs(finite_or_zero(centre.outputs)))
         if not work.backend.maximum(xp.astype(real, xp.float64)):
-            return None  # it was a burst of outliers
-        sigma = xp.where(real, sigma, before.sigma)
+            return before if work.context.feasibility.noise else None  # else it was a burst of outliers
+        sigma = xp.where(real, sigma, xp.zeros_like(sigma) if before is None else before.sigma)
     found = _estimate(work, sigma, len(samples) - 1.0, random=True)
     return found and replace(found, drift=_drift(work, samples, np.zeros(len(samples))))
 

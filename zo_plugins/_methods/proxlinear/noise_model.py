@@ -3,49 +3,14 @@
 from dataclasses import dataclass, field, replace
 
 from ..._backend import Array, Backend, Indices, pick
-from ..._problem.evaluation import Evaluation, constraints_of, objective_and_rows, objective_of
+from ..._problem.evaluation import Evaluation, objective_and_rows, objective_of
+from ..._statistics import NoiseEstimate
 from ..._storage import disposable
 
 _REPLICATES = (1, 4, 16)  # evaluations of each candidate under random noise, by effort: each halves the error
 _MEMORY = 30.0  # degrees of freedom that an estimate keeps, since noise may vary from place to place
-_SURE = 2.0  # standard errors by which a noisy point must be inside to count as feasible
 _STILL_SURE = 0.8  # share of that margin at which it goes on counting, so that it is not lost to sigma's own noise
 _RUNNERS_UP = 2
-_AIM_BEYOND = 2.0  # standard errors more, so that most candidates pass that test on all their active rows
-_STAIR_AIM = 2.5  # sigmas: most of one unit of rounding, which is 3.5
-_STAIR_SURE = 0.1  # any margin keeps a rounded value a whole unit inside, and nothing here is luck
-
-
-@disposable
-@dataclass(frozen=True, eq=False)
-class NoiseEstimate:
-    """The scatter of each output about a smooth function."""
-
-    sigma: Array  # standard deviation of each output; 0 where it is smooth
-    objective_sigma: float  # on the host
-    random: bool  # whether a second evaluation of a point gives another value, unlike rounding or steps
-    freedom: float  # degrees of freedom behind sigma
-    f: float  # where it was measured: noise and rounding are often relative to the value
-    drift: float = 0.0  # how far the objective wanders in the time of one round, which no averaging removes
-
-    @property
-    def row_sigma(self) -> Array:
-        return constraints_of(self.sigma)
-
-    def sure_margins(self, repeats: int) -> Array:
-        """For each row, how far inside a mean of `repeats` values must be to count as met."""
-        return self._margins(repeats, 0.0) if self.random else self.row_sigma * _STAIR_SURE
-
-    def aimed_margins(self, repeats: int) -> Array:
-        """For each row, how far inside a step aims."""
-        return self._margins(repeats, _AIM_BEYOND) if self.random else self.row_sigma * _STAIR_AIM
-
-    def _margins(self, repeats: int, beyond: float) -> Array:
-        # The factor stands in for Student's t: sigma is itself an estimate.
-        return self.row_sigma * ((_SURE * (1 + 2 / self.freedom) + beyond) / repeats**0.5)
-
-    def pessimistic_f(self, point: Evaluation) -> float:
-        return float(point.f + self.random * _SURE * self.objective_sigma / point.repeats**0.5)
 
 
 @disposable

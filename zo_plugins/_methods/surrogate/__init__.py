@@ -2,8 +2,6 @@
 
 from .acquisition_functions import HypervolumeImprovement
 from .method import Surrogate, refusal
-from .observations import Observations
 from .search import SurrogateSearch
-from .shortlist import estimates
 
-__all__ = ["HypervolumeImprovement", "Observations", "Surrogate", "SurrogateSearch", "estimates", "refusal"]
+__all__ = ["HypervolumeImprovement", "Surrogate", "SurrogateSearch", "refusal"]

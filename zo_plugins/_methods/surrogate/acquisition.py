@@ -34,7 +34,9 @@ class Acquisition:
         rng: np.random.Generator,
         known: Region | None,
         is_twin: Callable[[Floats], Mask],
-        goal: AcquisitionFunction | None = None,
+        goal: AcquisitionFunction | None,
+        *,
+        noisy_constraints: bool,
     ) -> None:
         """`is_twin` tells the points that would repeat a trial, though they look new to the model.
 
@@ -45,7 +47,7 @@ class Acquisition:
         order = data.order()
         leaders = order[:_LEADERS] if goal is None else rng.permutation(order[: goal.size])[: 3 * _LEADERS]
         self._leaders, self._tried = data.x[leaders], model.encoder.features(data.x)
-        feasible, self._margin = order[data.largest[order] <= 0], _MARGIN * data.noisy[1:].any()
+        feasible, self._margin = order[data.largest[order] <= 0], _MARGIN * noisy_constraints
         if self._margin and (inside_too := self._log_feasible(self._tried[feasible]) > _LIKELY).any():
             feasible = feasible[inside_too]
         if goal is None and len(feasible) and data.objectives is None:

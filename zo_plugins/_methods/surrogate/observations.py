@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import scipy  # it loads `stats` on first use, which would add half to our import time
@@ -19,9 +18,6 @@ WATCHED = 128  # rows
 _CLOSE = 1e-3  # over the scales: of points so near to each other, such as a local search's, one is enough
 _TWIN = 1e-9  # and these are repeats
 _MOST_REPEATS = 4  # of one point, that are kept
-REPEAT = 1e-10  # of the ranges: a repeat that is moved so far also shows whether the objective has a slope
-# Shares of an output's size by which repeats differ: at most on a slope, and at least under noise. float32 is between.
-_SLOPE, _NOISE = 2e-8, 1e-6
 _NEW_ROWS = 16  # that one point may bring into the watched ones
 _SAMPLE = 8  # whole evaluations that show the rows' units
 
@@ -38,14 +34,12 @@ class Observations:
     source_ids: Indices
     rows: Indices  # the watched ones
     values: Floats
-    scatter: Floats  # for f and then each row: the most by which two repeats have differed
-    repeated: bool = False  # whether there have been any
     objectives: Floats | None = None  # all of them, if there are several
 
     @classmethod
     def empty(cls, d: int) -> "Observations":
         points, none = np.zeros((0, d)), np.zeros(0)
-        return cls(points, points > 0, none, none, no_rows(), no_rows(), np.zeros((0, 0)), np.zeros(1))
+        return cls(points, points > 0, none, none, no_rows(), no_rows(), np.zeros((0, 0)))
 
     @property
     def complete(self) -> Mask:
@@ -55,21 +49,6 @@ class Observations:
     def failed(self) -> Mask:
         failed: Mask = self.largest == np.inf
         return failed
-
-    @cached_property
-    def noisy(self) -> Mask:
-        noisy: Mask = self.scatter > _NOISE * self._sizes
-        return noisy
-
-    @property
-    def smooth(self) -> bool:
-        """Whether the objective has shown a slope in full precision, and no output any noise."""
-        return bool(0 < self.scatter[0] <= _SLOPE * self._sizes[0] and not self.noisy.any())
-
-    @cached_property
-    def _sizes(self) -> Floats:
-        sizes: Floats = np.abs(finite_or_zero(np.c_[self.f, self.values])).max(axis=0, initial=0.0)
-        return sizes
 
     def order(self) -> Indices:
         """The best point first: the feasible by f or dominance, then the others by their mean rank of violation."""
@@ -84,21 +63,17 @@ class Observations:
         places[feasible[pareto_order(self.objectives[feasible])]] = np.arange(len(feasible))
         return np.lexsort((places, badness))
 
-    def including(self, entry: Entry, scales: Floats, backend: Backend) -> "Observations":
+    def including(self, entry: Entry, scales: Floats, backend: Backend, *, noisy: bool) -> "Observations":
         point, pruned = entry.point, entry.estimate is not None
         inactive = np.zeros(len(scales), bool) if point.inactive is None else point.inactive
         f = entry.estimate if pruned else np.nan if point.failed else point.f
         largest, values = np.nan if pruned else point.max_constraint, self._values_of(point, backend)
         distances = np.abs((self.x - point.x) / scales * ~inactive).max(axis=1, initial=0.0)
-        twins, keep, compared = (distances < _TWIN) & self.complete, distances >= _CLOSE, self
-        if twins.any() and not point.failed:
-            with np.errstate(invalid="ignore"):  # a row may be -inf
-                changes = np.abs(finite_or_zero(np.c_[self.f, self.values][twins] - np.r_[f, values]))
-            compared = replace(self, scatter=np.maximum(self.scatter, changes.max(axis=0)), repeated=True)
-        if 0 < twins.sum() < _MOST_REPEATS and compared.noisy.any():
+        twins, keep = (distances < _TWIN) & self.complete, distances >= _CLOSE
+        if noisy and 0 < twins.sum() < _MOST_REPEATS:
             keep = keep | twins
         elif any((max(self.largest[i], 0.0), self.f[i]) <= point.rank for i in np.flatnonzero(~keep & self.complete)):
-            return compared
+            return self
         if keep.sum() >= CAPACITY:
             keep[self.order()[CAPACITY // 2 :].min()] = False  # the oldest of the worse half
         columns = self.x, self.inactive, self.f, self.largest, self.source_ids, self.values
@@ -106,8 +81,7 @@ class Observations:
         x, unread, fs, largests, ids, table = (
             np.concatenate([old[keep], [new]]) for old, new in zip(columns, lines, strict=True)
         )
-        rest = compared.scatter, compared.repeated, self._objectives_with(point, keep)
-        return Observations(x, unread, fs, largests, ids, self.rows, table, *rest)
+        return Observations(x, unread, fs, largests, ids, self.rows, table, self._objectives_with(point, keep))
 
     def _objectives_with(self, point: Evaluation, keep: Mask) -> Floats | None:
         if self.objectives is not None:
@@ -128,9 +102,8 @@ class Observations:
         table = np.where(np.isfinite(self.values), self.values, np.nan)
         tightness = np.fmax.reduce(table / (np.fmax.reduce(np.abs(table), initial=0.0) + TINY), initial=-1.0)
         kept = np.sort(np.lexsort((-tightness, -weights))[: WATCHED - len(rows)])
-        scatter = np.r_[self.scatter[0], self.scatter[1:][kept], np.full(len(rows), self.scatter[1:].max(initial=0.0))]
         rows, values = np.r_[self.rows[kept], rows], np.c_[self.values[:, kept], values]
-        return replace(self, rows=rows, values=values, scatter=scatter)
+        return replace(self, rows=rows, values=values)
 
     def without(self, rows: Indices) -> "Observations":
         """With those rows made constant, so that no model takes them up."""

@@ -10,7 +10,8 @@ from scipy.special import softmax
 
 from ..._backend import TINY, Floats, finite_or_zero
 from ..._problem.evaluation import Evaluation
-from ..._problem.repeats import among, movable
+from ..._problem.repeats import among
+from ..._statistics import SURE, Findings
 from ..._storage import disposable
 from ..common.protocol import Batch, Context, Diagnosis, Duals, Entry, IndexedOracle, MethodReport, Purpose, Requests
 from .acquisition import Acquisition
@@ -18,8 +19,7 @@ from .acquisition_functions import AcquisitionFunction
 from .design import has_untried_choice, opening, uniform
 from .features import Encoder
 from .model import SurrogateModel, first_hyperparameters
-from .observations import REPEAT, Observations
-from .shortlist import SURE, judged
+from .observations import Observations
 
 NAME = "surrogate"
 
@@ -33,6 +33,7 @@ _SHARPNESS = 2.0  # of p, for each standard deviation by which a row is nearer t
 _BINDING = -1.0  # standard deviations from its limit, within which a row stands in a proposal's way
 _NEAR = 0.15  # of a row's spread over the points: with less slack at the best point, it is listed
 _LEAST_WEIGHT = 1e-3
+_TESTED = 12  # of the best points, for feasibility under noise
 _TIGHTEST = 16  # indexed rows that one pass brings in
 
 
@@ -45,6 +46,7 @@ class SurrogateSearch:
     hyperparameters: Floats
     weights: dict[int, float] = field(default_factory=dict)  # p: the rows that have stood in the proposals' way
     fits: int = 0
+    findings: Findings = field(default_factory=Findings)
     repeats_asked: int = 0  # of its best point
     whole_rows: int = 0
     leader: Evaluation | None = None  # the best point; under noise, by the model. A front has none.
@@ -60,7 +62,7 @@ class SurrogateSearch:
 
     @property
     def noisy(self) -> bool:
-        return bool(self.data.noisy.any())
+        return self.findings.noisy
 
     @property
     def p(self) -> Floats:
@@ -73,6 +75,7 @@ class SurrogateSearch:
 
     def take(self, context: Context, entries: Sequence[Entry]) -> None:
         backend, scales = context.backend, context.space.upper - context.space.lower + TINY
+        self.findings = context.feasibility.including(self.findings)
         for entry in entries:
             point = entry.point
             if point.sampled:
@@ -80,7 +83,7 @@ class SurrogateSearch:
             if len(rows := self.data.unwatched_rows(point, context.archive, backend)):
                 self.whole_rows = point.row_count
                 self.data = self.data.watching(rows, self.data.recalled(rows, context.archive, backend), self.p)
-            before, self.data = self.data, self.data.including(entry, scales, backend)
+            before, self.data = self.data, self.data.including(entry, scales, backend, noisy=self.noisy)
             if context.oracle is not None and not point.failed and self.data.x is not before.x:
                 self._query(context, context.oracle, point)
         if not (self.noisy or context.problem.multiobjective) and (best := context.news.best) is not None:
@@ -116,8 +119,9 @@ class SurrogateSearch:
         offered: list[Floats] = []
         again = self.repeats_asked < _REPEAT_TRIES and not len(context.news.pending)  # the last may have failed
         due = (not self.repeats_asked or again) and (repeat_now or len(self.data.x) >= _REPEAT_AT)
-        if self.leader is not None and due and (offered := self._repeat(context, self.leader, rng)):
-            self.repeats_asked += 1
+        if self.leader is not None and due and not self.findings.replicated:
+            offered = [x for x in [context.replication(self.leader, rng)] if x is not None]
+            self.repeats_asked += len(offered)
 
         def nth(_: int, k: int) -> Floats:
             with np.errstate(all="ignore"):
@@ -128,14 +132,6 @@ class SurrogateSearch:
         if self.leads and not fresh:
             offered, self.leads = [space.snap(self.leads[0])], self.leads[1:]
         yield Batch(nth(0, 0)[None], nth, max_failures=_BELIEVED, candidate=True, fresh=fresh, impatient=True)
-
-    def _repeat(self, context: Context, point: Evaluation, rng: np.random.Generator) -> list[Floats]:
-        """Only a repeat tells noise from a rough function. An exact one is left to the checks, where there are any."""
-        space = context.space
-        free = movable(point, space)
-        if self.data.repeated or (context.restarts and not free.any()):
-            return []
-        return [space.around(point.x, REPEAT * (space.upper - space.lower) * free, rng)]
 
     def is_opening(self, context: Context) -> bool:
         data, pending = self.data, context.news.pending
@@ -161,7 +157,10 @@ class SurrogateSearch:
         self.hyperparameters, self.fits = model.hyperparameters, self.fits + 1
         if self.noisy and not context.problem.multiobjective:
             self._choose_leader(context, model)
-        proposals = Acquisition(model, data, rng, context.known, partial(among, twinned), goal).proposals(pending)
+        is_twin, noisy = partial(among, twinned), self.findings.noisy_constraints
+        proposals = Acquisition(model, data, rng, context.known, is_twin, goal, noisy_constraints=noisy).proposals(
+            pending
+        )
         first = list(islice(proposals, 1))
         if first and len(model.columns):
             self._update_weights(model, first[0])
@@ -180,12 +179,29 @@ class SurrogateSearch:
         }
 
     def _choose_leader(self, context: Context, model: SurrogateModel) -> None:
-        data, (lines, values, chances) = self.data, judged(model, self.data)
-        line, number = lines[0], int(data.source_ids[lines[0]])
-        known = [self.leader, context.news.best, *(entry.point for entry in context.archive)]
-        summary = Evaluation(data.x[line], None, data.f[line], data.largest[line], context.oracle is None, number)
-        self.leader = next((point for point in known if point and point.source_id == number), summary)
-        self.leader_value = float(values[0]) if chances[0] >= SURE and self.leader.feasible else np.inf
+        """Under noise, choose the point that the model rates best, among those that pass the test of feasibility."""
+        data, lines = self.data, np.flatnonzero(self.data.complete)
+        features = model.encoder.features(data.x[lines], data.inactive[lines])
+        values = model.warps[0].inverse(model.value(features)[0]) if self.findings.noisy_objective else data.f[lines]
+        likely = np.exp(model.log_feasible(model.excesses(features))) > 0.5 if self.findings.noisy_constraints else True
+        order = np.lexsort((values, ~((data.largest[lines] <= 0) & likely)))[:_TESTED].tolist()
+        known = {
+            point.source_id: point for point in [self.leader, context.news.best, *context.feasibility.points] if point
+        }
+        self.leader, self.leader_value = context.news.best, np.inf
+        for i, line in zip(order, lines[order].tolist(), strict=True):
+            summary = (
+                data.x[line],
+                None,
+                data.f[line],
+                data.largest[line],
+                context.oracle is None,
+                int(data.source_ids[line]),
+            )
+            point = known.get(summary[-1]) or Evaluation(*summary)
+            if data.largest[line] <= 0 and context.feasibility.chance(point) >= SURE:
+                self.leader, self.leader_value = point, float(values[i])
+                return
 
     def report(self) -> MethodReport:
         data, leader = self.data, self.leader
