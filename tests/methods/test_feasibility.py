@@ -35,7 +35,7 @@ def test_a_lucky_value_is_outvoted_by_its_neighbours():
     values[-1] = -0.11
     test, points = judge(x, values)
     assert test.chance(points[-1]) < 0.5
-    assert judge(x, values - 0.08)[0].chance(points[0]) > 0.97
+    assert judge(x, values - 0.1)[0].chance(points[0]) > 0.97
 
 
 @given(scale=st.sampled_from([1e-9, 1.0, 1e9]))

@@ -54,7 +54,7 @@ def _least_noise(table: Array, z: Floats) -> Array:
     """Return, for each column, the difference between two replications that rounding or their distance can explain."""
     xp, distances = namespace(table), np.abs(np.diff(z, axis=0)).max(axis=1, keepdims=True)
     gradients = xp.max(xp.abs(table[1:, :] - table[:-1, :]) / like(np.maximum(distances, PROBE / 100), table), axis=0)
-    gradients = gradients + _STEEPEST * (distances.max() < SAME_POINT)  # one point shows no gradient, nor does a 0 size
+    gradients = gradients + _STEEPEST * float(distances.max() < SAME_POINT)  # one point shows none, and may be at 0
     # The median, since one wild value must not hide the noise near a limit.
     return _NOISE * xp.sort(xp.abs(table), axis=0)[len(z) // 2, :] + SAME_POINT * gradients
 
