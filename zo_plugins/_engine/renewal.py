@@ -81,9 +81,7 @@ def take_over(engine: Engine, old: SavedRun, *, same_variables: bool, since: int
 
 
 def _hints(old: SavedRun, engine: Engine) -> list[Evaluation]:
-    """What a new search may learn from. Values of other constraints would only mislead it."""
-    points = list({point.source_id: point for point in [*old.archive.front.members, *old.archive.points()]}.values())
-    return points if old.layout == engine.layout else [point.summary() for point in points]
+    return list({point.source_id: point for point in [*old.archive.front.members, *old.archive.points()]}.values())
 
 
 def _refill(engine: Engine, old: Archive) -> None:

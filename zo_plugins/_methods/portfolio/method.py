@@ -100,7 +100,7 @@ class Portfolio:
         leading = self.local is not None and self._beats_best(report_of(self.local, noisy=self.noisy))
         shape = self.local.shape if self.local is not None and leading else self.shape
         return Portfolio(
-            shape=shape and shape.carried(ratio, evaluations),
+            shape=shape and shape.rescaled(ratio),
             warm_start=start,
             exploration=Exploration(leads=[] if same_function else leads(evaluations, start)),
             noisy=self.noisy,

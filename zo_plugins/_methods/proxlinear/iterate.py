@@ -25,7 +25,6 @@ class Iterate:
     secants_at: Floats | None = None  # where the discrete variables were last probed
     planned: list[Floats] = field(default_factory=list)  # for spare workers, beside the next probes
     ahead: Floats | None = None  # the one of them that is a further step
-    borrowed_slopes: Array | None = None  # an earlier problem's, until the first round
 
     @property
     def linear_model(self) -> LinearModel:
@@ -40,11 +39,6 @@ class Iterate:
 
     def linearize(self, jacobian: Array, scales: Floats, space: Space, backend: Backend) -> None:
         self.model = LinearModel.fit(jacobian, self.point, scales, space, self.model, backend)
-
-    def take_borrowed_slopes(self) -> Array | None:
-        """They are given once, and only if they are of the same outputs."""
-        slopes, self.borrowed_slopes = self.borrowed_slopes, None
-        return slopes if slopes is not None and slopes.shape[1] == self.point.outputs.shape[0] else None
 
     def set_duals(self, duals: Duals) -> None:
         self.duals = duals

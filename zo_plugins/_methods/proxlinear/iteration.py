@@ -84,11 +84,6 @@ def _prepare(work: Workspace) -> Requests[None]:
     if many:
         yield from _probe_in_blocks(work, variables)
         work.state.reopen(Event.BLOCKS_PROBED)
-    if (slopes := work.state.iterate.take_borrowed_slopes()) is not None and not cold:
-        # A limit that has moved has kept its slopes, so the first steps need no probes.
-        work.state.iterate.linearize(slopes, work.scales, work.space, work.backend)
-        yield from StepLoop(work, variables).run(fresh=False, limit=_BLOCK_STEPS)
-        work.state.reopen(Event.SLOPES_BORROWED)
 
 
 def _probe_in_blocks(work: Workspace, variables: Mask) -> Requests[None]:

@@ -29,7 +29,6 @@ class Event(Enum):
     """Something that makes a part of what the search has learned wrong."""
 
     BLOCKS_PROBED = auto()  # the opening steps, on a model of only some variables, are over
-    SLOPES_BORROWED = auto()  # likewise those on the slopes of an earlier search
     ESCAPED = auto()  # a random point meets the rows that gave no slope
     DISCRETE_MOVE = auto()  # another integer or category has paid
     SCALES_CHANGED = auto()
@@ -83,7 +82,6 @@ _RADIUS_FOR_NEW_ROWS = 0.01  # a radius that has converged would take many steps
 
 _RESETS = {
     Event.BLOCKS_PROBED: Reset(Forget.MODEL | Forget.HESSIAN, FIRST_RADIUS, keeps_a_wider_radius=True),
-    Event.SLOPES_BORROWED: Reset(Forget.MODEL, FIRST_RADIUS, keeps_a_wider_radius=True),
     Event.ESCAPED: Reset(Forget.MODEL | Forget.HESSIAN | Forget.SECANT_POINT, FIRST_RADIUS),
     Event.DISCRETE_MOVE: Reset(Forget.SECANT_POINT | Forget.EFFORT | Forget.IDLE_ROUNDS, _SECOND_RADIUS),
     Event.SCALES_CHANGED: Reset(_SECOND_LOOK, _SECOND_RADIUS, limited=True),
@@ -127,7 +125,7 @@ class LocalState:
     ) -> "LocalState":
         """`repeatable` says that an earlier search has found no random noise."""
         return cls(
-            Iterate(point, borrowed_slopes=shape.jacobian),
+            Iterate(point),
             Scaling(shape.scales, point.x),
             Progress(point.f),
             TrustRegion(radius),
@@ -139,7 +137,7 @@ class LocalState:
 
     @property
     def shape(self) -> WarmStart:
-        return WarmStart(self.scaling.variable_scales, self.quasi_newton.hessian, self.iterate.point.x)
+        return WarmStart(self.scaling.variable_scales, self.quasi_newton.hessian)
 
     def scales_at(self, x: Floats, space: Space) -> Floats:
         return self.scaling.at(x, space)
