@@ -24,7 +24,6 @@ class Iterate:
     stationarity: float = 0.0  # the norm of the Lagrangian's gradient; NaN at a kink
     secants_at: Floats | None = None  # where the discrete variables were last probed
     planned: list[Floats] = field(default_factory=list)  # for spare workers, beside the next probes
-    ahead: Floats | None = None  # the one of them that is a further step
 
     @property
     def linear_model(self) -> LinearModel:
@@ -66,8 +65,8 @@ class Iterate:
         if self.model is not None and self.secants_at is None:
             self.model = replace(self.model, jacobian=None)
 
-    def plan(self, points: list[Floats], ahead: Floats | None = None) -> None:
-        self.planned, self.ahead = points, ahead
+    def plan(self, points: list[Floats]) -> None:
+        self.planned = points
 
     def note_secants(self) -> None:
         self.secants_at = self.point.x

@@ -16,7 +16,6 @@ from .nonsmooth import hidden_constraints
 from .state import Event
 from .steps import Ending, StepLoop, StepResult
 from .termination.decision import check_termination
-from .trial_step import catch_up, plan_ahead
 from .workspace import Workspace
 
 _BLOCKS_FROM = 100  # with this many variables, the first round takes steps between blocks of probes
@@ -48,20 +47,17 @@ def run_round(work: Workspace) -> Requests[Event | Status]:
         yield from measure_iterate(work)
     state.noise.keep_if_surely_feasible(work.point, work.backend)
     lost_before = state.obstacles.lost_steps
-    ahead = state.iterate.ahead
     last_model = state.iterate.model
     movable = yield from _linearize(work)
     if event := (yield from question_a_jump(work, last_model)):
         return event
     yield from restoration.keep_an_answer(work, before_steps=True)
     before = work.point
-    result = yield from _take_steps(work, movable, ahead)
+    result = yield from _take_steps(work, movable)
     if state.obstacles.lost_steps == lost_before:
         state.obstacles.forget_lost_steps()
     yield from outliers.check_answer(work)
     yield from restoration.keep_an_answer(work, before_steps=False)
-    if result.ending is Ending.MOVED:
-        plan_ahead(work, movable)
     state.progress.count_round()
     if has_settled(work, before, result) and (event := (yield from search_neighbourhood(work))):
         return event
@@ -170,12 +166,10 @@ def _adopt_diagonal(work: Workspace, derivatives: Derivatives) -> None:
     work.state.quasi_newton.adopt_diagonal(moves / lengths[:, None], np.abs(second), doubt, work.scales, band)
 
 
-def _take_steps(work: Workspace, movable: Mask, ahead: Floats | None) -> Requests[StepResult]:
+def _take_steps(work: Workspace, movable: Mask) -> Requests[StepResult]:
     """Step from the point that was just probed, and keep what its exact slopes are good for afterwards."""
     state, probed_at, measured = work.state, work.point, work.model
-    if ahead is not None:
-        yield from catch_up(work, ahead)
-    result = yield from StepLoop(work, movable).run(fresh=work.point is probed_at)
+    result = yield from StepLoop(work, movable).run(fresh=True)
     duals, kinked = state.iterate.duals, state.bundle.kinked
     rows, multipliers = duals.rows, duals.multipliers
     if kinked:  # a jump in the slope is not curvature

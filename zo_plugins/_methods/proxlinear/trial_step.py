@@ -139,24 +139,3 @@ def _with_curvature_along(work: Workspace, start: TrialStep, move: Floats, error
     expected, doubt = float(move @ start.hessian @ move), _NOISE_ALLOWANCE * work.merit.lagrangian_noise()
     factor = float(np.clip((curvature + doubt) / (expected + doubt), *STRETCH))
     return replace(start, hessian=stretched(start.hessian, move, factor), linear=False)
-
-
-def plan_ahead(work: Workspace, movable: Mask) -> None:
-    """A further step on the carried model, for a worker that the next probes would leave idle."""
-    state, idle = work.state, -(work.space.dimension + 1) % work.context.news.workers
-    if work.spare_workers and idle > 1 and not (state.noise.rough or state.bundle.kinked):
-        box = state.region.box(work.space, work.point, work.scales)
-        cushion = _CUSHION * work.merit.violation(work.point).scaled * work.model.continuous_norms
-        x = solve_step(work, work.model, state.quasi_newton.matrix, work.point, box, movable, cushion).x
-        state.iterate.plan([x, *state.iterate.planned], x)
-
-
-def catch_up(work: Workspace, x: Floats) -> Requests[None]:
-    """Go on from a step that a spare worker has taken during the probes, if it has paid."""
-    if (point := (yield from work.requests.candidate_at(x))) is not None:
-        work.state.noise.keep_if_surely_feasible(point, work.backend)
-        trial, _ = _carry_model(
-            work, TrialStep(work.point, work.model, work.state.quasi_newton.matrix), point, fresh=True
-        )
-        if work.merit(point) < work.merit(work.point):
-            work.state.iterate.move_to(point, trial.model)
