@@ -18,10 +18,6 @@ from .steps import Ending, StepLoop, StepResult
 from .termination.decision import check_termination
 from .workspace import Workspace
 
-_BLOCKS_FROM = 100  # with this many variables, the first round takes steps between blocks of probes
-_FIRST_BLOCK = 10  # variables, so that the first gain comes as soon as in a small problem
-_BLOCKS_SHARE = 5  # the blocks cover one variable in this many, which adds that share to the first round's cost
-_BLOCK_STEPS = 2  # a model of so few variables has no more to give
 _DIAGONAL_NOISE = 2.5  # standard deviations of one value: the root of 6, that of a second difference
 # A measured curvature overrules B only beyond this factor. Under noise, secant pairs seldom correct B, so it is less.
 _SMOOTH_BAND, _ROUGH_BAND = 3.0, 1.3
@@ -65,32 +61,15 @@ def run_round(work: Workspace) -> Requests[Event | Status]:
 
 
 def _prepare(work: Workspace) -> Requests[None]:
-    """Before the first round: the scales and the noise, and with many variables a few early steps."""
-    variables = probed_variables(work.space, work.point)
-    cold = work.state.quasi_newton.hessian is None
-    many = cold and work.context.known is None and variables.sum() >= _BLOCKS_FROM
-    if cold and not many:
+    """Measure the variables' scales and the noise, before the first round."""
+    if work.state.quasi_newton.hessian is None:
         yield from scaling.calibrate(work)
     work.state.noise.adopt((yield from estimate_noise(work, thorough=False)))
     work.state.noise.note_repeatable()
-    if work.state.noise.rough and not many:
+    if work.state.noise.rough:
         yield from scaling.revise(work)  # the noise may have passed for a response
     if work.state.noise.random and work.merit.lagrangian_noise() > _HEAVY_NOISE * abs(work.point.f):
         work.state.noise.raise_effort()
-    if many:
-        yield from _probe_in_blocks(work, variables)
-        work.state.reopen(Event.BLOCKS_PROBED)
-
-
-def _probe_in_blocks(work: Workspace, variables: Mask) -> Requests[None]:
-    """Probe two small blocks of variables, with steps after each, so that progress does not wait for d probes."""
-    order = work.requests.stream()().permutation(np.flatnonzero(variables))
-    known = np.zeros(len(variables), bool)
-    for block in (order[:_FIRST_BLOCK], order[_FIRST_BLOCK : len(order) // _BLOCKS_SHARE]):
-        part = np.isin(np.arange(len(variables)), block)
-        known = known | part
-        yield from _measure(work, axis_moves(work, work.point.x, part), central=False)
-        yield from StepLoop(work, known).run(fresh=False, limit=_BLOCK_STEPS)
 
 
 def _linearize(work: Workspace) -> Requests[Mask]:

@@ -28,7 +28,6 @@ from .warm_start import WarmStart
 class Event(Enum):
     """Something that makes a part of what the search has learned wrong."""
 
-    BLOCKS_PROBED = auto()  # the opening steps, on a model of only some variables, are over
     ESCAPED = auto()  # a random point meets the rows that gave no slope
     DISCRETE_MOVE = auto()  # another integer or category has paid
     SCALES_CHANGED = auto()
@@ -81,7 +80,6 @@ _SECOND_RADIUS = FIRST_RADIUS / 2  # the search is nearer to its end than it was
 _RADIUS_FOR_NEW_ROWS = 0.01  # a radius that has converged would take many steps to reach them
 
 _RESETS = {
-    Event.BLOCKS_PROBED: Reset(Forget.MODEL | Forget.HESSIAN, FIRST_RADIUS, keeps_a_wider_radius=True),
     Event.ESCAPED: Reset(Forget.MODEL | Forget.HESSIAN | Forget.SECANT_POINT, FIRST_RADIUS),
     Event.DISCRETE_MOVE: Reset(Forget.SECANT_POINT | Forget.EFFORT | Forget.IDLE_ROUNDS, _SECOND_RADIUS),
     Event.SCALES_CHANGED: Reset(_SECOND_LOOK, _SECOND_RADIUS, limited=True),
