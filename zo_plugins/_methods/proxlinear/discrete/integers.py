@@ -16,7 +16,7 @@ from ..workspace import Workspace
 from .additive_model import AdditiveModel
 from .compensation import compensated_moves
 from .host_model import NEARLY_MET, HostModel, Proposal, Proposer
-from .neighbourhood_sample import NeighbourhoodSample, survey
+from .neighbourhood_sample import survey
 from .relaxed_model import RelaxedModel
 
 SURVEY_HOLDS = 0.01  # over the scales
@@ -24,7 +24,6 @@ SURVEY_HOLDS = 0.01  # over the scales
 _LITTLE_GAIN, _LITTLE_REPAIR = 2e-3, 0.1  # of one round: over the objective's scale, and of the violation
 _TRIALS, _TRIALS_PER_VARIABLE = 6, 2  # combinations that the model favours, and that may fail before it is given up
 _ROUNDS, _STEPS = 4, 3  # of probes in which the continuous variables follow one combination, and steps after each
-_LOOKS = 2  # surveys on the way from a near miss
 _HOPE = 2.0  # times the predicted gain of a round, which the later ones may add up to
 _LESS_VIOLATED = 0.99
 _STRICT_PENALTY = 30  # times beta, which only supports small steps
@@ -50,12 +49,20 @@ def is_surveyed(work: Workspace, within: float) -> bool:
 
 
 def search_neighbourhood(work: Workspace) -> Requests[Event | None]:
-    """Try what the models favour. If nothing pays, look again from the nearest miss, where they err in other ways."""
-    start = work.point
-    found, additive, trials = yield from _improve(work)
-    misses = [point for point in trials if point.f + _least_gain(work) < start.f and not point.feasible]
-    if work.point is start and start.feasible and misses:
-        yield from _look_from(work, min(misses, key=work.merit.violation))
+    """Measure each discrete move, and try the combinations that the models favour until one pays."""
+    start, found = work.point, (yield from survey(work))
+    host = HostModel(work, found.points)
+    additive = AdditiveModel(host, found)
+    for point in found.points:
+        _keep_if_better(work, point)
+    measured = work.point
+    yield from _consult(work, host, RelaxedModel(host, found.points), blind=False)
+    if work.point is measured:
+        yield from _consult(work, host, additive, blind=bool(found.woken))
+    for proposal in additive.for_each_switch() if work.point is start else ():
+        yield from _try(work, host, proposal, blind=True)
+        if work.point is not start:
+            break
     if work.point is not start:
         return Event.DISCRETE_MOVE
     singles = [point for point in found.points if found.taken(point.x).sum() == 1]
@@ -64,60 +71,22 @@ def search_neighbourhood(work: Workspace) -> Requests[Event | None]:
     return None
 
 
-def _improve(work: Workspace) -> Requests[tuple[NeighbourhoodSample, AdditiveModel, list[Evaluation]]]:
-    """Measure each move, and try combinations until one pays. Gives the trials of the relaxed model too."""
-    start, found = work.point, (yield from survey(work))
-    host = HostModel(work, found.points)
-    additive = AdditiveModel(host, found)
-    for point in found.points:
-        _keep_if_better(work, point)
-    measured = work.point
-    trials = yield from _consult(work, host, RelaxedModel(host, found.points), blind=False)
-    if work.point is measured:
-        yield from _consult(work, host, additive, blind=bool(found.woken))
-    for proposal in additive.for_each_switch() if work.point is start else ():
-        yield from _try(work, host, proposal, blind=True)
-        if work.point is not start:
-            break
-    return found, additive, trials
-
-
-def _look_from(work: Workspace, miss: Evaluation) -> Requests[None]:
-    branch = work.branch()
-    branch.state.iterate.move_to(miss)
-    for _ in range(_LOOKS):
-        before = branch.point
-        yield from _probe_again(branch, probed_variables(work.space, before))
-        yield from _improve(branch)
-        _keep_if_better(work, branch.point)
-        if (
-            work.point is branch.point
-            or branch.point is before
-            or np.array_equal(branch.point.x * work.space.discrete, work.point.x * work.space.discrete)
-        ):
-            return
-
-
 def _probe_again(work: Workspace, variables: Mask) -> Requests[None]:
     moves = compensated_moves(work, axis_moves(work, work.point.x, variables))
     found = yield from probe(work, work.point, moves, work.model.jacobian, central=False)
     work.state.iterate.linearize(found.jacobian, work.scales, work.space, work.backend)
 
 
-def _consult(work: Workspace, host: HostModel, model: Proposer, *, blind: bool) -> Requests[list[Evaluation]]:
-    """Try what the model favours, until something pays. Gives the trials."""
-    trials: list[Evaluation] = []
+def _consult(work: Workspace, host: HostModel, model: Proposer, *, blind: bool) -> Requests[None]:
+    """Try what the model favours, until something pays."""
     for _ in range(_TRIALS + _TRIALS_PER_VARIABLE * int(work.space.discrete.sum())):
         rise = work.point.f - host.at.f - _least_gain(work)
         proposal = model.best(rise)
         if proposal is None or not _is_promising(work, proposal, rise):
             break
-        point = yield from _try(work, host, proposal, blind=blind)
-        model.learn(proposal, point)
-        trials += filter(None, [point])
+        model.learn(proposal, (yield from _try(work, host, proposal, blind=blind)))
         if work.point is not host.at:
             break
-    return trials
 
 
 def _is_promising(work: Workspace, proposal: Proposal, rise: float) -> bool:
