@@ -40,6 +40,9 @@ class StrictBackend(DeviceBackend):
     def free_bytes(self):
         return self.free
 
+    def largest(self, values, count):
+        return strict.argsort(values)[max(values.shape[0] - count, 0) :] if count else self.arange(0, 0)
+
     def download(self, array):
         self.largest_transfer = max(self.largest_transfer, array.size)
         return to_host(array)

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from ._backend import Array, Backend
 from ._foreign import floats, holds_foreign, is_foreign, to_host
-from ._kernels.selection import largest_by_blocks
 
 _PASS_BYTES = 2**32  # few kernel launches; fixed, so that a seeded run does not depend on free memory when it is ample
 _SHARE_OF_FREE = 0.5
@@ -69,9 +68,6 @@ class DeviceBackend(Backend, ABC):
     def download(self, array: Array) -> NDArray[Any]:
         values: NDArray[Any] = to_host(array)
         return values
-
-    def largest(self, values: Array, count: int) -> Array:
-        return largest_by_blocks(values, count)
 
     def pass_bytes(self) -> float:
         return min(_PASS_BYTES, _SHARE_OF_FREE * self.free_bytes())

@@ -6,7 +6,6 @@ from typing import Any
 
 from zo_plugins._backend import Array, Backend, install_hint, key_of
 from zo_plugins._device import DeviceBackend
-from zo_plugins._kernels import hashed_draws
 
 __all__: list[str] = []
 
@@ -30,8 +29,8 @@ class CupyBackend(DeviceBackend):
         return float(min(free + pool.free_bytes(), allowed))
 
     def draws(self, seed: list[int], normal: tuple[int, ...], uniform: int) -> tuple[Array, Array]:
-        # CuPy's own generators set up a state for each of many threads whenever they are seeded.
-        return hashed_draws.draws(self.xp, self.device, key_of(seed), normal, uniform)
+        rng = self._cupy.random.default_rng(key_of(seed))
+        return rng.standard_normal(normal), rng.random(uniform)
 
 
 def load(name: str) -> Backend:

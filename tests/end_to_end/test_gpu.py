@@ -10,11 +10,10 @@ import array_api_strict as strict
 import numpy as np
 import optuna
 import pytest
-from scipy import stats
 
 import zo_nevergrad
 from phases import bowl
-from support import StrictBackend, flat_values, to_host
+from support import StrictBackend, flat_values
 from zo_plugins import (
     IndexedConstraints,
     Solver,
@@ -24,9 +23,7 @@ from zo_plugins import (
     set_constraints,
     trial_constraints,
 )
-from zo_plugins._backend import key_of, load_backend
-from zo_plugins._kernels import hashed_draws
-from zo_plugins._kernels.selection import largest_by_blocks
+from zo_plugins._backend import load_backend
 
 CHECK = runpy.run_path(str(Path(__file__).parents[2] / "gpu" / "check.py"))
 
@@ -68,15 +65,8 @@ def test_an_unknown_backend_is_refused(name):
         Solver([0.0], backend=name)
 
 
-class HashingBackend(StrictBackend):
-    """It draws as the CuPy backend does."""
-
-    def draws(self, seed, normal, uniform):
-        return hashed_draws.draws(self.xp, self.device, key_of(seed), normal, uniform)
-
-
 def test_the_check_passes_on_a_stand_in_device():
-    assert CHECK["disagreements"](HashingBackend()) == []
+    assert CHECK["disagreements"](StrictBackend()) == []
 
 
 def test_the_check_times_a_part_of_a_long_job_and_says_so():
@@ -90,31 +80,10 @@ def test_the_check_times_a_part_of_a_long_job_and_says_so():
     assert text.endswith("| other | not measured | not measured |")
 
 
-def test_hashed_draws_are_splitmix64_and_normal():
-    stream = hashed_draws.uniforms(np.arange(1, 3, dtype=np.uint64), 0)
-    assert stream.tolist() == [(word >> 11) / 2**53 for word in (0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4)]
-    steps = [np.r_[tuple(map(to_host, HashingBackend().draws([0, k], (5000,), 5000)))] for k in range(2)]
-    normal, uniform = np.split(steps[0], 2)
-    assert min(stats.kstest(normal, "norm").pvalue, stats.kstest(uniform, "uniform").pvalue) > 0.01
-    assert np.abs(np.corrcoef([normal, uniform, *np.split(steps[1], 2)]) - np.eye(4)).max() < 0.05
-
-
-@pytest.mark.parametrize(("size", "count"), [(0, 3), (5, 9), (5, 0), (47, 3), (48, 3), (10_007, 1), (10_007, 74)])
-def test_block_maxima_find_the_largest_entries(size, count):
-    rng = np.random.default_rng(size)
-    plain = rng.normal(size=size)
-    odd = rng.choice([np.nan, np.inf, -np.inf, 0.0], size, p=[0.001, 0.002, 0.9, 0.097])
-    for values in (plain, np.sort(plain), -np.sort(plain), plain.round(), odd):
-        where = to_host(largest_by_blocks(StrictBackend().asarray(values), count))
-        assert len(set(where)) == min(count, size)
-        np.testing.assert_array_equal(np.sort(values[where]), np.sort(values)[size - len(where) :])
-
-
-def test_a_top_k_sorts_a_small_part_and_waits_once(monkeypatch):
-    backend, sizes, argsort = StrictBackend(), [], strict.argsort
-    monkeypatch.setattr(strict, "argsort", lambda values, **how: sizes.append(values.size) or argsort(values, **how))
-    assert backend.top(backend.asarray(np.arange(10.0**6)), 74)[0][0] == 10**6 - 1
-    assert (sum(sizes) < 20_000, backend.syncs) == (True, 1)
+def test_a_top_k_waits_once():
+    backend = StrictBackend()
+    assert backend.top(backend.asarray(np.arange(10.0**4)), 74)[0][0] == 10**4 - 1
+    assert backend.syncs == 1
 
 
 @pytest.mark.parametrize("d", [1, 40])
