@@ -5,10 +5,10 @@ import numpy as np
 from support import evaluation
 from zo_plugins._backend import Backend, no_rows
 from zo_plugins._methods.common.protocol import ArchiveUpdate, BatchResults, Context
+from zo_plugins._methods.common.search import WarmStart
 from zo_plugins._methods.proxlinear.finite_differences import axis_moves, probe
 from zo_plugins._methods.proxlinear.hessian import QuasiNewton
 from zo_plugins._methods.proxlinear.state import LocalState
-from zo_plugins._methods.proxlinear.warm_start import WarmStart
 from zo_plugins._methods.proxlinear.workspace import Workspace
 from zo_plugins._problem.problem import Problem
 from zo_plugins._problem.space import Space

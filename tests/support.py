@@ -15,9 +15,8 @@ from zo_plugins._backend import Backend
 from zo_plugins._device import DeviceBackend
 from zo_plugins._methods.dszog.method import DSZOG
 from zo_plugins._methods.front import FrontSearch
+from zo_plugins._methods.portfolio.alone import Alone
 from zo_plugins._methods.portfolio.method import Portfolio
-from zo_plugins._methods.proxlinear import LimitedMemory
-from zo_plugins._methods.surrogate import Surrogate
 from zo_plugins._problem.evaluation import Evaluation
 from zo_plugins._storage import Checkpoint
 
@@ -109,7 +108,7 @@ FRONT_ENDS = {"minimize": through_minimize, "optuna": through_optuna, "nevergrad
 
 def raise_revisions(monkeypatch):
     """As a later release would, after a change to its methods."""
-    for method in (Portfolio, LimitedMemory, Surrogate, DSZOG, FrontSearch):
+    for method in (Portfolio, Alone, DSZOG, FrontSearch):
         monkeypatch.setattr(method, "revision", method.revision + 1)
 
 

@@ -23,7 +23,7 @@ from ._problem.problem import Problem
 from ._problem.start import Setting, read_start
 from ._problem.table import read_table
 from ._problem.workers import Workers, check_start_method, check_workers
-from ._session import STATUS_TEXTS, Result, Session, Settings, Status, Stopped, with_log, without_repeats
+from ._session import STATUS_TEXTS, Budget, Result, Session, Settings, Status, Stopped, with_log, without_repeats
 from ._storage import Checkpoint
 
 logger = logging.getLogger("zo_plugins")
@@ -203,9 +203,7 @@ def _solve(
             result = session.run(
                 evaluator,
                 pool,
-                max_evals=budget,
-                max_queries=call.max_constraint_evals or np.inf,
-                deadline=deadline,
+                Budget(budget, call.max_constraint_evals or np.inf, deadline),
                 after_evaluation=partial(_show_progress, bar, session),
                 after_iteration=None if callback is None else partial(_call_back, callback, session, setting),
             )

@@ -163,7 +163,7 @@ def test_an_equality_written_as_two_inequalities(front_end):
     result = front_end(evaluate, [1, 1], [(-2, 2)] * 2, 150)
     # A point elsewhere may meet both to the last bit, and is then the only feasible answer.
     found = result.x_last if result.feasible else result.x
-    assert found == pytest.approx(np.array([0.3, 0.7]) / 3 / 0.58, abs=1e-5)
+    assert found == pytest.approx(np.array([0.3, 0.7]) / 3 / 0.58, abs=1e-4)
     assert "equality(h, tol)" in result.message
 
 

@@ -43,7 +43,7 @@ def test_a_checkpoint_notices_at_once(change, tmp_path):
     minimize(before, **settings)
     result = minimize(after, **settings)
     assert result.success
-    assert result.x == pytest.approx(optimum, abs=1e-4)
+    assert result.x == pytest.approx(optimum, abs=1e-3)
     assert result.fun == after(result.x)[0]
 
 

@@ -181,7 +181,7 @@ def test_a_nan_in_any_objective_is_a_failure():
 def test_a_function_that_always_fails():
     result = pareto_front(lambda x: [np.nan, 1], [1, 1], seed=0)
     assert (result.status.name, result.front, result.feasible) == ("FAILING", [], False)
-    assert result.nfev < 40
+    assert result.nfev == 40
     assert "NaN" in repr(result)
 
 

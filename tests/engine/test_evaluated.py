@@ -162,8 +162,8 @@ def test_a_front_takes_it(most):
 
     call = {"x0": [1, 1], "bounds": [(0, 1.5)] * 2, "seed": 0, "method": "proxlinear"}
     first = pareto_front(arc, max_evals=70, **call)
-    result = pareto_front(arc, evaluated=first.evaluations(max_constraints=most), max_evals=20, **call)
-    assert result.nfev == 20
+    result = pareto_front(arc, evaluated=first.evaluations(max_constraints=most), max_evals=30, **call)
+    assert result.nfev == 30
     assert len(result.front) >= (len(first.front) if most else 2)
     assert all(point.x @ point.x >= 1 for point in result.front)
 

@@ -14,6 +14,7 @@ from zo_plugins._methods.common.protocol import Status
 from zo_plugins._methods.proxlinear.limited_memory import sweep, working_set
 from zo_plugins._methods.proxlinear.limited_memory.hessian import Hessian
 from zo_plugins._methods.proxlinear.limited_memory.step_problem import LargeQP
+from zo_plugins._methods.searches import SEARCHES
 
 D = 24
 ZERO, BOX = np.zeros(D), [(-5, 5)] * D
@@ -43,7 +44,7 @@ BOWL = Bowl()
 
 @pytest.fixture
 def lowered(monkeypatch):
-    monkeypatch.setattr(_methods, "_MOST_DENSE_VARIABLES", 4)
+    monkeypatch.setitem(SEARCHES, "proxlinear", SEARCHES["proxlinear"]._replace(most_by_default=4))
     monkeypatch.setattr(sweep, "_COORDINATES", 10 * D)  # a round has several blocks
 
 
@@ -209,7 +210,7 @@ def test_a_saved_solver_goes_on_exactly_and_for_ever(lowered):
         points.extend(drive(solver, 17))
         solver = Solver.from_state_dict(json.loads(json.dumps(solver.state_dict())))
     assert np.array_equal(points, expected[:204]) and len(np.unique(expected, axis=0)) == 400
-    assert records(whole.state_dict(), "LimitedMemory")[0]["searches"] >= 1
+    assert records(whole.state_dict(), "Portfolio")[0]["searches"] >= 1
     assert whole.result().status == Status.CONVERGED and BOWL.gap(whole.result().x) < 1e-8
 
 

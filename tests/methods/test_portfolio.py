@@ -1,12 +1,21 @@
 """The global layer: the bowl under the ripples, and the choice among searches."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 import numpy as np
 import pytest
 
 from support import Recorded, evaluation
 from zo_plugins import minimize
+from zo_plugins._engine import stopping
+from zo_plugins._methods.common.protocol import Batch, MethodReport, Status
+from zo_plugins._methods.common.search import Search
 from zo_plugins._methods.portfolio.quadratic_trend import SeparableQuadratic
+from zo_plugins._methods.searches import SEARCHES, Row
+from zo_plugins._problem.evaluation import Evaluation
 from zo_plugins._problem.space import Space
+from zo_plugins._storage import disposable
 
 SQUARE, ONES = Space.build([0, 0], [1, 1]), np.ones(2)
 
@@ -42,3 +51,50 @@ def test_a_search_that_cannot_catch_up_is_not_polished():
     distances = np.linalg.norm(recorded.points - worse, axis=1)
     assert np.count_nonzero(distances < 0.3) > 5
     assert np.count_nonzero(distances < 0.01) < 5
+
+
+@disposable
+@dataclass
+class Guesses(Search):
+    """Tries points near the incumbent."""
+
+    revision: ClassVar[int] = 1
+    best: Evaluation | None = None
+
+    @classmethod
+    def begin(cls, context, first_points=()):
+        return cls(context.news.best)
+
+    def read(self, context):
+        self.best = context.news.best
+
+    def step(self, context, rng):
+        x = context.space.around(self.best.x, np.full(2, 0.1), rng)
+        yield Batch(x[None], lambda *_: x, 1, candidate=True, impatient=True)
+
+    def report(self):
+        return MethodReport(iterate=self.best, surely_feasible=self.best, search="guesses")
+
+
+def stairs(x):
+    return np.round(np.sum((x - 0.8) ** 2), 3)
+
+
+def test_a_new_row_is_a_method_and_takes_turns_in_the_default(monkeypatch):
+    monkeypatch.setitem(SEARCHES, "guesses", Row(Guesses, 10, 10))
+    monkeypatch.delitem(SEARCHES, "surrogate")
+    call = {"x0": [0.2, 0.2], "bounds": [(0, 1)] * 2, "seed": 0, "max_evals": 40}
+    for result in (minimize(stairs, method="guesses", **call), minimize(stairs, restarts=True, **call)):
+        assert (result.method, result.fun < 0.02) == ("guesses", True)
+    with pytest.raises(ValueError, match="takes at most 10 variables"):
+        minimize(pytest.fail, np.zeros(11), method="guesses")
+
+
+def test_a_new_stopping_rule_ends_the_run_and_gives_its_status(monkeypatch):
+    def target(engine):
+        return Status.STOPPED if engine.archive.best and engine.archive.best.f < 0.1 else None
+
+    monkeypatch.setattr(stopping, "_RULES", (*stopping._RULES, target))
+    result = minimize(stairs, [0.2, 0.2], bounds=[(0, 1)] * 2, method="surrogate", seed=0)
+    assert result.status == Status.STOPPED
+    assert [value < 0.1 for value in result.evaluations()["value"]] == [False] * (result.nfev - 1) + [True]

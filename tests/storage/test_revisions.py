@@ -92,7 +92,7 @@ def test_the_surrogate_search_starts_with_what_the_archive_holds():
     drive(solver, 30, phase.evaluate)
     restored = Solver.from_state_dict(of_another_revision(solver, 1))
     restored.ask()
-    assert len(restored._session.saved().search.state.log.method.exploration.search.data.x) > 20
+    assert len(restored._session.saved().search.state.log.method.exploration.searches[0].data.x) > 20
 
 
 @pytest.mark.parametrize(("name", "trials"), [("smooth", 50), ("noise", 50), ("noise", 120)])

@@ -184,6 +184,7 @@ class Archive:
         """Of evaluations that get no entries."""
         self.counts.nfev += count
         self.counts.nfail += count
+        self.counts.failures_in_a_row += count
         self.note_cause(cause, count)
 
     def note_late_failure(self, cause: str) -> None:

@@ -7,10 +7,11 @@ import numpy as np
 
 from .._backend import Floats, pick
 from .._methods import choose_method, new_method
-from .._methods.common.protocol import Diagnosis, MethodReport, Purpose
+from .._methods.common.protocol import Diagnosis, Handover, MethodReport, Purpose
 from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import Evaluation
 from .._problem.known import Region
+from .._problem.leads import leads
 from .._problem.problem import Problem
 from .archive import Archive
 from .engine import Engine
@@ -52,12 +53,11 @@ def reopen(
     if start is None:
         better = leader is not None and (old.leader is None or leader.rank < old.leader.rank)
         start = leader.x if leader is not None and better else restart_point
-    ratio, start = run.problem.space.factor / engine.space.factor, engine.space.snap(start)
-    method = run.search.state.log.method
+    method, start = run.search.state.log.method, engine.space.snap(start)
     if engine.problem.multiobjective != run.problem.multiobjective:
         engine.method_name = choose_method(engine.settings.method, engine.settings.options, engine.problem)
         method = new_method(engine.method_name, engine.settings.options)
-    method = method.successor(start, ratio, _hints(run, engine), same_function=since is None)
+    method = method.successor(_handover(run, engine, start, since))
     engine.go_on_with(SearchState(ReplayLog(method), inherited=_noise_of(run.report, engine)))
 
 
@@ -75,13 +75,14 @@ def take_over(engine: Engine, old: SavedRun, *, same_variables: bool, since: int
     if same_variables and same_method and old.report.kkt is not None:
         if best is not None and old.archive.leader is not None and best.rank < old.archive.leader.rank:
             start = best.x
-        ratio, points = old.problem.space.factor / engine.space.factor, _hints(old, engine)
-        method = old.search.state.log.method.successor(start, ratio, points, same_function=since is None)
+        method = old.search.state.log.method.successor(_handover(old, engine, start, since))
     engine.go_on_with(SearchState(ReplayLog(method)))
 
 
-def _hints(old: SavedRun, engine: Engine) -> list[Evaluation]:
-    return list({point.source_id: point for point in [*old.archive.front.members, *old.archive.points()]}.values())
+def _handover(old: SavedRun, engine: Engine, start: Floats, since: int | None) -> Handover:
+    points = {point.source_id: point for point in [*old.archive.front.members, *old.archive.points()]}
+    again = [] if since is None else leads(list(points.values()), start)
+    return Handover(start, old.problem.space.factor / engine.space.factor, again, since is None)
 
 
 def _refill(engine: Engine, old: Archive) -> None:

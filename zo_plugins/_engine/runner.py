@@ -1,7 +1,6 @@
 """The loop of `minimize`: evaluate what the engine needs, within the budgets, and check the answer at the end."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
@@ -19,6 +18,7 @@ from .engine import FREE_ROUNDS, Engine
 from .indexed import QueriesSpent
 from .intake import confirm_table, tell_many, told_of
 from .log import Log
+from .stopping import Budget, verdict
 
 _VALUES_AT_ONCE = 2**24  # 134 MB
 _LEAST_ROUNDS = 20  # of all the workers, that the budget must hold before any gets a point which is not needed
@@ -37,17 +37,15 @@ class Runner:
     log: Log
     evaluator: Evaluator
     workers: Workers | None
-    max_evals: int
-    max_queries: float
-    deadline: float  # by `time.monotonic`
+    budget: Budget
     after_evaluation: Callable[[], None]
     after_iteration: Callable[[], None] | None
 
     def __post_init__(self) -> None:
         scanner = self.engine.scanner
         if scanner is not None:
-            scanner.limit = self.max_queries
-            scanner.reserve = scanner.m if self.max_queries > _ROOM_FOR_A_PASS * scanner.m else 0
+            scanner.limit = self.budget.max_queries
+            scanner.reserve = scanner.m if self.budget.max_queries > _ROOM_FOR_A_PASS * scanner.m else 0
             scanner.chunk *= 1 if self.workers is None else SHARDS
 
     def search(self) -> None:
@@ -74,20 +72,16 @@ class Runner:
     def _search(self) -> None:
         engine, workers, free_iterations = self.engine, self._asynchronous, 0
         fast = DeviceLoop(engine, self.evaluator, self.log, stepwise=self.after_iteration is not None)
-        first = engine.counts.nfev
-        while not engine.finished and not (self.is_late and engine.counts.nfev > 0):
-            if (
-                engine.recheck.outage
-                and min(engine.counts.failures_in_a_row, engine.counts.nfev - first) >= watch.LONGEST_OUTAGE
-            ):
-                break
+        while not (engine.finished or verdict(engine) is not None or (self.budget.is_late and engine.counts.nfev)):
             if engine.scanner is not None and engine.counts.nfev > 0:
-                engine.scanner.deadline = self.deadline
-            if fast.run(*self._left_for_iterations(), self.deadline):
+                engine.scanner.deadline = self.budget.deadline
+            if fast.run(*self._left_for_iterations(), self.budget.deadline):
                 self.after_evaluation()
                 self._end_iteration()
                 continue
-            engine.advance(pause=True, workers=min(workers.count, self.max_evals // _LEAST_ROUNDS) if workers else 1)
+            engine.advance(
+                pause=True, workers=min(workers.count, self.budget.max_evals // _LEAST_ROUNDS) if workers else 1
+            )
             batch = engine.batch
             if batch is None:
                 free_iterations += 1
@@ -114,10 +108,6 @@ class Runner:
             # Once the method keeps to known points, each of its iterations is mostly wasted time.
             free_iterations = 0 if batch else FREE_ROUNDS - 1
 
-    @property
-    def is_late(self) -> bool:
-        return time.monotonic() > self.deadline
-
     def _evaluate_check(self, ticket: Ticket, workers: Workers | None) -> None:
         """Checks are rare here, and nothing else is worth handing out before their result."""
         self._collect(workers.remaining() if workers else ())
@@ -131,9 +121,9 @@ class Runner:
     def _left_for_iterations(self) -> tuple[int, float]:
         """Evaluations and queries, less those that the check of the answer may need."""
         engine, reserve = self.engine, int(self.engine.problem.data_size is not None)
-        queries = self.max_queries - engine.counts.ncev - (engine.scanner.reserve if engine.scanner else 0)
-        evaluations = self.max_evals - (engine.counts.nfev - engine.counts.renewed_at)
-        return evaluations - reserve, queries - reserve * engine.rows_charged
+        return self.budget.evaluations_left(engine) - reserve, self.budget.queries_left(
+            engine
+        ) - reserve * engine.rows_charged
 
     def _keep_busy(self, workers: Workers, needed: list[Ticket]) -> None:
         """The points that are needed, and then spare ones, as long as those leave the budget enough rounds."""
@@ -182,12 +172,12 @@ class Runner:
         if best is not None and (best.rank <= point.rank or np.array_equal(best.x, point.x)):
             return
         if point.sampled:
-            if archive.counts.nfev - archive.counts.renewed_at >= self.max_evals:
+            if self.budget.evaluations_left(self.engine) <= 0:
                 return
             archive.best_unchecked = None  # a value on all the data replaces any on a sample
             self._evaluate([Ticket.unasked(point.x)], None)
             point = archive.best_unchecked or point
-        if scanner is not None and not point.sampled and archive.counts.ncev + scanner.m <= self.max_queries:
+        if scanner is not None and not point.sampled and archive.counts.ncev + scanner.m <= self.budget.max_queries:
             scanner.scan(point, 0, scanner.m, scanner.m, scanner.tightest)
 
     def _affordable(self) -> int:
@@ -195,13 +185,12 @@ class Runner:
         engine, batch = self.engine, self.engine.batch
         running = self.workers.running if self.workers else 0
         reserve = int(batch is not None and batch.data is not None)  # for the last iterate, on all the data
-        left = self.max_evals - (engine.counts.nfev - engine.counts.renewed_at) - reserve
-        if self.max_queries < np.inf:
+        left = self.budget.evaluations_left(engine) - reserve
+        if self.budget.max_queries < np.inf:
             if engine.layout is None:
                 return max(min(left, 1) - running, 0)  # the cost of an evaluation is not known yet
-            queries = self.max_queries - engine.counts.ncev - (engine.scanner.reserve if engine.scanner else 0)
             if engine.rows_charged:
-                left = min(left, int(queries // engine.rows_charged) - reserve)
+                left = min(left, int(self.budget.queries_left(engine) // engine.rows_charged) - reserve)
         return max(left - running, 0)
 
     def _evaluate(self, tickets: list[Ticket], data: Indices | None) -> None:
@@ -215,7 +204,7 @@ class Runner:
         else:
             for ticket in tickets:
                 self._tell([ticket], evaluate(ticket.x, data), sampled=sampled)
-                if self.is_late or watch.is_failing_often(self.engine) or self.engine.recheck.comparison:
+                if self.budget.is_late or watch.is_failing_often(self.engine) or self.engine.recheck.comparison:
                     break
 
     def _tell(self, tickets: list[Ticket], values: Values | Failure, *, sampled: bool) -> None:

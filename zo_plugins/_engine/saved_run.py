@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backend import Backend, Indices
 from .._methods import check_method, choose_method, may_go_on_as, new_method
-from .._methods.common.protocol import MethodReport
+from .._methods.common.protocol import Handover, MethodReport
 from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import Evaluation
 from .._problem.problem import Problem
@@ -132,10 +132,9 @@ class SavedRun:
                 raise ValueError(f"it holds no state of the method {saved.method!r}")
             return state
         logger.info("Another release stored this search. It goes on from its evaluations, with a new model.")
-        report = self.report
-        method.inherit(report)
-        archive.best_unsolicited = archive.best_unsolicited or report.iterate or archive.leader
-        return SearchState(ReplayLog(method), inherited=report)
+        point, archive.best_unsolicited = archive.best_unsolicited or self.report.iterate or archive.leader, None
+        handover = Handover(self.problem.start if point is None else point.x, options=self.report.options)
+        return SearchState(ReplayLog(method.successor(handover)), inherited=self.report)
 
     def difference(self, other: "SavedRun") -> str | None:
         """What keeps `other` from being a call of the same run, in words."""

@@ -18,7 +18,6 @@ from .trial_result import PRUNED, TrialResult
 
 MOST_FAILURES = 6  # at an old point, while other points have values: chance seldom explains so many
 OUTAGE = 8  # failures in a row, two of them at an old point
-LONGEST_OUTAGE = 40  # failures in a row, after which `minimize` stops waiting
 
 _THERE = 1e-10  # over the scales: a result from farther away is one at another point
 _BESIDE, _FAR_OUTSIDE = 1e-5, 1e-3  # over the scales; and over the size of the constraint values
@@ -53,8 +52,9 @@ def schedule_replication(engine: Engine) -> None:
     """
     recheck, best, problem = engine.recheck, engine.archive.best, engine.problem
     count = engine.counts.nfev - max(recheck.tested_at, engine.settings.startup or 0)
-    due = count >= np.clip(recheck.tested_at, *_BETWEEN_TESTS) and engine.rows_charged and not problem.data_size
-    if not (due and best is not None and best.feasible and recheck.comparison is None):
+    # Without constraints, one test will do: it tells a model-based search whether to average.
+    due = count >= np.clip(recheck.tested_at, *_BETWEEN_TESTS) and (engine.rows_charged or not recheck.tested_at)
+    if not (due and best is not None and best.feasible) or recheck.comparison is not None or problem.data_size:
         return
     recheck.tested_at, recheck.replication = engine.counts.nfev, None
     recent = [point for point in engine.archive.latest(_BETWEEN_TESTS[1]) if not point.failed]

@@ -1,4 +1,4 @@
-"""Which points are wanted: the methods, and the choice between them."""
+"""The methods, which decide what is evaluated next, and the choice between them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,105 +6,90 @@ from typing import Any
 from .._problem.problem import Problem
 from .._storage import NewerData
 from .common.protocol import Method
+from .common.search import LocalSearch, Search
 from .dszog.method import DSZOG
 from .dszog.options import probes_per_step, read_options
 from .front import FrontSearch
+from .portfolio.alone import Alone
 from .portfolio.method import Portfolio
-from .proxlinear import LimitedMemory
-from .surrogate import Surrogate, refusal
+from .searches import SEARCHES, suited
 
-_PAPER_METHODS = ("dszog", "adszog")
-_NAMES = ("auto", "proxlinear", "surrogate", *_PAPER_METHODS)
-_LIMITED_MEMORY = "limited-memory proxlinear"  # stored, but not a user's choice
-_FRONTS = {f"{name} front": name for name in _NAMES if name not in _PAPER_METHODS}  # likewise
-
-_MOST_DENSE_VARIABLES = 1000  # the dense local search keeps and factors d x d matrices
-_MOST_DENSE_ON_REQUEST = 5000  # each of which then takes 200 MB
-_MOST_DENSE_TERMS = 10**6  # it evaluates all of a finite sum at every point
+_FRONT = " front"  # ends the stored name of a method for several objectives
+_MOST_FRONT_VARIABLES = 1000
+_MOST_DENSE_TERMS = 10**6  # of a finite sum: only the paper's methods can sample the terms
 
 # The default budgets only end a run that would not end by itself.
-_DEFAULT_ROUNDS = 500  # of d + 1 evaluations
-_SURROGATE_ROUNDS = 25  # for a search that has no end
-_FRONT_ROUNDS = 200
+_FRONT_ROUNDS = 200  # of d + 1 evaluations
 _DEFAULT_STEPS = 2000  # of a paper method
 
 
 def check_method(method: str, options: Mapping[str, Any] | None) -> tuple[str, dict[str, float]]:
     name = method.lower() if isinstance(method, str) else method
-    if name not in _NAMES:
-        raise ValueError(f"Unknown method {method!r}: choose one of {', '.join(map(repr, _NAMES))}.")
+    if name not in (names := ["auto", *(name for name, row in SEARCHES.items() if not row.shown_as)]):
+        raise ValueError(f"Unknown method {method!r}: choose one of {', '.join(map(repr, names))}.")
     checked = read_options({} if options is None else options)
-    if checked and name in ("proxlinear", "surrogate"):
+    if checked and name != "auto" and not is_paper_method(name):
         raise ValueError(f"Method {name!r} has no options; {sorted(checked)} belong to 'dszog' and 'adszog'.")
     return name, checked
 
 
 def check_front_method(name: str, options: dict[str, float]) -> None:
-    if name in _PAPER_METHODS or options:
-        subject = (
-            f"Method {name!r} takes" if name in _PAPER_METHODS else "Options select the paper's methods, which take"
-        )
+    if options or name not in FrontSearch.names:
+        subject = "Options select the paper's methods, which take" if name == "auto" else f"Method {name!r} takes"
         raise ValueError(f"{subject} one objective only. For several, use the default method without options.")
 
 
 def choose_method(name: str, options: dict[str, float], problem: Problem) -> str:
-    """The method that `name` stands for."""
-    if name == "surrogate" and (reason := refusal(problem.space)):
-        raise ValueError(f"Method 'surrogate' {reason}. Use the default method, 'auto'.")
+    """Return the stored name of the method that the user's `name` stands for."""
+    space = problem.space
+    if problem.multiobjective and space.dimension > _MOST_FRONT_VARIABLES:
+        raise ValueError(
+            f"With several objectives there can be at most {_MOST_FRONT_VARIABLES:,} variables, "
+            f"and this problem has {space.dimension:,}."
+        )
+    if name != "auto" and (reason := SEARCHES[name].refusal(space)):
+        raise ValueError(f"Method {name!r} {reason}. Use the default method, 'auto'.")
     if problem.multiobjective:
         check_front_method(name, options)
-        if problem.space.dimension > _MOST_DENSE_VARIABLES:
-            raise ValueError(
-                f"With several objectives there can be at most {_MOST_DENSE_VARIABLES:,} variables, "
-                f"and this problem has {problem.space.dimension:,}."
-            )
-        return f"{name} front"
-    if name == "proxlinear" and problem.space.dimension > _MOST_DENSE_ON_REQUEST:
-        raise ValueError(
-            f"Method 'proxlinear' keeps d x d matrices, so it takes at most {_MOST_DENSE_ON_REQUEST:,} variables, "
-            f"and this problem has {problem.space.dimension:,}. Use the default method, 'auto'."
-        )
+        return name + _FRONT
     if name != "auto":
         return name
-    space = problem.space
-    if options or (problem.data_size or 0) > _MOST_DENSE_TERMS:
-        return "adszog"
-    if space.dimension <= _MOST_DENSE_VARIABLES:
-        return "proxlinear"
-    return _LIMITED_MEMORY if space.continuous.any() and not space.has_discrete else "adszog"
+    sampled = options or (problem.data_size or 0) > _MOST_DENSE_TERMS
+    return next(iter(({} if sampled else suited(LocalSearch, space)) | suited(DSZOG, space)))
 
 
 def public_name(name: str) -> str:
-    """What a result calls the method."""
-    return "proxlinear" if name == _LIMITED_MEMORY else _FRONTS.get(name, name)
+    """Return what a result calls the method."""
+    return (name in SEARCHES and SEARCHES[name].shown_as) or name.removesuffix(_FRONT)
 
 
 def may_go_on_as(stored: str, chosen: str) -> bool:
     """Whether a run that "auto" began with one method may be resumed, now that it would choose the other."""
-    return (stored, chosen) == ("adszog", _LIMITED_MEMORY)
+    return (stored, chosen) == ("adszog", "limited-memory proxlinear")
 
 
 def new_method(name: str, options: dict[str, float]) -> Method:
-    if name == "proxlinear":
-        return Portfolio()
-    if name == _LIMITED_MEMORY:
-        return LimitedMemory()
-    if name == "surrogate":
-        return Surrogate()
-    if name in _FRONTS:
-        return FrontSearch(_FRONTS[name])
-    if name in _PAPER_METHODS:
+    if name.endswith(_FRONT) and public_name(name) in FrontSearch.names:
+        return FrontSearch(public_name(name))
+    if name not in SEARCHES:
+        raise NewerData(f"it was run by the method {name!r}, which this release lacks")
+    if is_paper_method(name):
         return DSZOG(accelerated=name == "adszog", options=dict(options), given=list(options))
-    raise NewerData(f"it was run by the method {name!r}, which this release lacks")
+    return Alone(name) if issubclass(SEARCHES[name].search, Search) else Portfolio(name)
 
 
 def is_paper_method(name: str) -> bool:
-    """Such a method squares its penalty, so its iterate may lie outside the feasible set, and far from the answer."""
-    return name in _PAPER_METHODS
+    """Whether it is DSZOG or ADSZOG, whose iterate may lie outside the feasible set and far from the answer."""
+    return name in SEARCHES and SEARCHES[name].search is DSZOG
+
+
+def points_per_step(name: str, options: dict[str, float], dimension: int) -> int:
+    """Return how many evaluations the method needs before it can leave a point that fails."""
+    return int(options.get("q", probes_per_step(dimension))) + 1 if is_paper_method(name) else 1
 
 
 def default_budget(name: str, options: dict[str, float], dimension: int) -> int:
-    if name in _PAPER_METHODS:
-        return _DEFAULT_STEPS * (int(options.get("q", probes_per_step(dimension))) + 1)
-    rounds = _FRONT_ROUNDS if name in _FRONTS else _DEFAULT_ROUNDS
-    return (_SURROGATE_ROUNDS if public_name(name) == "surrogate" else rounds) * (dimension + 1)
+    if is_paper_method(name):
+        return _DEFAULT_STEPS * points_per_step(name, options, dimension)
+    row = SEARCHES.get(public_name(name), SEARCHES["proxlinear"])
+    return (min(row.rounds, _FRONT_ROUNDS) if name.endswith(_FRONT) else row.rounds) * (dimension + 1)

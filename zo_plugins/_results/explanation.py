@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._backend import finite_or_zero, pick, positive_part
-from .._engine.engine import Engine
+from .._engine.view import RunView
 from .._methods import is_paper_method
 from .._methods.common.protocol import Diagnosis, Duals, MethodReport, Status
 from .._problem.evaluation import Evaluation, rows_of_outputs
@@ -15,53 +15,53 @@ _NEAR = 0.02  # over the scales: the iterate's prices say something of a point t
 _MOST_VIOLATED = 100  # rows that are listed
 
 
-def explain(engine: Engine, report: MethodReport, point: Evaluation | None, status: Status) -> Duals:
+def explain(run: RunView, point: Evaluation | None, status: Status) -> Duals:
     """The binding, conflicting or violated rows, heaviest first. A paper method's are those of its iterate."""
-    duals, iterate = report.duals, report.iterate
-    if point is None or is_paper_method(engine.method_name):
-        return _heaviest_first(_priced(engine, duals, status))
-    whole = engine.layout.whole_rows if engine.layout else 0
+    duals, iterate = run.report.duals, run.report.iterate
+    if point is None or is_paper_method(run.method_name):
+        return _heaviest_first(_priced(run, duals, status))
+    whole = run.layout.whole_rows
     if not point.feasible and not (status == Status.INFEASIBLE and len(duals.rows)):
-        return _violated(engine, point, whole)
-    scales = engine.space.scales_at(point.x, engine.problem.first_scales)
+        return _violated(run, point, whole)
+    scales = run.space.scales_at(point.x, run.problem.first_scales)
     near = iterate is not None and np.abs((iterate.x - point.x) / scales).max() <= _NEAR
     if point.feasible and not (near or status in (Status.CONVERGED, Status.NOISE)):
         return Duals()
-    duals = _priced(engine, _with_blocked_steps(duals, report), status)
+    duals = _priced(run, _with_blocked_steps(duals, run.report), status)
     known = (duals.rows < whole) & (point.outputs is not None)
     values = duals.values.copy()
     if known.any():
-        values[known] = engine.backend.host(pick(point.constraints, duals.rows[known]))
+        values[known] = run.backend.host(pick(point.constraints, duals.rows[known]))
     # An indexed row was measured at the iterate, and can be no larger here than the largest.
     return _heaviest_first(replace(duals, values=np.minimum(values, point.max_constraint)))
 
 
-def residuals(engine: Engine, report: MethodReport, point: Evaluation | None, duals: Duals) -> list[float] | None:
+def residuals(run: RunView, point: Evaluation | None, duals: Duals) -> list[float] | None:
     """The three of Proposition 1. Only the first needs slopes, and so stays that of the last probes."""
-    if report.kkt is None or point is None or is_paper_method(engine.method_name):
-        return report.kkt
+    if run.report.kkt is None or point is None or is_paper_method(run.method_name):
+        return run.report.kkt
     total = point.violation**2
     if point.outputs is not None and not point.feasible:
         violations = positive_part(finite_or_zero(point.constraints))
-        total = max(total, float(engine.backend.host(violations @ violations)))
-    return [report.kkt[0], total, duals.complementarity]
+        total = max(total, float(run.backend.host(violations @ violations)))
+    return [run.report.kkt[0], total, duals.complementarity]
 
 
-def _violated(engine: Engine, point: Evaluation, whole: int) -> Duals:
+def _violated(run: RunView, point: Evaluation, whole: int) -> Duals:
     """Largest first. Their units differ, so they get equal weights, and no prices."""
     if point.outputs is None or not whole:
         return Duals()
-    rows, values = engine.backend.top(point.constraints[:whole], _MOST_VIOLATED)
+    rows, values = run.backend.top(point.constraints[:whole], _MOST_VIOLATED)
     rows, values = rows[values > 0], values[values > 0]
     return Duals(rows, np.full(len(rows), 1 / max(len(rows), 1)), np.zeros(len(rows)), values)
 
 
-def _priced(engine: Engine, duals: Duals, status: Status) -> Duals:
+def _priced(run: RunView, duals: Duals, status: Status) -> Duals:
     """A yes/no rule has no unit to put a price on. A known equality gets its price when a local search converges."""
-    known, rows = engine.gate.known, engine.gate.rows_in(engine.layout)
+    known, rows = run.known, run.known_rows
     if known is None or not len(rows):
         return duals
-    measured = status == Status.CONVERGED and not is_paper_method(engine.method_name)
+    measured = status == Status.CONVERGED and not is_paper_method(run.method_name)
     unpriced = rows[np.r_[known.yes_no, known.equalities.rows[: 0 if measured else None]]]
     pairs, room = rows[known.equalities.rows].reshape(-1, 2), known.equalities.room[::2]
     unlisted = ~np.isin(pairs, duals.rows[duals.p > 0]).any(axis=1)  # an equality always binds

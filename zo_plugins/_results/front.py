@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from .._backend import Floats
-from .._engine.engine import Engine
-from .._problem.constraints import ConstraintLayout, distinct_names
+from .._engine.view import RunView
+from .._problem.constraints import distinct_names
 from .._problem.evaluation import Evaluation
 from .binding import binding_rows
 from .rates import rates_along
@@ -15,11 +15,11 @@ from .result import Result, build_result
 from .selection import choose_answer
 
 
-def build_front_result(engine: Engine, *, stopped: bool, signs: float | Floats, brief: bool) -> Result:
+def build_front_result(run: RunView, *, stopped: bool, signs: float | Floats, brief: bool) -> Result:
     """`brief` also leaves out each point's binding constraints and rates. A point's `evaluation` is its number."""
-    found = choose_answer(engine, engine.report())
-    result = build_result(engine, stopped=stopped, maximize=bool(np.ravel(signs)[0] < 0), brief=brief, answer=found)
-    answer, space = found.point, engine.space
+    found = choose_answer(run)
+    result = build_result(run, stopped=stopped, maximize=bool(np.ravel(signs)[0] < 0), brief=brief, answer=found)
+    answer, space = found.point, run.space
     members = sorted(found.front.members, key=lambda point: (signs * point.objective_values).tolist())
     fun = signs * (np.full(max(np.size(signs), 2), np.nan) if answer is None else answer.objective_values)
     front = [
@@ -31,14 +31,14 @@ def build_front_result(engine: Engine, *, stopped: bool, signs: float | Floats, 
     if not brief:
         result.history["evidence"] = None
         if members and answer is not None:
-            _explain(result, engine, [*members, answer], np.broadcast_to(signs, len(fun)))
+            _explain(result, run, [*members, answer], np.broadcast_to(signs, len(fun)))
     return result
 
 
-def _explain(result: Any, engine: Engine, points: list[Evaluation], signs: Floats) -> None:
+def _explain(result: Any, run: RunView, points: list[Evaluation], signs: Floats) -> None:
     """The last of the `points` is the answer."""
-    layout = engine.layout or ConstraintLayout([])
-    found = binding_rows(engine, points)
+    layout = run.layout
+    found = binding_rows(run, points)
     rows = np.unique(np.concatenate([rows for rows, _ in found]))
     indices = dict(zip(rows.tolist(), layout.locate(rows)[0].tolist(), strict=True))
     names = {index: layout.name(index) for index in indices.values()}

@@ -3,11 +3,10 @@
 import numpy as np
 
 from .._engine.archive import Archive
-from .._engine.engine import Engine
 from .._engine.failures import is_marker
-from .._engine.log import Log
 from .._engine.trial_result import PRUNED
-from .._methods.common.protocol import Culprit, Diagnosis, MethodReport, Status
+from .._engine.view import RunView
+from .._methods.common.protocol import Culprit, Diagnosis, Status
 from .._problem.constraints import OMITTED, ConstraintLayout
 from .._problem.evaluation import OBJECTIVE, Evaluation, rows_of_outputs
 from .selection import Answer
@@ -56,14 +55,14 @@ _DIAGNOSES = {
 }
 
 
-def message(engine: Engine, status: Status, answer: Answer, report: MethodReport) -> str:
-    archive, layout, recheck = engine.archive, engine.layout or ConstraintLayout([]), engine.recheck
-    parts = [(STATUS_TEXTS | _FRONT_TEXTS if engine.problem.multiobjective else STATUS_TEXTS)[status]]
+def message(run: RunView, status: Status, answer: Answer) -> str:
+    archive, layout, recheck = run.archive, run.layout, run.recheck
+    parts = [(STATUS_TEXTS | _FRONT_TEXTS if run.problem.multiobjective else STATUS_TEXTS)[status]]
     if answer.point is not None and recheck.outage:
         parts.append("They also fail where they once worked, as in an outage. The answer is from before that.")
     elif answer.point is not None and recheck.failing == answer.point.source_id:
         parts.append("x once had this value, but now fails whenever it is evaluated, though other points do not.")
-    if recheck.doubts_before(report) is not None:
+    if recheck.doubts_before(run.report) is not None:
         parts.append(
             "An earlier answer was evaluated again, and gave other values. Until a few more evaluations have shown "
             "whether the function has changed, those before it are left out."
@@ -71,15 +70,15 @@ def message(engine: Engine, status: Status, answer: Answer, report: MethodReport
     elif answer.point is not None and not answer.feasible:
         parts.append(_why_not_feasible(answer.point))
     for diagnosis, text in _DIAGNOSES.items():
-        if diagnosis in report.diagnoses and not recheck.outage:
-            names = [_name(each, layout) for each in report.culprits if each.diagnosis == diagnosis]
+        if diagnosis in run.report.diagnoses and not recheck.outage:
+            names = [_name(each, layout) for each in run.report.culprits if each.diagnosis == diagnosis]
             parts.append(text.format(f" ({', '.join(names[:_NAMED])})" if names else ""))
-    blocked = [each for each in report.culprits if each.diagnosis == Diagnosis.BLOCKED_STEP]
+    blocked = [each for each in run.report.culprits if each.diagnosis == Diagnosis.BLOCKED_STEP]
     for each in sorted(blocked, key=lambda each: -each.gain)[:_NAMED] if answer.feasible else ():
         parts.append(
             f"One more step would gain {each.gain:.6g}, but breaks {_name(each, layout)} by {each.excess:.6g}."
         )
-    if report.noisy and report.search is not None:
+    if run.report.noisy and run.report.search is not None:
         parts.append("The values are noisy: a model chose x, and `shortlist()` has its estimate of the value there.")
     if answer.noisy and archive.front.points:
         parts.append(
@@ -95,18 +94,18 @@ def message(engine: Engine, status: Status, answer: Answer, report: MethodReport
         )
     if archive.epochs:
         parts.append("The function has changed: earlier evaluations no longer hold, and are left out.")
-        if gone := _dropped_constraints(engine, layout):
+        if gone := _dropped_constraints(run, layout):
             parts.append(
                 f"It no longer gives {', '.join(map(repr, gone[:_NAMED]))}, so x has not been checked for that."
             )
-    if any(cause.startswith(OMITTED) for cause in archive.causes) and not _dropped_constraints(engine, layout):
+    if any(cause.startswith(OMITTED) for cause in archive.causes) and not _dropped_constraints(run, layout):
         parts.append("A constraint that is left out is not known to be met. Give it as -inf where it does not apply.")
-        parts += ["If the study has dropped it, call `mark_changed(study)`."] * (not isinstance(engine.log, Log))
+        parts += ["If the study has dropped it, call `mark_changed(study)`."] * (run.log is None)
     return " ".join(parts + _failures(archive))
 
 
-def _dropped_constraints(engine: Engine, layout: ConstraintLayout) -> list[str]:
-    earlier = engine.log.index.layouts[-2:-1] if isinstance(engine.log, Log) and engine.layout else []
+def _dropped_constraints(run: RunView, layout: ConstraintLayout) -> list[str]:
+    earlier = run.log.layouts[-2:-1] if run.log and run.archive.first else []
     names = (name.partition("[")[0] for old in earlier for name in old.lacking_in(layout.families))
     return [name for name in dict.fromkeys(names) if name not in layout.by_name]
 

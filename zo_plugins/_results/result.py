@@ -8,9 +8,9 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from .._backend import Floats
-from .._engine.engine import Engine
 from .._engine.history import History
 from .._engine.trial_result import PRUNED
+from .._engine.view import RunView
 from .._methods import is_paper_method, public_name
 from .._methods.common.protocol import Status
 from .._problem.constraints import ConstraintLayout, distinct_names
@@ -87,25 +87,25 @@ def with_log(result: Result, lines: Iterable[Line], value_columns: list[str] | N
 
 
 def build_result(
-    engine: Engine, *, stopped: bool = False, maximize: bool = False, brief: bool = False, answer: Answer | None = None
+    run: RunView, *, stopped: bool = False, maximize: bool = False, brief: bool = False, answer: Answer | None = None
 ) -> Result:
     """`brief` leaves out what costs O(m): the constraints' values and the history."""
-    report, counts, space = engine.report(), engine.counts, engine.space
-    answer = answer or choose_answer(engine, report)
+    report, counts, space = run.report, run.archive.counts, run.space
+    answer = answer or choose_answer(run)
     point = answer.point
-    status = Status.STOPPED if stopped else choose_status(engine, report, answer)
-    layout, sign = engine.layout or ConstraintLayout([]), -1.0 if maximize else 1.0
-    duals = explain(engine, report, point, status)
-    kkt = residuals(engine, report, point, duals)
+    status = Status.STOPPED if stopped else choose_status(run, answer)
+    layout, sign = run.layout, -1.0 if maximize else 1.0
+    duals = explain(run, point, status)
+    kkt = residuals(run, point, duals)
     active, sides = layout.locate(duals.rows)
-    x = engine.problem.start if point is None else point.x
-    rows_sampled = engine.scanner is not None and (is_paper_method(engine.method_name) or not answer.feasible)
+    x = run.problem.start if point is None else point.x
+    rows_sampled = run.problem.indexed > 0 and (is_paper_method(run.method_name) or not answer.feasible)
     result = Result(
         x=space.values(x),
         fun=np.nan if point is None else sign * point.f,
         success=answer.feasible and status in (Status.CONVERGED, Status.NOISE),
         status=status,
-        message=message(engine, status, answer, report),
+        message=message(run, status, answer),
         feasible=answer.feasible,
         maxcv=np.nan if point is None else point.violation,
         x_last=space.values(x if report.iterate is None else report.iterate.x),
@@ -117,17 +117,15 @@ def build_result(
         kkt=None if kkt is None else _kkt(kkt, sampled=rows_sampled),
         nit=counts.nit,
         nfev=counts.nfev,
-        nfail=counts.nfail - engine.archive.causes.get(PRUNED, 0),
+        nfail=counts.nfail - run.archive.causes.get(PRUNED, 0),
         ncev=counts.ncev,
-        method=report.search or public_name(engine.method_name),
+        method=report.search or public_name(run.method_name),
         options=dict(report.options),
         maximize=maximize,
     )
     if not brief:
-        history = _history(engine.archive.history, layout, sign) | {
-            "evidence": evidence(engine, point, noisy=answer.noisy)
-        }
-        result.update(constraints=_family_values(engine, layout, point), history=history)
+        history = _history(run.archive.history, layout, sign) | {"evidence": evidence(run, point, noisy=answer.noisy)}
+        result.update(constraints=_family_values(run, layout, point), history=history)
     return result
 
 
@@ -136,7 +134,7 @@ def _kkt(residuals: list[float], *, sampled: bool) -> dict[str, Any]:
     return {**dict(zip(names, residuals, strict=True)), "estimated": names if sampled else ["stationarity"]}
 
 
-def _family_values(engine: Engine, layout: ConstraintLayout, point: Evaluation | None) -> dict[str, Any]:
+def _family_values(run: RunView, layout: ConstraintLayout, point: Evaluation | None) -> dict[str, Any]:
     """Each family's values at the answer. For an indexed one: (indices, values) of a sample from its full pass.
 
     A value that is not kept, or was not observed, is NaN.
@@ -145,14 +143,14 @@ def _family_values(engine: Engine, layout: ConstraintLayout, point: Evaluation |
         return {}
     found: dict[str, Any] = {}
     if point.outputs is None and point.repeats == 1:  # a method may hold only a summary of its answer
-        whole = [*engine.archive.points(), *engine.archive.front.points]
+        whole = [*run.archive.points(), *run.archive.front.points]
         point = next((each for each in whole if each.is_same(point) and each.outputs is not None), point)
     values = (
         np.full(layout.whole_rows, np.nan)
         if point.outputs is None
-        else engine.backend.host(point.constraints[: layout.whole_rows])
+        else run.backend.host(point.constraints[: layout.whole_rows])
     )
-    sample = engine.archive.sample if point is engine.archive.best else None
+    sample = run.archive.sample if point is run.archive.best else None
     for family, first, _ in layout.spans():
         if not family.indexed:
             sides = values[first : first + family.rows].reshape(2 if family.sides == "both" else 1, *family.shape)

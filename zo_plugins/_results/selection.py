@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._engine.engine import Engine
 from .._engine.front import Front
+from .._engine.view import RunView
 from .._kernels.pareto import most_balanced
 from .._methods import is_paper_method
-from .._methods.common.protocol import Diagnosis, MethodReport, Status
+from .._methods.common.protocol import Diagnosis, Status
 from .._problem.evaluation import Evaluation
 from .._statistics import SURE, FeasibilityTest
 
 _SURE_OF_THE_START = 0.9  # it was not picked for its values, so a lower probability is as safe
-_FAILING = 30  # failures in a row: even if half of all evaluations fail, chance does not explain so many
 
 
 class Answer(NamedTuple):
@@ -26,16 +25,16 @@ class Answer(NamedTuple):
     noisy: bool = False
 
 
-def choose_answer(engine: Engine, report: MethodReport) -> Answer:
+def choose_answer(run: RunView) -> Answer:
     """Return the best point that is feasible, under noise by the one test of it, or else the least violating one."""
-    archive, problem, since = engine.archive, engine.problem, engine.recheck.doubts_before(report)
+    archive, problem, since = run.archive, run.problem, run.recheck.doubts_before(run.report)
     points = [point for point in archive.points() if point.source_id not in archive.struck]
-    test = engine.feasibility([e for e in archive.all_entries if e.point.source_id not in archive.struck])
+    test = run.feasibility
     best, sure, front, noisy = (
         archive.best,
-        report.surely_feasible,
+        run.report.surely_feasible,
         archive.front,
-        report.noisy or test.noise is not None,
+        run.report.noisy or test.noise is not None,
     )
     # While a measurement that contradicts the answer is unexplained, only it and the later ones count.
     if today := [point for point in points if since is not None and point.source_id >= since]:
@@ -55,11 +54,11 @@ def choose_answer(engine: Engine, report: MethodReport) -> Answer:
         values = np.array([point.objective_values for point in members])
         return Answer(members[most_balanced(values, values)[0]], True, front, noisy)
     # The best-looking point may be lucky, or rounded down to zero.
-    doubtful = noisy or Diagnosis.OUTLIERS in report.diagnoses
-    doubtful |= report.rough and best is not None and best.max_constraint == 0
+    doubtful = noisy or Diagnosis.OUTLIERS in run.report.diagnoses
+    doubtful |= run.report.rough and best is not None and best.max_constraint == 0
     if doubtful and sure is not None and sure.fully_checked:
         return Answer(sure, True, front, noisy)
-    return _without_test(engine, report, best)._replace(noisy=noisy)
+    return _without_test(run, best)._replace(noisy=noisy)
 
 
 def _passing(test: FeasibilityTest, candidates: list[Evaluation], start: int | None) -> list[Evaluation]:
@@ -72,48 +71,37 @@ def _passing(test: FeasibilityTest, candidates: list[Evaluation], start: int | N
     return found
 
 
-def _without_test(engine: Engine, report: MethodReport, best: Evaluation | None) -> Answer:
+def _without_test(run: RunView, best: Evaluation | None) -> Answer:
     if best is not None and best.feasible:
         unconstrained = best.max_constraint == -float("inf")
-        return Answer(best, not report.noisy or engine.scanner is not None or unconstrained)
-    iterate = report.iterate
-    if Diagnosis.IMPLICIT_EQUALITY in report.diagnoses and iterate is not None:
+        return Answer(best, not run.report.noisy or run.problem.indexed > 0 or unconstrained)
+    iterate = run.report.iterate
+    if Diagnosis.IMPLICIT_EQUALITY in run.report.diagnoses and iterate is not None:
         return Answer(iterate, False)  # many points miss an exact equality by a rounding error; this one is optimal
-    unchecked = iterate if iterate and not iterate.fully_checked else engine.archive.best_unchecked
+    unchecked = iterate if iterate and not iterate.fully_checked else run.archive.best_unchecked
     if best is None or (unchecked is not None and unchecked.rank < best.rank and (unchecked.x != best.x).any()):
         return Answer(unchecked, False)
     return Answer(best, False)
 
 
-def choose_status(engine: Engine, report: MethodReport, answer: Answer) -> Status:
+def choose_status(run: RunView, answer: Answer) -> Status:
     """The method's status, where the answer bears it out."""
-    status = report.status
+    status = run.report.status
     if answer.point is None:
         return (
             Status.FAILING
-            if engine.counts.failures_in_a_row or engine.counts.nfail == engine.counts.nfev > 0
+            if run.archive.counts.failures_in_a_row or run.archive.counts.nfail == run.archive.counts.nfev > 0
             else Status.BUDGET
         )
-    if engine.recheck.outage or engine.recheck.failing == answer.point.source_id:
+    if run.recheck.outage or run.recheck.failing == answer.point.source_id:
         return Status.FAILING
-    if engine.recheck.doubts_before(report) is not None:
+    if run.recheck.doubts_before(run.report) is not None:
         return Status.BUDGET
-    may_circle = is_paper_method(engine.method_name) or engine.problem.multiobjective
-    if status == Status.RUNNING and may_circle and _has_tried_everything(engine):
-        return Status.CONVERGED if answer.feasible else Status.INFEASIBLE
-    if status == Status.RUNNING:
-        return Status.FAILING if engine.counts.failures_in_a_row >= _FAILING else Status.BUDGET
+    if status == Status.RUNNING and (status := run.stopped_by) == Status.RUNNING:
+        return Status.BUDGET
     if status == Status.INFEASIBLE and answer.feasible:
         return Status.STALLED
     if status in (Status.CONVERGED, Status.NOISE, Status.UNBOUNDED) and not answer.feasible:
-        settled_outside = is_paper_method(engine.method_name) and not answer.point.feasible
+        settled_outside = is_paper_method(run.method_name) and not answer.point.feasible
         return Status.SOFT if settled_outside else Status.BUDGET
     return status
-
-
-def _has_tried_everything(engine: Engine) -> bool:
-    """The paper's methods, and a front's search, may circle for ever between the places of a small lattice."""
-    if engine.space.continuous.any():
-        return False
-    checked = {point.x.tobytes() for point in engine.archive.points() if point.fully_checked}
-    return len(checked) >= engine.space.places

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from .._backend import Backend, no_rows, pick
-from .._engine.engine import Engine
+from .._engine.view import RunView
 from .._problem.evaluation import Evaluation, join_outputs
 from .._problem.space import Space
 from .._statistics import SURE, FeasibilityTest
@@ -17,11 +17,11 @@ _POINTS, _ROWS = 128, 48  # the best, and those that are tightest at the answer
 _DISTINCT = 0.02  # the least distance between two candidates, in scaled units
 
 
-def evidence(engine: Engine, answer: Evaluation | None, *, noisy: bool) -> dict[str, Any] | None:
+def evidence(run: RunView, answer: Evaluation | None, *, noisy: bool) -> dict[str, Any] | None:
     """The answer comes first."""
     if answer is None:
         return None
-    backend, archive, whole = engine.backend, engine.archive, engine.layout.whole_rows if engine.layout else 0
+    backend, archive, whole = run.backend, run.archive, run.layout.whole_rows
     others = [p for p in archive.points() if p.fully_checked and p.source_id not in (answer.source_id, *archive.struck)]
     # Under noise, the best points alone would be a biased sample.
     points = [answer, *(others[::-1] if noisy else sorted(others, key=lambda point: point.rank))[: _POINTS - 1]]
@@ -32,9 +32,9 @@ def evidence(engine: Engine, answer: Evaluation | None, *, noisy: bool) -> dict[
     if len(rows):
         lines = [pick(point.constraints, rows) for point in points if point.outputs is not None]
         values[known] = backend.host(backend.xp.stack(lines))
-    unread = np.zeros(engine.space.dimension, bool)
+    unread = np.zeros(run.space.dimension, bool)
     return {
-        "space": {field.name: getattr(engine.space, field.name).copy() for field in fields(Space)},
+        "space": {field.name: getattr(run.space, field.name).copy() for field in fields(Space)},
         "x": np.array([point.x for point in points]),
         "inactive": np.array([unread if point.inactive is None else point.inactive for point in points]),
         "f": np.array([point.f for point in points]),

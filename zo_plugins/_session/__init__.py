@@ -4,6 +4,7 @@ from .._engine.dispatch import CHECK, Ticket
 from .._engine.engine import TOLD_PENDING
 from .._engine.runner import Stopped
 from .._engine.saved_run import AbsoluteTolerance, SavedRun, Settings
+from .._engine.stopping import Budget
 from .._engine.trial_result import PRUNED, TrialInfo, TrialResult
 from .._methods import check_front_method
 from .._methods.common.protocol import Status
@@ -26,6 +27,7 @@ __all__ = [
     "UNCHECKED",
     "VERDICT",
     "AbsoluteTolerance",
+    "Budget",
     "FeasibilityChecker",
     "Line",
     "ProgressRecord",

@@ -16,6 +16,7 @@ from .._engine.intake import confirm_table, has_other_constraints, told_of
 from .._engine.recheck import Recheck
 from .._engine.renewal import reopen, rules_have_changed
 from .._engine.saved_run import SavedRun
+from .._engine.stopping import verdict
 from .._methods.common.protocol import Diagnosis, Purpose, Status
 from .._problem.evaluation import Evaluation, has_value
 from .._problem.evaluator import Evaluator, Failure, Values
@@ -82,10 +83,10 @@ class FunctionCheck:
     def run(self, patience: int, deadline: float) -> None:
         """It waits out an outage for `patience` failures, or until the deadline."""
         engine, answer = self._engine, self._engine.answer()
-        stuck = engine.report().status == Status.FAILING
         if answer is None:  # nothing has had a value, so nothing is lost by trying again
-            if stuck:
+            if verdict(engine) == Status.FAILING:
                 self._renew(start=engine.problem.start)
+            engine.counts.failures_in_a_row = 0
             return
         engine.recheck.end()
         first, epochs = engine.next_number, engine.archive.epochs
@@ -95,7 +96,7 @@ class FunctionCheck:
             today = sum(number >= engine.archive.since for number in self._valued)
             engine.counts.nfev += today
             engine.counts.ncev += today * engine.rows_charged
-        elif self._valued and (stuck or self._is_mended()):
+        elif self._valued and (engine.report().status == Status.FAILING or self._is_mended()):
             self._renew()
 
     def _renew(self, start: Floats | None = None, since: int | None = None) -> None:

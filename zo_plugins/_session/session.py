@@ -19,7 +19,9 @@ from .._engine.log import Log
 from .._engine.renewal import reopen, rules_have_changed, take_over
 from .._engine.runner import Runner, Stopped
 from .._engine.saved_run import SavedRun, Settings
+from .._engine.stopping import FAILING, Budget
 from .._engine.trial_result import TrialInfo, TrialResult
+from .._engine.view import RunView
 from .._methods import default_budget
 from .._methods.common.protocol import Purpose
 from .._problem.constraints import ConstraintLayout
@@ -244,10 +246,8 @@ class Session:
         self,
         evaluator: Evaluator,
         workers: Workers | None,
+        budget: Budget,
         *,
-        max_evals: int,
-        max_queries: float,
-        deadline: float,
         after_evaluation: Callable[[], None],
         after_iteration: Callable[[], None] | None,
     ) -> Result:
@@ -260,11 +260,10 @@ class Session:
         engine = self._engine
         if self._arrival.pending:
             check = FunctionCheck(engine, self._arrival, evaluator, workers, self.write_checkpoint)
-            check.run(min(max_evals, watch.LONGEST_OUTAGE), deadline)
+            check.run(min(budget.max_evals, FAILING), budget.deadline)
             if engine.recheck.outage:
                 return self.result()
-        budgets = max_evals, max_queries, deadline
-        runner = Runner(engine, self._log, evaluator, workers, *budgets, save_and_notify, after_iteration)
+        runner = Runner(engine, self._log, evaluator, workers, budget, save_and_notify, after_iteration)
         stopped = True
         with contextlib.suppress(Stopped):
             runner.search()
@@ -304,8 +303,8 @@ class Session:
         if not brief:
             self._apply_rules(thorough=True)
         if self.problem.multiobjective:
-            return build_front_result(self._engine, stopped=stopped, signs=signs, brief=brief)
-        return build_result(self._engine, stopped=stopped, maximize=bool(signs < 0), brief=brief)
+            return build_front_result(RunView.of(self._engine), stopped=stopped, signs=signs, brief=brief)
+        return build_result(RunView.of(self._engine), stopped=stopped, maximize=bool(signs < 0), brief=brief)
 
     def evaluations(self, describe: Describe) -> LogView:
         """The log as it stands. `describe` gives a point's variables by name."""
@@ -314,7 +313,7 @@ class Session:
     def answer(self) -> Evaluation | None:
         """The point of the result."""
         self._apply_rules(thorough=True)
-        return choose_answer(self._engine, self._engine.report()).point
+        return choose_answer(RunView.of(self._engine)).point
 
     def standing(self) -> ProgressRecord:
         return ProgressRecord(self.counts.nit, self._engine.report())
@@ -340,7 +339,7 @@ class Session:
     def standing_front(self) -> Front:
         """The front of the result."""
         self._apply_rules(thorough=True)
-        return choose_answer(self._engine, self._engine.report()).front
+        return choose_answer(RunView.of(self._engine)).front
 
     @property
     def restart_point(self) -> Floats:

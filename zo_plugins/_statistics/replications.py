@@ -88,7 +88,8 @@ def noise_in(points: Sequence[Evaluation], scales: Floats, exact: Indices, backe
 def has_tested_for_noise(points: Sequence[Evaluation], latest: int, scales: Floats) -> bool:
     """Whether the `latest` points include a replication, or probes along which the constraints have been smooth."""
     earlier, later, distances = _pairs(points, scales, PROBE)
-    largest, new = finite_or_zero(np.array([point.max_constraint for point in points])), later >= len(points) - latest
+    values = [point.max_constraint if point.max_constraint > -np.inf else point.f for point in points]
+    largest, new = finite_or_zero(np.array(values)), later >= len(points) - latest
     changes, distances = np.abs(largest[later] - largest[earlier])[new], distances[new]
     smooth = changes.any() and (changes <= _STEEPEST * distances * np.abs(largest).max()).all()
     return bool(smooth or (distances < SAME_POINT).any())
@@ -108,6 +109,10 @@ class Findings:
     @property
     def noisy(self) -> bool:
         return self.noisy_objective or self.noisy_constraints
+
+    @property
+    def smooth(self) -> bool:
+        return self.has_gradient and not self.noisy
 
     def including(self, points: Sequence[Evaluation], scales: Floats, exact: Indices, backend: Backend) -> "Findings":
         """Return what the replications among `points` show or, without any, these findings."""

@@ -1,9 +1,9 @@
 """What a method and the engine hand to each other."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
-from typing import ClassVar, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -16,9 +16,7 @@ from ..._problem.space import Space
 from ..._statistics import REPLICATION_STEP, FeasibilityTest
 from ..._storage import disposable, durable
 
-RUNAWAY = 1e12  # in first scales: a feasible search that has come this far has no lower limit
-
-_LESS_VIOLATED = 1e-3  # relative difference below which two infeasible searches have ended alike
+_DIVERGED = 1e12  # in scaled units
 
 
 class Status(IntEnum):
@@ -95,19 +93,6 @@ class MethodReport:
     @property
     def rough(self) -> bool:
         return self.noisy or Diagnosis.ROUGH in self.diagnoses
-
-    def beats(self, holder: "MethodReport | None", resolution: Callable[[Evaluation], float]) -> bool:
-        """Whether this search has done better. Two values within the `resolution` there are the same optimum."""
-        if holder is None or holder.iterate is None or self.iterate is None:
-            return True
-        new, old = self.surely_feasible, holder.surely_feasible
-        if old is None:
-            return new is not None or self.iterate.max_constraint < holder.iterate.max_constraint * (1 - _LESS_VIOLATED)
-        if new is None or (self.noisy and new.repeats < old.repeats):
-            return False
-        # Of two that have found the same optimum, the one with a proof wins, and otherwise the first.
-        proven = self.status == Status.CONVERGED and holder.status != Status.CONVERGED
-        return new.f < old.f + (1 if proven else -1) * resolution(old)
 
 
 @dataclass(frozen=True)
@@ -253,6 +238,16 @@ class Context:
     def space(self) -> Space:
         return self.problem.space
 
+    @property
+    def arrivals(self) -> Sequence[Entry]:
+        """The entries that have come since the iteration before."""
+        return self.archive[len(self.archive) - self.news.arrivals :]
+
+    def has_diverged(self, x: Floats, scales: Floats | float = 0.0) -> bool:
+        """Whether `x` is so far from the start that a feasible point there shows the problem to be unbounded."""
+        scales = np.maximum(np.maximum(self.problem.first_scales, scales), 1.0)  # a tiny start gives tiny scales
+        return bool((np.abs(x - self.problem.start) > _DIVERGED * scales).any())
+
     def replication(self, point: Evaluation, rng: np.random.Generator) -> Floats | None:
         """Return a point that replicates `point`. An exact copy is left to the engine's checks, where there are any."""
         free = movable(point, self.space)
@@ -275,6 +270,16 @@ class Context:
         return np.random.default_rng([*self.seed, *purpose])
 
 
+class Handover(NamedTuple):
+    """What a new state of a method gets from the run so far."""
+
+    start: Floats
+    ratio: Floats | float = 1.0  # of the new coordinates' lengths to the old
+    first_points: Sequence[Floats] = ()  # good points of an earlier function, which are worth evaluating again
+    same_function: bool = True
+    options: Mapping[str, float] = {}  # defaults that were derived earlier, and must not change
+
+
 class Method(Protocol):
     """A method's state. `iterate` must be repeatable: the engine restores it by replaying the results."""
 
@@ -289,16 +294,8 @@ class Method(Protocol):
 
     def report(self) -> MethodReport: ...
 
-    def inherit(self, report: MethodReport) -> None:
-        """Take over from another revision. The point to start from comes as `ArchiveUpdate.best_unsolicited`."""
-
-    def successor(
-        self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation], *, same_function: bool
-    ) -> "Method":
-        """A new state for a problem that has changed a little, in which lengths are `ratio` times what they were.
-
-        The `evaluations` are the old problem's, so they are only hints.
-        """
+    def successor(self, handover: Handover) -> "Method":
+        """Return a new state that goes on from this one, after a change of the problem or of the release."""
 
 
 @runtime_checkable

@@ -1,6 +1,5 @@
 """Drives the steps of the paper's methods, through ask and tell or on the device, and reviews them on the host."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -11,7 +10,7 @@ from ..._kernels import estimates
 from ..._kernels.branchless import downloaded, largest_of_lines
 from ..._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, objective_and_rows, objective_of
 from ..._storage import disposable
-from ..common.protocol import RUNAWAY, Batch, Context, DeviceOracle, MethodReport, Requests, Status
+from ..common.protocol import Batch, Context, DeviceOracle, Handover, MethodReport, Requests, Status
 from .anchor import Anchor
 from .augmented_lagrangian import AugmentedLagrangian
 from .known import turned_inward
@@ -24,7 +23,6 @@ from .verdict import Monitor, explained, free_gradient, readings
 from .working_set import SampledWorkingSet
 
 _MAX_FAILURES = 2  # of one probe, which G can do without
-_FAILED_ROUNDS = 10  # in a row, by when the step has been halved to a thousandth
 _CENTRE_JITTER = 1e-6  # of a probe: a substitute for w must be a new point, with the same values
 _CHECKS_PER_E_FOLD = 8  # iterates offered for a full check while the steps grow by e: each costs m queries
 _WIDENING, _WIDEST_PROBE = 10, 1e-2  # the default mu grows by this factor, up to this share of the scale
@@ -35,7 +33,7 @@ _WIDENING, _WIDEST_PROBE = 10, 1e-2  # the default mu grows by this factor, up t
 class DSZOG:
     """Methods "dszog" and, if `accelerated`, "adszog". One iteration is one step of w and one of p."""
 
-    revision: ClassVar[int] = 4
+    revision: ClassVar[int] = 5
 
     accelerated: bool
     options: dict[str, float]  # those given, then the defaults as they become known
@@ -47,7 +45,6 @@ class DSZOG:
     audit: SampledWorkingSet | None = None
     anchor: Anchor | None = None
     steps: int = 0
-    failed_starts: int = 0
     monitor: Monitor = field(default_factory=Monitor)
     inside: Evaluation | None = None  # the latest w at a review that seemed feasible, and still needs a full check
     last_report: MethodReport = field(default_factory=MethodReport)
@@ -59,14 +56,12 @@ class DSZOG:
     def report(self) -> MethodReport:
         return replace(self.last_report, options={"eta_w": 0.0, **self.last_report.options, **self.options})
 
-    def inherit(self, report: MethodReport) -> None:
-        # These two define the penalized problem, and their defaults would come out differently here.
-        self.options = {name: report.options[name] for name in ("beta", "lam") if name in report.options} | self.options
-
-    def successor(
-        self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation], *, same_function: bool
-    ) -> "DSZOG":
-        return DSZOG(self.accelerated, {name: self.options[name] for name in self.given}, self.given, start)
+    def successor(self, handover: Handover) -> "DSZOG":
+        # These two define the penalized problem, and their defaults would come out differently at another start.
+        kept = {name: value for name, value in handover.options.items() if name in ("beta", "lam")}
+        return DSZOG(
+            self.accelerated, kept | {name: self.options[name] for name in self.given}, self.given, handover.start
+        )
 
     # Through ask and tell
 
@@ -184,14 +179,10 @@ class DSZOG:
         """Nothing could be evaluated here: go halfway back, or anywhere if no step has been taken yet."""
         context = stepper.settings.context
         if self.primal is None or not self.steps:
-            self.primal, self.game, self.failed_starts = None, None, self.failed_starts + 1
+            self.primal, self.game = None, None
             self.start = context.space.anywhere(w, context.problem.first_scales, context.rng(1))
-            failures = self.failed_starts
         else:
             self.primal = stepper.retreat(self.primal)
-            failures = int(downloaded(context.backend, {"count": self.primal.failures})["count"])
-        if failures >= _FAILED_ROUNDS:
-            self.last_report = replace(self.last_report, status=Status.FAILING)
 
     def _begin(
         self, stepper: Stepper, w: Floats, centre: Evaluation, outputs: Array, draws: Draws
@@ -240,9 +231,7 @@ class DSZOG:
             return
         self.primal, self.game, self.steps = primal, game, steps
         f, largest, sampled = float(seen["f"]), float(seen["largest"]), draws.data is not None
-        if seen["failures"] >= _FAILED_ROUNDS:
-            self.last_report = replace(self.last_report, status=Status.FAILING)
-        elif not seen["failures"] and abs(f) < LARGEST_VALUE and largest < LARGEST_VALUE:
+        if not seen["failures"] and abs(f) < LARGEST_VALUE and largest < LARGEST_VALUE:
             checked = draws.rows is None and not sampled
             self._note(
                 settings,
@@ -255,10 +244,7 @@ class DSZOG:
     def _note(self, settings: StepSettings, centre: Evaluation, seen: dict[str, Floats]) -> None:
         """Report the step that began at `centre`."""
         context, status, eta = settings.context, self.last_report.status, float(seen["eta"])
-        start = context.problem.start
-        if status == Status.FAILING:
-            status = Status.RUNNING
-        if np.abs(centre.x - start).max() > RUNAWAY * context.problem.first_scales.mean():
+        if context.has_diverged(centre.x):
             # A given eta_w may simply be too large.
             constant = "eta_w" in self.options and asks_for_paper(self.given)
             status = Status.UNBOUNDED if seen["violation"] == 0 and not constant else Status.STALLED

@@ -15,6 +15,8 @@ from .dual import BulkOnDevice
 from .paper import PaperGame
 from .settings import WINDOW, DualReport, PrimalState, Probed, StepSettings
 
+_MOST_HALVINGS = 3  # of eta in a row, so that an outage does not freeze the search
+
 Game: TypeAlias = PaperGame | AugmentedLagrangian
 
 
@@ -87,9 +89,9 @@ class Stepper:
 
     def retreat(self, primal: PrimalState) -> PrimalState:
         """Undo half of the last step and halve eta, after a round in which nothing could be evaluated."""
-        back = primal.last_move / 2
+        back, eta = primal.last_move / 2, either(primal.failures < _MOST_HALVINGS, primal.eta / 2, primal.eta)
         w = self.settings.project(primal.w - back)
-        return replace(primal, w=w, last_move=back, eta=primal.eta / 2, failures=primal.failures + 1)
+        return replace(primal, w=w, last_move=back, eta=eta, failures=primal.failures + 1)
 
     def taken_on(self, device: DeviceOracle, seed: list[int], primal: PrimalState, game: Game, steps: int) -> Taken:
         """Take a complete step on the device: draw, evaluate and update."""

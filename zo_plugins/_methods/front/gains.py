@@ -25,11 +25,9 @@ class Gains:
     values: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     violation: float = np.inf
     quiet: int = 0  # successful evaluations since the last gain that mattered
-    failures: int = 0  # in a row
 
     def gain(self, point: Evaluation, scene: FrontSnapshot) -> float:
         """About the hypervolume that it has added or opened up; before there is a front, the fall in violation."""
-        self.failures = self.failures + 1 if point.failed else 0
         if point.failed:
             return 0.0
         self.quiet += 1

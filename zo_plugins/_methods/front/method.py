@@ -1,6 +1,6 @@
 """The search for a front from the top: read the results, choose an arm, and offer its points."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import ClassVar
@@ -9,10 +9,9 @@ import numpy as np
 
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
-from ..._problem.leads import leads
 from ..._statistics import Findings
 from ..._storage import disposable, snapshot
-from ..common.protocol import RUNAWAY, Batch, Context, Diagnosis, MethodReport, Purpose, Requests, Status
+from ..common.protocol import Batch, Context, Diagnosis, Handover, MethodReport, Purpose, Requests, Status
 from ..portfolio.method import Portfolio
 from ..surrogate import HypervolumeImprovement, SurrogateSearch
 from .coordinates import LocalCoordinates
@@ -21,16 +20,15 @@ from .local import LocalModelSearch
 from .normalization import Window
 from .offers import MOST_OFFERS, Offer, offering, opening
 from .snapshot import FrontSnapshot
-from .turns import Arm, Turns, is_tuning, least_shares
+from .turns import Arm, Turns, least_shares
 from .variation import variations
 from .working_set import FrontWorkingSet
 
-_FAILING = 30  # failures in a row, besides one for each variable, that end the search
 _FIRST_TRIES = 4  # for a second point with a value
 _AT_ONCE = 16  # proposals from one iteration whose fate is followed
 _QUIET = (4, 44)  # evaluations without a gain that end the search: for each variable, and besides
 _STUCK = (2, 12)  # and that hand the search for a first feasible point to the search for one objective
-_FIRST_IN_TUNING, _BETWEEN_REPLICATIONS = 20, 30  # evaluations
+_BETWEEN_REPLICATIONS = 30  # evaluations
 _THERE = 1e-9  # over the scales
 
 
@@ -39,7 +37,8 @@ _THERE = 1e-9  # over the scales
 class FrontSearch:
     """One iteration is one proposal, or one round of probes. Every arm learns from the points of all."""
 
-    revision: ClassVar[int] = 4
+    revision: ClassVar[int] = 1 + Portfolio.revision
+    names: ClassVar[tuple[str, ...]] = ("auto", "proxlinear", "surrogate")
 
     name: str  # the method that the user chose
     start: Floats | None = None  # in a successor: the first point, in place of the problem's
@@ -68,16 +67,11 @@ class FrontSearch:
         noisy = self.findings.noisy
         return MethodReport(self.status, self.nearest, noisy=noisy, diagnoses=[Diagnosis.ROUGH] * noisy)
 
-    def inherit(self, report: MethodReport) -> None:
-        """The archive and its front hold all that it needs."""
-
-    def successor(
-        self, start: Floats, ratio: Floats, evaluations: Sequence[Evaluation], *, same_function: bool
-    ) -> "FrontSearch":
-        return FrontSearch(self.name, start, [] if same_function else leads(evaluations, start))
+    def successor(self, handover: Handover) -> "FrontSearch":
+        return FrontSearch(self.name, handover.start, list(handover.first_points))
 
     def iterate(self, context: Context) -> Requests[None]:
-        arrivals = [entry.point for entry in context.archive[len(context.archive) - context.news.arrivals :]]
+        arrivals = [entry.point for entry in context.arrivals]
         found = self.findings = context.feasibility.including(self.findings)
         scene = FrontSnapshot(context, *self.watched.reviewed(context, arrivals), rough=found.noisy or found.flat)
         rng, floors = context.rng(), least_shares(scene, self.name)
@@ -101,8 +95,8 @@ class FrontSearch:
 
     def _replication(self, scene: FrontSnapshot, floors: dict[Arm, float], rng: np.random.Generator) -> Floats | None:
         """Return a point to evaluate again, while none has shown whether the objectives are smooth."""
-        due = _FIRST_IN_TUNING * is_tuning(floors) + _BETWEEN_REPLICATIONS * self.replications
-        if self.findings.replicated or self.seen < due:
+        tuning = next(iter(floors)) == Arm.SURROGATE  # then the engine's later replications will do
+        if tuning or self.findings.replicated or self.seen < _BETWEEN_REPLICATIONS * self.replications:
             return None
         return scene.context.replication(scene.leaders[-1], rng)
 
@@ -110,8 +104,9 @@ class FrontSearch:
         context, scales = scene.context, scene.context.problem.first_scales
         if self.surrogate is not None:
             wide = scene.rough or scene.space.has_discrete  # such a probe teaches as much as any point
-            entries = context.archive[len(context.archive) - len(arrivals) :]
-            self.surrogate.take(context, [entry for entry in entries if wide or entry.purpose != Purpose.PROBE])
+            self.surrogate.take(
+                context, [entry for entry in context.arrivals if wide or entry.purpose != Purpose.PROBE]
+            )
         elif Arm.SURROGATE in floors and scene.points:
             self.surrogate = SurrogateSearch.begin(context)
         judged = {point.source_id: point for point in scene.points}
@@ -129,15 +124,13 @@ class FrontSearch:
             self.restoration = None
 
     def _verdict(self, scene: FrontSnapshot) -> Status:
-        problem, space = scene.context.problem, scene.space
-        if self.gains.failures >= _FAILING + space.dimension * bool(scene.points):
-            return Status.FAILING
+        space = scene.space
         if scene.points and not (space.high > space.low).any():
             return Status.CONVERGED if scene.front else Status.INFEASIBLE
         if not scene.front:
             restoration = self.restoration
             return restoration.report().status if restoration and restoration.finished else Status.RUNNING
-        if np.abs((scene.front[-1].x - problem.start) / problem.first_scales).max() > RUNAWAY:
+        if scene.context.has_diverged(scene.front[-1].x):
             return Status.UNBOUNDED
         if self.gains.quiet < _QUIET[0] * space.dimension + _QUIET[1]:
             return Status.RUNNING
@@ -152,7 +145,7 @@ class FrontSearch:
         """It either finds a feasible point, or shows which constraints conflict."""
         if self.restoration is None:
             leader = context.news.best
-            self.restoration = Portfolio(warm_start=context.problem.start if leader is None else leader.x)
+            self.restoration = Portfolio(start=context.problem.start if leader is None else leader.x)
         self.arm = Arm.DESCENT.value
         yield from self.restoration.iterate(replace(context, portfolio=False, restarts=False, tol=None))
 

@@ -5,14 +5,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from ..._storage import disposable
-from ..surrogate import refusal
+from ..portfolio.exploration import is_tuning, model_searches
 from .snapshot import FrontSnapshot
 
 _MEMORY = 0.75  # the share of an arm's record that outlives one more of its turns
 _FADING = 0.98  # of all gains, with each evaluation: the front gets ever harder to improve
 _MOST_CREDIT = 3.0
-_MOST_VARIABLES = 30  # for the surrogate search: with more, slopes teach faster than its model does
-_MANY_ROWS = 100  # with more, even a space with categories is likelier to be a design than a model
 
 
 class Arm(StrEnum):
@@ -30,20 +28,14 @@ _TUNING = {Arm.SURROGATE: 0.5, Arm.FILL: 0.05, Arm.VARIATION: 0.02, Arm.DESCENT:
 
 def least_shares(scene: FrontSnapshot, method: str) -> dict[Arm, float]:
     """The arms that take part, and the share of the evaluations that each gets whatever it gains."""
-    context, space = scene.context, scene.space
+    context = scene.context
     if method == "surrogate":
         return {Arm.SURROGATE: 0.99}
     rows = scene.whole[-1].row_count if scene.whole else 0
-    like_a_model = scene.rough or (space.has_discrete and (space.categorical.any() or space.log.any()))
-    floors = _TUNING if (like_a_model and rows <= _MANY_ROWS) or context.startup is not None else _DESIGN
-    unsuited = refusal(space) or not context.problem.has_telling_box
-    if method != "auto" or unsuited or space.dimension > _MOST_VARIABLES or context.oracle is not None:
+    floors = _TUNING if is_tuning(context, rows, like_a_model=scene.rough) else _DESIGN
+    if method != "auto" or "surrogate" not in model_searches(context):
         floors = {arm: floor for arm, floor in _DESIGN.items() if arm != Arm.SURROGATE}
     return {arm: floor for arm, floor in floors.items() if scene.front or arm != Arm.FILL}
-
-
-def is_tuning(floors: Mapping[Arm, float]) -> bool:
-    return floors.get(Arm.SURROGATE, 0.0) >= _TUNING[Arm.SURROGATE]
 
 
 @disposable

@@ -1,4 +1,4 @@
-"""When the surrogate search has its turn, and for how long: evaluations go to whichever search is gaining."""
+"""When the model-based searches have their turn, and for how long: evaluations go to whichever search is improving."""
 
 from dataclasses import dataclass, field
 
@@ -6,132 +6,133 @@ import numpy as np
 
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
-from ..._problem.space import Space
 from ..._statistics import Findings
 from ..._storage import disposable
-from ..common.protocol import Context, Requests
-from ..surrogate import SurrogateSearch, refusal
+from ..common.protocol import Batch, Context, Purpose, Requests
+from ..common.search import Search
+from ..searches import SEARCHES, search_class, suited
 from .streams import Stream
 
-_MOST_VARIABLES = 30  # with more, slopes teach faster than a model does
-_FEW_ROWS = 3  # with more, and only plain floats, the feasible set is taken to be narrow
-_MANY_ROWS = 100  # with more, even a space with categories is likelier to be a design than a model
-
-_GAIN = 2e-3  # of the spread of the values: less is no gain
-_REPAIR = 0.9  # a violation must fall to this share
-# Evaluations without a gain that end a turn: for each variable, and besides.
+_FEW_CONSTRAINTS = 3  # with more, and only plain floats, the feasible set is taken to be narrow
+_MANY_CONSTRAINTS = 100  # with more, even a space with categories is likelier to be a design than a model
+_IMPROVEMENT = 2e-3  # of the spread of the objective's values: a smaller decrease does not count
+_REPAIR = 0.9  # a violation must fall to this fraction
+_REPLICATION_TRIES = 3
+# Evaluations without an improvement that end a turn: per variable, plus a constant.
 _PATIENCE_ROUGH, _PATIENCE_OTHER = (4, 30), (2, 12)
 _PATIENCE_LOCAL = (2, 6)  # about two rounds
+
+
+def model_searches(context: Context) -> dict[str, type[Search]]:
+    """Return the searches that may take turns with a local one, by name."""
+    if context.oracle is not None:
+        return {}
+    if context.startup is not None and not SEARCHES["surrogate"].refusal(context.space):
+        return {"surrogate": search_class("surrogate", Search)}
+    return suited(Search, context.space) if context.problem.has_telling_box else {}
+
+
+def is_tuning(context: Context, constraints: int, *, like_a_model: bool = False) -> bool:
+    """Whether the problem looks like the tuning of a model, which suits a global surrogate, rather than a design."""
+    space = context.space
+    like_a_model |= space.has_discrete and bool(space.categorical.any() or space.log.any())
+    return context.startup is not None or (like_a_model and constraints <= _MANY_CONSTRAINTS)
 
 
 @disposable
 @dataclass
 class Exploration:
-    """The surrogate search as a phase of the run. Each turn that gains nothing doubles the wait for the next."""
+    """The turns of the model-based searches. Each turn that improves nothing doubles the wait for the next."""
 
-    search: SurrogateSearch | None = None  # None where only local searches run
+    first_points: list[Floats] = field(default_factory=list)  # after a change: good points of the earlier function
+    searches: list[Search] = field(default_factory=list)  # the first has the turn, or gets the next one
+    findings: Findings = field(default_factory=Findings)
     decided: bool = False
     active: bool = False
-    on_trial: bool = False  # its first repeat may dismiss it
+    on_trial: int = 0  # replications that may yet show that the problem is one for the local search alone
     spent: int = 0  # evaluations in this turn, or since the last
-    idle: int = 0  # those since the last gain
-    mark: Evaluation | None = None  # the incumbent at that gain
+    idle: int = 0  # those since the last improvement
+    mark: Evaluation | None = None  # the incumbent at that improvement
     fruitless: int = 0  # turns in a row
     waited: int = 0  # local searches since the last turn
-    leads: list[Floats] = field(default_factory=list)  # after a change: good points of the earlier function
 
     def open(self, context: Context, first: Evaluation, *, cold: bool) -> None:
-        """Decide from the space and the first evaluation. Plain floats under many rows are the local search's."""
-        space, rows = context.space, first.row_count if first.outputs is not None else _MANY_ROWS
-        unconstrained, rows = not rows, rows - (0 if context.known is None else len(context.known.graded))
-        self.decided, asked_for = True, context.startup is not None
-        if not (context.portfolio and context.restarts) or context.oracle is not None or refusal(space):
-            return
-        if not (asked_for or context.problem.has_telling_box):
-            return
-        if not (asked_for or (space.dimension <= _MOST_VARIABLES and (_is_mixed(space) or rows <= _FEW_ROWS))):
-            return
-        like_a_model = space.categorical.any() or space.log.any() or unconstrained
-        tuning = asked_for or (space.has_discrete and like_a_model and rows <= _MANY_ROWS)
-        if tuning or space.continuous.any():
-            self.search, self.active, self.on_trial = SurrogateSearch.begin(context, self.leads), cold, not tuning
+        """Choose the searches from the space and the first evaluation."""
+        space, self.decided = context.space, True
+        count = first.row_count - (0 if context.known is None else len(context.known.graded))
+        tuning = is_tuning(context, count, like_a_model=space.has_discrete and not first.row_count)
+        worth_a_trial = space.continuous.any() and (_is_mixed(context) or count <= _FEW_CONSTRAINTS)
+        if context.portfolio and context.restarts and (tuning or worth_a_trial):
+            self.searches = [each.begin(context, self.first_points) for each in model_searches(context).values()]
+            self.active, self.on_trial = cold and bool(self.searches), 0 if tuning else _REPLICATION_TRIES + 1
 
     def read(self, context: Context) -> None:
-        if self.search is None:
+        if not self.searches:
             return
-        self.search.read(context)
+        for search in self.searches:
+            search.read(context)
+        self.findings = context.feasibility.including(self.findings)
         self.spent, self.idle = self.spent + context.news.arrivals, self.idle + context.news.arrivals
-        if (best := context.news.best) is not None and self._is_gain(self.search, best):
+        if (best := context.news.best) is not None and self._is_improvement(context, best):
             self.mark, self.idle = best.summary(), 0
 
-    def _is_gain(self, search: SurrogateSearch, best: Evaluation) -> bool:
-        mark, values = self.mark, search.data.f[search.data.complete]
-        if mark is None or not mark.feasible:
-            return mark is None or best.violation < _REPAIR * mark.violation
-        return bool(len(values)) and mark.f - best.f > _GAIN * abs(float(np.median(values)) - best.f)
+    def _is_improvement(self, context: Context, best: Evaluation) -> bool:
+        if self.mark is None or not self.mark.feasible:
+            return self.mark is None or best.violation < _REPAIR * self.mark.violation
+        values = [e.point.f for e in context.archive if e.purpose != Purpose.PROBE and not e.point.failed]
+        return self.mark.f - best.f > _IMPROVEMENT * abs(float(np.median(values or [best.f])) - best.f)
 
-    @property
-    def has_seen_no_noise(self) -> bool:
-        return self.search is not None and self.search.findings.replicated and not self.search.noisy
-
-    def _is_dismissed(self, space: Space) -> bool:
-        """Whether the first repeat has shown a job for the local search: smooth, or plain floats under rough limits."""
-        if self.search is None or not (self.on_trial and self.search.findings.replicated):
+    def _is_dismissed(self, context: Context) -> bool:
+        """Whether a replication has shown a job for the local search: smooth, or plain floats under rough limits."""
+        found, best = self.findings, context.news.best
+        if not (self.on_trial and found.replicated):
             return False
-        found = self.search.findings
         only_objective_is_noisy = found.noisy_objective and not found.noisy_constraints
-        has_constraints = len(self.search.data.rows) > 0
-        return _is_smooth(found) or (has_constraints and not _is_mixed(space) and not only_objective_is_noisy)
+        constrained = best is not None and best.max_constraint > -np.inf
+        return found.smooth or (constrained and not _is_mixed(context) and not only_objective_is_noisy)
 
     def is_over(self, context: Context) -> bool:
-        search, d = self.search, context.space.dimension
-        if search is None or self._is_dismissed(context.space):
+        if self._is_dismissed(context):
             return True
-        if search.is_opening(context):
-            return False
-        rough = (
-            context.space.continuous.any()
-            and not _is_smooth(search.findings)
-            and self.mark is not None
-            and self.mark.feasible
-        )
-        return self.idle >= _count(_PATIENCE_ROUGH if rough else _PATIENCE_OTHER, d)
+        feasible = self.mark is not None and self.mark.feasible
+        rough = context.space.continuous.any() and not self.findings.smooth and feasible
+        patience = _count(_PATIENCE_ROUGH if rough else _PATIENCE_OTHER, context)
+        return self.idle >= patience and len(context.archive) >= (context.startup or 0)
 
     def step(self, context: Context) -> Requests[None]:
-        if self.search is not None:
-            yield from self.search.step(context, context.rng(Stream.SURROGATE), repeat_now=self.on_trial)
+        best, rng = context.news.best, context.rng(Stream.SURROGATE)
+        due = self.on_trial > _REPLICATION_TRIES or (self.on_trial > 1 and not len(context.news.pending))
+        if best is None or self.findings.replicated or not due or (x := context.replication(best, rng)) is None:
+            yield from self.searches[0].step(context, rng)
+            return
+        self.on_trial -= 1
+        space, scales = context.space, context.problem.first_scales
+        yield Batch(
+            x[None], lambda _, k: space.anywhere(x, scales, context.rng(k)), 1, True, fresh=True, impatient=True
+        )
 
     def end_turn(self, context: Context) -> Evaluation | None:
-        """Gives its best point, if that was found in this turn."""
-        search, gained = self.search, self.idle < self.spent
-        self.active, self.spent, self.idle, self.waited = False, 0, 0, 0
-        self.fruitless = 0 if gained else self.fruitless + 1
-        if self._is_dismissed(context.space):
-            self.search = None
-        self.on_trial = False
-        return search.leader if search is not None and gained else None
+        """Return the search's best point, if it was found in this turn."""
+        search, improved = self.searches[0], self.idle < self.spent
+        self.searches = [] if self._is_dismissed(context) else [*self.searches[1:], search]
+        self.active, self.spent, self.idle, self.waited, self.on_trial = False, 0, 0, 0, 0
+        self.fruitless = 0 if improved else self.fruitless + 1
+        return search.report().iterate if improved else None
 
     def after_search(self) -> None:
         self.waited += 1
         if self.waited >= 2**self.fruitless:
-            self._begin_turn()
+            self.active, self.spent, self.idle = bool(self.searches), 0, 0
 
-    def after_round(self, dimension: int) -> None:
-        """A local search that is interrupted goes on later, unless the turn has found a better start."""
-        if self.idle >= _count(_PATIENCE_LOCAL, dimension) * 2**self.fruitless:
-            self._begin_turn()
-
-    def _begin_turn(self) -> None:
-        self.active, self.spent, self.idle = self.search is not None, 0, 0
+    def after_round(self, context: Context) -> None:
+        """Interrupt a local search that is idle. It goes on later, unless the turn finds a better start."""
+        if self.idle >= _count(_PATIENCE_LOCAL, context) * 2**self.fruitless:
+            self.active, self.spent, self.idle = bool(self.searches), 0, 0
 
 
-def _is_smooth(findings: Findings) -> bool:
-    return findings.has_gradient and not findings.noisy
+def _is_mixed(context: Context) -> bool:
+    return context.space.has_discrete or bool(context.space.log.any())
 
 
-def _is_mixed(space: Space) -> bool:
-    return space.has_discrete or bool(space.log.any())
-
-
-def _count(rule: tuple[int, int], dimension: int) -> int:
-    return rule[0] * dimension + rule[1]
+def _count(rule: tuple[int, int], context: Context) -> int:
+    return rule[0] * context.space.dimension + rule[1]

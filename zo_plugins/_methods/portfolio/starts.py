@@ -11,7 +11,8 @@ from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
 from ..common.protocol import Batch, Context, MethodReport, Requests, Status
-from ..proxlinear import FIRST_RADIUS, JITTER, WarmStart, other_categories
+from ..common.search import WarmStart
+from ..proxlinear import FIRST_RADIUS, JITTER, other_categories
 from .quadratic_trend import SeparableQuadratic
 from .streams import Stream
 
@@ -68,7 +69,7 @@ class Start:
     x: Floats
     radius: float = FIRST_RADIUS
     known: Evaluation | None = None  # the evaluation there, if there has been one
-    shape: WarmStart | None = None  # what is known of the function there
+    warm: WarmStart | None = None  # what is known of the function there
 
     @classmethod
     def at(cls, point: Evaluation) -> "Start":
@@ -96,7 +97,7 @@ class Starts:
 
     def note_minimum(self, context: Context, point: Evaluation, scales: Floats, *, first: bool) -> None:
         space = context.space
-        if first and point.row_count:  # under constraints, only a whole search can judge a category
+        if first and point.max_constraint > -np.inf:  # under constraints, only a whole search can judge a category
             self.untried = [list(choice) for choice in other_categories(space, point, context.rng(Stream.START))]
         if self.curved and point.feasible and space.dimension <= _MOST_TREND_VARIABLES:
             self.minima_trend = (self.minima_trend or SeparableQuadratic.begin(point.x, scales)).including([point])

@@ -1,29 +1,13 @@
-"""One local search: trust-region SQP on the l-infinity exact penalty. docs/algorithm.md explains it.
+"""The local searches: trust-region SQP on an exact penalty. docs/algorithm.md explains them.
 
-`search` is the top. Lengths are measured over the variables' scales, and a row's values over its slope.
+Begin reading at `search`. In scaled units, a length is divided by the variables' scales, and a constraint by the norm
+of its gradient.
 """
 
-from ..common.working_set import WorkingSet
 from .discrete.neighbourhood_sample import other_categories
-from .limited_memory import LimitedMemory
-from .reporting import report_of
+from .limited_memory.search import LimitedMemorySQP
 from .sampling import JITTER
-from .screening import first_screen
-from .search import LocalSearch, first_probes
-from .state import LocalState
+from .search import DenseSQP
 from .trust_region import FIRST_RADIUS
-from .warm_start import WarmStart
 
-__all__ = [
-    "FIRST_RADIUS",
-    "JITTER",
-    "LimitedMemory",
-    "LocalSearch",
-    "LocalState",
-    "WarmStart",
-    "WorkingSet",
-    "first_probes",
-    "first_screen",
-    "other_categories",
-    "report_of",
-]
+__all__ = ["FIRST_RADIUS", "JITTER", "DenseSQP", "LimitedMemorySQP", "other_categories"]

@@ -1,5 +1,7 @@
 """One round of a local search: linearize, update B, take steps, and test for termination."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from ..._backend import Floats, Mask
@@ -18,6 +20,8 @@ from .steps import Ending, StepLoop, StepResult
 from .termination.decision import check_termination
 from .workspace import Workspace
 
+_BLOCKS_FROM, _FIRST_BLOCK = 100, 10  # variables
+_BLOCKS_SHARE = 5  # the blocks cover one variable in this many, which adds that share to the first round's cost
 _DIAGONAL_NOISE = 2.5  # standard deviations of one value: the root of 6, that of a second difference
 # A measured curvature overrules B only beyond this factor. Under noise, secant pairs seldom correct B, so it is less.
 _SMOOTH_BAND, _ROUGH_BAND = 3.0, 1.3
@@ -61,15 +65,28 @@ def run_round(work: Workspace) -> Requests[Event | Status]:
 
 
 def _prepare(work: Workspace) -> Requests[None]:
-    """Measure the variables' scales and the noise, before the first round."""
-    if work.state.quasi_newton.hessian is None:
+    """Measure the variables' scales and the noise. With many variables, also take a few early steps."""
+    variables, cold = probed_variables(work.space, work.point), work.state.quasi_newton.hessian is None
+    many = cold and work.context.known is None and variables.sum() >= _BLOCKS_FROM
+    if cold and not many:
         yield from scaling.calibrate(work)
     work.state.noise.adopt((yield from estimate_noise(work, thorough=False)))
     work.state.noise.note_repeatable()
-    if work.state.noise.rough:
+    if work.state.noise.rough and not many:
         yield from scaling.revise(work)  # the noise may have passed for a response
     if work.state.noise.random and work.merit.lagrangian_noise() > _HEAVY_NOISE * abs(work.point.f):
         work.state.noise.raise_effort()
+    if many:
+        yield from _probe_in_blocks(work, variables)
+
+
+def _probe_in_blocks(work: Workspace, variables: Mask) -> Requests[None]:
+    """Probe two small blocks of variables, with steps after each, so that progress does not wait for d probes."""
+    order, numbers = work.requests.stream()().permutation(np.flatnonzero(variables)), np.arange(len(variables))
+    for first, last in pairwise((0, _FIRST_BLOCK, len(order) // _BLOCKS_SHARE)):
+        yield from _measure(work, axis_moves(work, work.point.x, np.isin(numbers, order[first:last])), central=False)
+        yield from StepLoop(work, np.isin(numbers, order[:last])).run(fresh=False, limit=2)
+    work.state.reopen(Event.BLOCKS_PROBED)
 
 
 def _linearize(work: Workspace) -> Requests[Mask]:

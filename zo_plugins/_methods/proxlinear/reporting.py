@@ -12,8 +12,7 @@ from .state import LocalState
 _BALANCED = 0.5  # share of the objective's slope that multipliers may leave unexplained, and still be prices
 
 
-def report_of(state: LocalState, *, noisy: bool) -> MethodReport:
-    """`noisy` is whether any search of this run has found random noise."""
+def report_of(state: LocalState) -> MethodReport:
     iterate, obstacles = state.iterate, state.obstacles
     duals = iterate.duals
     if state.progress.running and not _is_balanced(state):
@@ -37,7 +36,7 @@ def report_of(state: LocalState, *, noisy: bool) -> MethodReport:
     if state.screen is not None:  # nobody else could tell which rows their outputs are
         point, sure = point.summary(), sure and sure.summary()
     return MethodReport(
-        state.progress.status, point, duals, _residuals(state, duals), noisy, sure, diagnoses, {}, culprits
+        state.progress.status, point, duals, _residuals(state, duals), state.noise.random, sure, diagnoses, {}, culprits
     )
 
 

@@ -13,6 +13,7 @@ from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
 from ..common.protocol import Status
+from ..common.search import WarmStart
 from ..common.working_set import DenseWorkingSet, WorkingSet
 from .hessian import QuasiNewton
 from .iterate import Iterate
@@ -22,12 +23,12 @@ from .nonsmooth.bundle import NEAR_CUT, Bundle
 from .penalty import Penalty
 from .progress import Obstacles, Progress, Scaling
 from .trust_region import FIRST_RADIUS, TrustRegion
-from .warm_start import WarmStart
 
 
 class Event(Enum):
     """Something that makes a part of what the search has learned wrong."""
 
+    BLOCKS_PROBED = auto()  # the opening steps, on a model of only some variables, are over
     ESCAPED = auto()  # a random point meets the rows that gave no slope
     DISCRETE_MOVE = auto()  # another integer or category has paid
     SCALES_CHANGED = auto()
@@ -80,6 +81,7 @@ _SECOND_RADIUS = FIRST_RADIUS / 2  # the search is nearer to its end than it was
 _RADIUS_FOR_NEW_ROWS = 0.01  # a radius that has converged would take many steps to reach them
 
 _RESETS = {
+    Event.BLOCKS_PROBED: Reset(Forget.MODEL | Forget.HESSIAN, FIRST_RADIUS, keeps_a_wider_radius=True),
     Event.ESCAPED: Reset(Forget.MODEL | Forget.HESSIAN | Forget.SECANT_POINT, FIRST_RADIUS),
     Event.DISCRETE_MOVE: Reset(Forget.SECANT_POINT | Forget.EFFORT | Forget.IDLE_ROUNDS, _SECOND_RADIUS),
     Event.SCALES_CHANGED: Reset(_SECOND_LOOK, _SECOND_RADIUS, limited=True),
@@ -114,28 +116,21 @@ class LocalState:
     def begin(
         cls,
         point: Evaluation,
-        shape: WarmStart,
+        warm: WarmStart,
         radius: float,
         working_set: WorkingSet | None,
         screen: DenseWorkingSet | None = None,
-        *,
-        repeatable: bool = False,
     ) -> "LocalState":
-        """`repeatable` says that an earlier search has found no random noise."""
         return cls(
             Iterate(point),
-            Scaling(shape.scales, point.x),
+            Scaling(warm.scales, point.x),
             Progress(point.f),
             TrustRegion(radius),
             working_set,
             screen,
-            quasi_newton=QuasiNewton(shape.hessian),
-            noise=NoiseModel(repeatable=repeatable),
+            quasi_newton=QuasiNewton(warm.hessian),
+            noise=NoiseModel(repeatable=warm.deterministic),
         )
-
-    @property
-    def shape(self) -> WarmStart:
-        return WarmStart(self.scaling.variable_scales, self.quasi_newton.hessian)
 
     def scales_at(self, x: Floats, space: Space) -> Floats:
         return self.scaling.at(x, space)
@@ -176,6 +171,13 @@ class LocalState:
 
     def begin_boundary_search(self) -> None:
         self.boundary_search = BoundaryES.begin(len(self.iterate.point.x))
+
+    def apply(self, outcome: Event | Status | None) -> None:
+        """Reopen the search for an event, or set its status."""
+        if isinstance(outcome, Event):
+            self.reopen(outcome)
+        elif outcome is not None:
+            self.progress.set_status(outcome)
 
     def reopen(self, event: Event) -> None:
         """Forget what `event` has made wrong, and go on from the iterate."""

@@ -1,7 +1,6 @@
 """The surrogate search: Bayesian optimization whose cost does not grow with the number of constraints."""
 
 from .acquisition_functions import HypervolumeImprovement
-from .method import Surrogate, refusal
-from .search import SurrogateSearch
+from .search import SurrogateSearch, surrogate_refusal
 
-__all__ = ["HypervolumeImprovement", "Surrogate", "SurrogateSearch", "refusal"]
+__all__ = ["HypervolumeImprovement", "SurrogateSearch", "surrogate_refusal"]

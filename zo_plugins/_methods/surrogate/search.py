@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import softmax
@@ -11,9 +12,11 @@ from scipy.special import softmax
 from ..._backend import TINY, Floats, finite_or_zero
 from ..._problem.evaluation import Evaluation
 from ..._problem.repeats import among
+from ..._problem.space import Space
 from ..._statistics import SURE, Findings
 from ..._storage import disposable
 from ..common.protocol import Batch, Context, Diagnosis, Duals, Entry, IndexedOracle, MethodReport, Purpose, Requests
+from ..common.search import Search
 from .acquisition import Acquisition
 from .acquisition_functions import AcquisitionFunction
 from .design import has_untried_choice, opening, uniform
@@ -25,7 +28,7 @@ NAME = "surrogate"
 
 _STARTUP = 6  # points before the first fit
 _LEAST_VALUES = 2  # among them
-_REPEAT_AT, _REPEAT_TRIES = 20, 3  # points, and tries
+_MOST_CHOICES = 1000  # of all the categories together: each is a column of the features
 _FIRST_STRETCH = 4096  # indexed rows that a pass checks at least
 _BELIEVED = 64  # pending points, and proposals from one fit; further workers get random points
 _FORGETTING = 0.3  # share of p that each proposal renews
@@ -37,28 +40,42 @@ _TESTED = 12  # of the best points, for feasibility under noise
 _TIGHTEST = 16  # indexed rows that one pass brings in
 
 
+def surrogate_refusal(space: Space) -> str | None:
+    """Return why the search cannot take this space, whatever its dimension."""
+    if (choices := int(np.sum((space.high - space.low + 1)[space.categorical]))) > _MOST_CHOICES:
+        return f"takes at most {_MOST_CHOICES:,} choices in all its categories, and this problem has {choices:,}"
+    if not space.boxed.all():
+        return f"needs both bounds of every variable, and variable {np.argmin(space.boxed)} lacks one"
+    return None
+
+
 @disposable
 @dataclass
-class SurrogateSearch:
+class SurrogateSearch(Search):
     """It learns from the archive alone, so that a late result, or another search's, is as good as its own."""
+
+    revision: ClassVar[int] = 5
 
     data: Observations
     hyperparameters: Floats
     weights: dict[int, float] = field(default_factory=dict)  # p: the rows that have stood in the proposals' way
     fits: int = 0
     findings: Findings = field(default_factory=Findings)
-    repeats_asked: int = 0  # of its best point
     whole_rows: int = 0
     leader: Evaluation | None = None  # the best point; under noise, by the model. A front has none.
     leader_value: float = np.inf  # infinite unless it is surely feasible
     leads: list[Floats] = field(default_factory=list)  # the first points to try: good ones of an earlier function
 
     @classmethod
-    def begin(cls, context: Context, leads: Sequence[Floats] = ()) -> "SurrogateSearch":
+    def begin(cls, context: Context, first_points: Sequence[Floats] = ()) -> "SurrogateSearch":
         d = context.space.dimension
-        search = cls(Observations.empty(d), first_hyperparameters(d), leads=list(leads))
+        search = cls(Observations.empty(d), first_hyperparameters(d), leads=list(first_points))
         search.take(context, context.archive)
         return search
+
+    @property
+    def value(self) -> float:
+        return self.leader_value
 
     @property
     def noisy(self) -> bool:
@@ -70,8 +87,7 @@ class SurrogateSearch:
 
     def read(self, context: Context) -> None:
         """Take in what has come since the last iteration. A probe says no more than the point beside it."""
-        entries = context.archive[len(context.archive) - context.news.arrivals :]
-        self.take(context, [entry for entry in entries if entry.purpose != Purpose.PROBE])
+        self.take(context, [entry for entry in context.arrivals if entry.purpose != Purpose.PROBE])
 
     def take(self, context: Context, entries: Sequence[Entry]) -> None:
         backend, scales = context.backend, context.space.upper - context.space.lower + TINY
@@ -107,31 +123,18 @@ class SurrogateSearch:
         self.data = data
 
     def step(
-        self,
-        context: Context,
-        rng: np.random.Generator,
-        *,
-        repeat_now: bool = False,
-        goal: AcquisitionFunction | None = None,
+        self, context: Context, rng: np.random.Generator, goal: AcquisitionFunction | None = None
     ) -> Requests[None]:
         """Ask for one point, with more for spare workers, and wait for any result at all."""
         proposals, space, seed = self._proposals(context, rng, goal), context.space, int(rng.integers(2**62))
-        offered: list[Floats] = []
-        again = self.repeats_asked < _REPEAT_TRIES and not len(context.news.pending)  # the last may have failed
-        due = (not self.repeats_asked or again) and (repeat_now or len(self.data.x) >= _REPEAT_AT)
-        if self.leader is not None and due and not self.findings.replicated:
-            offered = [x for x in [context.replication(self.leader, rng)] if x is not None]
-            self.repeats_asked += len(offered)
+        offered, self.leads = [space.snap(x) for x in self.leads[:1]], self.leads[1:]
 
         def nth(_: int, k: int) -> Floats:
             with np.errstate(all="ignore"):
                 offered.extend(islice(proposals, max(min(k + 1, _BELIEVED) - len(offered), 0)))
             return offered[k] if k < len(offered) else uniform(space, 1, np.random.default_rng([seed, k]))[0]
 
-        fresh = bool(offered)
-        if self.leads and not fresh:
-            offered, self.leads = [space.snap(self.leads[0])], self.leads[1:]
-        yield Batch(nth(0, 0)[None], nth, max_failures=_BELIEVED, candidate=True, fresh=fresh, impatient=True)
+        yield Batch(nth(0, 0)[None], nth, max_failures=_BELIEVED, candidate=True, impatient=True)
 
     def is_opening(self, context: Context) -> bool:
         data, pending = self.data, context.news.pending

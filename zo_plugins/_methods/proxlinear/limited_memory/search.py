@@ -1,6 +1,7 @@
 """One search. A round is an iteration that plans the probes, one for each block of them, and one that steps."""
 
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from ...._kernels.shuffle import shuffled
 from ...._problem.evaluation import Evaluation, constraints_of, objective_and_rows
 from ...._problem.space import Space
 from ...._storage import disposable
-from ...common.protocol import RUNAWAY, Context, Diagnosis, Duals, MethodReport, Requests, Status
+from ...common.protocol import Context, Diagnosis, Duals, MethodReport, Requests, Status
+from ...common.search import LocalSearch, WarmStart
 from ..sampling import JITTER
 from ..trust_region import FIRST_RADIUS, TrustRegion
 from .ending import Outcome, verdict
@@ -35,8 +37,10 @@ _BALANCED = 0.5  # share of the objective's slope that multipliers may leave une
 
 @disposable
 @dataclass
-class Search:
+class LimitedMemorySQP(LocalSearch):
     """The state of one search. It opens with steps in a few variables at a time, so that a small budget gains."""
+
+    revision: ClassVar[int] = 5
 
     at: Visit
     rows: RankedWorkingSet
@@ -55,6 +59,17 @@ class Search:
     stationarity: float | None = None
     status: Status = Status.RUNNING
     diagnoses: list[Diagnosis] = field(default_factory=list)
+    offered: int = -1  # the `source_id` of the last external point that became the incumbent
+
+    @classmethod
+    def begin(cls, context: Context, point: Evaluation, radius: float, warm: WarmStart) -> "LimitedMemorySQP":
+        rows, space = RankedWorkingSet(point.row_count), context.space
+        scales = space.scales_at(point.x, context.problem.first_scales)
+        return cls(rows.visit(point, context), rows, scales, int(space.continuous.sum()) * warm.first)
+
+    @property
+    def warm_start(self) -> WarmStart:
+        return WarmStart(self.scales)  # one round measures the Hessian's diagonal again
 
     def report(self) -> MethodReport:
         duals, violations, kkt = self.duals, np.maximum(constraints_of(self.at.outputs), 0.0), None
@@ -63,12 +78,16 @@ class Search:
         diagnoses = [Diagnosis.ROUGH] * (self.noise is not None and bool(self.noise.rough.any())) + self.diagnoses
         return MethodReport(self.status, self.at.point, duals, kkt, self.noisy, self.sure, diagnoses)
 
-    def move_to(self, point: Evaluation) -> None:
-        """Between rounds, if it is better. The next plan reads its rows."""
-        if point.outputs is not None and point.rank < self.at.point.rank:
-            self.at, self.idle = Visit(point, self.at.outputs), 0
+    def adopt(self, context: Context, point: Evaluation) -> bool:
+        self.offered = point.source_id
+        return True
 
-    def advance(self, context: Context) -> Requests[None]:
+    def step(self, context: Context, rival: float) -> Requests[None]:
+        # Only between rounds: a late probe may be a little better, and must not void the others.
+        if self.sweep is None and (best := context.news.best) and best.source_id == self.offered and not self.noisy:
+            self.offered = -1
+            if best.outputs is not None and best.rank < self.at.point.rank:
+                self.at, self.idle = Visit(best, self.at.outputs), 0  # the next plan reads its constraints
         sampler, sweep, noise = Sampler(context, self.rows, self.scales), self.sweep, self.noise
         if sweep is None or noise is None:
             yield from self._plan(sampler)
@@ -153,8 +172,7 @@ class Search:
         self.sweep, self.last = None, replace(here, gradient=gradient)
         self._price(outcome, residual)
         self._prepare_next(outcome, space)
-        away = np.abs(self.at.point.x - context.problem.start) / context.problem.first_scales
-        runaway = away.max() > RUNAWAY and noise.holds_at(self.at)
+        runaway = context.has_diverged(self.at.point.x) and noise.holds_at(self.at)
         if runaway or self.idle >= _IDLE_ROUNDS:
             yield from self._end(sampler, outcome, np.maximum(residual - errors, 0.0), curvature, runaway=runaway)
 

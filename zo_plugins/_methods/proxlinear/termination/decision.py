@@ -1,8 +1,6 @@
 """After each round: go on, look more closely, or put the iterate to the tests that end a search."""
 
-import numpy as np
-
-from ...common.protocol import RUNAWAY, Requests, Status
+from ...common.protocol import Requests, Status
 from ..finite_differences import probe_length
 from ..noise_tracking import follow_the_noise, is_precise, look_for_noise
 from ..state import Event
@@ -26,9 +24,7 @@ _CENTRAL_RADIUS = 1e-3  # room for the step that unbiased slopes may show
 def check_termination(work: Workspace, result: StepResult) -> Requests[Event | Status]:
     """Gives RUNNING if the search should simply go on."""
     state, progress, noise = work.state, work.state.progress, work.state.noise
-    # A linear function answers a move of any length alike, so a tiny start may have left tiny scales.
-    distance = np.abs((work.point.x - state.scaling.centre) / np.maximum(state.scaling.variable_scales, 1.0)).max()
-    if distance > RUNAWAY and not work.space.boxed.all():
+    if work.context.has_diverged(work.point.x, state.scaling.variable_scales):
         return Status.UNBOUNDED if work.point.feasible else Status.INFEASIBLE
     if state.obstacles.lost_steps >= _MOST_LOST_STEPS:
         return Status.STALLED
