@@ -8,7 +8,7 @@ from zo_plugins._methods.common.protocol import ArchiveUpdate, BatchResults, Con
 from zo_plugins._methods.common.search import WarmStart
 from zo_plugins._methods.proxlinear.finite_differences import axis_moves, probe
 from zo_plugins._methods.proxlinear.hessian import QuasiNewton
-from zo_plugins._methods.proxlinear.state import LocalState
+from zo_plugins._methods.proxlinear.state import GeneratedSet, LocalState
 from zo_plugins._methods.proxlinear.workspace import Workspace
 from zo_plugins._problem.problem import Problem
 from zo_plugins._problem.space import Space
@@ -24,7 +24,7 @@ class Harness:
         problem = Problem(Space.build(np.full(len(x), low), np.full(len(x), high), step=step), x)
         test = FeasibilityTest([], problem.space, problem.first_scales, no_rows(), Backend())
         context = Context(problem, Backend(), [0], [], ArchiveUpdate(None, None, 0), None, test, None, False)
-        self.state = LocalState.begin(self.evaluate(x), WarmStart(np.ones(len(x))), 0.25, None)
+        self.state = LocalState.begin(self.evaluate(x), WarmStart(np.ones(len(x))), 0.25, GeneratedSet())
         self.work = Workspace(self.state, context)
 
     def evaluate(self, x):

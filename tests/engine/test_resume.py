@@ -76,7 +76,7 @@ def test_a_state_dict_while_workers_are_out(name):
     assert np.array_equal(*paths)
 
 
-@pytest.mark.parametrize(("name", "mark"), [("working-set", "WorkingSet"), ("bulk-weights", "SampledWorkingSet")])
+@pytest.mark.parametrize(("name", "mark"), [("working-set", "GeneratedSet"), ("bulk-weights", "SampledWorkingSet")])
 def test_a_checkpoint_with_indexed_constraints(name, mark, tmp_path):
     phase, path = PHASES[name], tmp_path / "run"
     unbroken, resumed = Recorded(phase.evaluate), Recorded(phase.evaluate)

@@ -4,7 +4,7 @@ import scipy.optimize
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zo_plugins._methods.proxlinear.hessian import QuasiNewton, SecantPoint, damped_bfgs, stretched
+from zo_plugins._methods.proxlinear.hessian import QuasiNewton, damped_bfgs, stretched
 
 ONES = np.ones(4)
 seeds = st.integers(0, 10**6)
@@ -67,11 +67,3 @@ def test_a_measured_diagonal_overrules_only_what_is_far_from_it_and_keeps_the_co
     model.adopt_diagonal(np.eye(3)[:2], np.array([300.0, 2.0]), np.zeros(2), np.ones(3), 3.0)
     assert np.diag(model.matrix) == pytest.approx([100, 1, 1])
     assert model.matrix[0, 1] == pytest.approx(0.5 * 10)
-
-
-def test_the_secant_point_follows_its_rows_or_is_dropped():
-    model = QuasiNewton(secant_point=SecantPoint(ONES, ONES, np.array([2, 5]), np.ones(2)))
-    model.keep_rows(np.array([2, 3, 5]))
-    assert model.secant_point.rows.tolist() == [0, 2]
-    model.keep_rows(np.array([0, 1]))
-    assert model.secant_point is None

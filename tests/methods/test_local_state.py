@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from harness import Harness
 from zo_plugins._backend import Backend
@@ -9,12 +11,12 @@ from zo_plugins._engine.archive import Archive
 from zo_plugins._engine.indexed import ConstraintScanner
 from zo_plugins._methods.common.protocol import Status
 from zo_plugins._methods.common.working_set import WorkingSet
-from zo_plugins._methods.proxlinear.constraint_generation import update_working_set
+from zo_plugins._methods.proxlinear.constraint_generation import update_indexed
 from zo_plugins._methods.proxlinear.hessian import SecantPoint
 from zo_plugins._methods.proxlinear.iteration import run_round
 from zo_plugins._methods.proxlinear.nonsmooth.boundary_es import BoundaryES
 from zo_plugins._methods.proxlinear.nonsmooth.kinks import KinkDetector
-from zo_plugins._methods.proxlinear.state import Event
+from zo_plugins._methods.proxlinear.state import Event, GeneratedSet
 
 
 def ended_search():
@@ -64,20 +66,14 @@ def test_two_rejected_steps_tell_a_kink_from_curvature(f, cuts):
     assert [cut.slopes.round(6).tolist() for cut in harness.state.bundle.cuts] == [[-1, 0]] * cuts
 
 
-def test_a_row_that_returns_to_the_working_set_is_marked_to_stay():
-    rows = WorkingSet(np.array([5, 9]))
-    rows.exchange(np.array([False, True]), np.array([2]))
-    assert (rows.rows.tolist(), rows.watched.tolist(), rows.kept.tolist()) == ([9, 2], [5], [])
-    rows.exchange(np.array([True, True]), np.array([5]))
-    assert rows.kept.tolist() == [5]
-
-
-def test_an_audit_grows_only_while_it_is_calm():
-    rows = WorkingSet()
-    rows.after_audit(100, 100, 10**6, calm=True)
-    assert (rows.position, rows.batch) == (100, 300)
-    rows.after_audit(300, 300, 10**6, calm=False)
-    assert (rows.position, rows.batch) == (400, 300)
+@given(old=st.sets(st.integers(0, 12)), ranking=st.lists(st.integers(0, 12)), size=st.integers(0, 9))
+def test_an_exchange_keeps_the_best_ranked_and_says_where_each_was(old, ranking, size):
+    old = sorted(old)
+    members = WorkingSet(5, np.array(old, int))
+    sources = members.exchange(np.array(ranking, int), size)
+    expected = sorted(list(dict.fromkeys(ranking))[:size])
+    assert [*members.kept, *members.indexed + 5] == expected
+    assert sources.tolist() == [old.index(row) if row in old else -1 for row in expected]
 
 
 def test_the_boundary_search_narrows_towards_the_edge_alone():
@@ -98,8 +94,8 @@ def test_zero_central_differences_prove_a_minimum_only_where_f_is_smooth(power, 
 def test_a_slack_row_leaves_the_working_set_unless_it_has_come_back_before(kept, stays):
     values = np.r_[-100.0, -np.ones(18), 1.0]  # row 0 is far from binding, and row 19 is violated
     harness = Harness(lambda x: (0.0, values[:19]), [0.0])
-    rows = harness.state.working_set = WorkingSet(np.arange(19), kept=np.array(kept, int))
+    rows = harness.state.working_set = GeneratedSet(rows=np.arange(19), returned=np.array(kept, int))
     scanner = ConstraintScanner(lambda points, idx: values[idx][None], 20, 1, Backend(), Archive())
-    assert update_working_set(harness.work, rows, scanner) is Event.ROWS_CHANGED
+    assert update_indexed(harness.work, scanner) is Event.ROWS_CHANGED
     assert (0 in rows.rows, 19 in rows.rows) == (stays, True)
     assert harness.work.point.constraints.tolist() == values[rows.rows].tolist()

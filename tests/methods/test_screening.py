@@ -9,7 +9,7 @@ import pytest
 import problems
 from phases import drive
 from zo_plugins import IndexedConstraints, Solver, minimize
-from zo_plugins._methods.proxlinear import screening
+from zo_plugins._methods.proxlinear import constraint_generation
 
 PROBLEM, OBJECTIVE = problems.planted(6, 4000)
 START, BOUNDS = PROBLEM.start, PROBLEM.bounds
@@ -17,8 +17,8 @@ START, BOUNDS = PROBLEM.start, PROBLEM.bounds
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    monkeypatch.setattr(screening, "_MOST_SLOPES", 1000)
-    monkeypatch.setattr(screening, "_SCREENED_SLOPES", 600)
+    monkeypatch.setattr(constraint_generation, "_LARGEST_JACOBIAN", 1000)
+    monkeypatch.setattr(constraint_generation, "_SCREENED_JACOBIAN", 600)
 
 
 def test_it_finds_the_planted_optimum_and_names_its_rows(front_end):

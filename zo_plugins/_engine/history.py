@@ -31,7 +31,7 @@ class History:
         return not len(self.weights) or nfev >= self.weights[-1, 0] + self.interval
 
     def note_iteration(self, nfev: int, report: MethodReport) -> None:
-        duals = report.duals
+        duals = report.duals[report.duals.p > 0]
         if report.iterate is not None:
             self.iterates = _extended(self.iterates, [nfev, report.iterate.f])
         heaviest = np.argsort(-duals.p, kind="stable")[:_ROWS_PER_ITERATION]

@@ -48,12 +48,11 @@ def residuals(run: RunView, point: Evaluation | None, duals: Duals) -> list[floa
 
 
 def _violated(run: RunView, point: Evaluation, whole: int) -> Duals:
-    """Largest first. Their units differ, so they get equal weights, and no prices."""
+    """Return the violated constraints, largest first."""
     if point.outputs is None or not whole:
         return Duals()
     rows, values = run.backend.top(point.constraints[:whole], _MOST_VIOLATED)
-    rows, values = rows[values > 0], values[values > 0]
-    return Duals(rows, np.full(len(rows), 1 / max(len(rows), 1)), np.zeros(len(rows)), values)
+    return Duals.unweighted(rows, values)[values > 0]
 
 
 def _priced(run: RunView, duals: Duals, status: Status) -> Duals:
@@ -64,11 +63,9 @@ def _priced(run: RunView, duals: Duals, status: Status) -> Duals:
     measured = status == Status.CONVERGED and not is_paper_method(run.method_name)
     unpriced = rows[np.r_[known.yes_no, known.equalities.rows[: 0 if measured else None]]]
     pairs, room = rows[known.equalities.rows].reshape(-1, 2), known.equalities.room[::2]
-    unlisted = ~np.isin(pairs, duals.rows[duals.p > 0]).any(axis=1)  # an equality always binds
-    share = np.full(unlisted.sum(), duals.p.mean() if len(duals.p) else 1 / max(len(pairs), 1))
-    multipliers = np.r_[np.where(np.isin(duals.rows, unpriced), 0.0, duals.multipliers), 0 * share]
-    p = np.r_[duals.p, share] / (1 + share.sum() * (len(duals.p) > 0))
-    return Duals(np.r_[duals.rows, pairs[unlisted, 0]], p, multipliers, np.r_[duals.values, -room[unlisted]])
+    unlisted = np.flatnonzero(~np.isin(pairs, duals.rows[duals.p != 0]).any(axis=1))  # an equality always binds
+    duals = replace(duals, multipliers=np.where(np.isin(duals.rows, unpriced), 0.0, duals.multipliers))
+    return duals + Duals.unweighted(pairs[:, 0], -room)[unlisted]
 
 
 def _with_blocked_steps(duals: Duals, report: MethodReport) -> Duals:
@@ -76,20 +73,10 @@ def _with_blocked_steps(duals: Duals, report: MethodReport) -> Duals:
     blocked = {
         rows_of_outputs(each.output): each for each in report.culprits if each.diagnosis == Diagnosis.BLOCKED_STEP
     }
-    if not blocked:
-        return duals
-    others = ~np.isin(duals.rows, list(blocked))
-    share = 1 / (others.sum() + len(blocked))
-    p = duals.p[others] / (duals.p[others].sum() or 1.0) * share * others.sum()
-    return Duals(
-        np.r_[duals.rows[others], list(blocked)],
-        np.r_[p, np.full(len(blocked), share)],
-        np.r_[duals.multipliers[others], [each.gain / each.excess for each in blocked.values()]],
-        np.r_[duals.values[others], np.zeros(len(blocked))],
-    )
+    rows, prices = np.array(list(blocked), np.int64), np.array([each.gain / each.excess for each in blocked.values()])
+    return duals[~np.isin(duals.rows, rows)] + Duals.unweighted(rows, np.zeros(len(rows)), prices)
 
 
 def _heaviest_first(duals: Duals) -> Duals:
-    count = np.count_nonzero(duals.p > _LIGHTEST * duals.p.max(initial=0))
-    order = np.argsort(-duals.p, kind="stable")[:count]
-    return Duals(duals.rows[order], duals.p[order], duals.multipliers[order], duals.values[order])
+    duals = duals[~(duals.p <= _LIGHTEST * np.nanmax(duals.p, initial=0))]
+    return duals[np.argsort(-duals.p, kind="stable")]

@@ -27,7 +27,7 @@ def plain_text(result: Any) -> str:
         textwrap.fill(f"point: {printable(point)}", _WIDTH, initial_indent="  ", subsequent_indent=" " * 9),
         f"   cost: {cost}",
     ]
-    return "\n".join(lines + (_front_lines(result) if result.get("front") else _constraint_lines(result)))
+    return "\n".join(lines + _details(result))
 
 
 def html_tables(result: Any) -> str:
@@ -36,10 +36,7 @@ def html_tables(result: Any) -> str:
     if result.get("front"):
         parts += [f"<p>{_front_title(result)}</p>", _html_table(*report_lines(result, _SHOWN))]
     elif count := len(result.active):
-        priced = bool(result.multipliers.any())
-        table, headings = constraint_table(result), ["name", "weight", "value"] + ["price"] * priced
-        lines = [[table["name"][i], *(f"{table[key][i]:.5g}" for key in headings[1:])] for i in range(count)[:_SHOWN]]
-        parts += [f"<p>{_title(result, priced=priced)}</p>", _html_table(headings, lines)]
+        parts += [f"<p>{_title(result)}</p>", _html_table(*_constraint_cells(result))]
         parts += [f"<p>... and {count - _SHOWN} more in {_whole_list(result)}</p>"] * (count > _SHOWN)
     # Jupyter would read dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
@@ -93,34 +90,34 @@ def _front_title(result: Any) -> str:
     return f"That is the balanced one of the front's {count:,} points. result.table() has all, with their variables:"
 
 
-def _front_lines(result: Any) -> list[str]:
-    headings, cells = report_lines(result, _SHOWN)
+def _aligned(headings: list[str], cells: list[list[str]]) -> list[str]:
     table = [[printable(cell) for cell in line] for line in [headings, *cells]]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    sides = ["<" if heading == "binding" else ">" for heading in headings]
-    lines = ("".join(f"  {c:{s}{w}}" for c, s, w in zip(line, sides, widths, strict=True)) for line in table)
-    return [_front_title(result), *(line.rstrip() for line in lines)]
+    sides = ["<" if heading in ("name", "binding") else ">" for heading in headings]
+    return ["".join(f"  {c:{s}{w}}" for c, s, w in zip(line, sides, widths, strict=True)).rstrip() for line in table]
 
 
-def _constraint_lines(result: Any) -> list[str]:
-    table, count = constraint_table(result), len(result.active)
-    if not count:
-        return []
-    priced = bool(result.multipliers.any())
-    names = [printable(name) for name in table["name"][:_SHOWN]]
-    width = max(map(len, [*names, "name"]))
-    lines = [
-        _title(result, priced=priced),
-        f"  {'name':<{width}}  {'weight':>7}  {'value':>10}" + (f"  {'price':>11}" if priced else ""),
+def _constraint_cells(result: Any) -> tuple[list[str], list[list[str]]]:
+    """Return the headings and the first rows of the constraints' table, without a column that says nothing."""
+    table = constraint_table(result)
+    formats = {"weight": ".3f"} if (result.p > 0).any() else {}
+    formats |= {"value": ".3g"} | ({"price": ".5g"} if result.multipliers.any() else {})
+    cells = [
+        [name, *(f"{table[key][i]:{form}}".replace("nan", "-") for key, form in formats.items())]
+        for i, name in enumerate(result.names[:_SHOWN])
     ]
-    for name, weight, value, price in zip(names, table["weight"], table["value"], table["price"], strict=False):
-        lines.append(f"  {name:<{width}}  {weight:7.3f}  {value:10.3g}" + (f"  {price:11.5g}" if priced else ""))
-    if count > _SHOWN:
-        lines.append(f"  ... and {count - _SHOWN} more in {_whole_list(result)}")
-    return lines
+    return ["name", *formats], cells
 
 
-def _title(result: Any, *, priced: bool) -> str:
+def _details(result: Any) -> list[str]:
+    if result.get("front"):
+        return [_front_title(result), *_aligned(*report_lines(result, _SHOWN))]
+    count = len(result.active)
+    more = [f"  ... and {count - _SHOWN} more in {_whole_list(result)}"] * (count > _SHOWN)
+    return [_title(result), *_aligned(*_constraint_cells(result)), *more] if count else []
+
+
+def _title(result: Any) -> str:
     if result.status == Status.INFEASIBLE:
         return "Conflicting constraints (they cannot all be met here, within the bounds):"
     if is_paper_method(result.method):
@@ -129,7 +126,8 @@ def _title(result: Any, *, priced: bool) -> str:
         return "Violated constraints:"
     if result.success:
         return "Binding constraints (price: the change in the value for each unit that a limit is relaxed):"
-    return "Constraints with weight so far" + (" (the prices are provisional):" if priced else ":")
+    title = "Constraints with weight so far" if (result.p > 0).any() else "Constraints near their limits"
+    return title + (" (the prices are provisional):" if result.multipliers.any() else ":")
 
 
 def _shortened(params: Any) -> str:

@@ -1,13 +1,13 @@
 """What a method and the engine hand to each other."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import IntEnum, StrEnum
 from typing import ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 
-from ..._backend import Array, Backend, Floats, Indices, finite_or_zero, no_rows
+from ..._backend import Array, Backend, Floats, Indices, Mask, finite_or_zero, no_rows
 from ..._problem.evaluation import Evaluation
 from ..._problem.known import Region
 from ..._problem.problem import Problem
@@ -61,12 +61,27 @@ class Culprit:
 @durable("duals")
 @dataclass(frozen=True)
 class Duals:
-    """The rows with weight in p, their multipliers in the units of f and c, and their values."""
+    """The constraints that matter at a point: their dual weights p, multipliers (in units of f / c) and values.
+
+    p is proportional to the multipliers of the scaled constraints. It is NaN for a constraint that has no dual weight.
+    """
 
     rows: Indices = field(default_factory=no_rows)
     p: Floats = field(default_factory=lambda: np.zeros(0))
     multipliers: Floats = field(default_factory=lambda: np.zeros(0))
     values: Floats = field(default_factory=lambda: np.zeros(0))
+
+    @classmethod
+    def unweighted(cls, rows: Indices, values: Floats, multipliers: Floats | None = None) -> "Duals":
+        return cls(
+            rows, np.full(len(rows), np.nan), np.zeros(len(rows)) if multipliers is None else multipliers, values
+        )
+
+    def __getitem__(self, which: Indices | Mask) -> "Duals":
+        return Duals(self.rows[which], self.p[which], self.multipliers[which], self.values[which])
+
+    def __add__(self, other: "Duals") -> "Duals":
+        return Duals(*(np.r_[getattr(self, each.name), getattr(other, each.name)] for each in fields(self)))
 
     @property
     def complementarity(self) -> float:

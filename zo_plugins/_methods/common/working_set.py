@@ -1,52 +1,121 @@
-"""Which constraints a search probes, which indexed ones it watches, and how far its audit of the others has come."""
+"""The working set: the few constraints that a search models, of very many. The search ranks them, and sets its size.
 
-from dataclasses import dataclass, field
+Constraints are numbered as in the problem: the dense ones first, then the indexed ones.
+"""
+
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..._backend import Indices, Mask, no_rows
+from ..._backend import TINY, Floats, Indices, no_rows, pick
+from ..._kernels.selection import thinning_ranks
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
+from .protocol import Context, IndexedOracle, ScanResult
 
-_GROWTH = 3  # of an audit's batch while it finds few violators, so that m rows take about log m audits
-_LEAST_AUDITS = 8  # a batch stays below m over this, so that most of the cycle is seen near the final point
+SHORTEST_SCAN, RANKED = 4096, 256  # constraints that a scan checks at least; and the largest that it returns
+
+_RECENT = 48  # points that decide which constraints are slackest, and get dropped
 
 
 @disposable
 @dataclass
 class WorkingSet:
-    """Indexed constraints, by their own numbers. In an evaluation, `rows` follow the whole-vector rows."""
+    """The members of the set, and how far its scan of the indexed constraints has come."""
 
-    rows: Indices = field(default_factory=no_rows)
-    watched: Indices = field(default_factory=no_rows)  # once near or violated: checked after every round
-    kept: Indices = field(default_factory=no_rows)  # dropped once and violated again: never dropped twice
-    dropped: Indices = field(default_factory=no_rows)
-    position: int = 0  # in the shuffled order; it keeps growing past m
-    batch: int = 0  # rows in the next audit; 0 before the first
+    dense: int = 0  # the number of the first indexed constraint
+    rows: Indices = field(default_factory=no_rows)  # ascending
+    all_dense: bool = False  # whether every dense constraint is a member too, without being listed
+    position: int = 0  # in one shuffled cycle, so that m satisfied constraints in a row prove a point feasible
 
-    def after_audit(self, batch: int, length: int, m: int, *, calm: bool) -> None:
-        """An audit of `batch` rows has covered `length`. It was `calm` if the working set can take its violators."""
-        self.position += length
-        self.batch = min(batch * _GROWTH, max(m // _LEAST_AUDITS, batch)) if calm else batch
+    @property
+    def members(self) -> Indices:
+        """In the order of a result's constraints, when a `Batch` asks for `kept` and `indexed`."""
+        return np.concatenate([np.arange(self.dense * self.all_dense), self.rows])
 
-    def watch(self, rows: Indices, most: int) -> None:
-        self.watched = np.r_[self.watched, rows][-most:]
+    @property
+    def kept(self) -> Indices | None:
+        return None if self.all_dense else self.rows[self.rows < self.dense]
 
-    def exchange(self, stays: Mask, new: Indices) -> None:
-        leaving = self.rows[~stays]
-        self.rows = np.r_[self.rows[stays], new]
-        self.kept = np.union1d(self.kept, np.intersect1d(new, self.dropped))
-        self.dropped = np.union1d(self.dropped, leaving)
-        self.watched = np.r_[np.setdiff1d(self.watched, leaving, assume_unique=True), leaving]
+    @property
+    def indexed(self) -> Indices:
+        return self.rows[self.rows >= self.dense] - self.dense
+
+    def exchange(self, ranking: Indices, size: int | None = None) -> Indices:
+        """Keep the first `size` distinct constraints of `ranking`. Return each member's old position, or -1."""
+        old, firsts = self.members, np.sort(np.unique(ranking, return_index=True)[1])
+        self.rows = np.sort(ranking[firsts[:size]])
+        return np.where(np.isin(self.members, old), np.searchsorted(old, self.members), -1)
+
+    def scan(
+        self, oracle: IndexedOracle, point: Evaluation, least: int, most: int, keep: int
+    ) -> tuple[Evaluation, ScanResult]:
+        """Continue the cycle as `IndexedOracle.scan` does. Also return the point with what that has shown."""
+        found = oracle.scan(point, self.position, least, most, keep)
+        self.position += found.length
+        checked = point.fully_checked or found.length == oracle.m
+        point = replace(point, max_constraint=max(point.max_constraint, float(found.values[0])), fully_checked=checked)
+        return point, replace(found, rows=self.dense + found.rows)
 
 
 @disposable
-@dataclass(frozen=True, eq=False)
-class DenseWorkingSet:
-    """The whole-vector rows that a search sees, where they are too many to keep slopes for."""
+@dataclass
+class TrackedSet(WorkingSet):
+    """A working set that keeps its members' values at recent points, for a search that fits a model to those."""
 
-    rows: Indices  # sorted
-    whole: int  # how many there are in all
+    ids: Indices = field(default_factory=no_rows)  # the `source_id`s of the points in `table`
+    table: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # NaN where a value is not known
 
-    def applied(self, point: Evaluation) -> Evaluation:
-        return point.with_rows(np.r_[self.rows, self.whole : point.row_count])
+    @staticmethod
+    def size(context: Context) -> int:
+        return 3 * context.space.dimension + 120
+
+    def track(self, context: Context, rows: Indices) -> None:
+        """Add these constraints. The members that have lately been slackest, relative to their spread, make room."""
+        table = np.where(np.isfinite(self.table), self.table, np.nan)
+        spreads = np.fmax.reduce(table, initial=-np.inf) - np.fmin.reduce(table, initial=np.inf)
+        tightness = np.fmax.reduce(table[-_RECENT:], initial=-np.inf) / (np.abs(spreads) + TINY)
+        ranking = self.rows[np.argsort(-np.nan_to_num(tightness, nan=np.inf), kind="stable")]
+        sources = self.exchange(np.r_[rows, ranking], self.size(context))
+        self.table = np.c_[self.table, np.full(len(self.ids), np.nan)][:, sources]
+
+    def track_some(self, context: Context, ranking: Indices) -> None:
+        """Add the first few of `ranking` and ever sparser later ones, since the first tend to be neighbours."""
+        self.track(context, ranking[thinning_ranks(context.space.dimension + 6, len(ranking))])
+
+    def check(self, context: Context, point: Evaluation, *, promising: bool) -> Evaluation:
+        """Return a new point with its members' values counted. If it is `promising`, scan up to the first violation."""
+        oracle = context.oracle
+        if oracle is None or point.fully_checked:
+            return point
+        largest = float(np.nanmax(self.values(context, np.array([point.source_id]), point.x[None]), initial=-np.inf))
+        point = replace(point, max_constraint=max(point.max_constraint, largest))
+        if largest <= 0 and (promising or not len(self.indexed)):
+            point, found = self.scan(oracle, point, SHORTEST_SCAN, oracle.m, RANKED)
+            self.track_some(context, found.rows)
+        return point
+
+    def values(self, context: Context, ids: Indices, x: Floats) -> Floats:
+        """Return the members' values at those points, a row for each. The first points count as the most recent."""
+        old, backend, dense = (
+            dict(zip(self.ids.tolist(), self.table, strict=True)),
+            context.backend,
+            self.rows < self.dense,
+        )
+        table = np.full((len(ids), len(self.rows)), np.nan)
+        held = {entry.point.source_id: entry.point for entry in context.archive if entry.point.outputs is not None}
+        for i, number in enumerate(ids.tolist()):
+            table[i] = old.pop(number, np.nan)
+            if number in held and np.isnan(table[i, dense]).any():
+                table[i, dense] = backend.host(pick(held[number].constraints, self.rows[dense]))
+        unknown = np.isnan(table) & ~dense
+        while context.oracle is not None and unknown.any():  # one query for the points that lack the same values
+            missing = unknown[unknown.any(axis=1).argmax()].copy()
+            points = (unknown == missing).all(axis=1)
+            found = backend.host(context.oracle.query(x[points], self.rows[missing] - self.dense))
+            table[np.ix_(points, missing)] = np.where(np.isnan(found), np.inf, found)
+            unknown[points] = False
+        others = list(old)[-self.size(context) :]
+        self.ids = np.array([*others, *ids[::-1]], np.int64)
+        self.table = np.vstack([*(old[number] for number in others), table[::-1]])
+        return table

@@ -160,10 +160,12 @@ class AugmentedLagrangian:
             self, travel=0 * self.travel, least=settings.backend.asarray(np.inf), tuning=Tuning(ceiling, cushion, least)
         )
 
-    def with_rows(self, kept: Indices, added: int, settings: StepSettings) -> "AugmentedLagrangian":
-        xp, new = settings.xp, settings.backend.asarray(np.zeros(added))
-        multipliers, slopes = pick(self.multipliers, kept), pick(self.slopes, objective_and_rows(kept))
-        return replace(self, multipliers=xp.concat([multipliers, new]), slopes=xp.concat([slopes, new]))
+    def with_rows(self, sources: Indices, settings: StepSettings) -> "AugmentedLagrangian":
+        """Return it for the constraints at those old positions. One past the last stands for a new constraint."""
+        multipliers, slopes = (
+            settings.xp.concat([old, 0 * self.slopes[:1]]) for old in (self.multipliers, self.slopes)
+        )
+        return replace(self, multipliers=pick(multipliers, sources), slopes=pick(slopes, objective_and_rows(sources)))
 
 
 def _dual_report(shifts: Array, multipliers: Array, values: Array) -> DualReport:

@@ -31,13 +31,11 @@ def reaction(context: Context, w: Floats, gradient: Floats) -> Floats:
 
 
 def with_known(context: Context, duals: Duals, w: Floats, gradient: Floats) -> Duals:
-    """With the multipliers of the known constraints. They have no part in p, so each gets an even share of it."""
+    """Return `duals` with the multipliers of the known constraints, which have no part in p."""
     rows, _, multipliers = _balance(context, w, gradient)
     if context.known is None or not (len(rows) and len(context.known_rows)):
         return duals
-    p = np.r_[duals.p, np.full(len(rows), duals.p.mean() if len(duals.p) else 1 / len(rows))]
-    values = np.r_[duals.values, context.known.rows(w)[rows]]
-    return Duals(np.r_[duals.rows, context.known_rows[rows]], p, np.r_[duals.multipliers, multipliers], values)
+    return duals + Duals.unweighted(context.known_rows[rows], context.known.rows(w)[rows], multipliers)
 
 
 def _balance(context: Context, w: Floats, gradient: Floats) -> tuple[Indices, Floats, Floats]:

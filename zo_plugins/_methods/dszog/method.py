@@ -42,7 +42,7 @@ class DSZOG:
     scales: Scales | None = None  # all alike in the paper's game
     primal: PrimalState | None = None  # this and the game begin with the first round that gives values
     game: Game | None = None
-    audit: SampledWorkingSet | None = None
+    working_set: SampledWorkingSet | None = None
     anchor: Anchor | None = None
     steps: int = 0
     monitor: Monitor = field(default_factory=Monitor)
@@ -124,7 +124,7 @@ class DSZOG:
             defaults["dual_batch"] = int(max(defaults["dual_batch"], options["q"] * options["constraint_batch"] // 2))
             if problem.indexed:
                 size, grows = int(options["constraint_batch"]), "constraint_batch" not in self.given
-                self.audit = SampledWorkingSet.begin(problem, size, context.rng(0), grows=grows)
+                self.working_set = SampledWorkingSet.begin(problem, size, context.rng(0), grows=grows)
         self.options = defaults | self.options
         return self.start
 
@@ -138,7 +138,7 @@ class DSZOG:
         if w is not None:
             widths = np.maximum(widths, context.space.spacing(context.space.snap(w)))
         settings = StepSettings(context, self.options, scales, widths, accelerated=self.accelerated)
-        return Stepper(settings, self.game, None if self.audit is None else self.audit.rows)
+        return Stepper(settings, self.game, None if self.working_set is None else self.working_set.rows)
 
     def _evaluate(
         self, stepper: Stepper, w: Floats, draws: Draws
@@ -281,8 +281,8 @@ class DSZOG:
             self.scales = self._scales(context).revised(context, w, seen["travel"])
             optimal = optimal and monitor.idle > 1 and not self.scales.crawling.any()
             violation, complete = 0.0, True
-            if self.audit is not None and context.oracle is not None:
-                self.audit, game, violation, complete = self.audit.done(
+            if self.working_set is not None and context.oracle is not None:
+                game, violation, complete = self.working_set.review(
                     context.oracle, settings, game, centre, self.steps, final=optimal
                 )
             self.game, feasible = game.reviewed(seen, violation, settings), centre.feasible and violation <= 0

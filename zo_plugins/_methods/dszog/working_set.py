@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._backend import Floats, Indices
 from ..._problem.evaluation import Evaluation, constraints_of
 from ..._problem.problem import Problem
 from ..._storage import disposable
 from ..common.protocol import IndexedOracle, ScanResult
+from ..common.working_set import WorkingSet
 from .augmented_lagrangian import AugmentedLagrangian
 from .settings import WINDOW, StepSettings
 
@@ -24,22 +24,20 @@ _MOST_PER_VARIABLE = 4  # at most d rows bind, so more weighted ones than this m
 
 
 @disposable
-@dataclass(frozen=True, eq=False)
-class SampledWorkingSet:
-    """The working set, and how far the cycle through all the rows has come."""
+@dataclass
+class SampledWorkingSet(WorkingSet):
+    """The indexed constraints that every probe queries, numbered from 0, and the schedule of the full scans."""
 
-    rows: Indices
-    most: int  # rows in it
-    next_pass: int  # the step
-    position: int = 0
+    most: int = 0  # members
+    next_pass: int = 0  # the step at which the next full scan is due
 
     @classmethod
     def begin(cls, problem: Problem, size: int, rng: np.random.Generator, *, grows: bool) -> "SampledWorkingSet":
-        rows = rng.choice(problem.indexed, min(size, problem.indexed), replace=False)
+        rows = np.sort(rng.choice(problem.indexed, min(size, problem.indexed), replace=False))
         first_pass = min(max(problem.indexed // _ROWS_PER_STEP, _FIRST_PASS), _FIRST_COSTLY_PASS)
-        return cls(rows, size + grows * _MOST_PER_VARIABLE * problem.space.dimension, first_pass)
+        return cls(rows=rows, most=size + grows * _MOST_PER_VARIABLE * problem.space.dimension, next_pass=first_pass)
 
-    def done(
+    def review(
         self,
         oracle: IndexedOracle,
         settings: StepSettings,
@@ -48,41 +46,34 @@ class SampledWorkingSet:
         steps: int,
         *,
         final: bool,
-    ) -> tuple["SampledWorkingSet", AugmentedLagrangian, float, bool]:
-        """The next audit and game; the largest row found, over a typical slope; and whether all were checked."""
+    ) -> tuple[AugmentedLagrangian, float, bool]:
+        """Swap slack members for a scan's tightest. Also return its largest scaled value, and whether it was full."""
         batch = int(min(WINDOW * settings.options["dual_batch"], max(oracle.spare() / WINDOW, 1)))
-        audit, found = self._scanned(oracle, at, batch, steps, final=final)
-        whole, vectors = at.row_count - len(self.rows), (game.multipliers, at.constraints, constraints_of(game.slopes))
-        multipliers, values, slopes = settings.backend.host(settings.xp.stack([vector[whole:] for vector in vectors]))
-        audit, stay = audit._exchanged(found, multipliers * slopes, values / slopes)
-        game = game.with_rows(np.r_[np.arange(whole), whole + stay], len(audit.rows) - len(stay), settings)
-        return audit, game, float(found.values[0] / (np.median(slopes) or 1.0)), found.length == oracle.m
+        found, dense = self._scanned(oracle, at, batch, steps, final=final), at.row_count - len(self.rows)
+        vectors = game.multipliers, at.constraints, constraints_of(game.slopes)
+        multipliers, values, norms = settings.backend.host(settings.xp.stack([vector[dense:] for vector in vectors]))
+        size = max(len(self.rows), min(_ROOM * int(np.count_nonzero(multipliers * norms)), self.most))
+        new = found.rows[~np.isin(found.rows, self.rows)][: size // _NEW_SHARE + 1]
+        sources = self.exchange(np.r_[new, self.rows[np.lexsort((-values / norms, -multipliers * norms))]], size)
+        game = game.with_rows(np.r_[np.arange(dense), np.where(sources < 0, at.row_count, dense + sources)], settings)
+        return game, float(found.values[0] / (np.median(norms) or 1.0)), found.length == oracle.m
 
-    def _scanned(
-        self, oracle: IndexedOracle, at: Evaluation, batch: int, steps: int, *, final: bool
-    ) -> tuple["SampledWorkingSet", ScanResult]:
-        """Check `batch` rows. If a pass is due, go on until they hold more violators than the set, or are all."""
+    def _scanned(self, oracle: IndexedOracle, at: Evaluation, batch: int, steps: int, *, final: bool) -> ScanResult:
+        """Check `batch` constraints. If a full scan is due, go on until more are violated than the set holds."""
         wanted, size = (final and at.feasible) or steps >= self.next_pass, len(self.rows)
         due = wanted and oracle.spare() > oracle.m * (_FINAL_SPARE if final else _SPARE)
-        found = oracle.scan(at, self.position, batch, batch, size // _NEW_SHARE + 1)
+        _, found = self.scan(oracle, at, batch, batch, size // _NEW_SHARE + 1)
         while due and found.violators <= size and found.length < oracle.m:
             longer = oracle.m if _GROWTH**2 * found.length > oracle.m else _GROWTH * found.length
-            found = oracle.scan(at, self.position, longer, longer, size // _NEW_SHARE + 1)
+            _, found = self.scan(oracle, at, longer, longer, size // _NEW_SHARE + 1)
         if found.violators > size and found.length < oracle.spare():
             # The worst of so many tend to be neighbours, so take turns with those of a thin sample.
             thin = len(found.rows) * found.length // found.violators + 1
-            others = oracle.scan(at, self.position + found.length, thin, thin, len(found.rows))
+            _, others = self.scan(oracle, at, thin, thin, len(found.rows))
             turns = np.argsort(np.r_[np.arange(len(found.rows)), np.arange(len(others.rows))], kind="stable")
             rows, values = np.r_[found.rows, others.rows][turns], np.r_[found.values, others.values][turns]
             found = replace(found, rows=rows, values=values)
-        clean = np.isin(found.rows[found.values > 0], self.rows).all()
-        next_pass = int(steps * (_CLEAN_SPACING if clean else _SPACING)) if due else self.next_pass
-        return replace(self, position=self.position + found.length, next_pass=next_pass), found
-
-    def _exchanged(self, found: ScanResult, p: Floats, nearness: Floats) -> tuple["SampledWorkingSet", Indices]:
-        """Bring in the tightest rows of a scan for the slackest here. Also gives the places of those that stay."""
-        size = max(len(self.rows), min(_ROOM * int(np.count_nonzero(p)), self.most))
-        new = np.fromiter(dict.fromkeys(found.rows[~np.isin(found.rows, self.rows)].tolist()), np.int64)
-        new = new[: size // _NEW_SHARE + 1]
-        stay = np.sort(np.lexsort((-nearness, -p))[: size - len(new)])
-        return replace(self, rows=np.r_[self.rows[stay], new]), stay
+        if due:
+            clean = np.isin(found.rows[found.values > 0], self.rows).all()
+            self.next_pass = int(steps * (_CLEAN_SPACING if clean else _SPACING))
+        return found

@@ -154,7 +154,7 @@ class LocalModelSearch:
             step = Neighbourhood(scene, around, radius, indexed).step(
                 at.aim, radius, None if at.leap else self.caution, rng
             )
-            if at.leap or not len(indexed.look_at(scene.context, step.x, rng)):
+            if at.leap or not indexed.finds_violations(scene.context, step.x):
                 break
         if scene.front:
             scaled = scene.frame.scaled(step.values)

@@ -73,7 +73,7 @@ class FrontSearch:
     def iterate(self, context: Context) -> Requests[None]:
         arrivals = [entry.point for entry in context.arrivals]
         found = self.findings = context.feasibility.including(self.findings)
-        scene = FrontSnapshot(context, *self.watched.reviewed(context, arrivals), rough=found.noisy or found.flat)
+        scene = FrontSnapshot(context, *self.watched.reviewed(context), rough=found.noisy or found.flat)
         rng, floors = context.rng(), least_shares(scene, self.name)
         self.seen += len(arrivals)
         self._read(scene, arrivals, floors)

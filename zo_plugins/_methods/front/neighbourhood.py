@@ -56,7 +56,8 @@ class Neighbourhood:
         backend = scene.context.backend
         self._rows: Array = backend.xp.stack([point.constraints for point in self._points])
         self._distances = np.linalg.norm(z[lines], axis=1)
-        self._indexed = indexed.values(scene.context, self._points)
+        ids = np.array([point.source_id for point in self._points])
+        self._indexed = indexed.values(scene.context, ids, scene.whole_x[lines]) if len(indexed.rows) else z[lines, :0]
 
     def _features(self, x: Floats) -> Floats:
         return np.where(self._read, self._chart.moves(x), 0.0)

@@ -192,7 +192,7 @@ class Portfolio:
             return space.around(x, scales * (JITTER if attempt == 1 else _START_SPREAD * 2**attempt), rng)
 
         first = substitute(0, 0) if tried else x
-        rows = None if context.oracle is None else (self.working_set or WorkingSet()).rows
+        rows = None if context.oracle is None else (self.working_set or WorkingSet()).indexed
         may_explore = context.portfolio and context.restarts and not self.exploration.decided
         probes = None if may_explore else search_class(self.name, LocalSearch).first_probes(context, first, scales)
         results = yield Batch(first[None], substitute, _START_TRIES, candidate=True, rows=rows, speculative=probes)

@@ -1,17 +1,24 @@
-"""Constraint generation: probe a small working set of the indexed constraints, and scan the rest in growing batches.
+"""Constraint generation: probe a small working set, and add the constraints that turn out to be violated.
 
-The scan follows one shuffled cycle and never goes back, so m consecutive satisfied constraints prove a point feasible.
+Indexed constraints are scanned in growing batches. Dense ones are left out only if their Jacobian is too large to keep.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._backend import Floats, Indices
-from ..common.protocol import IndexedOracle, Status
-from ..common.working_set import WorkingSet
-from .state import Event
+from ..._backend import Array, Floats, Indices, pick
+from ..._problem.evaluation import Evaluation, objective_and_rows
+from ..common.protocol import Context, IndexedOracle, Requests, Status
+from .state import Event, GeneratedSet
 from .workspace import Workspace
+
+_LARGEST_JACOBIAN = 2**24  # entries: 134 MB, of which a round holds about five copies
+_SCREENED_JACOBIAN = 2**22  # entries once some dense constraints are left out: fewer are as good, and faster
+_LEAST_PER_VARIABLE = 8  # dense constraints: d may be active, and the nearly active ones must be seen too
+_GROWTH = 3  # of a scan's length while it finds few violations, so that m constraints take about log m scans
+_LEAST_SCANS = 8  # a scan stays below m over this, so that most of the cycle is seen near the final point
 
 
 class _Sizes(NamedTuple):
@@ -38,45 +45,89 @@ class _Sizes(NamedTuple):
         )
 
 
-def update_working_set(work: Workspace, working_set: WorkingSet, oracle: IndexedOracle) -> Event | None:
-    """Find violated constraints outside the working set, and add them to it."""
-    state, d, sizes = work.state, work.space.dimension, _Sizes.of(work.space.dimension)
+def first_working_set(context: Context, point: Evaluation, members: GeneratedSet) -> Evaluation:
+    """Choose the dense members at the start `point`, and return it with only the members' values."""
+    members.dense = point.row_count - len(members.indexed)
+    few = members.dense <= max(_LARGEST_JACOBIAN // context.space.dimension, _dense_size(context))
+    members.all_dense = few
+    return point if few else _choose_dense(context, point, members, np.zeros(0, np.int64))[0]
+
+
+def update_dense(work: Workspace) -> Requests[Event | Status | None]:
+    """If the iterate's worst violation is not a member, evaluate all the constraints there and choose again."""
+    point, members = work.point, work.state.working_set
+    if members.all_dense or point.max_constraint <= max(work.backend.maximum(point.constraints), 0.0):
+        return None
+    if (full := (yield from work.requests.with_all_rows(point))) is None:
+        return Status.STALLED
+    staying = _needed(work, 0, point.row_count - len(members.indexed), _dense_size(work.context) // 4)
+    work.state.change_rows(*_choose_dense(work.context, full, members, staying))
+    return Event.ROWS_CHANGED
+
+
+def _dense_size(context: Context) -> int:
+    return max(_SCREENED_JACOBIAN // context.space.dimension, _LEAST_PER_VARIABLE * context.space.dimension)
+
+
+def _choose_dense(
+    context: Context, point: Evaluation, members: GeneratedSet, staying: Indices
+) -> tuple[Evaluation, Indices]:
+    """Take the largest dense constraints and, since those tend to be neighbours, a quarter that is spread evenly."""
+    size, dense, indexed = _dense_size(context), members.dense, members.indexed
+    spread = np.linspace(0, dense - 1, size // 4).astype(np.int64)
+    largest = context.backend.top(point.constraints[:dense], max(size - len(spread) - len(staying), 1))[0]
+    sources = members.exchange(np.r_[largest, spread, staying, context.known_rows, dense + indexed])
+    return point.with_rows(np.r_[members.rows[members.rows < dense], dense + np.arange(len(indexed))]), sources
+
+
+def _needed(work: Workspace, first: int, end: int, nearest: int) -> Indices:
+    """Return the members from position `first` to `end` that have dual weight or are among the `nearest` to active."""
+    model, weighted = work.state.iterate.model, work.state.iterate.duals.rows
+    nearness: Array = (work.point.constraints * (1.0 if model is None else model.row_scaling))[first:end]
+    near = first + work.backend.top(nearness, nearest)[0] if end > first else weighted[:0]
+    return work.state.working_set.members[np.r_[near, weighted[(first <= weighted) & (weighted < end)]]]
+
+
+def update_indexed(work: Workspace, oracle: IndexedOracle) -> Event | None:
+    """Find violated indexed constraints outside the working set, and add them to it."""
+    state, members, sizes = work.state, work.state.working_set, _Sizes.of(work.space.dimension)
     ended = state.progress.status not in (Status.RUNNING, Status.INFEASIBLE)
     if ended:  # verify the point that would be returned
         state.iterate.move_to(state.noise.surely_feasible(work.point) or work.point)
-    rows = np.setdiff1d(working_set.watched, working_set.rows)
-    values = work.backend.host(oracle.query(work.point.x[None], rows))[0] if len(rows) else np.zeros(0)
+    rows = np.setdiff1d(members.watched, members.rows)
+    values = work.backend.host(oracle.query(work.point.x[None], rows - members.dense))[0] if len(rows) else np.zeros(0)
     values = np.where(np.isnan(values), np.inf, values)
     violated = np.count_nonzero(values > 0)
     # Until the cycle has been covered once, a scan is useful even if the point is not final.
-    if (ended and not violated) or (working_set.position < oracle.m and violated <= sizes.nearly_met):
-        batch = working_set.batch or sizes.first_batch
-        least = min(batch, oracle.m if ended else oracle.m - working_set.position)
-        at = work.point if state.screen is None else work.point.summary()  # a full check may make it the incumbent
-        found = oracle.scan(at, working_set.position, least, oracle.m if ended else least, sizes.reported)
-        new = ~np.isin(found.rows, np.r_[working_set.rows, rows])
+    if (ended and not violated) or (members.position < oracle.m and violated <= sizes.nearly_met):
+        batch = members.batch or sizes.first_batch
+        least = min(batch, oracle.m if ended else oracle.m - members.position)
+        at = work.point if members.all_dense else work.point.summary()  # a full check may make it the incumbent
+        _, found = members.scan(oracle, at, least, oracle.m if ended else least, sizes.reported)
+        new = ~np.isin(found.rows, np.r_[members.rows, rows])
         rows, values = np.r_[rows, found.rows[new]], np.r_[values, found.values[new]]
-        working_set.watch(found.rows[new], sizes.most_watched)
-        working_set.after_audit(batch, found.length, oracle.m, calm=found.violators <= sizes.few)
-    if len(working_set.rows) and not (values > 0).any():
+        members.watched = np.r_[members.watched, found.rows[new]][-sizes.most_watched :]
+        longer = min(batch * _GROWTH, max(oracle.m // _LEAST_SCANS, batch))
+        members.batch = longer if found.violators <= sizes.few else batch
+    if len(members.indexed) and not (values > 0).any():
         return None
-    count = int(np.clip(np.count_nonzero(values > 0) + d, sizes.least_added, sizes.most_added))
+    count = int(np.clip(np.count_nonzero(values > 0) + work.space.dimension, sizes.least_added, sizes.most_added))
     worst = np.argsort(-values, kind="stable")[:count]
-    _exchange_rows(work, working_set, rows[worst], values[worst], sizes.few)
+    _add_indexed(work, np.sort(rows[worst]), values[worst][np.argsort(rows[worst])], sizes.few)
     return Event.ROWS_CHANGED if np.isfinite(values.max(initial=0.0)) else Event.ROW_FAILED
 
 
-def _exchange_rows(work: Workspace, working_set: WorkingSet, new: Indices, values: Floats, nearest: int) -> None:
-    """Add the `new` constraints, and drop those that have no dual weight and are not among the nearest to active."""
-    state, whole, model = work.state, work.state.whole_rows, work.state.iterate.model
-    weighted = state.iterate.duals.rows
-    stays = np.isin(working_set.rows, working_set.kept)
-    stays[weighted[weighted >= whole] - whole] = True
-    if len(working_set.rows):
-        nearness = work.point.constraints * (1.0 if model is None else model.row_scaling)
-        stays[work.backend.top(nearness[whole:], nearest)[0]] = True
-    kept = np.r_[np.arange(whole), whole + np.flatnonzero(stays)]
-    working_set.exchange(stays, new)
-    state.iterate.change_rows(kept, values, work.backend)
-    state.quasi_newton.keep_rows(kept)
-    state.noise.change_rows(kept, whole, len(new), work.backend)
+def _add_indexed(work: Workspace, new: Indices, values: Floats, nearest: int) -> None:
+    """Add the ascending constraints `new`, and drop the indexed members that are not needed."""
+    members, point, old = work.state.working_set, work.point, work.state.working_set.rows
+    needed = _needed(work, point.row_count - len(members.indexed), point.row_count, nearest)
+    # So that the set cannot cycle, a constraint that has come back is never dropped again.
+    members.returned = np.union1d(members.returned, np.intersect1d(new, members.dropped))
+    sources = members.exchange(np.r_[old[(old < members.dense) | np.isin(old, members.returned)], needed, new])
+    leaving = np.setdiff1d(old, members.rows)
+    members.dropped = np.union1d(members.dropped, leaving)
+    members.watched = np.r_[np.setdiff1d(members.watched, leaving, assume_unique=True), leaving]
+    positions = np.where(sources < 0, point.row_count + np.cumsum(sources < 0) - 1, sources)
+    outputs = pick(work.xp.concat([point.outputs, work.backend.asarray(values)]), objective_and_rows(positions))
+    largest = float(values.max(initial=point.max_constraint))
+    work.state.change_rows(replace(point, outputs=outputs, max_constraint=largest), sources)

@@ -1,6 +1,6 @@
 """The estimate of the Lagrangian's Hessian: damped BFGS with partial self-scaling."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -80,14 +80,6 @@ class QuasiNewton:
 
     def remember(self, point: SecantPoint) -> None:
         self.secant_point = point
-
-    def keep_rows(self, kept: Indices) -> None:
-        """Renumber the secant point's constraints after all but the sorted `kept` are dropped."""
-        point = self.secant_point
-        if point is not None and np.isin(point.rows, kept).all():
-            self.secant_point = replace(point, rows=np.searchsorted(kept, point.rows))
-        else:
-            self.secant_point = None
 
     def forget_hessian(self) -> None:
         self.hessian = None

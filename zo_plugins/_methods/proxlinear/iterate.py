@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..._backend import Array, Backend, Floats, Indices, pick
-from ..._problem.evaluation import Evaluation, objective_and_rows
+from ..._backend import Array, Backend, Floats
+from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
 from ..common.protocol import Duals
@@ -51,14 +51,6 @@ class Iterate:
         if self.model is not None:
             own = self.model.row_scaling
             self.model = replace(self.model, row_scaling=backend.xp.where(own > 0, own, other.row_scaling))
-
-    def change_rows(self, kept: Indices, new_values: Floats, backend: Backend) -> None:
-        """Keep the sorted rows `kept`, which include all that have weight, and append new ones."""
-        point = self.point
-        outputs = backend.xp.concat([pick(point.outputs, objective_and_rows(kept)), backend.asarray(new_values)])
-        largest = max(point.max_constraint, float(new_values.max(initial=-np.inf)))
-        self.point = replace(point, outputs=outputs, max_constraint=largest)
-        self.duals = replace(self.duals, rows=np.searchsorted(kept, self.duals.rows))
 
     def release_jacobian(self) -> None:
         """The next round measures the slopes afresh, and without them the state is small enough to store often."""

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from ..._backend import Array, Backend, Indices, pick
-from ..._problem.evaluation import Evaluation, objective_and_rows, objective_of
+from ..._backend import Array, Backend
+from ..._problem.evaluation import Evaluation, objective_of
 from ..._statistics import NoiseEstimate
 from ..._storage import disposable
 
@@ -125,15 +125,6 @@ class NoiseModel:
             held = sorted([*held, at], key=noise.pessimistic_f, reverse=True)
         # The best one is also the nearest to failing the test, so the worst and the runners-up stay in reserve.
         self.sure_points = held[:1] + held[1:][-_RUNNERS_UP - 1 :]
-
-    def change_rows(self, kept: Indices, whole: int, added: int, backend: Backend) -> None:
-        """Follow a change of the working set. A new row is taken to be as noisy as the mean indexed one."""
-        xp, before = backend.xp, self.estimate
-        if before is None:
-            return
-        indexed = before.row_sigma[whole:]
-        new = xp.sum(indexed) / max(indexed.shape[0], 1) * backend.asarray([1.0] * added)
-        self.estimate = replace(before, sigma=xp.concat([pick(before.sigma, objective_and_rows(kept)), new]))
 
     def raise_effort(self) -> None:
         self.effort += 1

@@ -25,9 +25,9 @@ _COLLAPSED = 1e4  # if it has fallen by this factor at once, B is of another fun
 def adopt_shared_noise(work: Workspace) -> Event | None:
     """Take over the noise that replications anywhere in the archive show in outputs that the search took for smooth."""
     xp, own, test = work.xp, work.state.noise.estimate, work.context.feasibility
-    if test.dense_noise is None or work.state.screen is not None or not work.state.progress.may_reopen:
+    if test.dense_noise is None or not (work.state.working_set.all_dense and work.state.progress.may_reopen):
         return None
-    indexed = work.backend.asarray(np.zeros(work.point.row_count - work.state.whole_rows))
+    indexed = work.backend.asarray(np.zeros(len(work.state.working_set.rows)))
     found = replace(test.dense_noise, sigma=xp.concat([test.dense_noise.sigma, indexed]), f=work.point.f)
     if own is None or not own.random:
         work.state.noise.adopt(found)

@@ -19,7 +19,8 @@ def report_of(state: LocalState) -> MethodReport:
         duals = replace(duals, multipliers=np.zeros(len(duals.rows)))
     culprits = [Culprit(Diagnosis.KINK, output) for output in state.bundle.kinked] + obstacles.flat_rows
     culprits += [] if state.progress.running else obstacles.blockers or []
-    if (rows := state.row_numbers) is not None:
+    if len(state.working_set.rows):
+        rows = state.working_set.members
         duals, culprits = replace(duals, rows=rows[duals.rows]), [_renumbered(each, rows) for each in culprits]
     findings = {
         Diagnosis.FLAT_VIOLATION: obstacles.flat_violation,
@@ -33,7 +34,7 @@ def report_of(state: LocalState) -> MethodReport:
     diagnoses = [diagnosis for diagnosis, holds in findings.items() if holds]
     sure = state.noise.surely_feasible(iterate.point)
     point = iterate.point
-    if state.screen is not None:  # nobody else could tell which rows their outputs are
+    if not state.working_set.all_dense:  # nobody else could tell which rows their outputs are
         point, sure = point.summary(), sure and sure.summary()
     return MethodReport(
         state.progress.status, point, duals, _residuals(state, duals), state.noise.random, sure, diagnoses, {}, culprits

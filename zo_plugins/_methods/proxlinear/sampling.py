@@ -115,7 +115,7 @@ class PointRequests:
             noise.pool(xp.sum(finite_or_zero(stack - mean) ** 2, axis=0), len(samples) - 1, backend)
         mean = xp.where(reach > 0, mean, shown.outputs)  # even the jitter can break a tight equality
         largest = backend.maximum(constraints_of(mean))
-        if self._state.screen is not None:  # a row outside it has no mean, so each of its values counts
+        if not self._state.working_set.all_dense:  # a row outside it has no mean, so each of its values counts
             unseen = [
                 each.max_constraint for each in samples if each.max_constraint > backend.maximum(each.constraints)
             ]
@@ -133,7 +133,10 @@ class PointRequests:
         fresh = self._state.noise.random and not self._context.space.continuous.any()
         space, x = self._context.space, self._state.iterate.point.x
         scales = None if self._context.known is None else self._state.scales_at(x, space)
-        rows, kept = self._state.working_rows, None if self._state.screen is None else self._state.screen.rows
+        rows, kept = (
+            None if self._context.oracle is None else self._state.working_set.indexed,
+            self._state.working_set.kept,
+        )
         return Batch(points, substitute, max_failures, rows=rows, kept=kept, fresh=fresh, scales=scales)
 
     def _twins(self, points: Floats) -> Substitute:

@@ -9,15 +9,13 @@ from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
 from ..common.protocol import Context, MethodReport, Requests, Status
 from ..common.search import LocalSearch, WarmStart
-from ..common.working_set import WorkingSet
-from .constraint_generation import update_working_set
+from .constraint_generation import first_working_set, update_dense, update_indexed
 from .discrete.integers import SURVEY_HOLDS, is_surveyed, search_neighbourhood
 from .finite_differences import coming_probes
 from .iteration import run_round
 from .nonsmooth.hidden_constraints import follow_boundary
 from .reporting import report_of
-from .screening import first_screen, update_screen
-from .state import LocalState
+from .state import GeneratedSet, LocalState
 from .trust_region import FIRST_RADIUS
 from .workspace import Workspace
 
@@ -40,16 +38,14 @@ class DenseSQP(LocalSearch):
 
     @classmethod
     def begin(cls, context: Context, point: Evaluation, radius: float, warm: WarmStart) -> "DenseSQP":
-        working_set = warm.working_set or (None if context.oracle is None else WorkingSet())
-        screen = first_screen(context, point, point.row_count - (len(working_set.rows) if working_set else 0))
-        point = screen.applied(point) if screen else point
-        search = cls(LocalState.begin(point, warm, radius, working_set, screen))
+        members = warm.working_set if isinstance(warm.working_set, GeneratedSet) else GeneratedSet()
+        search = cls(LocalState.begin(first_working_set(context, point, members), warm, radius, members))
         search._update_working_set(Workspace(search.state, context))
         return search
 
     @classmethod
     def first_probes(cls, context: Context, x: Floats, scales: Floats) -> Callable[[], Floats] | None:
-        state = LocalState.begin(Evaluation.failure(x), WarmStart(scales), FIRST_RADIUS, None)
+        state = LocalState.begin(Evaluation.failure(x), WarmStart(scales), FIRST_RADIUS, GeneratedSet())
         return coming_probes(Workspace(state, context), x)
 
     def report(self) -> MethodReport:
@@ -84,7 +80,7 @@ class DenseSQP(LocalSearch):
     def _follow_up(self, work: Workspace) -> Requests[None]:
         """Before an end is accepted, try what gradients cannot see. Any of it may reopen the search."""
         state = self.state
-        if (outcome := (yield from update_screen(work))) is not None:
+        if (outcome := (yield from update_dense(work))) is not None:
             state.apply(outcome)
             work = Workspace(state, work.context)
         model, stopped = state.iterate.model, state.progress.status not in (Status.RUNNING, Status.UNBOUNDED)
@@ -97,8 +93,8 @@ class DenseSQP(LocalSearch):
         self._update_working_set(work)
 
     def _update_working_set(self, work: Workspace) -> None:
-        if work.context.oracle is not None and self.state.working_set is not None:
-            self.state.apply(update_working_set(work, self.state.working_set, work.context.oracle))
+        if work.context.oracle is not None:
+            self.state.apply(update_indexed(work, work.context.oracle))
 
     def adopt(self, context: Context, point: Evaluation) -> bool:
         work = Workspace(self.state, context)

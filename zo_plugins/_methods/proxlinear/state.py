@@ -8,13 +8,13 @@ from enum import Enum, Flag, auto
 
 import numpy as np
 
-from ..._backend import Backend, Floats, Indices
-from ..._problem.evaluation import Evaluation
+from ..._backend import Floats, Indices, no_rows, pick
+from ..._problem.evaluation import Evaluation, objective_and_rows
 from ..._problem.space import Space
 from ..._storage import disposable
 from ..common.protocol import Status
 from ..common.search import WarmStart
-from ..common.working_set import DenseWorkingSet, WorkingSet
+from ..common.working_set import WorkingSet
 from .hessian import QuasiNewton
 from .iterate import Iterate
 from .noise_model import NoiseModel
@@ -96,6 +96,18 @@ _RESETS = {
 
 @disposable
 @dataclass
+class GeneratedSet(WorkingSet):
+    """A working set that remembers which indexed constraints have mattered. `constraint_generation` updates it."""
+
+    all_dense: bool = True
+    watched: Indices = field(default_factory=no_rows)  # once near or violated: checked after every round
+    dropped: Indices = field(default_factory=no_rows)
+    returned: Indices = field(default_factory=no_rows)  # dropped once, and violated again
+    batch: int = 0  # the length of the next scan; 0 before the first
+
+
+@disposable
+@dataclass
 class LocalState:
     """All that a local search keeps from one iteration to the next."""
 
@@ -103,8 +115,7 @@ class LocalState:
     scaling: Scaling
     progress: Progress
     region: TrustRegion
-    working_set: WorkingSet | None  # None without indexed constraints
-    screen: DenseWorkingSet | None = None  # None if it sees every whole-vector row
+    working_set: GeneratedSet
     penalty: Penalty = field(default_factory=Penalty)
     quasi_newton: QuasiNewton = field(default_factory=QuasiNewton)
     noise: NoiseModel = field(default_factory=NoiseModel)
@@ -113,24 +124,10 @@ class LocalState:
     boundary_search: BoundaryES | None = None  # while it has taken over from the steps
 
     @classmethod
-    def begin(
-        cls,
-        point: Evaluation,
-        warm: WarmStart,
-        radius: float,
-        working_set: WorkingSet | None,
-        screen: DenseWorkingSet | None = None,
-    ) -> "LocalState":
-        return cls(
-            Iterate(point),
-            Scaling(warm.scales, point.x),
-            Progress(point.f),
-            TrustRegion(radius),
-            working_set,
-            screen,
-            quasi_newton=QuasiNewton(warm.hessian),
-            noise=NoiseModel(repeatable=warm.deterministic),
-        )
+    def begin(cls, point: Evaluation, warm: WarmStart, radius: float, working_set: GeneratedSet) -> "LocalState":
+        state = cls(Iterate(point), Scaling(warm.scales, point.x), Progress(point.f), TrustRegion(radius), working_set)
+        state.quasi_newton.hessian, state.noise.repeatable = warm.hessian, warm.deterministic
+        return state
 
     def scales_at(self, x: Floats, space: Space) -> Floats:
         return self.scaling.at(x, space)
@@ -140,34 +137,15 @@ class LocalState:
         """How far f has fallen since the search began. It is negative if feasibility had a price."""
         return self.progress.first_value - self.iterate.point.f
 
-    @property
-    def whole_rows(self) -> int:
-        """How many of the iterate's rows come before the working set's."""
-        return self.iterate.point.row_count - (0 if self.working_set is None else len(self.working_set.rows))
-
-    @property
-    def working_rows(self) -> Indices | None:
-        return None if self.working_set is None else self.working_set.rows
-
-    @property
-    def row_numbers(self) -> Indices | None:
-        """The problem's number for each of the iterate's rows; None if they are the same."""
-        if self.screen is None and self.working_set is None:
-            return None
-        screen = self.screen or DenseWorkingSet(np.arange(self.whole_rows), self.whole_rows)
-        return screen.rows if self.working_set is None else np.r_[screen.rows, screen.whole + self.working_set.rows]
-
-    def change_screen(self, before: DenseWorkingSet, screen: Indices, point: Evaluation, backend: Backend) -> None:
-        """`point` is the iterate with the rows of the new `screen`, which include all that have weight."""
-        old, indexed = before.rows, np.arange(point.row_count - len(screen))
-        places = np.r_[np.searchsorted(screen, old), len(screen) + indexed]  # of the old rows that stay
-        # A new row is taken to be as noisy as its neighbour, which is likely to be of its kind.
-        sources = np.r_[np.minimum(np.searchsorted(old, screen), len(old) - 1), len(old) + indexed]
-        self.iterate.set_duals(replace(self.iterate.duals, rows=places[self.iterate.duals.rows]))
-        self.iterate.move_to(point)
-        self.quasi_newton.forget_secant_point()
-        self.noise.change_rows(sources, len(old), 0, backend)
-        self.screen = replace(before, rows=screen)
+    def change_rows(self, point: Evaluation, sources: Indices) -> None:
+        """Follow an exchange in the working set, which kept all the constraints with weight. `point` is the iterate."""
+        stayed, duals = np.flatnonzero(sources >= 0), self.iterate.duals
+        self.iterate.duals = replace(duals, rows=stayed[np.searchsorted(sources[stayed], duals.rows)])
+        self.iterate.point, self.quasi_newton.secant_point = point, None
+        if (noise := self.noise.estimate) is not None:
+            # A new constraint is taken to be as noisy as its neighbour, which is likely to be of its kind.
+            neighbours = np.maximum.accumulate(np.maximum(sources, 0 if len(stayed) else -1))
+            self.noise.estimate = replace(noise, sigma=pick(noise.sigma, objective_and_rows(neighbours)))
 
     def begin_boundary_search(self) -> None:
         self.boundary_search = BoundaryES.begin(len(self.iterate.point.x))

@@ -20,7 +20,7 @@ class Workspace:
         self.state, self.context = state, context
         self.space, self.backend, self.xp = context.space, context.backend, context.backend.xp
         rows = context.known_rows
-        self.known_rows = rows if state.screen is None else np.searchsorted(state.screen.rows, rows)
+        self.known_rows = rows if state.working_set.all_dense else np.searchsorted(state.working_set.rows, rows)
         self.merit = MeritFunction(state, context.space, context.backend, _room_of_equalities(context, self.known_rows))
         self.requests = PointRequests(state, context)
 

@@ -9,7 +9,7 @@ from ..._backend import Floats, Indices, Mask
 from ..._kernels.gaussian_process import Kernel, Process, prior_mean, refined
 from ..._problem.space import Space
 from .features import Encoder
-from .observations import WATCHED, Observations
+from .observations import Observations
 from .warping import ObjectiveWarp, around_limits, filled, row_warps
 
 ROW_KERNELS = 3  # each row takes the one that explains it best
@@ -47,7 +47,14 @@ class SurrogateModel:
 
     @classmethod
     def fit(
-        cls, space: Space, data: Observations, p: Floats, start: Floats, turn: int, rng: np.random.Generator
+        cls,
+        space: Space,
+        data: Observations,
+        start: Floats,
+        turn: int,
+        rng: np.random.Generator,
+        *,
+        has_untracked: bool,
     ) -> "SurrogateModel":
         """`start` holds the last hyperparameters. `turn` counts the fits, and so says whose are refined."""
         done, count = data.complete, 1 if data.objectives is None else data.objectives.shape[1]
@@ -71,8 +78,9 @@ class SurrogateModel:
             fitted = process(line, scored, warp(f)[:, None])
             scales.append(warp)
             objectives.append(fitted.believing(features[~scored]) if data.failed.any() else fitted)
-        values, p = _with_largest(data, p)
-        working = _working_set(around_limits(values)[0], np.argsort(np.argsort(data.order())[done])[:_LEADERS], p)
+        values = _with_largest(data, has_untracked=has_untracked)
+        leaders = np.argsort(np.argsort(data.order())[done])[:_LEADERS]
+        working = _modelled(around_limits(values)[0], leaders, len(data.rows))
         warps, log_slopes = row_warps(values[:, working])
         if len(working) > ROW_KERNELS and (table[:ROW_KERNELS] == table[0]).all():
             for line in range(ROW_KERNELS):  # so that the kernels differ
@@ -141,24 +149,23 @@ def _likeliest(usual: ObjectiveWarp, kernel: Kernel, features: Floats, f: Floats
     return warps[int(np.argmin(losses - [warp.log_slopes(f).sum() for warp in warps]))]
 
 
-def _working_set(rows: Floats, leaders: Indices, p: Floats) -> Indices:
-    """The rows with weight in p, and then those that are tightest at the best points. A constant one says nothing."""
-    tightness = rows[leaders].max(axis=0) + 0.3 * rows.max(axis=0)
-    order = np.lexsort((-tightness, -(p > 1 / MODELLED).astype(float)))
-    return np.sort(order[np.ptp(rows, axis=0)[order] > 0][:MODELLED])
+def _modelled(values: Floats, leaders: Indices, tracked: int) -> Indices:
+    """Return the columns that vary and are tightest at the best points. Any beyond the `tracked` come first."""
+    tightness = values[leaders].max(axis=0) + 0.3 * values.max(axis=0)
+    tightness[tracked:] = np.inf
+    order = np.argsort(-tightness, kind="stable")
+    return np.sort(order[np.ptp(values, axis=0)[order] > 0][:MODELLED])
 
 
-def _with_largest(data: Observations, p: Floats) -> tuple[Floats, Floats]:
-    """The complete points' values, and p. Where not all rows are watched, the largest of all is one more column.
+def _with_largest(data: Observations, *, has_untracked: bool) -> Floats:
+    """Return the complete points' constraint values. If any are not tracked, the largest of all is one more column.
 
-    A row that came to be watched too late for most of its values to be recalled is made constant, and so left out.
+    A constraint that was tracked too late for most of its values to be known is made constant, and so left out.
     """
     values, largest = data.values[data.complete], data.largest[data.complete]
     unknown = np.isnan(values).mean(axis=0) > _MOST_UNKNOWN
     values = np.where(unknown, 0.0, values)
-    if len(data.rows) >= WATCHED or unknown.any():
-        values, p = np.c_[values, largest], np.r_[p, 1.0]
-    return filled(values, largest), p
+    return filled(np.c_[values, largest] if has_untracked or unknown.any() else values, largest)
 
 
 def _assigned(kernels: list[Kernel], features: Floats, warps: Floats, log_slopes: Floats) -> tuple[Indices, Floats]:

@@ -1,13 +1,12 @@
 """The surrogate search's state, and one step of it: read what has arrived, fit, and propose."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import softmax
 
 from ..._backend import TINY, Floats, finite_or_zero
 from ..._problem.evaluation import Evaluation
@@ -15,8 +14,9 @@ from ..._problem.repeats import among
 from ..._problem.space import Space
 from ..._statistics import SURE, Findings
 from ..._storage import disposable
-from ..common.protocol import Batch, Context, Diagnosis, Duals, Entry, IndexedOracle, MethodReport, Purpose, Requests
+from ..common.protocol import Batch, Context, Diagnosis, Duals, Entry, MethodReport, Purpose, Requests
 from ..common.search import Search
+from ..common.working_set import TrackedSet
 from .acquisition import Acquisition
 from .acquisition_functions import AcquisitionFunction
 from .design import has_untried_choice, opening, uniform
@@ -29,15 +29,10 @@ NAME = "surrogate"
 _STARTUP = 6  # points before the first fit
 _LEAST_VALUES = 2  # among them
 _MOST_CHOICES = 1000  # of all the categories together: each is a column of the features
-_FIRST_STRETCH = 4096  # indexed rows that a pass checks at least
 _BELIEVED = 64  # pending points, and proposals from one fit; further workers get random points
-_FORGETTING = 0.3  # share of p that each proposal renews
-_SHARPNESS = 2.0  # of p, for each standard deviation by which a row is nearer to its limit
-_BINDING = -1.0  # standard deviations from its limit, within which a row stands in a proposal's way
 _NEAR = 0.15  # of a row's spread over the points: with less slack at the best point, it is listed
-_LEAST_WEIGHT = 1e-3
 _TESTED = 12  # of the best points, for feasibility under noise
-_TIGHTEST = 16  # indexed rows that one pass brings in
+_NEW_ROWS, _SAMPLE = 16, 8  # constraints that one point may bring in; and evaluations that show their units
 
 
 def surrogate_refusal(space: Space) -> str | None:
@@ -58,10 +53,9 @@ class SurrogateSearch(Search):
 
     data: Observations
     hyperparameters: Floats
-    weights: dict[int, float] = field(default_factory=dict)  # p: the rows that have stood in the proposals' way
+    tracked: TrackedSet = field(default_factory=TrackedSet)
     fits: int = 0
     findings: Findings = field(default_factory=Findings)
-    whole_rows: int = 0
     leader: Evaluation | None = None  # the best point; under noise, by the model. A front has none.
     leader_value: float = np.inf  # infinite unless it is surely feasible
     leads: list[Floats] = field(default_factory=list)  # the first points to try: good ones of an earlier function
@@ -81,46 +75,41 @@ class SurrogateSearch(Search):
     def noisy(self) -> bool:
         return self.findings.noisy
 
-    @property
-    def p(self) -> Floats:
-        return np.array([self.weights.get(row, 0.0) for row in self.data.rows.tolist()])
-
     def read(self, context: Context) -> None:
         """Take in what has come since the last iteration. A probe says no more than the point beside it."""
         self.take(context, [entry for entry in context.arrivals if entry.purpose != Purpose.PROBE])
 
     def take(self, context: Context, entries: Sequence[Entry]) -> None:
-        backend, scales = context.backend, context.space.upper - context.space.lower + TINY
-        self.findings = context.feasibility.including(self.findings)
-        for entry in entries:
-            point = entry.point
-            if point.sampled:
-                continue
-            if len(rows := self.data.unwatched_rows(point, context.archive, backend)):
-                self.whole_rows = point.row_count
-                self.data = self.data.watching(rows, self.data.recalled(rows, context.archive, backend), self.p)
-            before, self.data = self.data, self.data.including(entry, scales, backend, noisy=self.noisy)
-            if context.oracle is not None and not point.failed and self.data.x is not before.x:
-                self._query(context, context.oracle, point)
+        scales, self.findings = (
+            context.space.upper - context.space.lower + TINY,
+            context.feasibility.including(self.findings),
+        )
+        for entry in (entry for entry in entries if not entry.point.sampled):
+            point, best = entry.point, context.news.best
+            if point.outputs is not None:
+                self._track_dense(context, point)
+            if not point.failed and entry.estimate is None:
+                rivals = context.front or ([best] if best is not None and best.feasible else [])
+                beaten = any((rival.objective_values < point.objective_values).all() for rival in rivals)
+                point = self.tracked.check(context, point, promising=point.feasible and not beaten)
+            self.data = self.data.including(replace(entry, point=point), scales, noisy=self.noisy)
+        self.data = self.data.with_values(context, self.tracked)
         if not (self.noisy or context.problem.multiobjective) and (best := context.news.best) is not None:
             self.leader, self.leader_value = best, best.f if best.feasible else np.inf
 
-    def _query(self, context: Context, oracle: IndexedOracle, point: Evaluation) -> None:
-        """The watched indexed rows at a new point; and if it may be the best, a pass up to the first violation."""
-        indexed, best = self.data.rows >= self.whole_rows, context.news.best
-        found = context.backend.host(oracle.query(point.x[None], self.data.rows[indexed] - self.whole_rows))
-        data = self.data.with_last_line(indexed, np.where(np.isnan(found[0]), np.inf, found[0]))
-        rivals = context.front or ([best] if best is not None and best.feasible else [])
-        if data.largest[-1] <= 0 and not any(
-            (rival.objective_values < point.objective_values).all() for rival in rivals
-        ):
-            scan = oracle.scan(point, 0, _FIRST_STRETCH, oracle.m, _TIGHTEST)
-            rows = np.setdiff1d(scan.rows, data.rows - self.whole_rows)
-            table = np.full((len(data.x), len(rows)), np.nan)
-            found = context.backend.host(oracle.query(data.x[data.complete], rows))
-            table[data.complete] = np.where(np.isnan(found), np.inf, found)
-            data = data.watching(rows + self.whole_rows, table, self.p).bounded()
-        self.data = data
+    def _track_dense(self, context: Context, point: Evaluation) -> None:
+        """Track the dense constraints that are tightest at `point`; at first, as many as there is room for."""
+        tracked, values, xp = self.tracked, point.constraints, context.backend.xp
+        tracked.rows, tracked.dense = tracked.rows + (point.row_count - tracked.dense), point.row_count
+        if np.count_nonzero(tracked.rows < tracked.dense) == tracked.dense:
+            return
+        others = [entry.point for entry in context.archive[-_SAMPLE:] if entry.point.outputs is not None]
+        if len(others) > 2:  # else they are compared in the user's units
+            spread = xp.std(xp.stack([finite_or_zero(other.constraints) for other in others]), axis=0)
+            values = values / xp.where(spread > 0, spread, xp.ones_like(spread))
+        tracked.track(
+            context, context.backend.top(values, max(tracked.size(context) - len(tracked.rows), _NEW_ROWS))[0]
+        )
 
     def step(
         self, context: Context, rng: np.random.Generator, goal: AcquisitionFunction | None = None
@@ -154,32 +143,15 @@ class SurrogateSearch(Search):
             encoder = Encoder.learn(space, data.x[data.complete], data.inactive[data.complete])
             spread = opening(encoder, np.r_[data.x, pending], rng, context.admitted)
             return (x for x in spread if not among(twinned, x[None])[0])
-        model = SurrogateModel.fit(
-            space, data.without(context.known_rows), self.p, self.hyperparameters, self.fits, rng
-        )
+        has_untracked = context.oracle is not None or len(data.rows) < self.tracked.dense
+        data = data.without(context.known_rows)
+        model = SurrogateModel.fit(space, data, self.hyperparameters, self.fits, rng, has_untracked=has_untracked)
         self.hyperparameters, self.fits = model.hyperparameters, self.fits + 1
         if self.noisy and not context.problem.multiobjective:
             self._choose_leader(context, model)
         is_twin, noisy = partial(among, twinned), self.findings.noisy_constraints
-        proposals = Acquisition(model, data, rng, context.known, is_twin, goal, noisy_constraints=noisy).proposals(
-            pending
-        )
-        first = list(islice(proposals, 1))
-        if first and len(model.columns):
-            self._update_weights(model, first[0])
-        return chain(first, proposals)
-
-    def _update_weights(self, model: SurrogateModel, x: Floats) -> None:
-        """The other player's move: towards the rows that the proposal is most likely to break."""
-        excesses = model.excesses(model.encoder.features(x[None]))[0]
-        reply = softmax(_SHARPNESS * np.r_[excesses, _BINDING])[:-1]
-        p = np.r_[(1 - _FORGETTING) * self.p, 0.0]
-        p[model.columns] += _FORGETTING * reply
-        self.weights = {
-            row: weight
-            for row, weight in zip(self.data.rows.tolist(), p.tolist(), strict=False)
-            if weight > _LEAST_WEIGHT
-        }
+        acquisition = Acquisition(model, self.data, rng, context.known, is_twin, goal, noisy_constraints=noisy)
+        return acquisition.proposals(pending)
 
     def _choose_leader(self, context: Context, model: SurrogateModel) -> None:
         """Under noise, choose the point that the model rates best, among those that pass the test of feasibility."""
@@ -208,12 +180,10 @@ class SurrogateSearch(Search):
 
     def report(self) -> MethodReport:
         data, leader = self.data, self.leader
-        p, duals = self.p + _LEAST_WEIGHT, Duals()
+        duals = Duals()
         if leader is not None and len(lines := np.flatnonzero(data.source_ids == leader.source_id)):
-            held = data.values[lines[0]] > -_NEAR * finite_or_zero(data.values).std(axis=0)
-            duals = Duals(
-                data.rows[held], p[held] / (p[held].sum() or 1.0), np.zeros(held.sum()), data.values[lines[0], held]
-            )
+            near = data.values[lines[0]] > -_NEAR * finite_or_zero(data.values).std(axis=0)
+            duals = Duals.unweighted(data.rows[near], data.values[lines[0], near])
         sure = leader if self.leader_value < np.inf else None
         diagnoses = [Diagnosis.ROUGH] * self.noisy
         return MethodReport(

@@ -68,6 +68,6 @@ class Sampler:
         directions = np.array([self.direction(at.x, _SPREAD) for _ in range(_DIRECTIONS)])
         points = self.context.space.clip(at.x + _SPREAD * directions)
         results = yield Batch(points, self.twins(points), _RETRIES)
-        centre, xp = at.outputs[: outputs_of_rows(self.rows.whole)], self.context.backend.xp
+        centre, xp = at.outputs[: outputs_of_rows(self.rows.dense)], self.context.backend.xp
         squares = [finite_or_zero(point.outputs - centre) ** 2 for point in results.first() if point is not None]
         return xp.sqrt(sum(squares, xp.zeros_like(centre)) / max(len(squares), 1)) / _SPREAD

@@ -139,7 +139,7 @@ class LimitedMemorySQP(LocalSearch):
         self, sampler: Sampler, model: LinearModel, hessian: Hessian, noise: Noise, region: TrustRegion
     ) -> Requests[Outcome]:
         start, norms, sigma = self.at, None, noise.of_lagrangian(self.rows.weights)
-        if len(self.rows.kept) < self.rows.whole:
+        if len(self.rows.kept) < self.rows.dense:
             norms = constraints_of((yield from sampler.norms(start.point)))
         size = model.slope + _BEND_AS_SLOPE * float(np.median(hessian.diagonal * model.scales**2))
         unwanted = sampler.context.unwanted_gain(start.point.f) / _ROUNDS_TO_COME
@@ -184,13 +184,13 @@ class LimitedMemorySQP(LocalSearch):
 
     def _price(self, outcome: Outcome, residual: Floats) -> None:
         model, multipliers = outcome.model, outcome.best.multipliers
-        self.rows.price(multipliers / model.norms)
+        self.rows.multipliers = multipliers / model.norms
         self.stationarity = float(np.linalg.norm(residual))
         # Far from an optimum, multipliers mostly pay for the step's length.
         balanced = not outcome.has_gained or self.stationarity <= _BALANCED * np.linalg.norm(model.gradient)
         binding, values = multipliers > 0, constraints_of(self.at.outputs)
         p, prices = multipliers[binding] / multipliers.sum(), self.rows.multipliers[binding] * balanced
-        self.duals = Duals(self.rows.numbers[binding], p, prices, values[binding])
+        self.duals = Duals(self.rows.members[binding], p, prices, values[binding])
 
     def _end(
         self, sampler: Sampler, outcome: Outcome, residual: Floats, curvature: Curvature, *, runaway: bool

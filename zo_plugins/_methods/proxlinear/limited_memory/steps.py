@@ -87,7 +87,7 @@ class Steps:
                 region.after_rejected_step(length)
                 factor = max(factor, 1.0)
             stiffness *= float(np.clip(factor, _SOFTEST, _STIFFEST))
-        self._sampler.rows.trip(self._tripped.rows)
+        self._sampler.rows.tripped = self._tripped.rows
         return origin, best
 
     def gain(self, old: Trial, new: Trial) -> float:
@@ -153,12 +153,12 @@ class Steps:
         """Build a trial whose violation includes the constraints outside the working set."""
         model, rows, context = self._model, self._sampler.rows, self._sampler.context
         point, others = rows.others_at(at.point, context)
-        typical = model.norms[(rows.numbers >= rows.whole) & model.graded]
+        typical = model.norms[(rows.members >= rows.dense) & model.graded]
         others = others._replace(distances=others.distances / (np.median(typical) if len(typical) else 1.0))
         if self._norms is not None:
-            others = Ranking.joined(others, rows.nearest_whole(point, self._norms, context))
+            others = Ranking.joined(others, rows.nearest_dense(point, self._norms, context))
         excess = others.distances + model.margins.max(initial=0.0)
-        violated = (excess > 0) & ~np.isin(others.rows, rows.numbers)
+        violated = (excess > 0) & ~np.isin(others.rows, rows.members)
         self._tripped = Ranking.joined(self._tripped, Ranking(others.rows[violated], excess[violated]))
         violation = model.violation(at) + min(float(excess.max(where=violated, initial=0.0)), LARGEST_VALUE)
         return Trial(Visit(point, at.outputs), violation, self._multipliers, region.radius)

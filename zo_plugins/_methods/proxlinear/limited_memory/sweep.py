@@ -58,7 +58,7 @@ class Sweep:
 
     def probe_block(self, sampler: Sampler, at: Visit) -> Requests[None]:
         context, x, sides = sampler.context, at.point.x, 1 + self.central
-        size = min(_COORDINATES // len(x), _VALUES // (sampler.rows.whole + 1))
+        size = min(_COORDINATES // len(x), _VALUES // (sampler.rows.dense + 1))
         block = self.variables[self.done :][: max(size, _LEAST_BLOCK * context.news.workers) // sides]
         lower, upper = context.space.lower[block], context.space.upper[block]
         down, up, widths = x[block] - lower, upper - x[block], self.widths[block]

@@ -1,6 +1,6 @@
 """The working set of constraints that get gradients, and the checks on all the others."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from ...._backend import Array, Floats, Indices, finite_or_zero, no_rows, pick
 from ...._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, join_outputs, objective_and_rows
 from ...._storage import disposable
 from ...common.protocol import Context, IndexedOracle
+from ...common.working_set import WorkingSet
 from .step_problem import NO_SLOPE
 
 _MOST_SLOPES = 2**24  # 128 MB
@@ -45,22 +46,15 @@ class Ranking(NamedTuple):
 
 @disposable
 @dataclass
-class RankedWorkingSet:
-    """The working set, in the problem's numbering: dense constraints first, then indexed ones."""
+class RankedWorkingSet(WorkingSet):
+    """A working set that is chosen anew in each round, by the multipliers and the distances to the limits."""
 
-    whole: int  # the number of dense constraints
-    numbers: Indices = field(default_factory=no_rows)  # ascending
     multipliers: Floats = field(default_factory=lambda: np.zeros(0))  # in the units of f and c
     tripped: Indices = field(default_factory=no_rows)  # other constraints that a step has violated, worst first
-    position: int = 0  # of the scan, in the shuffled order of the indexed constraints
 
     @property
     def kept(self) -> Indices:
-        return self.numbers[self.numbers < self.whole]
-
-    @property
-    def indexed(self) -> Indices:
-        return self.numbers[self.numbers >= self.whole] - self.whole
+        return self.rows[self.rows < self.dense]
 
     @property
     def weights(self) -> Floats:
@@ -70,44 +64,30 @@ class RankedWorkingSet:
 
     def visit(self, point: Evaluation, context: Context) -> Visit:
         """Copy the working outputs to the host. `point` has all dense constraints, then this set's indexed ones."""
-        places = np.r_[self.kept, self.whole + np.arange(len(self.indexed))]
+        places = np.r_[self.kept, self.dense + np.arange(len(self.indexed))]
         outputs = context.backend.host(pick(point.outputs, objective_and_rows(places)))
         return Visit(point, np.maximum(outputs, -LARGEST_VALUE))
 
-    def price(self, multipliers: Floats) -> None:
-        self.multipliers = multipliers
-
-    def trip(self, rows: Indices) -> None:
-        self.tripped = rows
-
-    def nearest_whole(self, point: Evaluation, norms: Array, context: Context) -> Ranking:
+    def nearest_dense(self, point: Evaluation, norms: Array, context: Context) -> Ranking:
         """Rank as many dense constraints as could join the set. `norms` are the gradient norms of them all."""
-        distances = point.constraints[: self.whole] / (finite_or_zero(norms) + NO_SLOPE)
-        return Ranking(*context.backend.top(distances, _room(context))) if self.whole else Ranking.joined()
-
-    def _audit(
-        self, point: Evaluation, oracle: IndexedOracle, least: int, most: int, context: Context
-    ) -> tuple[Evaluation, Ranking]:
-        """Scan the indexed constraints, and return the updated point and the largest values."""
-        found = oracle.scan(point, self.position, least, most, _room(context))
-        largest = max(point.max_constraint, float(found.values[0]))
-        checked = replace(point, max_constraint=largest, fully_checked=point.fully_checked or found.length == oracle.m)
-        return checked, Ranking(self.whole + found.rows, found.values)
+        distances = point.constraints[: self.dense] / (finite_or_zero(norms) + NO_SLOPE)
+        return Ranking(*context.backend.top(distances, _room(context))) if self.dense else Ranking.joined()
 
     def others_at(self, point: Evaluation, context: Context) -> tuple[Evaluation, Ranking]:
         """Scan all the indexed constraints at `point`, if that is cheap enough for every step."""
         oracle = context.oracle
         if oracle is None or oracle.m > _SHORT_PASS or (point.feasible and point.fully_checked):
             return point, Ranking.joined()
-        return self._audit(point, oracle, oracle.m, oracle.m, context)
+        point, found = self.scan(oracle, point, oracle.m, oracle.m, _room(context))
+        return point, Ranking(found.rows, found.values)
 
     def proven(self, point: Evaluation, context: Context) -> Evaluation:
         """Return the point after scanning until a constraint is violated or all are met."""
         oracle = context.oracle
         if oracle is None or point.fully_checked or not point.feasible:
             return point
-        point, found = self._audit(point, oracle, self._stretch(oracle, context), oracle.m, context)
-        self.tripped = found.rows[found.distances > 0]
+        point, found = self.scan(oracle, point, self._stretch(oracle, context), oracle.m, _room(context))
+        self.tripped = found.rows[found.values > 0]
         return point
 
     def _stretch(self, oracle: IndexedOracle, context: Context) -> int:
@@ -118,16 +98,15 @@ class RankedWorkingSet:
     def choose(self, point: Evaluation, norms: Array, context: Context) -> Visit:
         """Choose the set for a round at `point`. `norms` are the dense constraints' gradient norms."""
         oracle, heaviest = context.oracle, np.argsort(-self.multipliers)[: np.count_nonzero(self.multipliers)]
-        wanted, nearest = np.r_[self.numbers[heaviest], self.tripped], self.nearest_whole(point, norms, context)
-        numbers = _chosen(wanted[wanted < self.whole], nearest, _FREE_SLOPES // len(point.x), _room(context))
+        wanted, nearest = np.r_[self.rows[heaviest], self.tripped], self.nearest_dense(point, norms, context)
+        numbers = _chosen(wanted[wanted < self.dense], nearest, _FREE_SLOPES // len(point.x), _room(context))
         outputs = context.backend.host(pick(point.outputs, objective_and_rows(numbers)))
         if oracle is not None:
-            point, indexed, values = self._choose_indexed(point, wanted[wanted >= self.whole], oracle, context)
+            point, indexed, values = self._choose_indexed(point, wanted[wanted >= self.dense], oracle, context)
             numbers, outputs = np.r_[numbers, indexed], np.r_[outputs, values]
         finite = np.isfinite(outputs)  # infinite values have no gradient
-        prices = dict(zip(self.numbers.tolist(), self.multipliers.tolist(), strict=True))
-        self.numbers, self.tripped = numbers[constraints_of(finite)], no_rows()
-        self.multipliers = np.array([prices.get(row, 0.0) for row in self.numbers.tolist()])
+        self.multipliers = np.r_[self.multipliers, 0.0][self.exchange(numbers[constraints_of(finite)])]
+        self.tripped = no_rows()
         return Visit(point, outputs[finite])
 
     def _choose_indexed(
@@ -135,11 +114,10 @@ class RankedWorkingSet:
     ) -> tuple[Evaluation, Indices, Floats]:
         """Choose from the current indexed constraints and the next scan, by value, since gradients cost queries."""
         length = self._stretch(oracle, context)
-        point, found = self._audit(point, oracle, length, length, context)
-        self.position += length
-        old = np.union1d(self.whole + self.indexed, wanted)
-        values = context.backend.host(oracle.query(point.x[None], old - self.whole))[0]
-        found = Ranking.joined(found, Ranking(old, values))
+        point, scan = self.scan(oracle, point, length, length, _room(context))
+        old = np.union1d(self.dense + self.indexed, wanted)
+        values = context.backend.host(oracle.query(point.x[None], old - self.dense))[0]
+        found = Ranking.joined(Ranking(scan.rows, scan.values), Ranking(old, values))
         chosen = _chosen(wanted, found, _LEAST_INDEXED, _room(context))
         _, places, _ = np.intersect1d(found.rows, chosen, return_indices=True)
         return point, chosen, found.distances[places]

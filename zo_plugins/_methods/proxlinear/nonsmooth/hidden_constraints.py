@@ -1,7 +1,5 @@
 """Constraints without a usable gradient: find a point that meets them, and follow their boundary."""
 
-import numpy as np
-
 from ...._backend import Floats
 from ...._problem.evaluation import Evaluation
 from ...common.protocol import Duals, Requests, Status
@@ -41,7 +39,7 @@ def sample_for_feasibility(work: Workspace) -> Requests[Event | Status]:
                 state.iterate.move_to(point)
                 return Event.ESCAPED
     rows, values = work.merit.flat_violations(work.point)
-    state.iterate.set_duals(Duals(rows, np.full(len(rows), 1 / len(rows)), np.zeros(len(rows)), values))
+    state.iterate.set_duals(Duals.unweighted(rows, values))
     state.obstacles.note_flat_violation(rows)
     return Status.INFEASIBLE
 
