@@ -22,11 +22,11 @@ from zo_plugins._methods.proxlinear.state import Event, GeneratedSet
 def ended_search():
     harness = Harness(lambda x: (x.sum(), [x[0]]), [0, 0])
     work, state = harness.linearize(), harness.state
-    state.quasi_newton.remember(SecantPoint(np.zeros(2), np.ones(2), np.zeros(0, int), np.zeros(0)))
+    state.quasi_newton.secant_point = SecantPoint(np.zeros(2), np.ones(2), np.zeros(0, int), np.zeros(0))
     state.bundle.add_cuts(np.array([0]), work.model, work.point, work.scales, work.backend)
-    state.noise.raise_effort()
-    state.region.reset(1e-11)
-    state.progress.set_status(Status.CONVERGED)
+    state.noise.effort += 1
+    state.region.radius = 1e-11
+    state.progress.status = Status.CONVERGED
     return state
 
 
@@ -35,7 +35,7 @@ def test_a_reopened_search_runs_again_with_room_to_move(event):
     state = ended_search()
     point = state.iterate.point
     if event is Event.REFUTED:
-        state.region.reset(0.01)  # the length of the step that has refuted it
+        state.region.radius = 0.01  # the length of the step that has refuted it
     state.reopen(event)
     assert state.progress.status == (Status.FAILING if event is Event.ROW_FAILED else Status.RUNNING)
     assert state.region.radius > 1e-4
@@ -86,7 +86,7 @@ def test_the_boundary_search_narrows_towards_the_edge_alone():
 @pytest.mark.parametrize(("power", "status"), [(1, Status.STALLED), (2, Status.CONVERGED)])
 def test_zero_central_differences_prove_a_minimum_only_where_f_is_smooth(power, status):
     harness = Harness(lambda x: (1 + np.sum(np.abs(x) ** power), []), [0, 0], low=-0.5, high=0.5)
-    harness.state.noise.raise_effort()
+    harness.state.noise.effort += 1
     assert harness.run(run_round(harness.work)) == status
 
 

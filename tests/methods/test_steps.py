@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from zo_plugins._methods.proxlinear.merit import updated_penalty
 
 from harness import Harness
 from support import evaluation
 from zo_plugins._methods.proxlinear.iteration import run_round
 from zo_plugins._methods.proxlinear.noise_model import NoiseEstimate, NoiseModel
-from zo_plugins._methods.proxlinear.penalty import Penalty
 from zo_plugins._methods.proxlinear.steps import Ending, StepLoop
 from zo_plugins._methods.proxlinear.subproblem import solve_step
 from zo_plugins._methods.proxlinear.trial_step import try_step
@@ -71,7 +71,7 @@ def test_an_integer_is_rounded_the_way_that_is_feasible():
 def on_a_circle():
     """The Maratos effect: a good step raises both f and the violation."""
     harness = Harness(lambda x: (2 * (x @ x - 1) - x[0], [x @ x - 1, 1 - x @ x - 1e-3]), [np.cos(0.2), np.sin(0.2)])
-    harness.state.penalty = Penalty(10.0)
+    harness.state.beta = 10.0
     return harness, harness.linearize()
 
 
@@ -122,8 +122,8 @@ def test_a_step_goes_at_most_halfway_to_a_bound_until_it_is_near():
 
 
 def test_beta_rises_at_once_above_the_multipliers_and_falls_by_halves():
-    penalty = Penalty()
-    betas = [penalty.update(multiplier_sum, 1.0) or penalty.beta for multiplier_sum in (0, 10, 2, 2)]
+    beta = 0.0
+    betas = [beta := updated_penalty(beta, multiplier_sum, 1.0) for multiplier_sum in (0, 10, 2, 2)]
     assert betas == pytest.approx([0.1, 15, 9, 6])
 
 

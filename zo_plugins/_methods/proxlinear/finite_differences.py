@@ -193,7 +193,7 @@ def _differences(
 
     planned = partial(np.array, work.state.iterate.planned)
     results = yield from work.requests.probes(points, substitute, max_failures=_MAX_FAILURES, speculative=planned)
-    work.state.iterate.plan([])
+    work.state.iterate.planned = []
     at, *screened = yield from screen_probes(work, at, [slot[0] for slot in results if slot])
     results = [slot and [screened.pop(0), *slot[1:]] for slot in results]
     scales = work.state.scales_at(at.x, space)

@@ -75,18 +75,6 @@ class QuasiNewton:
         scaled = rest @ (self.matrix * np.outer(scales, scales)) @ rest + axes.T @ measured @ axes
         self.hessian = (scaled + scaled.T) / 2 / np.outer(scales, scales)
 
-    def halve(self) -> None:
-        self.hessian = self.matrix / 2
-
-    def remember(self, point: SecantPoint) -> None:
-        self.secant_point = point
-
-    def forget_hessian(self) -> None:
-        self.hessian = None
-
-    def forget_secant_point(self) -> None:
-        self.secant_point = None
-
 
 def damped_bfgs(hessian: Floats, step: Floats, change: Floats, scales: Floats) -> Floats:
     """Return the damped BFGS update for the gradient `change` (Nocedal and Wright, Numerical Optimization, 18.2)."""

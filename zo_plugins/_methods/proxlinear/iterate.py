@@ -39,9 +39,6 @@ class Iterate:
     def linearize(self, jacobian: Array, scales: Floats, space: Space, backend: Backend) -> None:
         self.model = LinearModel.fit(jacobian, self.point, scales, space, self.model, backend)
 
-    def set_duals(self, duals: Duals) -> None:
-        self.duals = duals
-
     def measure_stationarity(self, lagrangian_gradient: Floats, space: Space, *, kinked: bool) -> None:
         free = space.continuous & ~space.held(self.point.x, lagrangian_gradient)
         self.stationarity = math.nan if kinked else float(np.linalg.norm(lagrangian_gradient[free]))
@@ -56,12 +53,3 @@ class Iterate:
         """The next round measures the slopes afresh, and without them the state is small enough to store often."""
         if self.model is not None and self.secants_at is None:
             self.model = replace(self.model, jacobian=None)
-
-    def plan(self, points: list[Floats]) -> None:
-        self.planned = points
-
-    def note_secants(self) -> None:
-        self.secants_at = self.point.x
-
-    def forget_model(self) -> None:
-        self.model = None

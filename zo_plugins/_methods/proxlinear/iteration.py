@@ -55,10 +55,10 @@ def run_round(work: Workspace) -> Requests[Event | Status]:
     before = work.point
     result = yield from _take_steps(work, movable)
     if state.obstacles.lost_steps == lost_before:
-        state.obstacles.forget_lost_steps()
+        state.obstacles.lost_steps = 0
     yield from outliers.check_answer(work)
     yield from restoration.keep_an_answer(work, before_steps=False)
-    state.progress.count_round()
+    state.progress.rounds += 1
     if has_settled(work, before, result) and (event := (yield from search_neighbourhood(work))):
         return event
     return (yield from check_termination(work, result))
@@ -71,11 +71,11 @@ def _prepare(work: Workspace) -> Requests[None]:
     if cold and not many:
         yield from scaling.calibrate(work)
     work.state.noise.adopt((yield from estimate_noise(work, thorough=False)))
-    work.state.noise.note_repeatable()
+    work.state.noise.repeatable = not work.state.noise.random
     if work.state.noise.rough and not many:
         yield from scaling.revise(work)  # the noise may have passed for a response
     if work.state.noise.random and work.merit.lagrangian_noise() > _HEAVY_NOISE * abs(work.point.f):
-        work.state.noise.raise_effort()
+        work.state.noise.effort += 1
     if many:
         yield from _probe_in_blocks(work, variables)
 
@@ -98,17 +98,19 @@ def _linearize(work: Workspace) -> Requests[Mask]:
     derivatives = yield from _measure(work, compensated_moves(work, moves), central=central)
     answered[variables] = derivatives.answered
     if (variables & work.space.discrete).any():
-        state.iterate.note_secants()
+        state.iterate.secants_at = work.point.x
     if not derivatives.answered.all():
-        state.obstacles.count_lost_step()
+        state.obstacles.lost_steps += 1
     elif OBJECTIVE in state.bundle.kinked:
-        state.quasi_newton.halve()  # the cuts take over the shape, and the radius the length
+        state.quasi_newton.hessian = (
+            state.quasi_newton.matrix / 2
+        )  # the cuts take over the shape, and the radius the length
     elif state.quasi_newton.secant_point is not None:
         _update_hessian(work, state.quasi_newton.secant_point)
     if derivatives.second is not None and not state.bundle.kinked:
         _adopt_diagonal(work, derivatives)
         if state.noise.rough and _breadth(work, central_moves(work, variables)) > _WIDENED * _breadth(work, moves):
-            state.progress.forget_idle_rounds()  # these probes were too narrow to show a gain
+            state.progress.idle_rounds = 0  # these probes were too narrow to show a gain
     return answered
 
 
@@ -175,7 +177,7 @@ def _take_steps(work: Workspace, movable: Mask) -> Requests[StepResult]:
     if state.iterate.secants_at is probed_at.x and not kinked:  # B must hold the rows that bind the relaxation
         rows, multipliers = result.last_step.relaxed.rows, result.last_step.relaxed.multipliers
         gradient = measured.lagrangian_gradient(rows, multipliers, work.backend)
-    state.quasi_newton.remember(SecantPoint(probed_at.x, gradient, rows, multipliers))
+    state.quasi_newton.secant_point = SecantPoint(probed_at.x, gradient, rows, multipliers)
     if kinked and result.ending is Ending.MOVED:
         state.bundle.add_cuts(np.array(kinked), measured, probed_at, work.scales, work.backend)
     return result

@@ -146,4 +146,4 @@ def price_equalities(work: Workspace) -> Requests[None]:
     order = np.argsort(held)
     held, prices = held[order], prices[order]
     norms, values = work.backend.host(work.xp.stack([pick(work.model.row_norms, held), pick(point.constraints, held)]))
-    work.state.iterate.set_duals(Duals(held, prices * norms / ((prices * norms).sum() or 1.0), prices, values))
+    work.state.iterate.duals = Duals(held, prices * norms / ((prices * norms).sum() or 1.0), prices, values)

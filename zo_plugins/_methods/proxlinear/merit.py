@@ -13,6 +13,9 @@ from .state import LocalState
 
 INSIDE = 1e-10  # steps aim this far inside, in scaled distance, so that points are feasible at zero tolerance
 
+_SAFETY = 1.5  # beta relative to the multipliers' sum: exact from 1 up, but multipliers are only estimates
+_LEAST_PENALTY = 0.1  # relative to the objective's scale: constraints predicted inactive must cost something too
+_MEMORY = 100  # an old beta counts as at most this many times what is needed now, so one wild step is soon forgotten
 _LAST_BITS = 2 * float(np.finfo(float).eps)
 
 
@@ -33,6 +36,12 @@ class Merit(NamedTuple):
 FAILED = Merit(True, np.inf)
 
 
+def updated_penalty(beta: float, multiplier_sum: float, objective_scale: float) -> float:
+    """Apply Powell's rule: increase beta at once to what the step needs, and decrease it by half of the excess."""
+    needed = max(_SAFETY * multiplier_sum, _LEAST_PENALTY * objective_scale)
+    return max(needed, (needed + min(beta, _MEMORY * needed)) / 2)
+
+
 class MeritFunction:
     """The l-infinity exact penalty, at the present model and beta. It reads the state, and never writes it."""
 
@@ -42,7 +51,7 @@ class MeritFunction:
 
     def __call__(self, at: Evaluation) -> Merit:
         violation = self.violation(at)
-        return Merit(violation.flat, at.f + self._state.penalty.beta * violation.scaled)
+        return Merit(violation.flat, at.f + self._state.beta * violation.scaled)
 
     def violation(self, at: Evaluation) -> Violation:
         if not at.row_count:

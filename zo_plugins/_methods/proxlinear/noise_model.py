@@ -68,7 +68,7 @@ class NoiseModel:
 
     def adopt(self, estimate: NoiseEstimate | None) -> None:
         if self.estimate is None and estimate is not None:
-            self.forget_sure_points()
+            self.sure_points = []
         self.estimate = estimate
 
     def add_outputs(self, found: NoiseEstimate, backend: Backend) -> None:
@@ -78,9 +78,6 @@ class NoiseModel:
             self.estimate = replace(
                 self.estimate, sigma=sigma, objective_sigma=float(backend.host(objective_of(sigma)))
             )
-
-    def note_repeatable(self) -> None:
-        self.repeatable = not self.random
 
     def note_outlier(self, point: Evaluation) -> None:
         self.outliers = True
@@ -125,12 +122,3 @@ class NoiseModel:
             held = sorted([*held, at], key=noise.pessimistic_f, reverse=True)
         # The best one is also the nearest to failing the test, so the worst and the runners-up stay in reserve.
         self.sure_points = held[:1] + held[1:][-_RUNNERS_UP - 1 :]
-
-    def raise_effort(self) -> None:
-        self.effort += 1
-
-    def reset_effort(self) -> None:
-        self.effort = 0
-
-    def forget_sure_points(self) -> None:
-        self.sure_points = []

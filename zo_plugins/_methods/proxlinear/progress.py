@@ -16,15 +16,6 @@ _WALL = 3  # lost steps in consecutive rounds: more than random failures would e
 
 
 @disposable
-@dataclass(frozen=True)
-class BestRound:
-    """The values that a round must beat to count as progress under noise."""
-
-    violation: float = math.inf
-    f: float = math.inf
-
-
-@disposable
 @dataclass
 class Progress:
     """The status of a search, and the counts on which it is decided."""
@@ -33,7 +24,8 @@ class Progress:
     status: Status = Status.RUNNING
     rounds: int = 0
     idle_rounds: int = 0  # consecutive, without improvement
-    best_round: BestRound = BestRound()
+    least_violation: float = math.inf  # with `best_f`: what a round must beat to count as progress under noise
+    best_f: float = math.inf
     reopenings: int = 0  # times that a final check made the search continue
 
     @property
@@ -43,30 +35,6 @@ class Progress:
     @property
     def may_reopen(self) -> bool:
         return self.reopenings < _MOST_REOPENINGS
-
-    def count_round(self) -> None:
-        self.rounds += 1
-
-    def count_idle_round(self) -> None:
-        self.idle_rounds += 1
-
-    def count_reopening(self) -> None:
-        self.reopenings += 1
-
-    def set_status(self, status: Status) -> None:
-        self.status = status
-
-    def set_best_round(self, violation: float, f: float) -> None:
-        self.best_round = BestRound(min(violation, self.best_round.violation), f)
-
-    def forget_idle_rounds(self) -> None:
-        self.idle_rounds = 0
-
-    def forget_reopenings(self) -> None:
-        self.reopenings = 0
-
-    def forget_best_round(self) -> None:
-        self.best_round = BestRound()
 
 
 @disposable
@@ -86,12 +54,6 @@ class Obstacles:
         """Whether the search is at a hidden constraint: the boundary of a failing region or a pass/fail constraint."""
         return self.lost_steps >= _WALL
 
-    def count_lost_step(self) -> None:
-        self.lost_steps += 1
-
-    def forget_lost_steps(self) -> None:
-        self.lost_steps = 0
-
     def note_flat_violation(self, rows: Indices) -> None:
         self.flat_violation = True
         self.flat_rows = [Culprit(Diagnosis.FLAT_VIOLATION, output) for output in outputs_of_rows(rows).tolist()]
@@ -101,9 +63,6 @@ class Obstacles:
 
     def forget_rows(self) -> None:
         self.flat_rows, self.blockers, self.surveyed_at = [], None, None
-
-    def note_implicit_equality(self, *, found: bool) -> None:
-        self.implicit_equality = found
 
 
 @disposable

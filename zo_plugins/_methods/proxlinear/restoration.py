@@ -61,7 +61,7 @@ def keep_an_answer(work: Workspace, *, before_steps: bool) -> Requests[None]:
         return
     if _leaves_it_to_others(work):
         inside = None if before_steps else nearest_inside(work, work.model, work.point, 2 * _OVERSHOOT)
-        work.state.iterate.plan([] if inside is None else [inside])
+        work.state.iterate.planned = [] if inside is None else [inside]
         return
     point = yield from restore(work, work.point, _TRIES if _lead(work) < _FAR_AHEAD else _TRIES_FAR_AHEAD)
     if work.merit(point) < work.merit(work.point) and not (before_steps or work.spare_workers):

@@ -13,6 +13,7 @@ from .constraint_generation import first_working_set, update_dense, update_index
 from .discrete.integers import SURVEY_HOLDS, is_surveyed, search_neighbourhood
 from .finite_differences import coming_probes
 from .iteration import run_round
+from .nonsmooth.boundary_es import BoundaryES
 from .nonsmooth.hidden_constraints import follow_boundary
 from .reporting import report_of
 from .state import GeneratedSet, LocalState
@@ -88,7 +89,7 @@ class DenseSQP(LocalSearch):
             if work.space.has_discrete and model.jacobian is not None and not is_surveyed(work, SURVEY_HOLDS):
                 state.apply((yield from search_neighbourhood(work)))
             if not state.progress.running and (state.obstacles.at_wall or work.merit.violation(work.point).flat):
-                state.begin_boundary_search()
+                state.boundary_search = BoundaryES.begin(work.space.dimension)
                 return
         self._update_working_set(work)
 

@@ -20,7 +20,6 @@ from .iterate import Iterate
 from .noise_model import NoiseModel
 from .nonsmooth.boundary_es import BoundaryES
 from .nonsmooth.bundle import NEAR_CUT, Bundle
-from .penalty import Penalty
 from .progress import Obstacles, Progress, Scaling
 from .trust_region import FIRST_RADIUS, TrustRegion
 
@@ -116,7 +115,7 @@ class LocalState:
     progress: Progress
     region: TrustRegion
     working_set: GeneratedSet
-    penalty: Penalty = field(default_factory=Penalty)
+    beta: float = 0.0  # the penalty parameter, in units of f per unit of scaled violation
     quasi_newton: QuasiNewton = field(default_factory=QuasiNewton)
     noise: NoiseModel = field(default_factory=NoiseModel)
     bundle: Bundle = field(default_factory=Bundle)
@@ -147,15 +146,12 @@ class LocalState:
             neighbours = np.maximum.accumulate(np.maximum(sources, 0 if len(stayed) else -1))
             self.noise.estimate = replace(noise, sigma=pick(noise.sigma, objective_and_rows(neighbours)))
 
-    def begin_boundary_search(self) -> None:
-        self.boundary_search = BoundaryES.begin(len(self.iterate.point.x))
-
     def apply(self, outcome: Event | Status | None) -> None:
         """Reopen the search for an event, or set its status."""
         if isinstance(outcome, Event):
             self.reopen(outcome)
         elif outcome is not None:
-            self.progress.set_status(outcome)
+            self.progress.status = outcome
 
     def reopen(self, event: Event) -> None:
         """Forget what `event` has made wrong, and go on from the iterate."""
@@ -164,26 +160,26 @@ class LocalState:
         if Forget.CUTS in forgets:
             self.bundle.clear()
         if Forget.MODEL in forgets or (Forget.MODEL_WITHOUT_CUTS in forgets and not self.bundle.kinked):
-            self.iterate.forget_model()
+            self.iterate.model = None
         if Forget.HESSIAN in forgets:
-            self.quasi_newton.forget_hessian()
+            self.quasi_newton.hessian = None
         if Forget.SECANT_POINT in forgets:
-            self.quasi_newton.forget_secant_point()
+            self.quasi_newton.secant_point = None
         if Forget.EFFORT in forgets or (Forget.EFFORT_IF_SMOOTH in forgets and not self.noise.rough):
-            self.noise.reset_effort()
+            self.noise.effort = 0
         if Forget.VERDICTS_ON_ROWS in forgets:
-            self.noise.forget_sure_points()
+            self.noise.sure_points = []
             self.obstacles.forget_rows()
         if Forget.IDLE_ROUNDS in forgets:
-            self.progress.forget_idle_rounds()
+            self.progress.idle_rounds = 0
         if Forget.BEST_ROUND in forgets:
-            self.progress.forget_best_round()
+            self.progress.least_violation = self.progress.best_f = np.inf
         if Forget.BOUNDARY_SEARCH in forgets:
             self.boundary_search = None
         if reset.keeps_a_wider_radius:
             self.region.widen_to(reset.radius)
         else:
-            self.region.reset(reset.radius)
+            self.region.radius = reset.radius
         if reset.limited:
-            self.progress.count_reopening()
-        self.progress.set_status(reset.status)
+            self.progress.reopenings += 1
+        self.progress.status = reset.status

@@ -8,7 +8,7 @@ import numpy as np
 from ..._backend import TINY, Mask
 from ..common.protocol import Requests
 from . import finite_differences
-from .merit import FAILED
+from .merit import FAILED, updated_penalty
 from .nonsmooth.kinks import KinkDetector
 from .subproblem import Step, solve_step
 from .termination.tolerance import negligible_gain, negligible_repair, unwanted_gain
@@ -60,7 +60,7 @@ class StepLoop:
         while going_on and len(predictions) < limit:
             step = self._next_step()
             violation = self._work.merit.violation(self._work.point).scaled
-            predicted = self._state.penalty.beta * (violation - step.violation) - step.objective
+            predicted = self._state.beta * (violation - step.violation) - step.objective
             predictions.append(predicted)
             if self._is_negligible(step, predicted):
                 ending = Ending.STATIONARY if len(predictions) == 1 else Ending.STUCK
@@ -78,8 +78,8 @@ class StepLoop:
         # A step to the integer grid can cost more than its multipliers suggest.
         repair = work.merit.violation(work.point).scaled - step.violation if work.space.has_discrete else 0.0
         needed = max(step.multiplier_sum, step.objective / repair if repair > _REAL_REPAIR else 0.0)
-        state.penalty.update(needed, work.merit.objective_scale())
-        state.iterate.set_duals(step.duals)
+        state.beta = updated_penalty(state.beta, needed, work.merit.objective_scale())
+        state.iterate.duals = step.duals
         return step
 
     def _is_negligible(self, step: Step, predicted: float) -> bool:
@@ -88,7 +88,7 @@ class StepLoop:
         return (predicted <= self._least_gain(step) and not restores_feasibility) or np.array_equal(step.x, point.x)
 
     def _least_gain(self, step: Step) -> float:
-        work, beta = self._work, self._state.penalty.beta
+        work, beta = self._work, self._state.beta
         if self._state.noise.rough:
             return _BELOW_NOISE * work.merit.standard_error() + unwanted_gain(work)
         gain = negligible_gain(work, work.length(step.x - work.point.x))
@@ -115,7 +115,7 @@ class StepLoop:
         if state.noise.rough and not self._probed_as_rough:
             return False  # the probes were too narrow for the noise that has just been found
         if lost:
-            state.obstacles.count_lost_step()
+            state.obstacles.lost_steps += 1
         elif self._moved:
             state.region.narrow_to(length)
             return False  # the gradients are stale

@@ -74,9 +74,9 @@ def solve_step(
         expected=state.iterate.duals.rows,
     )
     lower, upper = (np.where(movable, corner - at.x, 0.0) / scales for corner in box)
-    solution = relaxed = problem.solve(lower, upper, max(_DEAR, state.penalty.beta / unit))
+    solution = relaxed = problem.solve(lower, upper, max(_DEAR, state.beta / unit))
     if (work.space.discrete & movable).any():
-        solution = _rounded(work, problem, solution, at.x, (lower, upper), state.penalty.beta / unit)
+        solution = _rounded(work, problem, solution, at.x, (lower, upper), state.beta / unit)
     # A step that ends on a bound must land on it exactly.
     x = np.where(solution.s <= lower + _ON_EDGE, box[0], at.x + scales * solution.s)
     x = np.where(solution.s >= upper - _ON_EDGE, box[1], x)

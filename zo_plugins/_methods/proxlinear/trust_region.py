@@ -53,6 +53,3 @@ class TrustRegion:
 
     def narrow_to(self, radius: float) -> None:
         self.radius = min(self.radius, radius)
-
-    def reset(self, radius: float) -> None:
-        self.radius = radius

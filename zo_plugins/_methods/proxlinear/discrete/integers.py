@@ -111,7 +111,7 @@ def _solved_again(work: Workspace, point: Evaluation, radius: float, *, blind: b
     branch, free = work.branch(), probed_variables(work.space, point) & work.space.continuous
     state = branch.state
     state.iterate.move_to(point)
-    state.region.reset(min(radius, FIRST_RADIUS))
+    state.region.radius = min(radius, FIRST_RADIUS)
     if (
         not free.any()
         or _is_better(work, point)
@@ -147,7 +147,7 @@ def _keep_if_better(work: Workspace, point: Evaluation) -> None:
 
 
 def _beta(work: Workspace) -> float:
-    return _STRICT_PENALTY * max(work.state.penalty.beta, work.merit.objective_scale())
+    return _STRICT_PENALTY * max(work.state.beta, work.merit.objective_scale())
 
 
 def _least_gain(work: Workspace) -> float:

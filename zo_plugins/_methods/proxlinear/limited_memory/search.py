@@ -179,7 +179,7 @@ class LimitedMemorySQP(LocalSearch):
     def _prepare_next(self, outcome: Outcome, space: Space) -> None:
         self.idle = 0 if outcome.has_gained else self.idle + 1
         self.careful |= self.idle > 0 and self.at.point.feasible
-        self.region.reset(FIRST_RADIUS if self.idle else outcome.best.radius)
+        self.region.radius = FIRST_RADIUS if self.idle else outcome.best.radius
         self.scales = space.scales_at(self.at.point.x, self.scales)
 
     def _price(self, outcome: Outcome, residual: Floats) -> None:

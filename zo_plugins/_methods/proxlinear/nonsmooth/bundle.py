@@ -49,8 +49,5 @@ class Bundle:
     def near_cuts(self, x: Floats, scales: Floats) -> list[Cut]:
         return [cut for cut in self.cuts if np.abs((cut.x - x) / scales).max() <= NEAR_CUT]
 
-    def drop_far_cuts(self, x: Floats, scales: Floats) -> None:
-        self.cuts = self.near_cuts(x, scales)
-
     def clear(self) -> None:
         self.cuts, self.kinked = [], []

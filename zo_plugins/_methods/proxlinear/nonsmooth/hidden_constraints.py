@@ -39,7 +39,7 @@ def sample_for_feasibility(work: Workspace) -> Requests[Event | Status]:
                 state.iterate.move_to(point)
                 return Event.ESCAPED
     rows, values = work.merit.flat_violations(work.point)
-    state.iterate.set_duals(Duals.unweighted(rows, values))
+    state.iterate.duals = Duals.unweighted(rows, values)
     state.obstacles.note_flat_violation(rows)
     return Status.INFEASIBLE
 

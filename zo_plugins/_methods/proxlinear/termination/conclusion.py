@@ -22,10 +22,10 @@ def conclude(work: Workspace, last_step: Step, status: Status) -> Status:
         state.obstacles.note_flat_violation(work.merit.flat_violations(work.point)[0])
     if state.noise.surely_feasible(work.point) is None:
         if last_step.conflict is not None:
-            iterate.set_duals(replace(last_step.conflict, multipliers=np.zeros(len(last_step.conflict.rows))))
+            iterate.duals = replace(last_step.conflict, multipliers=np.zeros(len(last_step.conflict.rows)))
         return Status.INFEASIBLE
     if len(iterate.duals.rows) and not state.noise.rough and not state.bundle.kinked:
-        iterate.set_duals(_shared_with_twins(work, iterate.duals))
+        iterate.duals = _shared_with_twins(work, iterate.duals)
     return status
 
 

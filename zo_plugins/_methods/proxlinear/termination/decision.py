@@ -31,19 +31,20 @@ def check_termination(work: Workspace, result: StepResult) -> Requests[Event | S
     crawling = noise.rough and not noise.central_differences and progress.rounds % _CRAWL == 0
     if _has_gained(work, result) and not crawling:
         if noise.rough:
-            progress.set_best_round(work.merit.violation(work.point).scaled, work.point.f)
-        progress.forget_idle_rounds()
+            progress.least_violation = min(progress.least_violation, work.merit.violation(work.point).scaled)
+            progress.best_f = work.point.f
+        progress.idle_rounds = 0
         return (yield from (follow_the_noise if noise.rough else _question_a_crawl)(work))
-    progress.count_idle_round()
+    progress.idle_rounds += 1
     if progress.idle_rounds < _patience(work, result) and not crawling:
         state.region.widen_to(probe_length(work))
         return Status.RUNNING
-    progress.forget_idle_rounds()
+    progress.idle_rounds = 0
     if noise.rough:
         return (yield from confirm_rough_minimum(work, result))
     in_doubt = work.space.continuous.any() and not state.bundle.kinked and not verification.is_balanced(work)
     if in_doubt and not noise.central_differences:
-        noise.raise_effort()
+        noise.effort += 1
         state.region.widen_to(_CENTRAL_RADIUS)
         return Status.RUNNING
     return (yield from confirm_smooth_minimum(work, result))
@@ -65,9 +66,11 @@ def _has_gained(work: Workspace, result: StepResult) -> bool:
     """Under noise every round seems to gain something, so there progress is judged against the best round so far."""
     if not work.state.noise.rough:
         return result.ending is Ending.MOVED and result.gain > negligible_gain(work, 1.0)
-    best, violation = work.state.progress.best_round, work.merit.violation(work.point).scaled
-    repaired = violation < _REPAIRED * best.violation and best.violation > _VISIBLE_VIOLATION * probe_length(work)
-    return repaired or not work.point.f >= best.f - work.merit.standard_error() - unwanted_gain(work)
+    best, violation = work.state.progress, work.merit.violation(work.point).scaled
+    repaired = (
+        violation < _REPAIRED * best.least_violation and best.least_violation > _VISIBLE_VIOLATION * probe_length(work)
+    )
+    return repaired or not work.point.f >= best.best_f - work.merit.standard_error() - unwanted_gain(work)
 
 
 def _patience(work: Workspace, result: StepResult) -> int:

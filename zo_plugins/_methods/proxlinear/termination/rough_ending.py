@@ -1,5 +1,7 @@
 """The end of a search on noisy or rounded values."""
 
+import math
+
 from ...common.protocol import Requests, Status
 from .. import outliers, scaling
 from ..finite_differences import probe_length
@@ -21,16 +23,16 @@ def confirm_rough_minimum(work: Workspace, result: StepResult) -> Requests[Event
     fallen = yield from update_noise(work)
     if event := (yield from scaling.revise_once_more(work)):
         return event
-    state.progress.forget_best_round()
+    state.progress.least_violation = state.progress.best_f = math.inf
     state.region.widen_to(2 * probe_length(work))
     if not noise.rough:
         return Event.NOISE_CHANGED
     if fallen and (noise.central_differences or not is_precise(work)):
-        state.progress.forget_reopenings()
+        state.progress.reopenings = 0
         return Status.RUNNING
     precise_enough = work.merit.lagrangian_noise() < unwanted_gain(work)
     if not (noise.at_full_effort or (precise_enough and noise.central_differences)):
-        noise.raise_effort()
+        noise.effort += 1
         return Status.RUNNING
     return (yield from _end_rough_search(work, result, Status.CONVERGED if precise_enough else Status.NOISE))
 

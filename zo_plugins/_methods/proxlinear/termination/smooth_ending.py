@@ -42,14 +42,14 @@ def confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Even
     if bundle.kinked and may_reopen and (smooth or not settled or not cuts_are_near):
         if smooth:
             bundle.clear()
-        bundle.drop_far_cuts(work.point.x, work.scales)
+        bundle.cuts = bundle.near_cuts(work.point.x, work.scales)
         return Event.CUTS_IN_DOUBT
     step = result.last_step
     if not work.point.feasible:
         point = yield from restore(work, work.point, LAST_TRIES)
         state.iterate.move_to(point if point.feasible else work.point)
     no_room = step.conflict is not None and step.min_violation < _NO_ROOM
-    state.obstacles.note_implicit_equality(found=no_room and not work.point.max_constraint < 0)
+    state.obstacles.implicit_equality = no_room and not work.point.max_constraint < 0
     if state.obstacles.implicit_equality and not work.point.feasible:
         yield from _project_onto_equality(work)
     if event := (yield from verification.seek_descent(work)):

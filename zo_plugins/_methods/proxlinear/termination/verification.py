@@ -41,7 +41,7 @@ def seek_descent(work: Workspace) -> Requests[Event | None]:
         return None
     length = work.length(best.x - work.point.x)
     work.state.iterate.move_to(best)
-    work.state.region.reset(min(length, _LENGTHS[0]))
+    work.state.region.radius = min(length, _LENGTHS[0])
     return Event.REFUTED
 
 
