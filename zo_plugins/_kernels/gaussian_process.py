@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
 
 from .._backend import Floats, Indices
 
@@ -17,7 +18,7 @@ _LENGTH = 0.3  # times the root of d, since so grow the distances between random
 _LINEAR, _NOISE = 4.0, 1e-3  # most of a cost, and much of a loss, is a trend
 _SPREADS = (0.7, 1.0, 2.5)  # of the priors on a length, the weight and the noise
 _LIMITS = ((-3.5, 4.5), (-6.0, 7.0), (-13.0, 1.0))
-_JITTERS = (1e-8, 1e-4, 1.0, 1e12)  # tried in turn; under the last, the process is its prior
+_JITTERS = (0.0, 1e-9, 1e-7, 1e-4, 1.0, 1e12)  # tried in turn; under the last, the process is its prior
 _LEAST_VARIANCE = 1e-12
 
 
@@ -32,6 +33,7 @@ class Kernel:
 
     hyperparameters: Floats
     variables: Indices
+    curved: bool = False  # whether the trend also has a constant and an isotropic quadratic term, of the same weight
 
     @property
     def linear(self) -> float:
@@ -46,12 +48,18 @@ class Kernel:
         return scaled
 
     def parts(self, a: Floats, b: Floats) -> tuple[Floats, Floats, Floats]:
-        """For scaled features: the covariances, the inner products, and the Matern term's slope in the log lengths."""
-        inner = a @ b.T
-        r = np.sqrt(5 * np.maximum(np.sum(a * a, axis=1)[:, None] + np.sum(b * b, axis=1) - 2 * inner, 0.0))
+        """Return the covariances of scaled features, the trend's part, and -(the Matern term's derivative) / r."""
+        trend, r = a @ b.T, 5**0.5 * cdist(a, b)
+        if self.curved:
+            trend += 1 + np.outer(np.sum(a * a, axis=1), np.sum(b * b, axis=1))
         decay = np.exp(-r)
         near = (1 + r) * decay
-        return near + r * r / 3 * decay + self.linear * inner, inner, near * (5 / 3)
+        return near + r * r / 3 * decay + self.linear * trend, trend, near * (5 / 3)
+
+    def variances(self, a: Floats) -> Floats:
+        squares = np.sum(a * a, axis=-1)
+        variances: Floats = 1 + self.linear * (squares + self.curved * (1 + squares**2))
+        return variances
 
 
 @dataclass(frozen=True)
@@ -86,8 +94,19 @@ class Process:
         """Each output's mean at each point; and each point's variance, in units of an output's own, without noise."""
         scaled = self.kernel.scaled(features)
         across = self.kernel.parts(scaled, self.known)[0] @ self.inverse_factor.T
-        left = 1 + self.kernel.linear * np.sum(scaled * scaled, axis=1) - np.sum(across * across, axis=1)
+        left = self.kernel.variances(scaled) - np.sum(across * across, axis=1)
         return self.means + across @ self.residuals, np.maximum(left, _LEAST_VARIANCE)
+
+    def linearized(self, features: Floats) -> tuple[Floats, Floats, float, Floats]:
+        """Return one point's covariances with the data and its standard deviation, each followed by its gradient."""
+        kernel, known, own = self.kernel, self.known, self.kernel.scaled(features)
+        (covariances,), _, (radial,) = kernel.parts(own[None], known)
+        trend = known + 2 * kernel.curved * np.outer(np.sum(known**2, axis=1), own)
+        gradients = kernel.scaled(kernel.linear * trend - radial[:, None] * (own - known))
+        white = self.inverse_factor @ covariances
+        spread = (max(float(kernel.variances(own) - white @ white), 0.0) + kernel.noise) ** 0.5
+        prior = kernel.scaled(kernel.linear * (1 + 2 * kernel.curved * (own @ own)) * own)
+        return covariances, gradients, spread, (prior - (white @ self.inverse_factor) @ gradients) / spread
 
     def believing(self, features: Floats) -> "Process":
         """As if these points had come out just as predicted (the kriging believer)."""

@@ -1,13 +1,13 @@
 """Local Gaussian-process models of the objectives and constraints, fitted to the nearest evaluations."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
-from scipy.spatial.distance import cdist
 
 from ..._backend import TINY, Floats, Indices
+from ..._kernels.gaussian_process import Kernel, Process
 from .coordinates import powered
 
 # Kernels: length scale relative to the points' typical distance, noise fraction, whether far points count less.
@@ -29,64 +29,38 @@ class Prediction(NamedTuple):
     spread_slopes: Floats
 
 
-class Process:
-    """A Matern 5/2 Gaussian process with a linear and an isotropic quadratic trend. Any number of outputs share it."""
+class Candidate(NamedTuple):
+    """A Gaussian process that any output may choose, on coordinates that are transformed by `powered(z, rates)`."""
 
-    def __init__(self, z: Floats, rates: Floats, distances: Floats, length: float, noise: float, fades: bool) -> None:
-        """Factorize the covariance. `distances` are those between the points of `powered(z, rates)`."""
-        self._known, self._rates, self._length, self.noise = powered(z, rates) / length, rates, length, noise
-        r = 5**0.5 * distances / length
-        covariances = (1 + r + r * r / 3) * np.exp(-r) + _TREND * (1 + self._known @ self._known.T)
-        self._squares = np.sum(self._known**2, axis=1)
-        covariances += _TREND * np.outer(self._squares, self._squares)
-        covariances += np.diag(fades * self._squares**3)
-        root, failed = lapack.dpotrf(covariances + noise * np.eye(len(z)), lower=True)
-        while failed and self.noise < 1:
-            self.noise *= 100
-            root, failed = lapack.dpotrf(covariances + self.noise * np.eye(len(z)), lower=True)
-        self.inverse_factor: Floats = np.eye(len(z)) if failed else lapack.dtrtri(root, lower=True)[0]
+    process: Process
+    rates: Floats
 
     def at(self, z: Floats) -> tuple[Floats, Floats, float, Floats]:
-        """Return the covariances with the data and the posterior standard deviation, each followed by its gradient."""
-        own, chain = powered(z, self._rates) / self._length, np.exp(self._rates * z) / self._length
-        offsets, square = own - self._known, float(own @ own)
-        r = np.sqrt(5 * np.einsum("ij,ij->i", offsets, offsets))
-        decay = np.exp(-r)
-        covariances = (1 + r + r * r / 3) * decay + _TREND * (1 + self._known @ own + self._squares * square)
-        slopes = (
-            _TREND * (self._known + 2 * np.outer(self._squares, own)) - (5 / 3 * (1 + r) * decay)[:, None] * offsets
-        ) * chain
-        white = self.inverse_factor @ covariances
-        share = (max(float(1 + _TREND * (1 + square + square**2) - white @ white), 0.0) + self.noise) ** 0.5
-        return (
-            covariances,
-            slopes,
-            share,
-            (_TREND * (1 + 2 * square) * own * chain - (white @ self.inverse_factor) @ slopes) / share,
-        )
+        covariances, gradients, spread, spread_gradient = self.process.linearized(powered(z, self.rates))
+        chain = np.exp(self.rates * z)
+        return covariances, gradients * chain, spread, spread_gradient * chain
 
     def weights(self, z: Floats) -> Floats:
         """Return the weight of each data point's value in the posterior mean at `z`."""
-        weights: Floats = self.inverse_factor.T @ (self.inverse_factor @ self.at(z)[0])
+        weights: Floats = self.process.inverse_factor.T @ (self.process.inverse_factor @ self.at(z)[0])
         return weights
 
 
-def processes(z: Floats, growth: Floats, least_distance: float, *, rough: bool) -> list[Process]:
-    """Return the candidate processes for points `z`, which are in `LocalCoordinates` with the given `growth`."""
+def processes(z: Floats, growth: Floats, least_distance: float, *, rough: bool) -> list[Candidate]:
+    """Return the candidates for points `z`, which are in `LocalCoordinates` with the given `growth`."""
     found, usual = [], max(float(np.quantile(np.linalg.norm(z, axis=1), 0.7)), least_distance)
-    for power in _POWERS if growth.any() else _POWERS[:1]:
-        u = powered(z, power * growth)
-        distances, kernels = cdist(u, u), _SMOOTH + _ROUGH * rough
-        found += [
-            Process(z, power * growth, distances, length * usual, noise, fades) for length, noise, fades in kernels
-        ]
+    for power, (length, noise, fades) in product(_POWERS if growth.any() else _POWERS[:1], _SMOOTH + _ROUGH * rough):
+        kernel = Kernel(np.log([length * usual, _TREND, noise]), np.zeros(len(growth), np.int64), curved=True)
+        known = kernel.scaled(u := powered(z, power * growth))
+        covariances = kernel.parts(known, known)[0] + np.diag(fades * np.sum(known**2, axis=1) ** 3)
+        found.append(Candidate(Process.of(kernel, u, z[:, :0], covariances), power * growth))
     return found
 
 
 class _Group(NamedTuple):
     """The outputs that share one process."""
 
-    process: Process
+    process: Candidate
     outputs: Indices
     coefficients: Floats
     deviations: Floats
@@ -95,21 +69,22 @@ class _Group(NamedTuple):
 class LocalModel:
     """A model of the columns of `table`: objectives, then constraints. `first` is the data point nearest the base."""
 
-    def __init__(self, candidates: Sequence[Process], first: Floats, table: Floats, objectives: int) -> None:
+    def __init__(self, candidates: Sequence[Candidate], first: Floats, table: Floats, objectives: int) -> None:
         self._offsets, count = table[0], len(table)
         units = np.abs(table - table[0]).max(axis=0) + TINY
-        white = np.array([each.inverse_factor @ ((table - table[0]) / units) for each in candidates])
+        factors = np.array([each.process.inverse_factor for each in candidates])
+        white = factors @ ((table - table[0]) / units)
         variances = np.maximum(np.mean(white**2, axis=1), _CURVED / count**2)
-        losses = count / 2 * np.log(variances) - [[np.log(np.diag(each.inverse_factor)).sum()] for each in candidates]
+        losses = count / 2 * np.log(variances) - np.log(factors.diagonal(0, 1, 2)).sum(axis=1, keepdims=True)
         best = losses.argmin(axis=0)
         allowed = np.r_[best[:objectives], np.argsort(-np.bincount(best), kind="stable")[:_GROUPS]]
         chosen, self._groups = allowed[losses[allowed].argmin(axis=0)], []
         for i in np.unique(chosen).tolist():
             mine, process = np.flatnonzero(chosen == i), candidates[i]
-            coefficients = process.inverse_factor.T @ white[i][:, mine] * units[mine]
+            coefficients = factors[i].T @ white[i][:, mine] * units[mine]
             self._groups.append(_Group(process, mine, coefficients, np.sqrt(variances[i, mine]) * units[mine]))
         self.commonest = candidates[int(np.bincount(chosen).argmax())]
-        exact = np.array([each.noise < 1e-7 for each in candidates])[chosen]
+        exact = np.array([each.process.kernel.noise < 1e-7 for each in candidates])[chosen]
         self._offsets = table[0] + exact * (table[0] - self.predict(first).means)
 
     def predict(self, z: Floats) -> Prediction:
