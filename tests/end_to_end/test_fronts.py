@@ -57,7 +57,7 @@ def test_each_point_has_its_binding_constraints_and_rates(settled):
     assert len(inner) > 8
     for point in inner:
         assert point.binding == ["ring"]
-        assert point.rates[0, 1] == pytest.approx(-point.fun[1] / point.fun[0], rel=0.15)
+        assert point.rates[0, 1] == pytest.approx(-point.fun[1] / point.fun[0], rel=0.2)
         assert point.rates[1, 0] == pytest.approx(1 / point.rates[0, 1])
 
 

@@ -129,3 +129,13 @@ def test_an_escape_code_in_a_parameters_name_stays_text():
     study = optuna.create_study(sampler=ZOMinimaxSampler(seed=0))
     study.optimize(lambda trial: trial.suggest_float("\x1b[31mx", 0, 1), n_trials=3)
     assert r"\x1b[31mx" in str(study_result(study))
+
+
+def test_p_is_the_share_of_the_scaled_multipliers_or_else_zero():
+    def evaluate(x):
+        return -(x[0] + 3 * x[1]), [x[0] - 0.5, 1000 * (x[1] - 0.5)]
+
+    call = {"x0": [0.2, 0.2], "bounds": [(0, 1)] * 2, "seed": 0, "max_evals": 40}
+    assert minimize(evaluate, **call).p == pytest.approx([0.75, 0.25])
+    modelled = minimize(evaluate, method="surrogate", **call)
+    assert (len(modelled.names), modelled.p.any(), "weight" in str(modelled)) == (2, False, False)

@@ -46,3 +46,8 @@ def test_nearly_parallel_rows_agree_with_an_lp_solver(seed):
     assert program.gradient @ s == pytest.approx(
         linprog(program.gradient, matrix, limits, bounds=(-1, 1)).fun, abs=1e-4
     )
+
+
+def test_the_tests_run_with_the_contracts_on():
+    with pytest.raises(AssertionError, match="the box is empty"):
+        qp.solve_qp(qp.Program(np.eye(1), np.ones(1), np.zeros((0, 1)), np.zeros(0), (np.ones(1), np.zeros(1))))

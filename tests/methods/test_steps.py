@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from zo_plugins._methods.proxlinear.merit import updated_penalty
 
 from harness import Harness
 from support import evaluation
 from zo_plugins._methods.proxlinear.iteration import run_round
+from zo_plugins._methods.proxlinear.merit import updated_penalty
 from zo_plugins._methods.proxlinear.noise_model import NoiseEstimate, NoiseModel
 from zo_plugins._methods.proxlinear.steps import Ending, StepLoop
 from zo_plugins._methods.proxlinear.subproblem import solve_step

@@ -29,7 +29,7 @@ def test_the_process_agrees_with_scikit_learn():
     rng, lengths = np.random.default_rng(0), np.array([0.3, 0.8])
     known, targets, asked = rng.random((12, 2)), rng.normal(size=(12, 3)), rng.random((5, 2))
     process = Process.of(Kernel(np.log([*lengths, 0.4, 0.02]), np.arange(2)), known, targets)
-    truth = GaussianProcessRegressor(Matern(1.0, nu=2.5) + 0.4 * DotProduct(0.0), alpha=0.02 + 1e-8, optimizer=None)
+    truth = GaussianProcessRegressor(Matern(1.0, nu=2.5) + 0.4 * DotProduct(0.0), alpha=0.02, optimizer=None)
     means, spreads = truth.fit(known / lengths, targets - process.means).predict(asked / lengths, return_std=True)
     found = process.predict(asked)
     assert found[0] == pytest.approx(means + process.means)

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._backend import TINY, Backend, Floats, no_rows
 from .._kernels.branchless import largest_of_lines
+from .._kernels.contracts import CHECKED
 from .._methods.common.protocol import (
     ArchiveUpdate,
     Batch,
@@ -251,6 +252,8 @@ class Engine:
             logger.debug("iteration %d: violation %g, f %g", self.counts.nit, best.violation, best.f)
 
     def _open(self, batch: Batch) -> None:
+        if CHECKED:
+            assert np.array_equal(batch.points, self.space.clip(batch.points)), "a point is NaN or out of bounds"
         search = self._search
         explore = partial(self.anywhere, self.counts.nit, len(search.log.replies))
         opened = self._in_flight = PendingBatch(batch, explore, search.batch, self.gate)

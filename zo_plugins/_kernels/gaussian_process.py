@@ -13,6 +13,7 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 from .._backend import Floats, Indices
+from .contracts import CHECKED
 
 _LENGTH = 0.3  # times the root of d, since so grow the distances between random points
 _LINEAR, _NOISE = 4.0, 1e-3  # most of a cost, and much of a loss, is a trend
@@ -148,6 +149,8 @@ def refined(kernel: Kernel, features: Floats, targets: Floats, steps: int) -> Ke
 
 
 def _inverse_factor(covariances: Floats, noise: float) -> Floats:
+    if CHECKED:
+        assert np.allclose(covariances, covariances.T, equal_nan=True), "the covariance is not symmetric"
     identity = np.eye(len(covariances))
     for jitter in _JITTERS:
         root, failed = lapack.dpotrf(covariances + (noise + jitter) * identity, lower=True)

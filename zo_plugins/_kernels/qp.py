@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 from .._backend import Floats, Indices
+from .contracts import CHECKED
 
 INFINITY = 1e30  # DAQP's
 TOLERANCE = 1e-12  # on scaled rows; well below the margin by which steps aim inside
@@ -47,6 +48,18 @@ def solve_qp(
 
     Where DAQP cannot decide, a linear program does, with the objective `linear`; by default that is the gradient.
     """
+    if CHECKED:
+        assert not (program.box[0] > program.box[1]).any(), "the box is empty"
+        assert not (np.diag(program.hessian) <= 0).any(), "the Hessian is not positive definite"
+    found = _solved(program, warm, linear)
+    if CHECKED and found is not None:
+        size = np.abs(program.matrix).sum() * program.box[1].max(where=program.box[1] < INFINITY, initial=1.0)
+        assert not program.excess(found[0]) > 1e-6 * (1 + size), "a constraint is violated"
+        assert not (found[1] < 0).any(), "a multiplier is negative"
+    return found
+
+
+def _solved(program: Program, warm: Indices | None, linear: Floats | None) -> tuple[Floats, Floats] | None:
     rest = np.clip(0.0, *program.box)
     solvable = linear is not None or program.excess(rest) <= 0  # then "infeasible" is a rounding error
     for tolerance in _TOLERANCES:

@@ -1,6 +1,9 @@
 """Projection onto the probability simplex, and sampling from a point of it."""
 
+import numpy as np
+
 from .._backend import Array, like, namespace, positive_part
+from .contracts import CHECKED
 
 
 def project(values: Array, counts: Array | None = None) -> Array:
@@ -17,7 +20,10 @@ def project(values: Array, counts: Array | None = None) -> Array:
     wide = xp.astype(xp.take(shifted, order), xp.float64)
     weights = xp.ones_like(wide) if counts is None else xp.astype(xp.take(counts, order), xp.float64)
     theta = xp.max((xp.cumulative_sum(wide * weights) - 1.0) / xp.cumulative_sum(weights))
-    return positive_part(shifted - xp.astype(theta, values.dtype))
+    p = positive_part(shifted - xp.astype(theta, values.dtype))
+    if CHECKED and isinstance(p, np.ndarray):  # a device would have to wait
+        assert not abs((p if counts is None else p * counts).sum() - 1) > 1e-3, "p does not sum to 1"
+    return p
 
 
 def sample(weights: Array, uniforms: Array) -> Array:

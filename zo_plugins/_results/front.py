@@ -49,4 +49,4 @@ def _explain(result: Any, run: RunView, points: list[Evaluation], signs: Floats)
     first = np.sort(np.unique([indices[row] for row in rows.tolist()], return_index=True)[1])
     active = layout.locate(rows[first])[0]
     result.update(active=active, names=distinct_names(names[i] for i in active.tolist()), active_values=values[first])
-    result.update(p=np.full(len(first), np.nan), multipliers=np.zeros(len(first)))
+    result.update(p=np.zeros(len(first)), multipliers=np.zeros(len(first)))

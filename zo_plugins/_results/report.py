@@ -103,7 +103,7 @@ def _constraint_cells(result: Any) -> tuple[list[str], list[list[str]]]:
     formats = {"weight": ".3f"} if (result.p > 0).any() else {}
     formats |= {"value": ".3g"} | ({"price": ".5g"} if result.multipliers.any() else {})
     cells = [
-        [name, *(f"{table[key][i]:{form}}".replace("nan", "-") for key, form in formats.items())]
+        [name, *(f"{table[key][i]:{form}}" for key, form in formats.items())]
         for i, name in enumerate(result.names[:_SHOWN])
     ]
     return ["name", *formats], cells

@@ -112,7 +112,7 @@ def build_result(
         active=active,
         names=distinct_names(map(layout.name, active.tolist())),
         active_values=duals.values.copy(),
-        p=duals.p.copy(),
+        p=np.nan_to_num(duals.p),
         multipliers=duals.multipliers * sides,
         kkt=None if kkt is None else _kkt(kkt, sampled=rows_sampled),
         nit=counts.nit,

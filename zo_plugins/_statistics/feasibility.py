@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax, stdtr
 
 from .._backend import TINY, Backend, Floats, Indices, Mask, like, no_rows, pick
+from .._kernels.contracts import CHECKED
 from .._problem.evaluation import Evaluation, objective_and_rows
 from .._problem.space import Space
 from .noise import SURE, NoiseEstimate
@@ -114,6 +115,8 @@ class FeasibilityTest:
         counts, sigma = np.array([points[i].repeats for i in nearest], float), backend.host(pick(noise.sigma, outputs))
         with np.errstate(all="ignore"):
             means, chances = pooled(z[nearest], table / sigma, counts, min(noise.freedom, _PRIOR_FREEDOM))
+            if CHECKED:
+                assert not ((chances < 0) | (chances > 1 + 1e-9)).any(), "a probability is out of range"
             own = table[np.abs(z[nearest]).max(axis=1) < PROBE]
             return means * sigma, np.where(_is_beyond_doubt(own), 1.0, np.nan_to_num(chances))
 

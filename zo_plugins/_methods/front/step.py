@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from ..._backend import TINY, Floats, Mask
+from ..._kernels.contracts import CHECKED
 from .model import LocalModel, Prediction
 from .targets import Scalarization
 
@@ -58,6 +59,8 @@ class ModelSubproblem:
 
     def solve(self, start: Floats, lower: Floats, upper: Floats) -> Solution:
         """Minimize t + penalty * s, subject to scalarization terms <= t and constraints <= s."""
+        if CHECKED:
+            assert not ((start < lower - 1e-9) | (start > upper + 1e-9)).any(), "the start is outside the box"
         free, count = upper > lower, len(self._aim.weights)
         unit = float((upper - lower).max())  # SLSQP's first Hessian is the identity
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._backend import Floats, Indices
+from ..._kernels.contracts import CHECKED
 from ..._storage import disposable
 
 STRETCH = (0.2, 10.0)  # limits on the factor by which one step rescales the Hessian, so a bad step cannot ruin it
@@ -55,6 +56,8 @@ class QuasiNewton:
             # Partial self-scaling: apply the square root of this step's curvature ratio to all directions.
             hessian = hessian * np.sqrt(np.clip(seen / expected, *STRETCH))
         self.hessian = damped_bfgs(hessian, step, change, scales)
+        if CHECKED and np.isfinite(self.hessian).all():
+            assert step @ self.hessian @ step >= 0, "the update has lost positive definiteness"
 
     def adopt_diagonal(self, axes: Floats, measured: Floats, doubt: Floats, scales: Floats, band: float) -> None:
         """Stretch the Hessian until its curvature along each axis is within a factor `band` of the `measured` one.

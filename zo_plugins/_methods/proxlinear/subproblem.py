@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._backend import Array, Floats, Indices, Mask, like, pick
+from ..._kernels.contracts import CHECKED
 from ..._kernels.step import DenseQP, Rows, Solution
 from ..._problem.evaluation import OBJECTIVE, Evaluation, join_outputs, rows_of_outputs
 from ..common.protocol import Duals
@@ -81,6 +82,9 @@ def solve_step(
     x = np.where(solution.s <= lower + _ON_EDGE, box[0], at.x + scales * solution.s)
     x = np.where(solution.s >= upper - _ON_EDGE, box[1], x)
     duals = _duals(work, model, at, cuts, solution.rows, solution.multipliers * unit)
+    if CHECKED:
+        assert not ((solution.s < lower - 1e-9) | (solution.s > upper + 1e-9))[work.space.continuous].any(), "too long"
+        assert not (len(duals.p) and abs(duals.p.sum() - 1) > 1e-9), "p does not sum to 1"
     return Step(
         work.space.snap(np.where(movable, work.space.zeroed(x, scales), at.x)),
         solution.objective * unit,

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from ...._backend import TINY, Floats
+from ...._kernels.contracts import CHECKED
 from .hessian import Hessian
 
 NO_SLOPE = 1e-75  # keeps a gradient norm above 0, and is still safe to square and divide by
@@ -53,6 +54,9 @@ class LargeQP(NamedTuple):
                 break
             length = max(length, error, _ACCURACY * guess)
             penalty *= _STIFFEN if error > _SLOW * before else 1.0
+        if CHECKED:
+            assert not ((s < lower) | (s > upper)).any(), "the step leaves the box"
+            assert not ((multipliers < 0) | (multipliers > self.caps)).any(), "a multiplier is out of range"
         return s, multipliers
 
     def _minimized(self, start: Floats, multipliers: Floats, penalties: Floats, units: Floats, length: float) -> Floats:
