@@ -1,8 +1,7 @@
 """State as JSON data, in durable and disposable records. docs/architecture.md says what a change to each needs."""
 
 from .checkpoint import Checkpoint
-from .codec import LAZY, decode, encode
-from .errors import NewerData, reading
+from .codec import LAZY, NewerData, decode, encode, reading
 from .migrations import FORMAT_VERSION, backend_of, format_of, migrate, pack, unpack
 from .records import disposable, durable, snapshot
 

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .._backend import Backend
-from .codec import encode
-from .errors import reading
+from .codec import encode, reading
 from .migrations import FORMAT_VERSION
 from .pieces import Pieces, joined
 

@@ -1,19 +1,19 @@
-"""Records to and from strict JSON values. Nothing is ever unpickled."""
+"""Records to and from strict JSON values, and the errors for data that cannot be read. Nothing is ever unpickled."""
 
 import base64
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum
 from functools import cache
 from pathlib import Path, PurePath
 from types import UnionType
-from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from .._backend import Backend
-from .errors import NewerData
 from .records import CLASSES, TAGS
 
 LAZY = "lazy"  # `Annotated[Any, LAZY]` marks a field that `decode` leaves as JSON, for its owner to decode or drop
@@ -25,20 +25,37 @@ _DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
 Share = Callable[[Any], Any]  # returns JSON data for an array, a frozen record, or a long list of frozen records
 
 
-class _Field(NamedTuple):
-    """The type and marker in the annotation of one field of a record."""
+class NewerData(Exception):
+    """The data holds something that only a later release writes. The message says what, as in "it has ..."."""
 
-    kind: Any
-    mark: Any  # LAZY or None
+
+class UnreadableData(ValueError):
+    """The error that reaches the user: it names the data, and says whether it is damaged or newer."""
+
+
+@contextlib.contextmanager
+def reading(what: str, remedy: str = "") -> Iterator[None]:
+    """Turn errors in reading `what` into `UnreadableData`. The block must call none of the user's functions."""
+    try:
+        yield
+    except UnreadableData:
+        raise  # an inner `reading` has already named the part at fault
+    except NewerData as error:
+        raise UnreadableData(
+            f"{what} comes from a newer zo-plugins: {error}. It was left as it is. Upgrade zo-plugins to open it."
+        ) from error
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise UnreadableData(
+            f"{what} is damaged, or was not written by zo-plugins ({cause}). It was left as it is. {remedy}".strip()
+        ) from error
 
 
 @cache
-def _fields(cls: Any) -> dict[str, _Field]:
-    hints, found = get_type_hints(cls, include_extras=True), {}
-    for field in dataclasses.fields(cls):
-        hint = hints[field.name]
-        found[field.name] = _Field(*get_args(hint)) if get_origin(hint) is Annotated else _Field(hint, None)
-    return found
+def _fields(cls: Any) -> dict[str, Any]:
+    """Return the annotation of each field of a record."""
+    hints = get_type_hints(cls, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 
 
 def encode(value: Any, backend: Backend, share: Share | None = None) -> Any:
@@ -114,9 +131,10 @@ def decode(data: Any, backend: Backend) -> Any:
 def _decode_record(cls: Any, data: dict[str, Any], backend: Backend) -> Any:
     """Build a record, requiring every field: a default would hide damage, or a change made without a migration."""
     values = {}
-    for name, field in _fields(cls).items():
+    for name, kind in _fields(cls).items():
+        is_lazy = LAZY in getattr(kind, "__metadata__", ())
         try:
-            values[name] = data[name] if field.mark == LAZY else _as_kind(decode(data[name], backend), field.kind)
+            values[name] = data[name] if is_lazy else _as_kind(decode(data[name], backend), kind)
         except _WrongKind:
             raise ValueError(f"the field {name!r} of its {TAGS[cls]!r} holds the wrong kind of value") from None
     if unknown := data.keys() - values.keys() - {"@"}:
@@ -142,10 +160,8 @@ def _as_kind(value: Any, kind: Any) -> Any:
         if type(value) in arguments:
             return value
         for option in arguments:
-            try:
+            with contextlib.suppress(_WrongKind):
                 return _as_kind(value, option)
-            except _WrongKind:
-                continue
         raise _WrongKind
     if origin is Any or not isinstance(origin, type):
         return value

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from .rewriting import Builders, Node, Renamings, record, rewrite
+from .rewriting import EMPTY_DICT, Builders, Node, Renamings, record, rewrite
 
 _REVISION = 1  # of format 1's methods. No method has it any more, so their state is dropped.
 _BUDGET, _RUNNING = 1, -1  # format 1 used BUDGET for a search that was still running
@@ -44,8 +44,7 @@ _DIAGNOSES = {
     "opposed": "implicit equality",
     "rough": "rough",
 }
-_EMPTY_DICT = record("dict", items=[])
-_VECTOR = record("variables", shapes=_EMPTY_DICT, choices=_EMPTY_DICT, whole=[])
+_VECTOR = record("variables", shapes=EMPTY_DICT, choices=EMPTY_DICT, whole=[])
 _NO_VALUES = record("array", kind="f", shape=[0], data="")
 _NO_REPORT = record(
     "report",
@@ -56,7 +55,7 @@ _NO_REPORT = record(
     noisy=False,
     surely_feasible=None,
     diagnoses=[],
-    options=_EMPTY_DICT,
+    options=EMPTY_DICT,
     culprits=[],
     search=None,
 )
@@ -69,7 +68,7 @@ def to_format2(data: Any) -> Any:
 def _report(node: Node) -> Node:
     diagnoses = [_DIAGNOSES[note] for note in node["diagnoses"]]
     status = _RUNNING if node["status"] == _BUDGET else node["status"]
-    return node | {"status": status, "diagnoses": diagnoses, "options": _EMPTY_DICT, "culprits": [], "search": None}
+    return node | {"status": status, "diagnoses": diagnoses, "options": EMPTY_DICT, "culprits": [], "search": None}
 
 
 def _run(old: Node) -> Node:
@@ -110,7 +109,7 @@ def _archive(old: Node) -> Node:
         best_unsolicited=old["record"],
         entries=entries,
         arrivals=arrivals,
-        causes=_EMPTY_DICT,
+        causes=EMPTY_DICT,
         struck=[],
         front=record("front", points=[], slimmed=0, tidy=0),
     )
@@ -172,7 +171,7 @@ def _study_state(node: Node) -> Node:
 
 
 _BUILDERS: Builders = {
-    "Space": lambda node: node | {"levels": _EMPTY_DICT},
+    "Space": lambda node: node | {"levels": EMPTY_DICT},
     "Outcome": _report,
     "EngineState": _run,
     "Commit": lambda node: node | {"revision": _REVISION, "fingerprint": None, "running": []},

@@ -1,14 +1,12 @@
-"""Format 2 to format 3: requests gain a scenario and a replication, and a run gains epochs and a log.
+"""Migration from format 2 to 3: requests gain a scenario and a replication, and a run gains epochs and a log.
 
-Format 2 had no log. Opening the run makes one from the evaluations that the archive still holds.
+Format 2 had no log. Opening such a run builds one from the evaluations that the archive still holds.
 """
 
 import math
 from typing import Any
 
-from .rewriting import Builders, Node, record, rewrite
-
-_EMPTY_DICT = record("dict", items=[])
+from .rewriting import EMPTY_DICT, Builders, Node, record, rewrite
 
 
 def to_format3(data: Any) -> Any:
@@ -16,20 +14,20 @@ def to_format3(data: Any) -> Any:
 
 
 def _without(node: Node, name: str) -> Node:
-    """A missing field is damage, so it raises."""
+    """Return a copy without the field `name`. Raise KeyError if it is missing, since the data is then damaged."""
     rest = dict(node)
     del rest[name]
     return rest
 
 
 def _evaluation(node: Node) -> Node:
-    """A long vector was stored with -inf in place of most values. It now counts as not kept."""
+    """Drop truncated outputs: format 2 stored a long vector with -inf in place of most values."""
     truncated = node["outputs"] is not None and node["outputs"]["@"] == "truncated vector"
     return node | {"outputs": None} if truncated else node
 
 
 def _first_number(archive: Node, otherwise: int) -> int:
-    """Of the evaluations that still count. Format 2 dropped all those from before a change."""
+    """Return the lowest `source_id` in the archive. Format 2 dropped all evaluations from before a function change."""
     points = [entry["point"] for entry in archive["entries"] + archive["arrivals"]]
     points += [point for point in (archive["first"], archive["best"], archive["best_unchecked"]) if point]
     return int(min((point["source_id"] for point in points + archive["front"]["points"]), default=otherwise))
@@ -40,17 +38,16 @@ def _archive(node: Node) -> Node:
     return node | {
         "counts": _without(counts, "changes") | {"set_aside": 0},
         "epochs": [_first_number(node, counts["nfev"])] * counts["changes"],
-        "passes": _EMPTY_DICT,
+        "passes": EMPTY_DICT,
     }
 
 
 def _study_state(node: Node) -> Node:
-    """Each constraint was part of the study when the first trial that still counts ran."""
+    """Migrate a study's state, dating each constraint from the first trial since the last function change."""
     families, run = _with_known_marked(node["families"], node["known"]), node["run"]
-    first = (
-        node["frontier"] if run is None else _first_number(run["archive"], min(node["recent"] or [node["frontier"]]))
-    )
+    first = node["frontier"]
     if run is not None:
+        first = _first_number(run["archive"], min(node["recent"] or [first]))
         known, layout = {family["name"] for family in families if family["known"]}, run["layout"]
         layout = layout and layout | {"families": [f | {"known": f["name"] in known} for f in layout["families"]]}
         archive = run["archive"] | {"epochs": [first] * len(run["archive"]["epochs"])}
@@ -65,7 +62,7 @@ def _study_state(node: Node) -> Node:
 
 
 def _with_known_marked(families: list[Node], count: int) -> list[Node]:
-    """A trial stored its `count` known constraints after its others."""
+    """Mark the families of the last `count` constraints as known, since a trial stored those after its others."""
     marked: list[Node] = []
     for family in reversed(families):
         marked.insert(0, family | {"known": count > 0})

@@ -5,8 +5,7 @@ from typing import Any
 
 from .._backend import Backend
 from . import format1, format2
-from .codec import decode, encode
-from .errors import NewerData, reading
+from .codec import NewerData, decode, encode, reading
 
 FORMAT_VERSION = 3
 

@@ -13,7 +13,7 @@ from .codec import encode, encode_whole
 
 ROOT = 0  # the number of the piece that holds the state itself
 
-_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+_text = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass
@@ -22,7 +22,7 @@ class _Piece:
 
     key: int | tuple[int, ...]
     value: Any
-    reference: dict[str, Any]
+    number: int
     parts: list["_Piece"]
     users: int = 0
 
@@ -45,7 +45,7 @@ class Pieces:
             piece = released.pop()
             piece.users -= 1
             if not piece.users:
-                unused.append(self._by_key.pop(piece.key).reference["number"])
+                unused.append(self._by_key.pop(piece.key).number)
                 released += piece.parts
         texts, self._texts = self._texts, {}
         return texts, unused
@@ -58,16 +58,12 @@ class Pieces:
             text = _text(encode_whole(value, self._backend, self._share))
             self._count += 1
             self._texts[self._count] = text
-            piece = self._by_key[key] = _Piece(
-                key,
-                list(value) if isinstance(key, tuple) else value,
-                {"@": "piece", "number": self._count},
-                self._parts,
-            )
+            held = list(value) if isinstance(key, tuple) else value
+            piece = self._by_key[key] = _Piece(key, held, self._count, self._parts)
             self._parts = outer
         piece.users += 1
         self._parts.append(piece)
-        return piece.reference
+        return {"@": "piece", "number": piece.number}
 
 
 def joined(texts: dict[int, str], number: int = ROOT) -> Any:
@@ -75,7 +71,3 @@ def joined(texts: dict[int, str], number: int = ROOT) -> Any:
     return json.loads(
         texts[number], object_hook=lambda node: joined(texts, node["number"]) if node["@"] == "piece" else node
     )
-
-
-def _text(data: Any) -> str:
-    return _ENCODER.encode(data)

@@ -7,6 +7,8 @@ Node = dict[str, Any]
 Renamings = Mapping[str, tuple[str, Mapping[str, str]]]  # by old tag: the new one, and the fields that were renamed
 Builders = Mapping[str, Callable[[Node], Node]]  # by old tag: what else has to be done, after any renaming
 
+EMPTY_DICT: Node = {"@": "dict", "items": []}
+
 
 def rewrite(data: Any, renamings: Renamings, builders: Builders) -> Any:
     """Return a rewritten copy. Leaves are rewritten first, so a builder sees its record's parts in their new form."""
