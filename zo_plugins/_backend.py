@@ -75,6 +75,7 @@ class Backend:
 
     name = "numpy"
     xp: Any = np
+    device: Any = None
     chunk_entries = 2**19  # constraints times variables in one call of a constraint pass: sized for a CPU's cache
     survives_fork = True  # whether a forked process can go on using the library
 
@@ -92,7 +93,7 @@ class Backend:
         return self.xp.asarray(values, dtype=self.xp.int64)
 
     def arange(self, start: int, stop: int) -> Array:
-        return self.xp.arange(start, stop, dtype=self.xp.int64)
+        return self.xp.arange(start, stop, dtype=self.xp.int64, device=self.device)
 
     def draws(self, seed: list[int], normal: tuple[int, ...], uniform: int) -> tuple[Array, Array]:
         """Draw standard normals of shape `normal`, and `uniform` numbers in [0, 1), fixed by `seed` and the backend."""
@@ -104,7 +105,7 @@ class Backend:
         return np.inf
 
     def download(self, array: Array) -> NDArray[Any]:
-        return np.asarray(array)
+        return np.asarray(to_host(array))
 
     def host(self, array: Array) -> NDArray[Any]:
         """Bring `array` to the host. All transfers go through here, so that `syncs` counts every device wait."""

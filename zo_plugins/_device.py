@@ -18,7 +18,6 @@ class DeviceBackend(Backend, ABC):
 
     chunk_entries = 2**28  # large enough that `pass_bytes` is the limit
     survives_fork = False
-    device: Any = None
 
     @abstractmethod
     def owns(self, array: Any) -> bool:
@@ -61,13 +60,6 @@ class DeviceBackend(Backend, ABC):
         if self.owns(values):
             return self.xp.astype(values, self.xp.int64, copy=False)
         return self.upload(np.array(values, np.int64, order="C"))
-
-    def arange(self, start: int, stop: int) -> Array:
-        return self.xp.arange(start, stop, dtype=self.xp.int64, device=self.device)
-
-    def download(self, array: Array) -> NDArray[Any]:
-        values: NDArray[Any] = to_host(array)
-        return values
 
     def pass_bytes(self) -> float:
         return min(_PASS_BYTES, _SHARE_OF_FREE * self.free_bytes())

@@ -45,13 +45,12 @@ def plot_front(result: Any) -> Figure:
         f"{name} ({'higher' if up else 'lower'} is better)" for name, up in zip(names, result.maximize, strict=True)
     ]
     groups = _by_binding(result.front)
+    dot_size = 7 if len(result.front) < 200 else 4
     for i, j in combinations(range(count + 1), 2):
         axes = panels[j - 1, i]
         for k, (label, values) in enumerate(groups.items()):
             colour = {_FREE: "C0", _OTHER: "grey"}.get(label, f"C{1 + k}")
-            axes.plot(
-                *values[:, [i, j]].T, ".", color=colour, markersize=7 if len(result.front) < 200 else 4, label=label
-            )
+            axes.plot(*values[:, [i, j]].T, ".", color=colour, markersize=dot_size, label=label)
         if groups:
             axes.ticklabel_format(useOffset=False)
             axes.plot(*result.fun[[i, j]], "k*", markersize=13, fillstyle="none", label="the balanced choice")
@@ -154,9 +153,8 @@ def _draw_violations(axes: Any, counts: Any, violations: Floats) -> None:
         axes.set_ylim(0, 1.05 * least[0])
     if feasible.any():
         first = counts[feasible][0]
-        axes.axvspan(
-            first, counts[-1], color="C2", alpha=0.15, linewidth=0, label=f"feasible from evaluation {first:,}"
-        )
+        label = f"feasible from evaluation {first:,}"
+        axes.axvspan(first, counts[-1], color="C2", alpha=0.15, linewidth=0, label=label)
         axes.legend()
 
 

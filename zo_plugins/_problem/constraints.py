@@ -105,6 +105,10 @@ class ConstraintLayout:
             return family.name
         return f"{family.name}[{', '.join(str(i) for i in np.unravel_index(index - first, family.shape))}]"
 
+    def name_at(self, row: int) -> str:
+        """Return the user's name for the constraint at a flat index."""
+        return self.name(int(self.locate(np.array([row]))[0][0]))
+
     @cached_property
     def row_names(self) -> list[str]:
         """A name for each dense entry of the flat vector. The sides of a two-sided constraint get different names."""

@@ -23,9 +23,9 @@ _OBJECTIVES = 1
 Numbers = TypeVar("Numbers", int, Indices)
 
 
-def has_value(f: float | Floats, limit: float = LARGEST_VALUE) -> bool:
+def has_value(f: float | Floats) -> bool:
     """Whether every objective is a usable number."""
-    return abs(f) < limit if isinstance(f, float) else bool(np.all(np.abs(f) < limit))
+    return abs(f) < LARGEST_VALUE if isinstance(f, float) else bool(np.all(np.abs(f) < LARGEST_VALUE))
 
 
 def objective_of(outputs: Array) -> Array:

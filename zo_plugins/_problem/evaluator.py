@@ -134,11 +134,10 @@ class Evaluator:
         x = partial(self._on_backend if self.vectorized else self._setting.present, points)
         began, extras, most = time.perf_counter(), None, most_values(points.shape[-1])
         try:
-            returned = (
-                self._mean_loss(points, data)
-                if isinstance(self._fun, FiniteSum)
-                else guarded(self._fun, self._catch, x())
-            )
+            if isinstance(self._fun, FiniteSum):
+                returned = self._mean_loss(points, data)
+            else:
+                returned = guarded(self._fun, self._catch, x())
             returned, extras = self._without_extras(returned, lead)
             f, joint = self._split(returned, lead)
             if not lead and not has_value(f):
@@ -152,19 +151,16 @@ class Evaluator:
         except Failed as error:
             return Failure(str(error), extras, time.perf_counter() - began)
         names = distinct_names(family.name for family, _ in families)
-        families = [
-            (f if f.name == name else replace(f, name=name), rows)
-            for name, (f, rows) in zip(names, families, strict=True)
-        ]
-        parts = {family.name: rows for family, rows in families if rows is not None}
-        return Values(f, [family for family, _ in families], parts, extras, time.perf_counter() - began)
+        parts = {name: rows for name, (_, rows) in zip(names, families, strict=True) if rows is not None}
+        renamed = [f if f.name == name else replace(f, name=name) for name, (f, _) in zip(names, families, strict=True)]
+        return Values(f, renamed, parts, extras, time.perf_counter() - began)
 
     def _on_backend(self, x: Array, flat: bool = False) -> Any:
         if isinstance(x, np.ndarray):
             return self._setting.present(x, flat, self._backend.asarray)
         self._device_values = self._device_values or self._setting.space.values_on(self._backend)
         values = self._device_values(x)
-        return values if flat else self._setting.variables.named(values)
+        return values if flat else self._setting.variables.present(values, self._backend.asarray)
 
     def _without_extras(self, returned: Any, lead: int) -> tuple[Any, Extras | None]:
         """Split the extra outputs off `(f, c, outputs)`. A tuple of three objectives is left whole."""

@@ -17,10 +17,8 @@ def leads(evaluations: Sequence[Evaluation], start: Floats) -> list[Floats]:
     points = sorted(evaluations, key=lambda point: point.rank)
     count = _RUNNERS_UP
     if points and points[0].objectives is not None and (feasible := [point for point in points if point.feasible]):
-        values, count = (
-            np.array([point.objective_values for point in feasible]),
-            2 * len(points[0].objective_values) + 1,
-        )
+        values = np.array([point.objective_values for point in feasible])
+        count = 2 * values.shape[1] + 1
         front = np.flatnonzero(~dominated(values, values))
         points = [feasible[i] for i in front[spread_out(values[front], 2 * count)]]
     chosen, spread = [start], np.ptp([start, *(point.x for point in evaluations)], axis=0) + TINY

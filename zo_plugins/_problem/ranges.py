@@ -46,11 +46,11 @@ class Catalogue:
         parts = values[:: 1 if values.step > 0 else -1] if isinstance(values, range) else _listed(values)
         if not parts:
             raise ValueError("A Catalogue must not be empty.")
-        if _has_inexact_ints(parts):
+        object.__setattr__(self, "values", parts)
+        if self.ordered and any(isinstance(end, int) and abs(end) > MOST_PLACES for end in (parts[0], parts[-1])):
             raise ValueError(
                 f"The whole numbers in a Catalogue must lie within {MOST_PLACES:.0e} of zero, to stay exact."
             )
-        object.__setattr__(self, "values", parts)
 
     @property
     def ordered(self) -> bool:
@@ -68,20 +68,12 @@ def _listed(values: Iterable[Any]) -> tuple[Any, ...]:
     distinct: list[Any] = []
     for part in sorted(set(parts)):
         # Merge values such as 0.3 and 0.1 + 0.2: the search could not step from one to the other.
-        if (
-            distinct
-            and math.isclose(part, distinct[-1], rel_tol=_SAME_PART)
-            and not isinstance(part - distinct[-1], int)
-        ):
+        is_close = distinct and math.isclose(part, distinct[-1], rel_tol=_SAME_PART)
+        if is_close and not isinstance(part - distinct[-1], int):
             distinct[-1] = min(distinct[-1], part, key=lambda each: len(repr(each)))
         else:
             distinct.append(part)
     return tuple(distinct)
-
-
-def _has_inexact_ints(parts: tuple[Any, ...] | range) -> bool:
-    ordered = isinstance(parts, range) or all(map(_is_number, parts))
-    return ordered and any(isinstance(end, int) and abs(end) > MOST_PLACES for end in (parts[0], parts[-1]))
 
 
 def _is_number(value: Any) -> bool:

@@ -65,7 +65,7 @@ def read_start(x0: Any, bounds: Any, integrality: Any) -> Setting:
     if not np.isfinite(start).all():
         where = np.flatnonzero(~np.isfinite(start))[0]
         raise ValueError(f"x0 must be finite, but x0[{variables.label(where)}] is {start[where]}.")
-    low, high = _read_bounds(ranges, len(start), variables)
+    low, high = _read_bounds(Bounds() if ranges is None else ranges, len(start), variables)
     if ((start < low) | (start > high)).any():
         warnings.warn("x0 lies outside the bounds and was clipped to them.", stacklevel=4)
     whole = _per_variable(False if integrality is None else integrality, len(start), "integrality") != 0
@@ -107,9 +107,7 @@ def _shape(value: Any, bounds: Any) -> list[int]:
     return list(np.shape(to_host(value)))
 
 
-def _read_bounds(bounds: Bounds | list[Any] | None, dimension: int, variables: Variables) -> tuple[Floats, Floats]:
-    if bounds is None:
-        bounds = Bounds()
+def _read_bounds(bounds: Bounds | list[Any], dimension: int, variables: Variables) -> tuple[Floats, Floats]:
     if isinstance(bounds, Bounds):
         low, high = (_per_variable(side, dimension, "bounds") for side in (bounds.lb, bounds.ub))
     else:
@@ -132,9 +130,9 @@ def _ends(bounds: Any, name: str) -> tuple[float, float]:
         return (bounds.values[0], bounds.values[-1]) if bounds.ordered else (0, len(bounds.values) - 1)
     try:
         low, high = bounds
-        return -np.inf if low is None else np.array(low, float).item(), np.inf if high is None else np.array(
-            high, float
-        ).item()
+        low = -np.inf if low is None else np.array(low, float).item()
+        high = np.inf if high is None else np.array(high, float).item()
+        return low, high
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"The bounds of variable {name} must be one (low, high) pair, a LogRange or a Catalogue, not {bounds!r}."

@@ -53,12 +53,11 @@ def read_table(table: Any, setting: Setting, *, multiobjective: bool) -> Table |
         return None
     variables, dimension = setting.variables, setting.space.dimension
     names = [_find(columns, f"params_{name}", name) for name in variables.column_names(dimension)]
-    objective_values = list(_with_prefix(columns, "values_").values()) if multiobjective else [_find(columns, "value")]
-    if multiobjective and len(objective_values) < 2:
-        objective_values = [_find(columns, "values_0"), _find(columns, "values_1")]
-    elif multiobjective:
-        check_objective_count(len(objective_values))
-        objective_values = [_find(columns, f"values_{i}") for i in range(len(objective_values))]
+    headings = ["value"]
+    if multiobjective:
+        headings = [f"values_{i}" for i in range(max(len(_with_prefix(columns, "values_")), 2))]
+        check_objective_count(len(headings))
+    objective_values = [_find(columns, heading) for heading in headings]
     limits, outputs = _with_prefix(columns, "constraints_"), _with_prefix(columns, "outputs_")
     optional = {column_key(name): name for name in columns if name not in names}
     if "worst_value" not in optional:  # it is not our log, so an "epoch" is the user's own

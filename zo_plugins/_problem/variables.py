@@ -69,24 +69,19 @@ class Variables:
                 shown[(*line, i)] = parts[int(values[(*line, i)])]
         return shown
 
-    def present(self, values: Floats, place: Callable[[Any], Array] = np.asarray) -> Any:
+    def present(self, values: Array, place: Callable[[Any], Array] = np.asarray) -> Any:
         """Return `values` in the form that the user's functions take. `place` moves a float array to their backend."""
         shown = self.vector(values)
         if not self.shapes:
             return shown if self.choices else place(shown)
+        xp = namespace(values)
         found = {}
         for name, span in self.spans.items():
             shape, is_choice = (*values.shape[:-1], *self.shapes[name]), span.start in self.choices
-            part = (shown if is_choice else values)[..., span.start : span.stop].reshape(shape)
+            part = xp.reshape((shown if is_choice else values)[..., span.start : span.stop], shape)
             part = part.astype(np.int64) if span.start in self.whole else part
             found[name] = part[()] if is_choice else place(part) if shape else part.item()
         return found
-
-    def named(self, values: Array) -> Any:
-        """Do what `present` does, for a float matrix with one row per point that is already on a backend."""
-        xp, count = namespace(values), values.shape[0]
-        parts = {name: values[:, span.start : span.stop] for name, span in self.spans.items()}
-        return {name: xp.reshape(part, (count, *self.shapes[name])) for name, part in parts.items()} or values
 
     def numbers(self, point: Any, what: str) -> Floats:
         """Convert the user's form of a point to a numeric vector. `what` names the point in an error."""

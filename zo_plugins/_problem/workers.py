@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from numbers import Integral, Real
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,7 @@ class Workers:
         self.count: int = min(count or size or os.cpu_count() or 1, size or np.iinfo(int).max)
         if (client := getattr(executor, "_client", None)) is not None:
             # Dask would merge equal calls, and pickle the functions for each. A task outlives a worker's death.
-            self._evaluator, self._options = client.submit(_first, [evaluator], pure=False), {"pure": False}
+            self._evaluator, self._options = client.submit(itemgetter(0), [evaluator], pure=False), {"pure": False}
             self.count, self._grace = count or sum(client.nthreads().values()) or 1, _GRACE_ON_DASK
         self._jobs: dict[Future[Any], _Job] = {}
         self._abandoned: set[Future[Any]] = set()
@@ -143,9 +144,8 @@ class Workers:
     def finished(self, most_seconds: float = np.inf) -> Iterator[tuple[Any, Values | Failure]]:
         """Wait for a result, then yield (tag, result) for each that is ready. Any exception is raised last."""
         now = time.monotonic()
-        seconds = min(
-            [most_seconds, self._timeout or np.inf, *(self._deadline(job) - now for job in self._jobs.values())]
-        )
+        deadlines = [self._deadline(job) - now for job in self._jobs.values()]
+        seconds = min(most_seconds, self._timeout or np.inf, *deadlines)
         wait(self._jobs, None if seconds == np.inf else max(seconds, 0.0), FIRST_COMPLETED)
         failed = None
         for future, job in list(self._jobs.items()):
@@ -174,10 +174,6 @@ class Workers:
 
     def _deadline(self, job: _Job) -> float:
         return (job.started[0] if job.started else job.submitted + self._grace) + (self._timeout or np.inf)
-
-
-def _first(items: list[Any]) -> Any:
-    return items[0]
 
 
 def _timed_out(timeout: float | None) -> Failure:

@@ -61,11 +61,6 @@ class Projection:
             self._last[rough] = x.tobytes(), found
         return self._last[rough][1]
 
-    def scaled(self, scales: Floats) -> "Projection":
-        other = Projection(self._space, scales, self._values)
-        other.equalities = self.equalities
-        return other
-
     def is_met(self, x: Floats, values: Floats) -> bool:
         rows, room, steepness = self.equalities
         if (values > 0).any():

@@ -56,7 +56,8 @@ class Region:
             return self
         if self._rescaled is None or not np.array_equal(self._rescaled._projection.scales, scales):
             other = copy(self)
-            other._projection, other._rescaled = self._projection.scaled(scales), None
+            other._projection, other._rescaled = Projection(self.space, scales, self._graded_values), None
+            other._projection.equalities = self.equalities
             self._rescaled = other
         return self._rescaled
 

@@ -41,27 +41,21 @@ class Rule(NamedTuple):
 
 def read_rules(known_constraints: Any, dimension: int) -> list[Rule]:
     items = listed(known_constraints)
-    if items:
-        _check_dimension(dimension)
     names = [NAME] if len(items) == 1 else [f"{NAME}{i}" for i in range(len(items))]
     return [Rule(_read(item, name, dimension)) for item, name in zip(items, names, strict=True)]
 
 
 def kept_rule(item: Any, name: str, dimension: int) -> Rule:
     """Return the rule for a SciPy constraint with `keep_feasible`."""
-    _check_dimension(dimension)
     return Rule(_read(item, name, dimension), kept_feasible(item))
 
 
-def _check_dimension(dimension: int) -> None:
+def _read(item: Any, name: str, dimension: int) -> WholeConstraints:
     if dimension > MOST_VARIABLES:
         raise ValueError(
             f"Known constraints, and those with keep_feasible=True, take at most {MOST_VARIABLES:,} variables, "
             f"not {dimension:,}."
         )
-
-
-def _read(item: Any, name: str, dimension: int) -> WholeConstraints:
     if isinstance(item, IndexedConstraints):
         _check_size(item.m)
         return WholeConstraints(name, partial(_with_verdicts, partial(_all_rows, item), 1.0))
@@ -116,9 +110,8 @@ class Rules:
         groups = self._evaluate(at)
         self._families = [family for group in groups for family, _ in group]
         names = iter(distinct_names(family.name for family in self._families))
-        self.groups = [
-            [replace(family, name=next(names), known=True) for family, _ in group] for group in groups
-        ]  # by rule
+        # One list of families for each rule.
+        self.groups = [[replace(family, name=next(names), known=True) for family, _ in group] for group in groups]
         self.layout = ConstraintLayout([family for group in self.groups for family in group])
         _check_size(self.layout.whole_size)
         kept = (np.resize(rule.kept, f.rows) for rule, group in zip(rules, self.groups, strict=True) for f in group)
