@@ -1,4 +1,4 @@
-"""A digest of the log: the counts, the incumbent, and a bounded number of evaluations for the searches to read."""
+"""The archive: a bounded digest of the log, with the counts, the incumbent, and evaluations for the searches."""
 
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field, replace
@@ -11,47 +11,49 @@ from .._backend import Backend, Floats
 from .._methods.common.protocol import ArchiveUpdate, Entry, Purpose
 from .._problem.evaluation import Evaluation
 from .._storage import durable
-from .front import Front
+from .front import Front, slim
 from .history import History
 
 _LATEST = 192  # entries: about what a Gaussian process can use, at a cost to a checkpoint of a few milliseconds
 _NUMBERS = 2**17  # 1 MB for the points' coordinates, and as much for their constraint values
-# On a lattice the same points come up again, and each one that is still known saves an evaluation.
-_LATEST_ON_LATTICE = 1024
-_COORDINATES_ON_LATTICE = 2**20  # 8 MB: a round of probes at the default method's 1,000 variables
+# On an integer grid the same points recur, and each one that is still stored saves an evaluation.
+_LATEST_ON_GRID = 1024
+_COORDINATES_ON_GRID = 2**20  # 8 MB: a round of probes at the default method's 1,000 variables
 _NUMBERS_OF_A_ROUND = 2**25  # 268 MB
 _NUMBERS_IN_FRONT = 2**20  # 8 MB
 _STEPS_IN_A_MODEL = 24
 _FIRST = 5  # entries that are always kept: under noise, they show that the start is feasible
-_SAFE = 6  # older entries that are kept for being far inside the limits
+_SAFE = 6  # older entries that are kept for being well inside the feasible region
 _CAUSES = 8  # kinds of failure that are counted, since an exception's text may differ each time
 _LATEST_PER_ELITE = 6  # a few good points outlive the rest, so that the archive is more than the last rounds of probes
+
+Reader = Callable[[int], Entry | None]  # loads the entry with a given `source_id`
 
 
 @dataclass(frozen=True)
 class Capacity:
-    """How much of a run a list of entries may hold. It depends on d and m, never on the number of evaluations."""
+    """Size limits for a list of entries. They depend on d and m, never on the number of evaluations."""
 
     latest: int  # this many of the latest entries are always kept
-    whole: int  # and this many of the latest keep their constraint values
-    whole_in_front: int = 0  # likewise, of the points of a front
+    whole: int  # this many of the latest keep all their constraint values
+    whole_in_front: int = 0  # this many of the front's latest points keep all their constraint values
 
     @classmethod
     @lru_cache
-    def of(cls, d: int, rows: int, *, lattice: bool, front: bool = False) -> "Capacity":
-        latest, whole = max(min(_LATEST, _NUMBERS // d), 1), _NUMBERS // max(rows, 1)
-        if lattice:  # the last round of probes and its step can be used again
-            latest = max(min(_LATEST_ON_LATTICE, _COORDINATES_ON_LATTICE // d), 1)
-            whole = max(whole, cls.of_a_round(d, rows))
-        if front:  # its local models are fitted to a round of probes and the steps since
+    def of(cls, d: int, m: int, *, lattice: bool, front: bool = False) -> "Capacity":
+        latest, whole = max(min(_LATEST, _NUMBERS // d), 1), _NUMBERS // max(m, 1)
+        if lattice:  # on an integer grid, the last round of probes and its step can be reused
+            latest = max(min(_LATEST_ON_GRID, _COORDINATES_ON_GRID // d), 1)
+            whole = max(whole, cls.of_a_round(d, m))
+        if front:  # a front's local models are fitted to a round of probes and the steps since
             needed = 2 * d + _STEPS_IN_A_MODEL
-            latest, whole = max(latest, needed), max(whole, min(needed, _NUMBERS_OF_A_ROUND // max(rows, 1)))
-        return cls(latest, whole, _NUMBERS_IN_FRONT // max(rows, 1))
+            latest, whole = max(latest, needed), max(whole, min(needed, _NUMBERS_OF_A_ROUND // max(m, 1)))
+        return cls(latest, whole, _NUMBERS_IN_FRONT // max(m, 1))
 
     @staticmethod
-    def of_a_round(d: int, rows: int) -> int:
-        """Whole evaluations that may be held for a round of probes and its step."""
-        return min(d + 2, _NUMBERS_OF_A_ROUND // max(rows, 1))
+    def of_a_round(d: int, m: int) -> int:
+        """Return how many evaluations of a round of probes and its step may keep their m constraint values."""
+        return min(d + 2, _NUMBERS_OF_A_ROUND // max(m, 1))
 
     def unselected(self, entries: list[Entry]) -> list[Evaluation]:
         """Return the complete evaluations that were kept whatever their values. The others are a biased sample."""
@@ -59,9 +61,9 @@ class Capacity:
         return [e.point for e in kept if e.estimate is None and not (e.point.failed or e.point.sampled)]
 
     def fit(self, entries: list[Entry]) -> list[Entry]:
-        """The latest entries, after the best of the older ones that were not probes."""
+        """Trim `entries` to this capacity, keeping the first few, the best older non-probes, and the latest."""
         elite = self.latest // _LATEST_PER_ELITE
-        if len(entries) > self.latest + 3 * elite:  # the slack spares a sort at each evaluation
+        if len(entries) > self.latest + 3 * elite:  # the margin avoids a sort at each evaluation
             older = [i for i, entry in enumerate(entries[: -self.latest]) if entry.purpose != Purpose.PROBE]
             best = sorted(older, key=lambda i: entries[i].point.rank)[:elite]
             kept = {*range(min(_FIRST, elite)), *best, *_safest(entries, older)}
@@ -76,13 +78,13 @@ class Capacity:
 
 
 def _safest(entries: list[Entry], among: list[int]) -> list[int]:
-    """Return a few feasible entries that trade the objective for room inside the limits: under noise, the best fail."""
-    ladder: list[int] = []
-    room = 0.0
+    """Select a few entries that trade objective for slack, since under noise the best may prove infeasible."""
+    safer: list[int] = []
+    tightest = 0.0
     for i in sorted(among, key=lambda i: entries[i].point.f):
-        if -np.inf < entries[i].point.max_constraint < room and entries[i].point.fully_checked:
-            ladder, room = [*ladder, i], entries[i].point.max_constraint
-    return ladder[:: -(len(ladder) // _SAFE + 1)]
+        if -np.inf < entries[i].point.max_constraint < tightest and entries[i].point.fully_checked:
+            safer, tightest = [*safer, i], entries[i].point.max_constraint
+    return safer[:: -(len(safer) // _SAFE + 1)]
 
 
 def _is_pruned(entry: Entry) -> bool:
@@ -99,28 +101,28 @@ class Counts:
     nfail: int = 0
     ncev: int = 0  # scalar constraint values
     failures_in_a_row: int = 0
-    set_aside: int = 0  # values that looked like penalties
+    set_aside: int = 0  # objective values that looked like penalties for failure
     renewed_at: int = 0  # `nfev` at the last change of the function or the arguments: a budget counts from there
 
 
 @durable("outline")
 @dataclass(frozen=True)
 class Outline:
-    """Stands for an archive's entries where their values are stored elsewhere, as in the trials of a study."""
+    """References to an archive's entries, for use when their values are stored elsewhere, as in a study's trials."""
 
     source_ids: list[int]
     purposes: list[Purpose]
-    whole: list[bool]  # which have their constraint values
-    arrivals: int  # how many of the last are arrivals
-    front: list[int] = field(default_factory=list)  # its `source_id`s
+    whole: list[bool]  # whether each entry has its constraint values
+    arrivals: int  # how many entries at the end are arrivals
+    front: list[int] = field(default_factory=list)  # the `source_id`s of the front's points
     slimmed: int = 0  # as in `Front`
-    failed: list[int] = field(default_factory=list)  # the `source_id`s of those that stand as failures
+    failed: list[int] = field(default_factory=list)  # the `source_id`s of the entries that are treated as failures
 
 
 @durable("archive")
 @dataclass
 class Archive:
-    """What the log amounts to under the present rules. It outlives any method's state.
+    """A digest of the log under the current bounds and constraints. It outlives any method's state.
 
     A method must see the same entries when its iteration is replayed. So new ones wait in `arrivals`, and `entries`
     changes only when an iteration begins.
@@ -130,12 +132,12 @@ class Archive:
     history: History = field(default_factory=History)
     best: Evaluation | None = None  # the incumbent: the best point at which every constraint was checked
     best_unchecked: Evaluation | None = None
-    best_unsolicited: Evaluation | None = None  # until the method has been told of it
+    best_unsolicited: Evaluation | None = None  # an external point that leads, until the method is told of it
     first: Evaluation | None = None  # a summary of the first success
-    sample: Floats | None = None  # lines of (indexed row, value), from the full pass at `best`
+    sample: Floats | None = None  # rows of (indexed constraint, value), from the full pass at `best`
     entries: list[Entry] = field(default_factory=list)
     arrivals: list[Entry] = field(default_factory=list)
-    causes: dict[str, int] = field(default_factory=dict)  # of the failures, in words, and how often each was seen
+    causes: dict[str, int] = field(default_factory=dict)  # the number of failures for each cause
     struck: list[int] = field(default_factory=list)  # the `source_id`s of values that a check has refuted
     front: Front = field(default_factory=Front)  # empty for one objective
     epochs: list[int] = field(default_factory=list)  # for each change of the function, the first `source_id` after it
@@ -143,12 +145,12 @@ class Archive:
 
     @property
     def since(self) -> int:
-        """The first `source_id` that the present function has given."""
+        """The first `source_id` since the function last changed."""
         return self.epochs[-1] if self.epochs else 0
 
     @property
     def leader(self) -> Evaluation | None:
-        """The point to beat."""
+        """The incumbent or, if there is none, the best point that was not fully checked."""
         return self.best or self.best_unchecked
 
     @property
@@ -156,59 +158,49 @@ class Archive:
         return self.entries + self.arrivals
 
     def latest(self, count: int) -> Iterator[Evaluation]:
-        """The latest first."""
+        """Iterate over the latest `count` evaluations, newest first."""
         return (entry.point for entry in islice(chain(reversed(self.arrivals), reversed(self.entries)), count))
 
     def points(self) -> list[Evaluation]:
-        """The successful ones, oldest first."""
-        return [entry.point for entry in chain(self.entries, self.arrivals) if not entry.point.failed]
-
-    def counting(self) -> list[Evaluation]:
-        """Those that may be the answer: fully checked, and not refuted."""
-        struck = set(self.struck)
-        return [point for point in self.points() if point.fully_checked and point.source_id not in struck]
+        """Return the successful evaluations, oldest first."""
+        return [entry.point for entry in self.all_entries if not entry.point.failed]
 
     def runner_up(self, answer: Evaluation, before: int) -> Evaluation | None:
-        """The best other point whose `source_id` is below `before`. Checks are left out: they are today's."""
-        entries = (entry for entry in chain(self.entries, self.arrivals) if entry.purpose != Purpose.CHECK)
+        """Return the best other point with a `source_id` below `before`. Skip checks, which may postdate a change."""
+        entries = (entry for entry in self.all_entries if entry.purpose != Purpose.CHECK)
         others = [entry.point for entry in entries if not (entry.point.failed or entry.point.sampled)]
         out = {answer.source_id, *self.struck}
         earlier = [point for point in others if point.source_id < before and point.source_id not in out]
         return min(earlier, key=lambda point: point.rank, default=None)
 
-    def note_cause(self, cause: str, count: int = 1) -> None:
+    def _note_cause(self, cause: str) -> None:
         if cause in self.causes or len(self.causes) < _CAUSES:
-            self.causes[cause] = self.causes.get(cause, 0) + count
-
-    def note_failures(self, cause: str, count: int) -> None:
-        """Of evaluations that get no entries."""
-        self.counts.nfev += count
-        self.counts.nfail += count
-        self.counts.failures_in_a_row += count
-        self.note_cause(cause, count)
+            self.causes[cause] = self.causes.get(cause, 0) + 1
 
     def note_late_failure(self, cause: str) -> None:
-        """Of an evaluation that was added as a success."""
+        """Count as failed an evaluation that was first counted as a success."""
         self.counts.nfail += 1
-        self.note_cause(cause)
+        self._note_cause(cause)
 
     def strike(self, source_ids: list[int]) -> None:
-        """Stop counting evaluations that have proved wrong. They stay in the entries, which a replay may be reading."""
+        """Bar refuted evaluations from being the answer. They stay in the entries, which a replay may be reading."""
         self.struck = sorted({*self.struck, *source_ids})
         if self.best is not None and self.best.source_id in source_ids:
-            self.best, self.sample = min(self.counting(), key=lambda point: point.rank, default=None), None
+            struck = set(self.struck)
+            valid = [point for point in self.points() if point.fully_checked and point.source_id not in struck]
+            self.best, self.sample = min(valid, key=lambda point: point.rank, default=None), None
 
     def count(self, point: Evaluation, cause: str | None, *, blank: bool) -> None:
-        """`blank` says that the function has not worked there, unlike at a pruned trial."""
+        """Count one evaluation. `blank` means that the function itself failed, which a pruned trial does not show."""
         counts = self.counts
         counts.nfev += 1
         counts.nfail += point.failed
         counts.failures_in_a_row = counts.failures_in_a_row + 1 if blank else 0
         if point.failed and cause is not None:
-            self.note_cause(cause)
+            self._note_cause(cause)
 
     def add(self, entry: Entry, capacity: Capacity, measured: Evaluation | None = None) -> None:
-        """`measured` is the true evaluation, if the entry shows the searches another."""
+        """Add an entry and update the best points. Pass `measured` if the entry shows the searches altered values."""
         point = measured or entry.point
         self.arrivals = capacity.fit([*self.arrivals, entry])
         if point.failed:
@@ -219,13 +211,13 @@ class Archive:
             self.best_unsolicited = point
 
     def note_pass(self, point: Evaluation, sample: Floats) -> None:
-        """All the indexed constraints have been computed at `point`."""
+        """Record that all the indexed constraints have been computed at `point`."""
         if point.fully_checked and point.source_id >= 0:
             self.passes[point.source_id] = point.max_constraint
         self.keep_if_best(point, sample)
 
     def emptied(self) -> "Archive":
-        """With only what the log cannot give back."""
+        """Return an archive with only what cannot be rebuilt from the log."""
         return Archive(
             self.counts, self.history, causes=self.causes, struck=self.struck, epochs=self.epochs, passes=self.passes
         )
@@ -243,35 +235,34 @@ class Archive:
             self.best_unchecked = point
 
     def begin_iteration(self, capacity: Capacity, pending: Floats, workers: int = 1) -> ArchiveUpdate:
-        """Let the method see what has arrived."""
+        """Move the arrivals into `entries`, and return the update for the method."""
         arrivals = min(len(self.arrivals), capacity.latest)
-        news = ArchiveUpdate(self.best, self.best_unsolicited, arrivals, pending, workers, len(self.front.points))
-        self.entries = capacity.fit(self.entries + self.arrivals)
+        update = ArchiveUpdate(self.best, self.best_unsolicited, arrivals, pending, workers, len(self.front.points))
+        self.entries = capacity.fit(self.all_entries)
         self.arrivals, self.best_unsolicited = [], None
-        return news
+        return update
 
     def look_up(self, keys: Container[int], purpose: Purpose | None = None) -> dict[int | None, Evaluation]:
-        """The latest whole evaluation under each of these keys, where there is one."""
-        found = (e for e in chain(self.entries, self.arrivals) if e.key in keys and purpose in (None, e.purpose))
+        """Return, for each of `keys` that has one, the latest evaluation that kept its constraint values."""
+        found = (e for e in self.all_entries if e.key in keys and purpose in (None, e.purpose))
         return {e.key: e.point for e in found if e.point.outputs is not None and not e.point.sampled}
 
     def reusable(self, *, successes: bool) -> list[Evaluation]:
-        """The pruned points and, if wanted, the whole evaluations. None if no key could hide a repeat of one."""
-        entries = self.entries + self.arrivals
+        """Return the pruned points, and with `successes` the complete ones; none if keys alone detect duplicates."""
+        entries = self.all_entries
         if not any(_is_pruned(entry) or entry.point.has_twins for entry in entries):
             return []
         return [e.point for e in entries if _is_pruned(e) or (successes and e.point.outputs is not None)]
 
     def summarized(self) -> "Archive":
-        """Without the constraint values of its best points."""
-        best, unchecked, unsolicited = (
-            p and p.summary() for p in (self.best, self.best_unchecked, self.best_unsolicited)
-        )
-        return replace(self, best=best, best_unchecked=unchecked, best_unsolicited=unsolicited)
+        """Return a copy whose best points lack their constraint values."""
+        points = self.best, self.best_unchecked, self.best_unsolicited
+        best, unchecked, external = (point and point.summary() for point in points)
+        return replace(self, best=best, best_unchecked=unchecked, best_unsolicited=external)
 
     def outlined(self) -> tuple["Archive", Outline]:
-        """This archive without its entries, and what `rebuild` needs to put them back."""
-        entries = self.entries + self.arrivals
+        """Return a copy without the entries and the front, and the outline from which `rebuild` restores them."""
+        entries = self.all_entries
         outline = Outline(
             [entry.point.source_id for entry in entries],
             [entry.purpose for entry in entries],
@@ -283,14 +274,9 @@ class Archive:
         )
         return replace(self, entries=[], arrivals=[], front=Front()), outline
 
-    def rebuild(
-        self, outline: Outline, read: Callable[[int], Entry | None], earlier: "Archive | None", backend: Backend
-    ) -> None:
-        """Put the outlined entries before any that are here.
-
-        `read` makes an entry from its source, unless an `earlier` archive of the same run has it at hand.
-        """
-        at_hand = {} if earlier is None else {e.point.source_id: e for e in earlier.entries + earlier.arrivals}
+    def rebuild(self, outline: Outline, read: Reader, earlier: "Archive | None", backend: Backend) -> None:
+        """Restore the outlined entries, ahead of any that are here. An `earlier` archive of the run saves reads."""
+        at_hand = {} if earlier is None else {e.point.source_id: e for e in earlier.all_entries}
         first_arrival, failed = len(outline.source_ids) - outline.arrivals, set(outline.failed)
         entries: list[Entry] = []
         arrivals: list[Entry] = []
@@ -301,10 +287,21 @@ class Archive:
             if entry is not None:
                 point = entry.point if outline.whole[i] else entry.point.summary()
                 point = point.as_failure() if source_id in failed else point
-                (entries if i < first_arrival else arrivals).append(
-                    replace(entry, point=point, purpose=outline.purposes[i])
-                )
+                destination = entries if i < first_arrival else arrivals
+                destination.append(replace(entry, point=point, purpose=outline.purposes[i]))
         self.entries, self.arrivals = entries + self.entries, arrivals + self.arrivals
         known = {point.source_id: point for point in self.points() if point.outputs is not None}
         known |= {} if earlier is None else {point.source_id: point for point in earlier.front.points}
-        self.front = Front.rebuilt(outline.front, outline.slimmed, known, read, backend)
+        self.front = _rebuilt_front(outline, known, read, backend)
+
+
+def _rebuilt_front(outline: Outline, known: dict[int, Evaluation], read: Reader, backend: Backend) -> Front:
+    points = []
+    for i, source_id in enumerate(outline.front):
+        point = known.get(source_id)
+        if point is None or (point.outputs is None and i >= outline.slimmed):
+            point = getattr(read(source_id), "point", None)
+        if point is not None and not point.failed:
+            point = point if point.fully_checked else replace(point, fully_checked=True)
+            points.append(slim(point, backend) if i < outline.slimmed else point)
+    return Front(points, outline.slimmed)

@@ -1,4 +1,4 @@
-"""The fast loop of `minimize(vectorized=True)`: iterations whose points get no tickets, and never leave the backend."""
+"""The fast loop of `minimize(vectorized=True)`: iterations whose points bypass tickets and stay on the backend."""
 
 import math
 import time
@@ -20,13 +20,14 @@ from .indexed import QueriesSpent
 from .log import Log, LogBlock, LogEntry, State, cause_in_block
 
 _LONGEST_STRETCH = 1.0  # seconds, so that checkpoints and the progress bar keep up with slow functions
+_FAILURE = Evaluation.failure(np.zeros(0))  # counts a failed point, whose coordinates stay on the backend
 
 
 class _Round(NamedTuple):
-    """What is kept of one call of the functions, on the backend."""
+    """A summary of one vectorized call of the user's functions, on the backend."""
 
     f: Array  # this and the next two have an entry for each point
-    largest: Array  # of the whole-vector rows
+    largest: Array  # of the dense constraints
     largest_indexed: Array
     best: Array  # the position of the best point
     x: Array  # of that point
@@ -35,23 +36,23 @@ class _Round(NamedTuple):
 
 
 class DeviceLoop:
-    """The `DeviceOracle` that a method gets."""
+    """The `DeviceOracle` through which a method evaluates points on the backend."""
 
     def __init__(self, engine: Engine, evaluator: Evaluator, log: Log, *, stepwise: bool) -> None:
-        """`stepwise` is for a caller who wants to see every iteration."""
+        """Set up the loop. With `stepwise`, it returns after each iteration, so that the caller sees every one."""
         self._engine, self._evaluator, self._most = engine, evaluator, 1 if stepwise else math.inf
         self._log = log
         self._rounds: list[_Round] = []
         self._raised: list[Failure] = []  # one for each point whose call has raised
-        self._seconds, self._deadline = 0.0, math.inf  # of the calls in this stretch; by `time.monotonic`
+        self._seconds, self._deadline = 0.0, math.inf  # spent in calls since the last log block; `time.monotonic`
         self._evaluations, self._queries, self._done, self._sampled = 0, math.inf, 0, False
 
     def run(self, evaluations: int, queries: float, deadline: float) -> int:
-        """Within what is left of the budgets. Gives the number of iterations."""
+        """Iterate within the remaining budgets, and return the number of iterations done."""
         engine = self._engine
-        in_the_way = engine.gate.known is not None or not self._evaluator.takes_device_points
+        needs_host = engine.gate.known is not None or not self._evaluator.takes_device_points
         # Only the host can tell a penalty from a value, check an old point, or keep extra outputs.
-        if in_the_way or engine.counts.set_aside or engine.recheck.comparison or self._log.index.has_extras:
+        if needs_host or engine.counts.set_aside or engine.recheck.comparison or self._log.index.has_extras:
             return 0
         self._evaluations, self._queries, self._done, self._deadline = evaluations, queries, 0, deadline
         try:
@@ -84,11 +85,9 @@ class DeviceLoop:
             return outputs, xp.isfinite(outputs[:, 0])
         if values.families != layout.families:
             check_same_families(values.families, layout.families)
-        whole, self._seconds = (
-            join(values.parts, layout, engine.backend, (count,)),
-            self._seconds + (values.seconds or 0.0),
-        )
-        outputs, largest = join_outputs(values.f[:, None], whole), largest_of_lines(whole)
+        self._seconds += values.seconds or 0.0
+        dense = join(values.parts, layout, engine.backend, (count,))
+        outputs, largest = join_outputs(values.f[:, None], dense), largest_of_lines(dense)
         valid = _succeeded(values.f, largest)
         violations = xp.where(valid, at_least(largest, 0.0), math.inf)
         best = xp.argmin(xp.where(violations == xp.min(violations), values.f, math.inf))
@@ -119,22 +118,22 @@ class DeviceLoop:
         for failure in raised:
             entry = LogEntry(self._log.index.count, None, np.full(1, np.nan), State.FAIL, Purpose.PROBE)
             self._log.append(replace(entry, cause=failure.cause, seconds=failure.seconds))
-            engine.archive.note_failures(failure.cause, 1)
+            engine.archive.count(_FAILURE, failure.cause, blank=True)
         engine.counts.nit += self._done * (not penalized)
         return None if penalized else found
 
     def _record(self, rounds: list[_Round], stacked: _Round) -> int:
-        """Log and count the evaluations, and put the best in the archive. Gives how many look like penalties."""
+        """Log and count the evaluations, and archive the best. Return how many look like penalties."""
         engine, archive, first = self._engine, self._engine.archive, self._log.index.count
         f, largest, largest_indexed, best, x, _, _ = stacked
         valid, checked = _succeeded(f, largest), not (engine.problem.indexed or self._sampled)
-        for value, row in zip(f[~valid].tolist(), largest[~valid].tolist(), strict=True):
-            archive.note_failures(cause_in_block(value, row) or "", 1)
+        for value, constraint in zip(f[~valid].tolist(), largest[~valid].tolist(), strict=True):
+            archive.count(_FAILURE, cause_in_block(value, constraint), blank=True)
         for _ in range(np.count_nonzero(valid & ~(largest_indexed < LARGEST_VALUE))):
             archive.note_late_failure("an indexed constraint was NaN or infinite")
-        places = np.arange(len(f)), best.astype(np.int64)
-        violations = np.where(valid[places], np.maximum(largest[places], 0.0), np.inf)
-        k = int(np.lexsort((f[places], violations))[0])
+        positions = np.arange(len(f)), best.astype(np.int64)
+        violations = np.where(valid[positions], np.maximum(largest[positions], 0.0), np.inf)
+        k = int(np.lexsort((f[positions], violations))[0])
         at, highest = (k, int(best[k])), np.where(valid, f, -np.inf).argmax(axis=1)
         suspects = [
             Evaluation(x[0], None, float(f[i, j]), float(largest[i, j]))
@@ -154,14 +153,14 @@ class DeviceLoop:
         return penalties
 
     def _append(self, stacked: _Round, best_step: int, *, checked: bool) -> None:
-        """With the centre and the best point of each step or, once the log is full, of the best step and the last."""
+        """Log a block with each step's centre and best point; once the log is full, only the best and last steps'."""
         log, (f, largest, largest_indexed, best, x, centres, _) = self._log, stacked
         steps = np.arange(len(f)) if log.keeps_probes(x.shape[1]) else np.array([best_step, len(f) - 1])
-        places = np.r_[steps * f.shape[1], steps * f.shape[1] + best[steps].astype(np.int64)]
+        positions = np.r_[steps * f.shape[1], steps * f.shape[1] + best[steps].astype(np.int64)]
         points = self._engine.space.values(np.r_[centres[steps], x[steps]])
         values = f.ravel().copy(), np.maximum(largest, largest_indexed).ravel()
         layout, seconds, self._seconds = log.place_of(self._engine.layout), self._seconds / f.size, 0.0
-        log.append(LogBlock(log.index.count, *values, places, points, layout, checked, self._sampled, seconds))
+        log.append(LogBlock(log.index.count, *values, positions, points, layout, checked, self._sampled, seconds))
 
 
 def _succeeded(f: Array, largest: Array) -> Array:

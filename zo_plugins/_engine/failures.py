@@ -1,4 +1,4 @@
-"""Why an evaluation has failed, in words; and values such as 1e10, which a function may return to mark a failure."""
+"""The cause of a failed evaluation, and detection of penalty values such as 1e10 that a function returns on failure."""
 
 import re
 
@@ -13,10 +13,10 @@ from .archive import Archive
 _NEIGHBOURS = 20  # enough for a median that a few penalties do not sway
 SMALLEST_PENALTY = 9999.0  # a smaller round number may well be a true value
 _FAR_ABOVE = 100  # times the size of the other values
-_APART = 0.01  # relative distance from them: nearer, it may be a large constant in f plus 0
+_APART = 0.01  # least relative distance from the other values: a nearer one may be just a large constant term in f
 _COMPUTED_DIGITS = 7  # values with so many digits are not round by chance
 _LEADING_DIGITS = 5
-_TYPED = re.compile(r"(\d|9\.9+)e[+-]\d+")  # one digit, or all nines
+_ROUND = re.compile(r"(\d|9\.9+)e[+-]\d+")  # one digit, or all nines
 
 
 def cause_of(f: float | Floats, rows: Array | None, layout: ConstraintLayout | None, backend: Backend) -> str:
@@ -26,50 +26,50 @@ def cause_of(f: float | Floats, rows: Array | None, layout: ConstraintLayout | N
     if backend.maximum(rows) < LARGEST_VALUE:
         return "an indexed constraint had no value"
     where, _ = backend.top(xp.where(xp.isnan(rows), like(np.inf, rows), rows), 1)
-    return f"constraint {layout.name(int(layout.locate(where)[0][0]))!r} was NaN or infinite"
+    return f"constraint {layout.name_at(where[0])!r} was NaN or infinite"
 
 
 def looks_like_penalty(point: Evaluation, archive: Archive) -> bool:
-    """Whether an objective is a huge round number that would wreck a model's slopes.
+    """Whether an objective is a huge round number that would wreck a model's gradients.
 
-    That is a guess. The search then steers around the point, but it counts like any other, and may be the answer.
+    This is only a guess, so the search steers around the point, but the point may still be the answer.
     """
-    suspects = [(i, value) for i, value in enumerate(point.objective_values.tolist()) if _begins_typed(value)]
+    suspects = [(i, value) for i, value in enumerate(point.objective_values.tolist()) if _is_nearly_round(value)]
     if point.failed or not suspects:
         return False
     latest = [each for each in archive.latest(_NEIGHBOURS) if not each.failed]
     latest = latest or archive.points()[-_NEIGHBOURS:]
     for i, value in suspects:
-        others = [each for each in latest if not _looks_typed(each.objective_values[i])]
+        others = [each for each in latest if not _is_round(each.objective_values[i])]
         values = np.array([each.objective_values[i] for each in others])
         if not others or np.abs(values - value).min() <= _APART * value:
             continue
-        # A point that is the first to meet a limit may be the way to go, however dear.
+        # A point that no other dominates, such as the first feasible one, may be right however large its objective.
         beaten = any(
             each.violation <= point.violation and (each.objective_values <= point.objective_values).all()
             for each in others
         )
         if beaten and value > _FAR_ABOVE * np.median(np.abs(values)):
             return True
-        if _looks_typed(value) and _are_computed(values):
+        if _is_round(value) and _are_computed(values):
             return True
     return False
 
 
 def is_marker(point: Evaluation) -> bool:
-    """Of a point that looks like a penalty: whether it is the bare number, so that it says nothing of the function."""
-    return any(map(_looks_typed, point.objective_values.tolist()))
+    """Whether a suspected penalty is exactly a round number, and so says nothing about the function."""
+    return any(map(_is_round, point.objective_values.tolist()))
 
 
 def _are_computed(values: Floats) -> bool:
-    """A function that gives such values does not land on a round number by chance."""
+    """Whether the values have so many digits that their function would not return a round number by chance."""
     return all(float(f"{value:.{_COMPUTED_DIGITS - 1}g}") != value for value in values[: len(values) // 2 + 1])
 
 
-def _begins_typed(f: float) -> bool:
-    """As a penalty does to which the violation has been added."""
-    return SMALLEST_PENALTY <= f < np.inf and (_looks_typed(f) or _looks_typed(float(f"{f:.{_LEADING_DIGITS}g}")))
+def _is_nearly_round(f: float) -> bool:
+    """Whether the leading digits of `f` are round, as in a penalty plus a violation."""
+    return SMALLEST_PENALTY <= f < np.inf and (_is_round(f) or _is_round(float(f"{f:.{_LEADING_DIGITS}g}")))
 
 
-def _looks_typed(f: float) -> bool:
-    return f >= SMALLEST_PENALTY and _TYPED.fullmatch(np.format_float_scientific(f, trim="-")) is not None
+def _is_round(f: float) -> bool:
+    return f >= SMALLEST_PENALTY and _ROUND.fullmatch(np.format_float_scientific(f, trim="-")) is not None

@@ -1,6 +1,5 @@
-"""The feasible evaluations that no other beats in every objective."""
+"""The Pareto front of a run: its feasible, non-dominated evaluations."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -8,21 +7,20 @@ import numpy as np
 
 from .._backend import Backend, Floats
 from .._kernels.pareto import dominated, spread_out
-from .._methods.common.protocol import Entry
 from .._problem.evaluation import Evaluation
 from .._storage import durable
 
-_TIGHTEST = 256  # rows that a point keeps once there is no room for them all
+_TIGHTEST = 256  # constraint values that a point keeps once there is no room for them all
 
 
 @durable("front")
 @dataclass(frozen=True)
 class Front:
-    """Oldest first. A replay must see the same points, so a beaten one stays until the next iteration begins."""
+    """The front's points, oldest first. A dominated one stays until the next iteration, since a replay must see it."""
 
     points: list[Evaluation] = field(default_factory=list)
-    slimmed: int = 0  # so many of the first have only their tightest rows
-    tidy: int = 0  # and among so many, none beats another
+    slimmed: int = 0  # this many of the first points keep only their tightest constraints
+    tidy: int = 0  # among this many of the first points, none dominates another
 
     @cached_property
     def _values(self) -> Floats:
@@ -30,14 +28,14 @@ class Front:
 
     @cached_property
     def members(self) -> list[Evaluation]:
-        """Without the beaten ones."""
+        """The non-dominated points."""
         if self.tidy == len(self.points):
             return self.points
-        beaten = dominated(self._values, self._values[self.tidy :])
-        return [point for point, out in zip(self.points, beaten, strict=True) if not out]
+        is_dominated = dominated(self._values, self._values[self.tidy :])
+        return [point for point, out in zip(self.points, is_dominated, strict=True) if not out]
 
     def spread(self, count: int | None) -> list[Evaluation]:
-        """So many members, evenly spaced, or all of them; in the order of their objectives."""
+        """Return `count` evenly spaced members, or all of them if it is None, sorted by their objectives."""
         members = sorted(self.members, key=lambda point: point.objective_values.tolist())
         if count is None or count >= len(members):
             return members
@@ -54,36 +52,17 @@ class Front:
         return Front([*self.points, point], self.slimmed, self.tidy)
 
     def tidied(self, whole: int, backend: Backend) -> "Front":
-        """Its members alone, of which only the latest `whole` have all their rows."""
+        """Return the front without its dominated points. Only the latest `whole` keep all their constraint values."""
         if self.tidy == len(self.points):
             return self
         count = max(len(self.members) - whole, len(set(self.members) & set(self.points[: self.slimmed])))
         points = [slim(point, backend) for point in self.members[:count]] + self.members[count:]
         return Front(points, count, len(points))
 
-    @classmethod
-    def rebuilt(
-        cls,
-        source_ids: list[int],
-        slimmed: int,
-        known: dict[int, Evaluation],
-        read: Callable[[int], Entry | None],
-        backend: Backend,
-    ) -> "Front":
-        points = []
-        for i, source_id in enumerate(source_ids):
-            point = known.get(source_id)
-            if point is None or (point.outputs is None and i >= slimmed):
-                point = getattr(read(source_id), "point", None)
-            if point is not None and not point.failed:
-                point = point if point.fully_checked else replace(point, fully_checked=True)
-                points.append(slim(point, backend) if i < slimmed else point)
-        return cls(points, slimmed)
 
-
-def slim(point: Evaluation, backend: Backend, count: int = _TIGHTEST) -> Evaluation:
-    """A summary that keeps the `count` largest rows."""
+def slim(point: Evaluation, backend: Backend) -> Evaluation:
+    """Return a summary of `point` that keeps its largest constraint values."""
     if point.outputs is None:
         return point
-    lines = np.column_stack(backend.top(point.constraints, count)).astype(float)
-    return replace(point, outputs=None, tightest=lines if point.tightest is None else np.r_[point.tightest, lines])
+    pairs = np.column_stack(backend.top(point.constraints, _TIGHTEST)).astype(float)
+    return replace(point, outputs=None, tightest=pairs if point.tightest is None else np.r_[point.tightest, pairs])

@@ -1,4 +1,4 @@
-"""Every evaluation as a line of a table: `result.evaluations()`, and Optuna's `trials_table`."""
+"""The table with one row per evaluation, behind `result.evaluations()` and Optuna's `trials_table`."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
@@ -21,24 +21,24 @@ Describe = Callable[[Floats], dict[str, Any]]  # from a point's values to its va
 
 
 class Line(TypedDict):
-    """Plain data, since a pickled result holds it."""
+    """One row of the table. It is plain data, since a pickled result holds it."""
 
     cells: dict[str, Any]
     names: list[str]  # of the constraints
     values: Floats | None  # None where they are not kept
 
 
-def columns_of(lines: Iterable[Line], first: list[str], most: int) -> dict[str, list[Any]]:
-    """A line with more than `most` constraints gets no cells for them. `first` are the columns of an empty table."""
+def columns_of(rows: Iterable[Line], first: list[str], most: int) -> dict[str, list[Any]]:
+    """Convert rows to columns, starting with those in `first`. Omit a row's constraints if it has more than `most`."""
     table: dict[str, list[Any]] = {name: [] for name in first}
     count, names, headings = 0, None, []
-    for count, line in enumerate(lines, 1):
-        cells = line["cells"]
-        if len(line["names"]) <= most:
-            if line["names"] is not names:
-                names = line["names"]
+    for count, row in enumerate(rows, 1):
+        cells = row["cells"]
+        if len(row["names"]) <= most:
+            if row["names"] is not names:
+                names = row["names"]
                 headings = distinct_names(f"constraints_{name}" for name in names)
-            values = np.full(len(headings), np.nan) if line["values"] is None else line["values"]
+            values = np.full(len(headings), np.nan) if row["values"] is None else row["values"]
             cells = cells | dict(zip(headings, values.tolist(), strict=True))
         for name, cell in cells.items():
             column = table.setdefault(name, [])
@@ -49,7 +49,7 @@ def columns_of(lines: Iterable[Line], first: list[str], most: int) -> dict[str, 
 
 
 class LogView:
-    """The lines of a log as it stood, which are worked out only on demand. It pickles as a list of them."""
+    """The table rows of a log as it stood when the view was made, computed on demand. It pickles as a list."""
 
     def __init__(self, log: Log, archive: Archive, describe: Describe, *, several: bool) -> None:
         self._log, self._count, self._describe = log, log.index.count, describe
@@ -65,28 +65,29 @@ class LogView:
             if entry.number >= self._count:
                 break
             yield from map(self._lost, range(number, entry.number))
-            yield self._line(entry, None if entry.layout is None else layouts[entry.layout], entry.number in struck)
+            yield self._row(entry, None if entry.layout is None else layouts[entry.layout], entry.number in struck)
             number = entry.number + 1
         yield from map(self._lost, range(number, self._count))
 
     def _lost(self, number: int) -> Line:
-        """Formats 1 and 2 kept only some evaluations."""
+        """Return a placeholder row for an evaluation that format 1 or 2 did not keep."""
         cells = {"number": number, "state": "NOT_KEPT", "epoch": bisect_right(self._epochs, number)}
         return Line(cells=cells, names=[], values=None)
 
-    def _line(self, entry: LogEntry, layout: ConstraintLayout | None, refuted: bool) -> Line:
-        rows, failed = entry.rows, entry.state == State.FAIL
+    def _row(self, entry: LogEntry, layout: ConstraintLayout | None, refuted: bool) -> Line:
+        constraints, failed = entry.rows, entry.state == State.FAIL
         names = [] if layout is None or layout.whole_rows > LONGEST_KEPT else layout.row_names
-        worst, largest = None if entry.worst is None else _name(layout, entry.worst), entry.largest
-        if rows is not None and not np.isnan(rows).all():
-            row = int(np.nanargmax(rows))
-            worst, largest = (names[row], float(rows[row])) if not largest > rows[row] else ("indexed", largest)
+        worst, largest = None, entry.largest
+        if entry.worst is not None and layout is not None and layout.whole_rows:
+            worst = layout.name_at(entry.worst)
+        if constraints is not None and not np.isnan(constraints).all():
+            i = int(np.nanargmax(constraints))
+            worst, largest = (names[i], float(constraints[i])) if not largest > constraints[i] else ("indexed", largest)
         if self._passes.get(entry.number, -np.inf) > largest:
             worst, largest = "indexed", self._passes[entry.number]
         checked = entry.checked or entry.number in self._passes
-        objectives = (
-            entry.objectives.tolist() if len(entry.objectives) > 1 else [*entry.objectives.tolist()] * self._objectives
-        )
+        # A failure may be logged as one NaN, however many objectives there are.
+        objectives = entry.objectives.tolist() * (1 if len(entry.objectives) > 1 else self._objectives)
         values = [None if np.isnan(value) else value for value in objectives]
         cells = {
             "number": entry.number,
@@ -102,8 +103,4 @@ class LogView:
         if entry.point is not None:
             cells |= {f"params_{name}": value for name, value in self._describe(entry.point).items()}
         cells |= {f"outputs_{name}": deepcopy(value) for name, value in (entry.extras or {}).items()}
-        return Line(cells=cells, names=names, values=rows)
-
-
-def _name(layout: ConstraintLayout | None, row: int) -> str | None:
-    return None if layout is None or not layout.whole_rows else layout.name(int(layout.locate(np.array([row]))[0][0]))
+        return Line(cells=cells, names=names, values=constraints)

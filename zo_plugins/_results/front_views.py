@@ -1,4 +1,4 @@
-"""A result's front as columns, as a few points, and as lines of a report."""
+"""Views of a result's front: as table columns, as a few evenly spread points, and as rows of the report."""
 
 from math import isclose
 from typing import Any
@@ -10,12 +10,12 @@ from .._backend import TINY
 from .._kernels.pareto import spread_out
 from .._problem.constraints import distinct_names
 
-_NAMED = 3  # binding constraints in a line of the report
-_REPEAT = 1e-7
+_NAMED = 3  # binding constraints in a row of the report
+_SAME = 1e-7  # relative distance within which two points count as replications
 
 
 def columns(result: Any) -> dict[str, Any]:
-    """A line for each point. A name that is taken gets a suffix."""
+    """Return the front as table columns, with one row per point. A duplicate column name gets a suffix."""
     front, names = result.front, result.objective_names
     table: list[tuple[str, Any]] = [(name, np.array([p.fun[i] for p in front])) for i, name in enumerate(names)]
     if front and "rates" in front[0]:
@@ -43,7 +43,7 @@ def _variables(point: Any) -> dict[str, Any]:
 
 
 def spread(result: Any, count: int) -> list[Any]:
-    """The ends, and points evenly between them, in the front's order."""
+    """Return up to `count` points in the front's order: its ends, and points evenly spaced between them."""
     if not result.front:
         return []
     points = without_repeats(result.front)
@@ -52,36 +52,34 @@ def spread(result: Any, count: int) -> list[Any]:
 
 
 def without_repeats(front: list[Any]) -> list[Any]:
-    """A design that was evaluated again, to test for noise or for a change, counts once."""
+    """Drop replications, so that a design that was evaluated again to test for noise or change counts once."""
     if not front:
         return []
     values = np.array([point.fun for point in front])
-    pairs = KDTree(values / (np.abs(values).max(axis=0) + TINY)).query_pairs(_REPEAT)
-    repeats = {j for i, j in pairs if all(map(_is_same, front[i].x, front[j].x))}
-    return [point for i, point in enumerate(front) if i not in repeats]
+    pairs = KDTree(values / (np.abs(values).max(axis=0) + TINY)).query_pairs(_SAME)
+    replications = {j for i, j in pairs if all(map(_is_same, front[i].x, front[j].x))}
+    return [point for i, point in enumerate(front) if i not in replications]
 
 
 def _is_same(one: Any, other: Any) -> bool:
-    """A category's choice may be any object."""
-    return (
-        isclose(one, other, rel_tol=_REPEAT, abs_tol=_REPEAT)
-        if isinstance(one, float) and isinstance(other, float)
-        else one is other or repr(one) == repr(other)
-    )
+    """Whether two values of a variable are equal. A categorical choice may be any object."""
+    if isinstance(one, float) and isinstance(other, float):
+        return isclose(one, other, rel_tol=_SAME, abs_tol=_SAME)
+    return one is other or repr(one) == repr(other)
 
 
 def report_lines(result: Any, count: int) -> tuple[list[str], list[list[str]]]:
-    """Headings, and the cells of some points."""
+    """Return the headings and the rows of the report's table, for up to `count` points of the front."""
     points, names = spread(result, count), result.objective_names
-    headings, lines = list(names), [[f"{value:.6g}" for value in point.fun] for point in points]
+    headings, rows = list(names), [[f"{value:.6g}" for value in point.fun] for point in points]
     if points and "rates" in points[0]:
         binds = any(point.binding for point in points)
         headings += _rates(names) + ["binding"] * binds
-        for line, point in zip(lines, points, strict=True):
+        for row, point in zip(rows, points, strict=True):
             more = f" and {len(point.binding) - _NAMED} more" * (len(point.binding) > _NAMED)
-            line += [f"{rate + 0.0:.3g}" for rate in point.rates[0, 1:]]
-            line += [", ".join(point.binding[:_NAMED]) + more] * binds
-    places = {id(point): i for i, point in enumerate(result.front)}
-    labels = [str(point.trial) if "trial" in point else f"front[{places[id(point)]}]" for point in points]
+            row += [f"{rate + 0.0:.3g}" for rate in point.rates[0, 1:]]
+            row += [", ".join(point.binding[:_NAMED]) + more] * binds
+    positions = {id(point): i for i, point in enumerate(result.front)}
+    labels = [str(point.trial) if "trial" in point else f"front[{positions[id(point)]}]" for point in points]
     heading = "trial" if points and "trial" in points[0] else "point"
-    return [heading, *headings], [[label, *line] for label, line in zip(labels, lines, strict=True)]
+    return [heading, *headings], [[label, *row] for label, row in zip(labels, rows, strict=True)]

@@ -1,6 +1,4 @@
-"""A result's message: what happened, what is at fault by name, and what to do."""
-
-import numpy as np
+"""A result's message: what happened, which constraints are at fault, and what to do."""
 
 from .._engine.archive import Archive
 from .._engine.failures import is_marker
@@ -12,7 +10,7 @@ from .._problem.evaluation import OBJECTIVE, Evaluation, rows_of_outputs
 from .selection import Answer
 
 _NAMED = 3  # culprits or causes in one sentence
-_USUAL_MARKER = 1e9  # a smaller round value is likelier to be a true cost
+_USUAL_MARKER = 1e9  # a smaller round objective is more likely a true cost than a marker of failure
 
 STATUS_TEXTS = {
     Status.CONVERGED: "Converged to a local optimum.",
@@ -121,7 +119,7 @@ def _why_not_feasible(point: Evaluation) -> str:
 def _name(culprit: Culprit, layout: ConstraintLayout) -> str:
     if culprit.output == OBJECTIVE:
         return "the objective"
-    return repr(layout.name(int(layout.locate(np.array([rows_of_outputs(culprit.output)]))[0][0])))
+    return repr(layout.name_at(rows_of_outputs(culprit.output)))
 
 
 def _failures(archive: Archive) -> list[str]:

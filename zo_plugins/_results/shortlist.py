@@ -1,4 +1,4 @@
-"""A few candidates beside the answer. A result keeps the evidence as plain arrays, and fits a model only if asked."""
+"""The shortlist of alternatives to the answer. A result keeps the data as arrays, and fits a model only if asked."""
 
 from copy import deepcopy
 from dataclasses import fields
@@ -13,25 +13,26 @@ from .._problem.evaluation import Evaluation, join_outputs
 from .._problem.space import Space
 from .._statistics import SURE, FeasibilityTest
 
-_POINTS, _ROWS = 128, 48  # the best, and those that are tightest at the answer
+_POINTS = 128  # the best are kept or, under noise, the latest
+_CONSTRAINTS = 48  # those that are tightest at the answer are kept
 _DISTINCT = 0.02  # the least distance between two candidates, in scaled units
 
 
 def evidence(run: RunView, answer: Evaluation | None, *, noisy: bool) -> dict[str, Any] | None:
-    """The answer comes first."""
+    """Return the evaluations from which `candidates` chooses, as plain arrays with the answer first."""
     if answer is None:
         return None
-    backend, archive, whole = run.backend, run.archive, run.layout.whole_rows
+    backend, archive, dense = run.backend, run.archive, run.layout.whole_rows
     others = [p for p in archive.points() if p.fully_checked and p.source_id not in (answer.source_id, *archive.struck)]
     # Under noise, the best points alone would be a biased sample.
     points = [answer, *(others[::-1] if noisy else sorted(others, key=lambda point: point.rank))[: _POINTS - 1]]
-    rows = no_rows()
-    if noisy and whole and answer.outputs is not None:  # else the largest value says it all
-        rows = backend.top(answer.constraints[:whole], _ROWS)[0]
-    values, known = np.full((len(points), len(rows)), np.nan), [point.outputs is not None for point in points]
-    if len(rows):
-        lines = [pick(point.constraints, rows) for point in points if point.outputs is not None]
-        values[known] = backend.host(backend.xp.stack(lines))
+    tightest = no_rows()
+    if noisy and dense and answer.outputs is not None:  # without noise, the largest constraint is enough
+        tightest = backend.top(answer.constraints[:dense], _CONSTRAINTS)[0]
+    values, known = np.full((len(points), len(tightest)), np.nan), [point.outputs is not None for point in points]
+    if len(tightest):
+        rows = [pick(point.constraints, tightest) for point in points if point.outputs is not None]
+        values[known] = backend.host(backend.xp.stack(rows))
     unread = np.zeros(run.space.dimension, bool)
     return {
         "space": {field.name: getattr(run.space, field.name).copy() for field in fields(Space)},
@@ -50,28 +51,21 @@ def candidates(found: dict[str, Any], count: int, sign: float) -> list[dict[str,
     """Return the answer and the best distinct others, from `evidence`. A front end may have added `labels` to that."""
     space, labels = Space(**deepcopy(found["space"])), found.get("labels") or [{}] * len(found["x"])
     columns = zip(*(found[key] for key in ("x", "values", "f", "largest", "inactive")), strict=True)
-    points = [
-        Evaluation(
-            x.copy(), None if np.isnan(c).any() else join_outputs(np.array([f]), c), f, largest, inactive=unread.copy()
-        )
-        for x, c, f, largest, unread in columns
-    ]
+    points = []
+    for x, c, f, largest, unread in columns:
+        outputs = None if np.isnan(c).any() else join_outputs(np.array([f]), c)
+        points.append(Evaluation(x.copy(), outputs, f, largest, inactive=unread.copy()))
     scales, history = space.guess_scales(points[0].x), [points[i] for i in np.argsort(found["ids"])]
     test = FeasibilityTest(history * bool(found["noisy"]), space, scales, no_rows(), Backend())
     values, chances = np.array([(test.objective(point), test.chance(point)) for point in points]).T
     sure = (chances >= SURE) & (found["largest"] <= 0)
     order = np.lexsort((found["largest"], np.where(sure, values, -chances), ~sure, np.arange(len(points)) > 0))
-    z = (np.where(found["inactive"], 0.0, found["x"]) / np.where(space.categorical, space.step / space.factor, scales))[
-        order
-    ]
+    units = np.where(space.categorical, space.step / space.factor, scales)
+    z = np.where(found["inactive"], 0.0, found["x"])[order] / units
     chances[0] = chances[0] if found["checked"] or not chances[0] else np.nan
     distinct: dict[str, dict[str, Any]] = {}
     for i in order[~np.tril(cdist(z, z) < _DISTINCT, -1).any(axis=1)].tolist():
-        each = {
-            "x": space.values(points[i].x),
-            "fun": sign * float(values[i]),
-            "chance_feasible": float(chances[i]),
-            **labels[i],
-        }
+        estimates = {"fun": sign * float(values[i]), "chance_feasible": float(chances[i])}
+        each = {"x": space.values(points[i].x), **estimates, **labels[i]}
         distinct.setdefault(repr(each.get("params", each["x"].tolist())), each)  # a dependent range can repeat a value
     return list(distinct.values())[:count]
