@@ -41,6 +41,11 @@ def test_functions_and_results_have_names_and_real_values():
     assert seen[0].keys() == START.keys()
 
 
+def test_an_empty_array_does_not_make_the_next_variable_an_integer():
+    result = minimize(lambda p: (p["b"] - 0.3) ** 2, {"a": np.zeros(0), "b": 0.5})
+    assert result.params["b"] == pytest.approx(0.3, abs=1e-4)
+
+
 def test_in_a_list_of_bounds_and_vectorized():
     def f(x):
         return np.log(x[:, 0] / 30) ** 2 + (x[:, 1] - 4) ** 2

@@ -79,7 +79,7 @@ def read_start(x0: Any, bounds: Any, integrality: Any) -> Setting:
     log = np.array([isinstance(listed.get(i), LogRange) for i in range(len(start))])
     space = _with_catalogues(Space.build(low, high, step=whole.astype(float), log=log), catalogues)
     whole[[i for i, each in catalogues.items() if _holds_ints(each)]] = True
-    ints = [span.start for span in variables.spans.values() if whole[span.start : span.stop].all()]
+    ints = [span.start for span in variables.spans.values() if span and whole[span.start : span.stop].all()]
     return Setting(space, space.locate(start)[0], replace(variables, whole=ints))
 
 
