@@ -23,7 +23,18 @@ from ._problem.problem import Problem
 from ._problem.start import Setting, read_start
 from ._problem.table import read_table
 from ._problem.workers import Workers, check_start_method, check_workers
-from ._session import STATUS_TEXTS, Budget, Result, Session, Settings, Status, Stopped, with_log, without_repeats
+from ._session import (
+    STATUS_TEXTS,
+    Budget,
+    Result,
+    SavedRun,
+    Session,
+    Settings,
+    Status,
+    Stopped,
+    with_log,
+    without_repeats,
+)
 from ._storage import Checkpoint
 
 logger = logging.getLogger("zo_plugins")
@@ -172,19 +183,13 @@ def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
     parallel = executor is not None or timeout is not None or (workers or 1) > 1
     pool = Workers(evaluator, executor, workers, timeout) if parallel else None
     rows = partial(evaluator.query, submit=pool.query if pool else None)
+    run = SavedRun.new(problem, settings, known, restarts=bool(call.restarts))
     file = None if call.checkpoint is None else Checkpoint(call.checkpoint, arrays, exclusive=True)
     with contextlib.closing(file) if file else contextlib.nullcontext():
-        session = Session.begin(
-            problem,
-            settings,
-            arrays,
-            rows=rows,
-            known=known,
-            restarts=bool(call.restarts),
-            checkpoint=file,
-            evaluated=table,
-        )
-        return _solve(call, session, setting, evaluator, pool, began + (call.max_time or np.inf))
+        session = Session.begin(run, arrays, rows, known, file, table)
+        max_evals = int(call.max_evals or session.default_budget)
+        budget = Budget(max_evals, call.max_constraint_evals or np.inf, began + (call.max_time or np.inf))
+        return _solve(call, session, setting, evaluator, pool, budget)
 
 
 def _solve(
@@ -193,55 +198,54 @@ def _solve(
     setting: Setting,
     evaluator: Evaluator,
     pool: Workers | None,
-    deadline: float,
+    budget: Budget,
 ) -> Result:
-    budget, callback = int(call.max_evals or session.default_budget), call.callback
-    bar = tqdm(total=budget, unit="eval") if call.progress else None
+    def described(result: Result) -> Result:
+        return with_log(setting.describe(result), session.evaluations(setting.named))
+
+    def after_evaluation() -> None:
+        session.write_checkpoint()
+        _show_progress(bar, session)
+
+    def after_iteration() -> None:
+        try:
+            notify(callback, described(session.result(brief=True)))
+        except StopIteration:
+            raise Stopped from None
+
+    bar = tqdm(total=budget.max_evals, unit="eval") if call.progress else None
+    callback = call.callback
     result = None
     try:
         try:
             result = session.run(
-                evaluator,
-                pool,
-                Budget(budget, call.max_constraint_evals or np.inf, deadline),
-                after_evaluation=partial(_show_progress, bar, session),
-                after_iteration=None if callback is None else partial(_call_back, callback, session, setting),
+                evaluator, pool, budget, after_evaluation, None if callback is None else after_iteration
             )
-            _described(result, session, setting)
+            described(result)
         finally:
             session.write_checkpoint()
     except BaseException as error:
-        error.result = result or _described(session.result(stopped=True), session, setting)  # type: ignore[attr-defined]
-        error.add_note(f"The result of the {session.counts.nfev} evaluations so far is this exception's `result`.")
+        error.result = result or described(session.result(stopped=True))  # type: ignore[attr-defined]
+        count = session.archive.counts.nfev
+        error.add_note(f"The result of the {count} evaluations so far is this exception's `result`.")
         raise
     finally:
         if bar is not None:
             _show_progress(bar, session)
             bar.close()
-    if time.monotonic() > deadline:
+    if budget.is_late:
         result.update(message=result.message.replace(STATUS_TEXTS[Status.BUDGET], _OUT_OF_TIME))
     logger.info("%s f = %s after %d evaluations.", result.message, result.fun, result.nfev)
     return result
 
 
-def _described(result: Result, session: Session, setting: Setting) -> Result:
-    return with_log(setting.describe(result), session.evaluations(setting.named))
-
-
 def _show_progress(bar: "tqdm[Any] | None", session: Session) -> None:
     if bar is not None:
-        counts, leader = session.counts, session.leader
-        violation, f = (np.nan, np.nan) if leader is None else leader.rank
-        found = f"front={len(session.front.members):,}" if session.problem.multiobjective else f"best={f:.6g}"
+        archive, counts = session.archive, session.archive.counts
+        violation, f = (np.nan, np.nan) if archive.leader is None else archive.leader.rank
+        found = f"front={len(archive.front.members):,}" if session.problem.multiobjective else f"best={f:.6g}"
         bar.set_postfix_str(f"{found}, violation={violation:.2g}, queries={counts.ncev:,}", refresh=False)
         bar.update(counts.nfev - counts.renewed_at - bar.n)
-
-
-def _call_back(callback: Callable[..., Any], session: Session, setting: Setting) -> None:
-    try:
-        notify(callback, _described(session.result(brief=True), session, setting))
-    except StopIteration:
-        raise Stopped from None
 
 
 def notify(callback: Callable[..., Any], result: Result) -> None:

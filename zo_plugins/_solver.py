@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ._backend import Backend, load_backend
-from ._problem.constraints import UNNAMED, families_of, most_values, named_arrays
 from ._problem.evaluation import has_value
 from ._problem.evaluator import Failure, Values, read_constraints
 from ._problem.extras import read_extras
@@ -19,7 +18,7 @@ from ._problem.scipy_forms import listed
 from ._problem.start import Setting, read_start
 from ._problem.table import read_table
 from ._problem.variables import Variables
-from ._session import Result, Session, Settings, Ticket, with_log
+from ._session import Result, SavedRun, Session, Settings, Ticket, with_log
 from ._storage import Checkpoint
 
 
@@ -54,7 +53,7 @@ class Solver:
         problem = Problem(space, start, variables=variables.storable())
         table = read_table(evaluated, self._setting, multiobjective=False)
         file = None if checkpoint is None else Checkpoint(checkpoint, arrays)
-        self._session = Session.begin(problem, settings, arrays, known=known, checkpoint=file, evaluated=table)
+        self._session = Session.begin(SavedRun.new(problem, settings, known), arrays, None, known, file, table)
 
     def _region(self) -> Region | None:
         _, rules = read_constraints(None, self._known_constraints, self._setting)
@@ -76,19 +75,15 @@ class Solver:
             raise ValueError("x must be finite.")
         with np.errstate(invalid="ignore"):
             asked, (point, allowed) = session.pending_at(space.coordinates(given)), space.locate(given)
-        values = self._values(f, constraints, outputs)
+        value, extras = np.nan if f is None else objective_value(f), read_extras(outputs)
+        if has_value(value):
+            values: Values | Failure = session.read_values(value, constraints, extras)
+        else:
+            values = Failure("no value was told" if f is None else objective_fault(value), extras)
         try:
             session.take(asked or Ticket.unasked(point), values, outside=None if asked or allowed else given)
         finally:
             session.write_checkpoint()
-
-    def _values(self, f: Any, constraints: Any, outputs: Any) -> Values | Failure:
-        value, extras = np.nan if f is None else objective_value(f), read_extras(outputs)
-        if not has_value(value):
-            return Failure("no value was told" if f is None else objective_fault(value), extras)
-        self._session.check_told(constraints)
-        parts = named_arrays(constraints, self._session.backend, UNNAMED, most_values(self._setting.space.dimension))
-        return Values(value, families_of(parts), parts, extras)
 
     def result(self) -> Result:
         """Return the result so far."""
@@ -106,27 +101,23 @@ class Solver:
 
         JSON holds no functions or objects: give `known_constraints` again, and `bounds` if a catalogue has objects.
         """
-        return cls._restored(state, listed(known_constraints), lambda stored: stored.with_choices_from(bounds))
-
-    @classmethod
-    def _restored(
-        cls, state: Mapping[str, Any], known: list[Any], complete: Callable[[Variables], Variables]
-    ) -> "Solver":
         solver = cls.__new__(cls)
+        solver._load(state, listed(known_constraints), lambda stored: stored.with_choices_from(bounds))
+        return solver
 
+    def _load(self, state: Mapping[str, Any], known: list[Any], complete: Callable[[Variables], Variables]) -> None:
         def region(problem: Problem) -> Region | None:
             if problem.known and not known:
                 raise ValueError("This solver had known constraints: pass them to from_state_dict again.")
-            solver._setting = Setting(problem.space, problem.start, complete(problem.variables))
-            solver._known_constraints = known
-            return solver._region()
+            self._setting = Setting(problem.space, problem.start, complete(problem.variables))
+            return self._region()
 
-        solver._session = Session.from_dict(state, "The solver state", known=region)
-        return solver
+        self._known_constraints = known
+        self._session = Session.from_dict(state, "The solver state", region)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self.state_dict(), self._known_constraints, self._setting.variables.choices
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         data, known, choices = state
-        vars(self).update(vars(self._restored(data, known, lambda stored: replace(stored, choices=choices))))
+        self._load(data, known, lambda stored: replace(stored, choices=choices))

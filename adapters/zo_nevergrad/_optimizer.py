@@ -11,7 +11,7 @@ from nevergrad.optimization import base
 from nevergrad.parametrization.parameter import MultiobjectiveReference
 
 from zo_plugins._backend import Backend, Floats, load_backend
-from zo_plugins._problem.constraints import UNNAMED, families_of, joined, most_values, named_arrays, with_indexed
+from zo_plugins._problem.constraints import joined
 from zo_plugins._problem.evaluation import LARGEST_VALUE, Evaluation, has_value
 from zo_plugins._problem.evaluator import Failure, Values
 from zo_plugins._problem.extras import read_extras
@@ -30,6 +30,7 @@ from zo_plugins._session import (
     UNCHECKED,
     FeasibilityChecker,
     Result,
+    SavedRun,
     Session,
     Settings,
     Ticket,
@@ -73,20 +74,11 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
 
     num_objectives: int  # 0 until the first valid loss, unless the user has set it
 
-    def __init__(
-        self,
-        parametrization: Any,
-        budget: int | None = None,
-        num_workers: int = 1,
-        *,
-        method: str = "auto",
-        backend: str | Backend = "numpy",
-        options: Mapping[str, float] | None = None,
-        indexed_constraints: Any = None,
-    ) -> None:
+    def __init__(self, parametrization: Any, budget: int | None = None, num_workers: int = 1, **config: Any) -> None:
         super().__init__(parametrization, budget=budget, num_workers=num_workers)
-        self._settings, self._backend = Settings.read(method, options, 0), load_backend(backend)
-        self._indexed = read_indexed(indexed_constraints)
+        self._settings = Settings.read(config["method"], config["options"], 0)
+        self._backend = load_backend(config["backend"])
+        self._indexed = read_indexed(config["indexed_constraints"])
         self._checker = FeasibilityChecker(self._indexed, self._backend) if self._indexed else None
         self._variables = Variables(self.parametrization)
         self._session: Session | None = None
@@ -112,12 +104,12 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         self._tickets = unpack(state["_tickets"], what, self._backend)
         self._checker = FeasibilityChecker(self._indexed, self._backend, state["_checker"]) if self._indexed else None
         self._variables = Variables(self.parametrization)
-        self._session = run and Session.from_dict(run, what, self._backend, self._row_function(), self._stored_region)
+        self._session = run and Session.from_dict(run, what, self._stored_region, self._backend, self._row_function())
 
     def _stored_region(self, problem: Problem) -> Region | None:
         # Stored points are in the stored space's coordinates, which an earlier release may have chosen.
         self._variables.space = problem.space
-        return self._region(problem)
+        return region_of(self._variables, problem.start)
 
     def _row_function(self) -> RowFunction | None:
         if self._indexed is None:
@@ -131,20 +123,18 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         if session is None:
             start = space.locate(self._variables.values(self.parametrization))[0]
             problem = Problem(space, start, self._indexed.m if self._indexed else 0, multiobjective=several)
-            settings, known = replace(self._settings, seed=int(self._rng.randint(2**31))), self._region(problem)
+            settings = replace(self._settings, seed=int(self._rng.randint(2**31)))
+            known = region_of(self._variables, start)
             if known is not None:
                 known.warn_if_broken(start, stacklevel=4)
-            session = Session.begin(problem, settings, self._backend, rows=self._row_function(), known=known)
+            session = Session.begin(SavedRun.new(problem, settings, known), self._backend, self._row_function(), known)
         elif cheap_count != self._cheap_count or several != session.problem.multiobjective:
-            session.redefine(self._region(session.problem), multiobjective=several)
+            session.redefine(region_of(self._variables, session.problem.start), multiobjective=several)
         self._session, self._cheap_count = session, cheap_count
         return session
 
     def _num_objectives_set_callback(self) -> None:
         self._no_hypervolume = self.num_objectives > 1  # the base class would spend seconds on it, for nothing
-
-    def _region(self, problem: Problem) -> Region | None:
-        return region_of(self._variables, problem.start)
 
     def _internal_ask_candidate(self) -> Any:
         ticket = self._started().ask()
@@ -183,7 +173,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         values: Values | Failure = Failure(objective_fault(f), extras)
         largest, check = np.inf, TrialInfo()
         if has_value(f):
-            values = self._values(session, f, constraint_violation)._replace(extras=extras)
+            values = session.read_values(f, _unwrapped(constraint_violation), extras)
             if allowed and candidate.satisfies_constraints():
                 largest = self._backend.maximum(joined(values.parts, self._backend).rows)
                 largest = max(largest, UNCHECKED) if session.lacks_constraints(values) else largest
@@ -193,7 +183,9 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         info = replace(check, actual=x, inactive=self._variables.inactive(point))
         session.take(ticket, values, info, outside=None if allowed else point)
         self._tickets.pop(candidate.uid, None)
-        leaders = {point.source_id for point in [*session.front.points, session.best] if point is not None}
+        leaders = {
+            point.source_id for point in [*session.archive.front.points, session.archive.best] if point is not None
+        }
         self._best = {i: each for i, each in (self._best | {number: candidate}).items() if i in leaders}
         # Pass only the largest violation: enough for the base class's counters, callbacks and archive.
         violation = None if largest <= 0 else [largest if largest < LARGEST_VALUE else LARGEST_VALUE]
@@ -215,13 +207,6 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
             self.num_objectives = np.size(f)
         return f
 
-    def _values(self, session: Session, f: float | Floats, told: Any) -> Values:
-        session.check_told(told)
-        if isinstance(told, list | tuple) and len(told) == 1 and not np.isscalar(told[0]):
-            told = told[0]  # `minimize` wraps what each function returns in a list
-        parts = named_arrays(told, self._backend, UNNAMED, most_values(self._variables.space.dimension))
-        return Values(f, with_indexed(families_of(parts), self._indexed.m if self._indexed else 0), parts)
-
     def _internal_tell_candidate(self, candidate: Any, loss: float) -> None:
         """Do nothing: `tell` has recorded the result, and this loss includes a penalty."""
 
@@ -233,7 +218,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
 
         With several objectives, return the most balanced candidate on the Pareto front.
         """
-        answer = None if self._session is None else self._started().answer()
+        answer = None if self._session is None else self._started().answer().point
         if answer is None:
             return self.parametrization.spawn_child()
         return self._candidate_of(answer)
@@ -251,7 +236,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
             return [self.recommend()]
         if size is not None and size < 1:
             raise ValueError(f"size must be at least 1, not {size!r}.")
-        return [self._candidate_of(point) for point in self._started().standing_front().spread(size)]
+        return [self._candidate_of(point) for point in self._started().answer().front.spread(size)]
 
     def result(self) -> Result:
         """Return the result as `minimize` would, plus `params`: the recommended value."""
@@ -260,6 +245,11 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         for point, candidate in zip(result.get("front", ()), self.pareto_front(), strict=False):
             point.update(params=candidate.value)
         return with_log(result, self._started().evaluations(self._variables.named))
+
+
+def _unwrapped(told: Any) -> Any:
+    """Remove the list in which Nevergrad's `minimize` wraps what a constraint function returns."""
+    return told[0] if isinstance(told, list | tuple) and len(told) == 1 and not np.isscalar(told[0]) else told
 
 
 def _from_format1(state: dict[str, Any]) -> dict[str, Any]:

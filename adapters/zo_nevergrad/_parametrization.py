@@ -69,11 +69,8 @@ class Variables:
         return span
 
     def _nodes(self, candidate: Any, wanted: Mask | None = None) -> Iterator[tuple[_Leaf, Any]]:
-        for leaf in (leaf for leaf in self._leaves if wanted is None or wanted[leaf.span].any()):
-            node = candidate
-            for key in leaf.path:
-                node = node[key]
-            yield leaf, node
+        leaves = (leaf for leaf in self._leaves if wanted is None or wanted[leaf.span].any())
+        return ((leaf, reduce(getitem, leaf.path, candidate)) for leaf in leaves)
 
     def candidate(self, x: Floats) -> Any:
         child = self._root.spawn_child()
@@ -140,10 +137,8 @@ def _bounds(node: Any) -> tuple[Floats, Floats]:
                 # Nevergrad inverts a power on one side of zero only, and a negative power has no value there.
                 positive = node._layers[layer._layer_index - 1]._layered_get_value() >= 0
                 edge = _LEAST_BASE * (layer._power < 0)
-                low, high = (
-                    np.where(positive, np.maximum(low, edge), low),
-                    np.where(positive, high, np.minimum(high, -edge)),
-                )
+                low = np.where(positive, np.maximum(low, edge), low)
+                high = np.where(positive, high, np.minimum(high, -edge))
             with np.errstate(all="ignore"):
                 ends_now = layer.forward(low), layer.forward(high)
             low, high = np.fmin(*ends_now), np.fmax(*ends_now)

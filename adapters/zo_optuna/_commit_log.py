@@ -12,7 +12,6 @@ the last progress record among them.
 import zlib
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -52,7 +51,8 @@ class CommitLog:
 
     def __init__(self, store: StudyStore, settings: Settings, functions: Functions) -> None:
         self._store, self._settings, self._functions = store, settings, functions
-        self._backend, self._declared, self._indexed = functions.backend, functions.declared, functions.indexed
+        self._backend, self._declared = functions.backend, functions.declared
+        self._indexed_count = functions.indexed.m if functions.indexed else 0
         self.changes: list[int] = []  # `StudyStore.changes()`, as of the last trial that began in this process
         self._cursor = 0  # trials below this have been seen
         self._running: set[int] = set()
@@ -61,19 +61,15 @@ class CommitLog:
         self._trials: dict[int, FrozenTrial] = {}  # cache of the trials that the search has not been told yet
         self._claims: dict[int, Claim] = {}  # the claims of those trials
         self._deepest: Link | None = None  # the deepest commit in the storage
-        self._head: Link | None = None  # the last commit applied to `_search`
-        self._search: StudySearch | None = None
+        self._head: Link | None = None  # the last commit applied to `search`
+        self.search: StudySearch | None = None
         self._progress: ProgressRecord | None = None  # at `_head`, if this worker made that commit
         self._attached = False  # set after the first claim, the only one that may impose this worker's settings
         self._shared = False  # whether another process has been seen claiming trials
-        self._private = False  # whether `_search` has used values that are not stored
+        self._private = False  # whether `search` has used values that are not stored
         self._claimed = 0  # trials
         self._merged = False  # whether the study holds renumbered trials copied from another study
         self._strays: set[int] = set()  # copied trials that landed on their old number; their commits are ignored
-
-    @property
-    def search(self) -> StudySearch | None:
-        return self._search
 
     @property
     def has_commits(self) -> bool:
@@ -87,7 +83,7 @@ class CommitLog:
         try:
             return self._claim(trial)
         except BaseException:
-            self._search = self._head = None  # it may be ahead of the storage
+            self.search = self._head = None  # it may be ahead of the storage
             raise
 
     def current(self) -> StudySearch:
@@ -98,7 +94,7 @@ class CommitLog:
         self._tell(copy, self._finished(copy))
         # Known and indexed constraints apply as soon as a sampler has them. A read-only sampler has none.
         state, declared = copy.state, self._declared
-        if (declared.distributions or self._indexed) and not self._has_my_problem(state):
+        if (declared.distributions or self._indexed_count) and not self._has_my_problem(state):
             copy.restart(state.settings, self._indexed_count or state.indexed)
         return copy
 
@@ -116,7 +112,7 @@ class CommitLog:
     def _claim(self, trial: FrozenTrial) -> tuple[Parameters, Floats] | None:
         self._refresh(trial)
         if self._shared and self._private:
-            self._search = self._head = None  # rebuild from the storage, so that all workers agree
+            self.search = self._head = None  # rebuild from the storage, so that all workers agree
         search = self._follow()
         self._allow_whole_vectors(len(search.state.parameters.described))
         commit = self._commit(trial, search)
@@ -150,13 +146,13 @@ class CommitLog:
     def _commit(self, trial: FrozenTrial, search: StudySearch) -> Commit | None:
         """Commit the finished trials, unless the search still has points to hand out: fewer commits, fewer races."""
         self._refuse_to_undo_a_newer_release(search)
-        restarting = not self._attached and not self._has_my_settings(search.state)
+        same_settings = replace(search.state.settings, seed=self._settings.seed) == self._settings
+        restarting = not self._attached and not (same_settings and self._has_my_problem(search.state))
         marked = any(number > search.state.marked for number in self.changes)
         taking_over = restarting or marked or (self._progress is None and self._is_foreign(self._head, search))
         self._attached, finished = True, self._finished(search)
-        busy = search.session is not None and search.session.can_wait_for(
-            len(finished), self._taken(search, trial.number)
-        )
+        session = search.session
+        busy = session is not None and session.can_wait_for(len(finished), self._taken(search, trial.number))
         busy = busy and not search.state.parameters.floating  # a result may show the next point is a duplicate
         if not taking_over and (busy or not finished):
             return None
@@ -166,7 +162,7 @@ class CommitLog:
             search.restart(self._settings, self._indexed_count)
         session, head = search.session, self._head
         if session is None:
-            self._search = None
+            self.search = None
             return None
         claims = self._claims.items()
         running = sorted(n for n, claim in claims if n in self._running and claim.epoch == search.state.epoch)
@@ -177,9 +173,11 @@ class CommitLog:
         depth, parent = (0, None) if head is None else (head.commit.depth + 1, head.number)
         fingerprint = _fingerprint(map(self._trial, finished))
         commit = Commit(parent, depth, _runs(finished), whole, session.revision, fingerprint, running, self._private)
-        progress = session.standing()
+        progress = session.progress()
         if whole:
-            self._write_snapshot(trial, search)
+            search.state.since_snapshot = 0
+            state = search.without_vectors() if self._private else search.saved(outlined=True)
+            self._store.write(trial, "snapshot", encode(state, self._backend), compressed=True)
         elif self._progress is None or progress.differs_from(self._progress):
             self._store.write(trial, "standing", encode(progress.compact(), self._backend))
         self._progress = progress
@@ -197,43 +195,30 @@ class CommitLog:
                 "Upgrade zo-plugins here, so that all workers run one release."
             )
 
-    def _has_my_settings(self, state: StudyState) -> bool:
-        return replace(state.settings, seed=self._settings.seed) == self._settings and self._has_my_problem(state)
-
     def _has_my_problem(self, state: StudyState) -> bool:
         declared = self._declared
         same_counts = (state.indexed, state.known) == (self._indexed_count, declared.count)
-        return (
-            same_counts and declared.has_made(state.families) and not state.parameters.changed(declared.distributions)
-        )
-
-    @property
-    def _indexed_count(self) -> int:
-        return self._indexed.m if self._indexed else 0
-
-    def _write_snapshot(self, trial: FrozenTrial, search: StudySearch) -> None:
-        search.state.since_snapshot = 0
-        state = search.without_vectors() if self._private else search.saved(outlined=True)
-        self._store.write(trial, "snapshot", encode(state, self._backend), compressed=True)
+        same_ranges = not state.parameters.changed(declared.distributions)
+        return same_counts and same_ranges and declared.has_made(state.families)
 
     # Following the commits
 
     def _follow(self) -> StudySearch:
         """Replay commits until the search is at the deepest one."""
         search, links = self._rewind()
-        if search is not self._search or links:
+        if search is not self.search or links:
             self._private = False
             self._functions.whole.forget(lambda number: number in self._running)
         for link in links:
             for number in link.commit.numbers:
-                search.tell(self._trial(number, recent=True))
+                search.tell(self._trial(number))
             if search.session is not None and not self._is_foreign(link, search):
                 search.session.catch_up(self._tickets(link.commit.running))
         if links and self._is_foreign(links[-1], search):
             search.warm_start(self._last_progress(links, search))
         if self._head != self._deepest:
             self._progress = None
-        self._search, self._head = search, self._deepest
+        self.search, self._head = search, self._deepest
         self._forget(search)
         return search
 
@@ -242,29 +227,27 @@ class CommitLog:
         links: list[Link] = []
         number = None if self._deepest is None else self._deepest.number
         while number is not None:
-            if self._search is not None and self._head is not None and number == self._head.number:
-                return self._search, links[::-1]
-            attributes = self._trial(number, recent=True).system_attrs
-            claim: Claim | None = read(attributes, number, "claim", self._backend)
-            if claim is None or claim.commit is None or (claim.commit.snapshot and "zo:snapshot" not in attributes):
+            if self.search is not None and self._head is not None and number == self._head.number:
+                return self.search, links[::-1]
+            trial = self._trial(number)
+            claim: Claim | None = read(trial, "claim", self._backend)
+            has_snapshot = "zo:snapshot" in trial.system_attrs
+            if claim is None or claim.commit is None or (claim.commit.snapshot and not has_snapshot):
                 raise ValueError(f"The sampler's records are damaged: trial {number} should hold a part of the search.")
             if claim.commit.snapshot:
                 with reading_record("snapshot", number):
-                    search = self._load(read(attributes, number, "snapshot", self._backend))
+                    search = self._load(read(trial, "snapshot", self._backend))
                 return _resumed(search), links[::-1]
             links.append(Link(number, claim.epoch, claim.commit))
             number = claim.commit.parent
-        return self._search or self._load(StudyState(self._settings, self._indexed_count)), links[::-1]
+        return self.search or self._load(StudyState(self._settings, self._indexed_count)), links[::-1]
 
     def _tickets(self, numbers: list[int]) -> list[Ticket]:
-        claims = (
-            self._claims.get(n) or read(self._trial(n, recent=True).system_attrs, n, "claim", self._backend)
-            for n in numbers
-        )
+        claims = (self._claims.get(n) or read(self._trial(n), "claim", self._backend) for n in numbers)
         return [claim.ticket for claim in claims if claim is not None]
 
     def _load(self, state: StudyState) -> StudySearch:
-        return StudySearch(state, partial(self._trial, recent=True), self._functions, self._search)
+        return StudySearch(state, self._trial, self._functions, self.search)
 
     def _is_foreign(self, link: Link | None, search: StudySearch) -> bool:
         """Whether the commit cannot be replayed here: it is private, or its revision or known constraints differ."""
@@ -275,7 +258,7 @@ class CommitLog:
 
     def _last_progress(self, links: list[Link], search: StudySearch) -> ProgressRecord | None:
         numbers = [link.number for link in reversed(links) if link.epoch == search.state.epoch]
-        found = (read(self._trial(n, recent=True).system_attrs, n, "standing", self._backend) for n in numbers)
+        found = (read(self._trial(n), "standing", self._backend) for n in numbers)
         return next(filter(None, found), None)
 
     # Reading trials
@@ -307,7 +290,7 @@ class CommitLog:
 
     def _see(self, trial: FrozenTrial) -> None:
         number = trial.number
-        claim: Claim | None = read(trial.system_attrs, number, "claim", self._backend)
+        claim: Claim | None = read(trial, "claim", self._backend)
         self._trials[number], self._cursor = trial, max(self._cursor, number + 1)
         (self._running.discard if trial.state.is_finished() else self._running.add)(number)
         self._merged |= _came_from_elsewhere(trial)
@@ -332,10 +315,10 @@ class CommitLog:
         if self._deepest is None or link.rank > self._deepest.rank:
             self._deepest = link
 
-    def _trial(self, number: int, *, recent: bool = False) -> FrozenTrial:
-        """Return a trial. `recent` rereads one cached as unfinished, since another worker may have seen it finish."""
+    def _trial(self, number: int) -> FrozenTrial:
+        """Return a trial. One cached as unfinished is reread, since another worker may have seen it finish."""
         trial = self._trials.get(number)
-        if trial is None or (recent and not trial.state.is_finished()):
+        if trial is None or not trial.state.is_finished():
             trial = self._store.trial(number)
         if trial is None:
             raise ValueError(f"The sampler's records are damaged: they cite trial {number}, which does not exist.")
@@ -373,15 +356,12 @@ def _fingerprint(trials: Iterable[FrozenTrial]) -> int:
 
 
 def _came_from_elsewhere(trial: FrozenTrial) -> bool:
-    return any(
-        is_renumbered(trial.system_attrs, trial.number, name)
-        for name in ("claim", *heads(trial.system_attrs, "values"))
-    )
+    return any(is_renumbered(trial, name) for name in ("claim", *heads(trial.system_attrs, "values")))
 
 
 def _change_counts(search: StudySearch) -> tuple[int, int]:
     """Count the changes of the user's function, and the refuted trials."""
-    return (len(search.session.epochs), len(search.session.struck)) if search.session else (0, 0)
+    return (len(search.session.archive.epochs), len(search.session.archive.struck)) if search.session else (0, 0)
 
 
 def _resumed(search: StudySearch) -> StudySearch:

@@ -36,7 +36,7 @@ HOST = Backend()
 
 _LOOK_BACK = 64  # earlier trials searched for the latest list of watched constraints
 
-# Our sampler's state for each running study, by `StudyStore.address`. Values have `backend` and `whole`.
+# Our sampler's state for each running study, by `StudyStore.address`. Each has the sampler's `functions`.
 running_samplers: "weakref.WeakValueDictionary[tuple[int, int], Any]" = weakref.WeakValueDictionary()
 
 
@@ -82,12 +82,12 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
         return
     store = StudyStore(trial.study)
     sampler, stored = running_samplers.get(store.address), store.reread(trial)
-    backend = HOST if sampler is None else sampler.backend
+    backend = HOST if sampler is None else sampler.functions.backend
     parts = named_arrays(values, backend, UNNAMED, most_values(max(len(stored.params), 1)))
     earlier = _set_parts(_records(stored), np.nan)
     if earlier and not is_labelled(values):
         parts = dict(list(by_distinct_names([*earlier.items(), *parts.items()]).items())[len(earlier) :])
-    largest = write_values(store, stored, Source.SET, parts, backend, sampler and sampler.whole)
+    largest = write_values(store, stored, Source.SET, parts, backend, sampler and sampler.functions.whole)
     largest = max(largest, largest_of({name: earlier[name] for name in earlier.keys() - parts.keys()}))
     # Only our own sampler revisits the trial once all its constraints are set.
     store.write_summary(trial, largest, named=sampler is None)
@@ -107,7 +107,8 @@ def write_values(
     if np.isnan(largest):  # NaN is reserved for values dropped by truncation
         rows, largest = backend.xp.where(backend.xp.isnan(rows), like(np.inf, rows), rows), np.inf
     shapes = json.dumps([(family.name, family.shape) for family in whole.layout.families], separators=(",", ":"))
-    name = f"values:{_names_key(whole.layout) if source is Source.SET else source.value}"
+    names = json.dumps(sorted(family.name for family in whole.layout.families))
+    name = f"values:{zlib.crc32(names.encode()):08x}" if source is Source.SET else f"values:{source.value}"
     order = 1 + max((record.order for record in _records(trial)), default=0)
     if long := rows.shape[0] > LONGEST_WHOLE:
         if vectors is not None:
@@ -119,13 +120,9 @@ def write_values(
     return largest
 
 
-def _names_key(layout: ConstraintLayout) -> str:
-    return f"{zlib.crc32(json.dumps(sorted(family.name for family in layout.families)).encode()):08x}"
-
-
 def _watched_before(store: StudyStore, number: int, name: str) -> Indices:
     for earlier in filter(None, map(store.trial, range(number - 1, max(number - _LOOK_BACK, 0) - 1, -1))):
-        if (record := read(earlier.system_attrs, earlier.number, name, HOST)) is not None:
+        if (record := read(earlier, name, HOST)) is not None:
             watched: Indices = record.watched
             return watched
     return no_rows()
@@ -133,8 +130,7 @@ def _watched_before(store: StudyStore, number: int, name: str) -> Indices:
 
 def _records(trial: FrozenTrial) -> list[TrialValues]:
     """Return the trial's value records in call order."""
-    attributes = trial.system_attrs
-    found = [read(attributes, trial.number, name, HOST) for name in sorted(heads(attributes, "values"))]
+    found = [read(trial, name, HOST) for name in sorted(heads(trial.system_attrs, "values"))]
     return sorted((_as_record(each) for each in found if each is not None), key=lambda record: record.order)
 
 

@@ -37,7 +37,10 @@ class Declared:
             space, order = parameters.space, [list(parameters.described).index(name) for name in self.distributions]
 
             def present(x: Floats, flat: bool) -> Any:
-                return space.values(x)[order] if flat else self._own(parameters.params(x, self.distributions))
+                if flat:
+                    return space.values(x)[order]
+                params = parameters.params(x, self.distributions)
+                return {name: params[name] for name in self.distributions}
 
             try:
                 rules = Rules(read_rules(self.functions, len(order)), present, space.middle())
@@ -53,29 +56,22 @@ class Declared:
 
     def warn_if_misnamed(self, params: Mapping[str, Any]) -> None:
         lacking, others = self.distributions.keys() - params.keys(), params.keys() - self.distributions.keys()
-        if self.functions and lacking and others:
+        if lacking and others:
             warnings.warn(
                 f"A trial has not suggested {sorted(lacking)}, which search_space declares. "
                 f"Known constraints do not cover the undeclared {sorted(others)}.",
                 stacklevel=1,
             )
 
-    def _own(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: params[name] for name in self.distributions}
-
     def values(self, parameters: Parameters, x: Floats, backend: Backend) -> dict[str, Array]:
         """Return the known constraints' values at `x` by name, in the form that a trial stores."""
         if (region := self.region(parameters)) is None:
             return {}
-        rows = region.values(x)
-        spans = region.layout.spans()
-        return {
-            f.name: backend.asarray(np.reshape(rows[a : a + f.rows], _shape(f.shape, f.sides))) for f, a, _ in spans
-        }
-
-
-def _shape(shape: list[int], sides: str) -> list[int]:
-    return [2, *shape] if sides == "both" else shape
+        rows, found = region.values(x), {}
+        for family, first, _ in region.layout.spans():
+            shape = [2, *family.shape] if family.sides == "both" else family.shape
+            found[family.name] = backend.asarray(np.reshape(rows[first : first + family.rows], shape))
+        return found
 
 
 def _checked(search_space: Any) -> dict[str, BaseDistribution]:

@@ -27,7 +27,7 @@ def study_result(study: optuna.Study) -> Result:
         search = attachment.log.current()
     if search.session is None:
         raise ValueError("The study has no finished trial with parameters yet.")
-    result, answer = search.session.result(signs=signs_of(study)), search.session.answer()
+    result, answer = search.session.result(signs=signs_of(study)), search.session.answer().point
     trial = None if answer is None else attachment.store.trial(answer.source_id)
     result.update(
         params={} if trial is None else dict(trial.params),
@@ -50,20 +50,21 @@ def study_result(study: optuna.Study) -> Result:
             "Another sampler chose these trials, so this is only the best of them. ZOMinimaxSampler can go on from it."
         )
         result.update(method="none", message=result.message.replace(STATUS_TEXTS[Status.BUDGET], advice))
-    first = search.session.first
+    archive = search.session.archive
+    first = archive.first
     late = {name: number for name, number in search.state.first_seen.items() if first and number > first.source_id}
     if late:
         name = max(late, key=late.__getitem__)
         advice = f"The trials before {late[name]} lack the constraint {name!r}, so they no longer hold as feasible."
         result.update(message=f"{result.message} {advice}")
-    if search.session.epochs or late:
+    if archive.epochs or late:
         best = "`best_trials` still count" if "front" in result else "`best_trial` still counts"
         result.update(message=f"{result.message} Optuna's own {best} those trials.")
     if trial is not None and answer is not None and (constraints_of(trial).truncated or answer.outputs is None):
         for name, stored in trial_constraints(trial).items():  # NaN where truncation dropped a value
             if name in result.constraints and np.shape(seen := result.constraints[name]) == np.shape(stored):
                 result.constraints[name] = np.where(np.isfinite(seen), seen, stored)[()]
-    lines = StudyLines(study, search.session.epochs, search.session.struck)
+    lines = StudyLines(study, archive.epochs, archive.struck)
     return with_log(result, lines, value_columns(study))
 
 

@@ -23,7 +23,6 @@ from zo_plugins._storage import encode, pack, unpack
 from ._commit_log import CommitLog
 from ._constraints import Source, TrialConstraints, constraints_of, largest_of, running_samplers, write_values
 from ._known import Declared
-from ._long_vectors import WholeVectors
 from ._parameters import Parameters, check_range, space_of
 from ._pruning import estimate
 from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, SUMMARY_KEY, StudyStore, heads
@@ -37,8 +36,7 @@ class _Attachment:
     """The sampler's in-memory state for one study. None of it needs to outlive the process."""
 
     store: StudyStore
-    backend: Backend
-    whole: WholeVectors
+    functions: Functions
     log: CommitLog
     checker: FeasibilityChecker | None
     proposals: dict[int, tuple[Parameters | None, dict[str, Any]]] = field(default_factory=dict)
@@ -214,7 +212,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             write_values(store, trial, Source.KNOWN, known, backend)
         if self._constraints_func is not None:
             returned = named_arrays(self._constraints_func(trial), backend)
-            write_values(store, trial, Source.RETURNED, returned, backend, attachment.whole)
+            write_values(store, trial, Source.RETURNED, returned, backend, attachment.functions.whole)
         found = constraints_of(store.reread(trial) if known or self._constraints_func else trial)
         with self._lock:
             attachment.check_lengths(found.families)
@@ -249,19 +247,11 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         store = StudyStore(study)
         key = store.address  # the attachment keeps the storage alive, so no other can take its id
         if key not in self._studies:
-            functions = Functions(
-                self._backend,
-                signs_of(study),
-                self._indexed,
-                self._declared,
-                self._constraints_func,
-                {},
-                WholeVectors(),
-            )
+            functions = Functions(self._backend, signs_of(study), self._indexed, self._declared, self._constraints_func)
             log = CommitLog(store, self._settings, functions)
             checker = FeasibilityChecker(self._indexed, self._backend) if self._indexed else None
             self._studies = dict(list(self._studies.items())[1 - _REMEMBERED_STUDIES :])
-            self._studies[key] = _Attachment(store, self._backend, functions.whole, log, checker)
+            self._studies[key] = _Attachment(store, functions, log, checker)
         return self._studies[key]
 
     def _proposal(self, study: optuna.Study, trial: FrozenTrial) -> tuple[Parameters | None, dict[str, Any]]:

@@ -32,10 +32,7 @@ class StudyStore:
 
     def __init__(self, study: optuna.Study) -> None:
         self.storage, self.study_id = study._storage, study._study_id
-
-    @property
-    def address(self) -> tuple[int, int]:
-        return id(self.storage), self.study_id
+        self.address = id(self.storage), self.study_id
 
     def all_trials(self) -> list[FrozenTrial]:
         return self.storage.get_all_trials(self.study_id, deepcopy=False)
@@ -100,14 +97,15 @@ def mark_changed(study: optuna.Study) -> None:
         store.storage.set_study_system_attr(store.study_id, _CHANGES_KEY, changes)
 
 
-def read(attributes: dict[str, Any], number: int, name: str, backend: Backend) -> Any:
-    """Return the record `name` of trial `number`, or None."""
+def read(trial: FrozenTrial, name: str, backend: Backend) -> Any:
+    """Return the record `name` of the trial, or None."""
+    attributes = trial.system_attrs
     head = attributes.get(PREFIX + name)
     if head is None:
         return None
-    with reading_record(name, number):
+    with reading_record(name, trial.number):
         version = format_of(head)
-        if head["trial"] != number and not (name.startswith(_OF_THE_POINT) and is_renumbered(attributes, number, name)):
+        if head["trial"] != trial.number and not (name.startswith(_OF_THE_POINT) and is_renumbered(trial, name)):
             return None
         slot, compressed = (head["slot"], head["compressed"]) if version >= 3 else (head["crc"], False)
         text = "".join([head["text"], *(attributes[f"{PREFIX}{name}:{slot}:{i}"] for i in range(1, head["parts"]))])
@@ -120,18 +118,17 @@ def heads(attributes: dict[str, Any], kind: str = "") -> dict[str, dict[str, Any
     return {key.removeprefix(PREFIX): head for key, head in found if isinstance(head, dict)}
 
 
-def is_renumbered(attributes: dict[str, Any], number: int, name: str) -> bool:
+def is_renumbered(trial: FrozenTrial, name: str) -> bool:
     """Whether the record was copied with its trial from another study. Records that a retry inherits do not count."""
-    head = attributes.get(PREFIX + name)
-    return isinstance(head, dict) and head.get("trial") not in [number, *attributes.get("retry_history", ())]
+    head, retried = trial.system_attrs.get(PREFIX + name), trial.system_attrs.get("retry_history", ())
+    return isinstance(head, dict) and head.get("trial") not in [trial.number, *retried]
 
 
 def _parse(text: str, crc: int, version: int, compressed: bool, backend: Backend) -> Any:
     if zlib.crc32(text.encode()) != crc:
         raise ValueError("its checksum is wrong")
-    return decode(
-        migrate(json.loads(zlib.decompress(base64.b64decode(text)) if compressed else text), version), backend
-    )
+    data = json.loads(zlib.decompress(base64.b64decode(text)) if compressed else text)
+    return decode(migrate(data, version), backend)
 
 
 # Cached: a claim is small, never changes, and is reread until its trial has been passed to the search.

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from optuna.trial import FrozenTrial, TrialState
@@ -20,7 +20,7 @@ from zo_plugins._problem.constraints import (
     omission,
     with_indexed,
 )
-from zo_plugins._problem.functions import IndexedConstraints, RowFunction, row_function
+from zo_plugins._problem.functions import IndexedConstraints, row_function
 from zo_plugins._problem.known import Region
 from zo_plugins._problem.problem import Problem
 from zo_plugins._session import (
@@ -102,7 +102,8 @@ class StudyState:
         return (self.epoch, self.parameters, self.families) == (other.epoch, other.parameters, other.families)
 
 
-class Functions(NamedTuple):
+@dataclass(frozen=True)
+class Functions:
     """What a sampler brings to a study, and cannot store in it."""
 
     backend: Backend
@@ -110,8 +111,9 @@ class Functions(NamedTuple):
     indexed: IndexedConstraints | None
     declared: Declared
     constraints_func: Callable[[FrozenTrial], Any] | None
-    returned: dict[int, Mapping[str, Floats] | None]  # by trial: what that has given for the trials of other samplers
-    whole: WholeVectors
+    # By trial number: what `constraints_func` has returned for the trials of other samplers.
+    returned: dict[int, Mapping[str, Floats] | None] = field(default_factory=dict)
+    whole: WholeVectors = field(default_factory=WholeVectors)
 
 
 class StudySearch:
@@ -142,7 +144,7 @@ class StudySearch:
         """Like `saved`, but without the method's state or anything else of size m."""
         if self.session is None:
             return self.saved()
-        run = self.session.standing().compact().applied_to(self.session.saved(outlined=True))
+        run = self.session.progress().compact().applied_to(self.session.saved(outlined=True))
         return replace(self.state, run=replace(run, archive=run.archive.summarized()))
 
     def tell(self, trial: FrozenTrial) -> None:
@@ -165,7 +167,12 @@ class StudySearch:
         if self.session is None:
             return
         state.recent = [*state.recent[1 - _RECENT :], trial.number]
-        self._tell_session(self.session, trial, found)
+        if (told := self._result_of(trial, found)) is not None:
+            self.session.tell(told)
+        elif self.session.archive.counts.nfev == 0:
+            x, _, inside = state.parameters.locate(trial.params, trial.distributions, self._start)
+            if not inside:  # its value is useless, but it shows where to start
+                self._renew(state.parameters, state.families, start=x)
         if leader is not None:  # look at the old best point first, under the new constraints
             self.session.keep_to_start_unless(np.ravel(signed(leader.values or [0.0], self._functions.sign))[0])
 
@@ -189,12 +196,12 @@ class StudySearch:
     @property
     def since(self) -> int:
         """The first trial that counts."""
-        return max([self.state.marked, *(self.session.epochs if self.session else ())])
+        return max([self.state.marked, *(self.session.archive.epochs if self.session else ())])
 
-    def warm_start(self, standing: ProgressRecord | None) -> None:
-        """Go on from where another revision of the method stood; without a standing, as of the snapshot."""
+    def warm_start(self, progress: ProgressRecord | None) -> None:
+        """Go on from where another revision of the method stood; without a progress, as of the snapshot."""
         if self.session is not None:
-            run = (standing or self.session.standing()).applied_to(self.session.saved())
+            run = (progress or self.session.progress()).applied_to(self.session.saved())
             self.session = self._restore(run)
 
     def ticket(self, trial: FrozenTrial) -> Ticket | None:
@@ -202,7 +209,7 @@ class StudySearch:
         return claim.ticket if claim is not None and claim.epoch == self.state.epoch else None
 
     def _claim(self, trial: FrozenTrial) -> Claim | None:
-        claim: Claim | None = read(trial.system_attrs, trial.number, "claim", self._functions.backend)
+        claim: Claim | None = read(trial, "claim", self._functions.backend)
         return claim
 
     def required(self, found: TrialConstraints) -> set[str]:
@@ -212,12 +219,9 @@ class StudySearch:
 
     def _varying(self, trial: FrozenTrial) -> list[str]:
         """The ranges that change for the second time in a few trials, or change back: the user has not edited those."""
-        known = self.state.parameters.distributions
-        changed = [
-            name
-            for name in self.state.parameters.changed(trial.distributions)
-            if name in known and name not in self.state.parameters.floating
-        ]
+        parameters = self.state.parameters
+        known, floating = parameters.distributions, parameters.floating
+        changed = [name for name in parameters.changed(trial.distributions) if name in known and name not in floating]
         earlier = [self._trial_at(number).distributions for number in self.state.recent] if changed else []
         return [
             name
@@ -255,9 +259,8 @@ class StudySearch:
         elif found.legacy and state.known and not rules and self.ticket(self._trial_at(number)):
             rules = _last_as_known(found.families, state.known)
         required, own = self.required(found), found.families
-        state.only_listed = (
-            found.listed and (state.only_listed or not state.first_seen) if found.is_set else state.only_listed
-        )
+        if found.is_set:
+            state.only_listed = found.listed and (state.only_listed or not state.first_seen)
         if not rules and own == state.families and len(required) == len(own):
             return own  # the same objects compare faster next time
         kept = {family.name: family for family in state.families if family.name in required}
@@ -276,38 +279,31 @@ class StudySearch:
     ) -> FrozenTrial | None:
         """Start a new session at the best trial, and return that. `since` is the first trial that is to count."""
         state, leader, earlier = self.state, None, self.session
+        old_best = earlier.archive.leader if earlier else None
         same_names = parameters.described.keys() == state.parameters.described.keys()
         same_names &= parameters.floating == state.parameters.floating
         if start is None and earlier is not None:
-            leader = None if earlier.leader is None else self._trial_at(earlier.leader.source_id)
+            leader = None if old_best is None else self._trial_at(old_best.source_id)
             params = leader.params if leader else state.parameters.params(earlier.restart_point)
             start = parameters.locate(params, (leader or state.parameters).distributions, parameters.space.middle())[0]
         state.parameters, state.families, state.epoch = parameters, families, state.epoch + 1
         self.session = self._begin(parameters.space.middle() if start is None else start)
         if earlier is not None:
-            self.session.take_over_from(earlier, same_variables=same_names, since=since if earlier.leader else None)
+            self.session.take_over_from(earlier, same_variables=same_names, since=since if old_best else None)
         elif state.marked:
             self.session.open_epoch(state.marked)
         return leader
 
     def _begin(self, start: Floats) -> Session:
-        state, functions = self.state, self._functions
-        # A trial does not store which side of a SciPy constraint a row is.
+        state, several = self.state, np.ndim(self._functions.sign) > 0
+        problem = Problem(state.parameters.space, start, state.indexed, known=state.known, multiobjective=several)
+        run = SavedRun.new(problem, state.settings, self.region)
+        # Prefer the declared families: a trial does not store which sides of a SciPy constraint are bounded.
         rules = {} if self.region is None else {family.name: family for family in self._declared.families}
-        self._layout = ConstraintLayout(with_indexed([rules.get(f.name, f) for f in state.families], state.indexed))
-        problem = Problem(
-            state.parameters.space, start, state.indexed, known=state.known, multiobjective=np.ndim(functions.sign) > 0
-        )
+        run.layout = ConstraintLayout(with_indexed([rules.get(f.name, f) for f in state.families], state.indexed))
+        session = self._restore(run)
         self._start = start
-        return Session.begin(
-            problem,
-            state.settings,
-            functions.backend,
-            rows=self._rows(),
-            known=self.region,
-            layout=self._layout,
-            trials=self._results_since,
-        )
+        return session
 
     def _restore(self, run: SavedRun, earlier: Session | None = None) -> Session:
         def reread(number: int) -> TrialResult | None:
@@ -315,8 +311,9 @@ class StudySearch:
             return self._result_of(trial, self._constraints_of(trial))
 
         self._layout, self._start = run.layout or ConstraintLayout([]), run.problem.start
-        functions = self._rows(), self.region, self._results_since, reread
-        return Session.restore(run, self._functions.backend, *functions, earlier)
+        indexed, backend = self._functions.indexed, self._functions.backend
+        rows = row_function(indexed, self._params, backend) if indexed and indexed.m == self.state.indexed else None
+        return Session.restore(run, backend, rows, self.region, self._results_since, reread, earlier)
 
     def _results_since(self, first: int) -> Iterator[TrialResult]:
         """The study as the run's log. A failed check says nothing about its point, and is left out."""
@@ -330,12 +327,6 @@ class StudySearch:
     def region(self) -> Region | None:
         return self._declared.region(self.state.parameters) if self._declared.has_made(self.state.families) else None
 
-    def _rows(self) -> RowFunction | None:
-        indexed = self._functions.indexed
-        if indexed is None or indexed.m != self.state.indexed:
-            return None
-        return row_function(indexed, self._params, self._functions.backend)
-
     def _params(self, x: Floats) -> dict[str, Any]:
         parameters = self.state.parameters
         actual: dict[str, Any] = {}
@@ -345,21 +336,13 @@ class StudySearch:
                 break
         return parameters.params(x, actual)
 
-    def _tell_session(self, session: Session, trial: FrozenTrial, found: TrialConstraints | None) -> None:
-        if (told := self._result_of(trial, found)) is not None:
-            session.tell(told)
-        elif session.counts.nfev == 0:
-            x, _, inside = self.state.parameters.locate(trial.params, trial.distributions, self._start)
-            if not inside:  # its value says nothing about any allowed point, but it shows where to start
-                self._renew(self.state.parameters, self.state.families, start=x)
-
     def _result_of(self, trial: FrozenTrial, found: TrialConstraints | None) -> TrialResult | None:
         """The trial as an evaluation. None for one that was not asked for, and says nothing of any allowed point."""
         state, backend, ticket = self.state, self._functions.backend, self.ticket(trial)
         default = self._start if ticket is None else ticket.x
         x, inactive, inside = state.parameters.locate(trial.params, trial.distributions, default)
         cell = state.parameters.cell(trial.params, trial.distributions, x) if inside else None
-        check: TrialInfo = read(trial.system_attrs, trial.number, "check", backend) or TrialInfo()
+        check: TrialInfo = read(trial, "check", backend) or TrialInfo()
         if found is None or trial.values is None or not inside:
             if ticket is None and not (found is None and inside and trial.params):
                 return None

@@ -97,8 +97,6 @@ def _line(trial: FrozenTrial, found: TrialConstraints, values: list[str], *, obs
         "worst_value": float(largest) if indexed else own if len(rows) else None,
     }
     cells |= {f"params_{name}": value for name, value in sorted(trial.params.items())}
-    return (
-        Line(cells=cells, names=layout.row_names, values=rows)
-        if len(rows) <= LONGEST_WHOLE
-        else Line(cells=cells, names=[], values=None)
-    )
+    if len(rows) > LONGEST_WHOLE:
+        return Line(cells=cells, names=[], values=None)
+    return Line(cells=cells, names=layout.row_names, values=rows)

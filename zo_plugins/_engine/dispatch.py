@@ -5,7 +5,6 @@ from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, count
-from typing import NamedTuple
 
 import numpy as np
 
@@ -58,13 +57,6 @@ class Ticket:
         if self.scenario is None and self.replication is None:
             return key_of(self.x)
         return key_of(np.r_[self.x, [-1 if each is None else each for each in (self.scenario, self.replication)]])
-
-
-class Role(NamedTuple):
-    """What a point is for in the present batch, whatever its ticket says."""
-
-    slot: int
-    substitute: int
 
 
 @disposable
@@ -168,33 +160,28 @@ class PendingBatch:
             met.add(ticket.key)
         return ticket
 
-    def _role(self, ticket: Ticket) -> Role | None:
-        """None for a point that has nothing to do with this batch. A ticket from another process is verified first."""
+    def _own(self, ticket: Ticket) -> Ticket | None:
+        """Return this batch's ticket for the same point, or None. Another process's ticket may name the wrong slot."""
         if ticket.key in self.slots_by_key:
-            return Role(self.slots_by_key[ticket.key][0], 0)
+            return self.first[self.slots_by_key[ticket.key][0]]
         slot, k = ticket.slot, ticket.substitute
         exists = k < len(self._speculative) if slot == SPECULATIVE else CHECK < slot < len(self.first)
-        return Role(slot, k) if ticket.asked and exists and self._ticket(slot, k).key == ticket.key else None
-
-    def _purpose(self, role: Role | None) -> Purpose:
-        if role is None or role.slot in (SPECULATIVE, EXPLORING):
-            return Purpose.UNSOLICITED
-        return Purpose.CANDIDATE if role.slot == 0 and self.batch.candidate else Purpose.PROBE
+        return ticket if ticket.asked and exists and self._ticket(slot, k).key == ticket.key else None
 
     def is_candidate(self, ticket: Ticket) -> bool:
         """Whether the point could be the answer, unlike a probe."""
-        role = self._role(ticket)
-        return role is None or role.slot == EXPLORING or self._purpose(role) == Purpose.CANDIDATE
+        own = self._own(ticket)
+        return own is None or own.slot == EXPLORING or (own.slot == 0 and self.batch.candidate)
 
     def record(self, ticket: Ticket, result: Evaluation) -> Purpose:
-        """Put a result into the slots that want it. Returns what it was for."""
-        self.progress.answered, role = True, self._role(ticket)
-        if role is not None:
-            self.progress.explored += role.slot == EXPLORING
-            if role.slot not in (SPECULATIVE, EXPLORING):
-                for slot in self.slots_by_key.get(ticket.key, [role.slot]):
-                    self._fill(slot, role.substitute, result)
-        return self._purpose(role)
+        """Put a result into the slots that want it, and return what it was for."""
+        self.progress.answered, own = True, self._own(ticket)
+        self.progress.explored += own is not None and own.slot == EXPLORING
+        if own is None or own.slot in (SPECULATIVE, EXPLORING):
+            return Purpose.UNSOLICITED
+        for slot in self.slots_by_key.get(ticket.key, [own.slot]):
+            self._fill(slot, own.substitute, result)
+        return Purpose.CANDIDATE if own.slot == 0 and self.batch.candidate else Purpose.PROBE
 
     def settle(self, recall: Callable[[Floats], list[Evaluation | None]]) -> None:
         """Fill the slots whose next point has a known result."""

@@ -7,7 +7,7 @@ import numpy as np
 from .._backend import Array, Floats
 from .._kernels.branchless import largest_of_lines
 from .._methods.common.protocol import Purpose
-from .._problem.constraints import ConstraintLayout, check_same_families, check_size, have_same_names, join, omission
+from .._problem.constraints import ConstraintLayout, check_same_families, check_size, join, omission
 from .._problem.evaluation import LARGEST_VALUE, has_value, join_outputs
 from .._problem.evaluator import Failure, Values
 from .._problem.extras import extras_at
@@ -17,37 +17,13 @@ from .dispatch import Ticket, key_of
 from .engine import Engine
 from .log import Log, LogEntry, State
 from .renewal import reopen
-from .rereading import missing_columns
+from .rereading import require_columns
 from .trial_result import TrialResult
 
-_NAMED = 8  # columns in an error
 _PRINTED = 2.0**-36  # relative error that a file may add to a number
 
 
-class MissingColumns(ValueError):
-    """The table of earlier runs lacks a constraint that the function has."""
-
-    def __init__(self, names: list[str]) -> None:
-        shown = ", ".join(repr(f"constraints_{name}") for name in names[:_NAMED])
-        more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
-        super().__init__(
-            f"`evaluated` lacks the column {shown}{more}. It needs one for each constraint; "
-            "leave a cell blank where the constraint was not computed."
-        )
-
-    def __reduce__(self) -> tuple[type[ValueError], tuple[str]]:
-        return ValueError, (str(self),)
-
-
-def has_other_constraints(engine: Engine, values: Values) -> bool:
-    """Than the evaluations so far have had."""
-    families = engine.gate.with_known(values.parts, values.families)[1]
-    return (
-        engine.layout is not None and not _is_assumed(engine) and not have_same_names(families, engine.layout.families)
-    )
-
-
-def _is_assumed(engine: Engine) -> bool:
+def layout_is_assumed(engine: Engine) -> bool:
     return isinstance(engine.log, Log) and engine.log.index.layout_is_assumed
 
 
@@ -62,11 +38,11 @@ def aligned(engine: Engine, values: Values, lead: tuple[int, ...] = ()) -> tuple
         layout = engine.layout = check_size(ConstraintLayout(families), engine.space.dimension)
     elif families != layout.families:
         new = [family for family in families if family.name not in layout.by_name]
-        if not _is_assumed(engine):
+        if not layout_is_assumed(engine):
             lacking, names = layout.lacking_in(families), {family.name for family in families}
             shared = [f for f in families if f not in new], [f for f in layout.families if f.name in names]
             check_same_families(*((families, layout.families) if new and lacking else shared))
-        if new or _is_assumed(engine):
+        if new or layout_is_assumed(engine):
             reopen(engine, check_size(ConstraintLayout(families), engine.space.dimension))
     return join(parts, engine.layout or layout, engine.backend, lead), lacking
 
@@ -96,10 +72,8 @@ def tell_many(engine: Engine, tickets: list[Ticket], values: Values | Failure, *
         return
     rows, lacking = aligned(engine, values, (count,))
     rows = engine.gate.filled(rows, np.array([ticket.x for ticket in tickets]), engine.layout)
-    objective_values, cause = (
-        values.f[:, None] if values.f.ndim == 1 else values.f,
-        omission(lacking) if lacking else None,
-    )
+    objective_values = values.f[:, None] if values.f.ndim == 1 else values.f
+    cause = omission(lacking) if lacking else None
     outputs, largest = join_outputs(objective_values[:, :1], rows), largest_of_lines(rows)
     worst = xp.astype(xp.argmax(rows, axis=1), xp.float64) if rows.shape[1] else xp.zeros_like(largest)
     table = engine.backend.host(xp.concat([objective_values, largest[:, None], worst[:, None]], axis=1))
@@ -115,8 +89,7 @@ def confirm_table(engine: Engine, values: Values | Failure) -> None:
     log = engine.log
     if isinstance(log, Log) and log.index.layout_is_assumed and isinstance(values, Values) and engine.layout:
         log.index.layout_is_assumed = False
-        if missing := missing_columns(log.index.layouts[0], engine.layout):
-            raise MissingColumns(missing)
+        require_columns(log.index.layouts[0], engine.layout)
 
 
 def take_table(engine: Engine, log: Log, table: Table) -> None:
@@ -126,8 +99,8 @@ def take_table(engine: Engine, log: Log, table: Table) -> None:
     summarized = not own and not all(np.isnan(run.largest) for run in table.runs)
     layout = None if summarized else ConstraintLayout([table.layout.families[i] for i in own])
     assumed = engine.layout is None or log.index.layout_is_assumed
-    if layout and engine.layout and not assumed and (missing := missing_columns(layout, engine.layout)):
-        raise MissingColumns(missing)
+    if layout and engine.layout and not assumed:
+        require_columns(layout, engine.layout)
     seen = {_identity(entry) for entry in log.entries() if entry.purpose == Purpose.IMPORTED}
     seen |= {_identity(entry)[:2] for entry in log.entries() if entry.purpose != Purpose.IMPORTED}
     before, struck = log.index.count, []

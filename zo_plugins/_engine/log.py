@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 
@@ -116,14 +116,6 @@ class LogIndex:
     layout_is_assumed: bool = False  # whether only a table of earlier runs has shown the constraints so far
 
 
-class _Stretch(NamedTuple):
-    """Records in the temporary file."""
-
-    end: int  # the position of the record after them
-    offset: int
-    length: int
-
-
 class Log:
     """The latest records are in memory, and the others in a temporary file that has no name and dies with it."""
 
@@ -131,7 +123,7 @@ class Log:
         self.index, self._backend = LogIndex(), backend
         self._latest: list[Record] = []
         self._held = 0  # numbers in those
-        self._stretches: list[_Stretch] = []
+        self._stretches: list[tuple[int, int]] = []  # for each pickle in the file: the records so far, and its offset
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()  # a result may read while the run goes on
 
@@ -169,7 +161,7 @@ class Log:
             offset = self._file.seek(0, io.SEEK_END)
             self._file.write(content)
             self._file.flush()
-            self._stretches.append(_Stretch(self.index.records, offset, len(content)))
+            self._stretches.append((self.index.records, offset))
             self._latest, self._held = [], 0
 
     def _on_host(self, record: Record) -> Record:
@@ -182,12 +174,12 @@ class Log:
         with self._lock:
             stretches, latest = list(self._stretches), self._latest
         first = 0
-        for end, offset, length in stretches:
+        for end, offset in stretches:
             if end > position and self._file is not None:
                 with self._lock:
                     self._file.seek(offset)
-                    content = self._file.read(length)
-                yield from pickle.loads(content)[max(position - first, 0) :]
+                    records = pickle.load(self._file)
+                yield from records[max(position - first, 0) :]
             first = end
         yield from map(self._on_host, latest[max(position - first, 0) :])
 

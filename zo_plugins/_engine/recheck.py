@@ -20,8 +20,8 @@ _ROUNDS = 4  # and so many more rounds of parallel workers, or each round would 
 _SAME = 1e-9  # of an output's slope: less is the jitter
 _LAST_DIGITS = 1e-3  # times that, of its size: less is another order of summation
 _ANOTHER = 1e-4  # over the scales: an answer that has moved farther is another one
-_SLOPE_SAMPLES = 8  # entries from which the slopes are guessed
-_MOST_REPEATS = 6  # of a noisy point
+_GRADIENT_SAMPLES = 8  # entries from which the slopes are guessed
+_MOST_REPLICATIONS = 6  # of a noisy point
 _STREAK = 6  # failures in a row that may be an outage
 _FALSE_ALARM = 1e-3  # chance that noise alone refutes one point. It takes two to show a change.
 _USUAL_NOISE = 6  # standard deviations within which one repeat confirms a point
@@ -50,44 +50,25 @@ class Comparison:
     def attempts(self) -> int:
         return len(self.new) + self.failures
 
-    def twins(self, problem: Problem, seed: list[int]) -> Iterator[Floats]:
+    def replications(self, problem: Problem, seed: list[int]) -> Iterator[Floats]:
         """Points beside the old one, others for each attempt: some noise is a function of the point."""
         rng, space = np.random.default_rng([*seed, self.old.source_id, self.attempts, 3]), problem.space
         while True:
             yield space.around(self.old.x, _JITTER * problem.first_scales * space.continuous, rng)
 
-    def add(self, result: Evaluation) -> None:
-        if result.failed:
-            self.failures += 1
-        else:
-            self.new.append(result)
-
-    def verdict(self, tolerance: Array, noise: Array | None, backend: Backend) -> Verdict:
-        """Both arrays have an entry for each of `comparable`'s. `noise` is what earlier repeats have shown."""
-        xp, changes = backend.xp, self.changes(tolerance.shape[0])
-        allowed = tolerance if noise is None else tolerance + _USUAL_NOISE * noise
-        if backend.maximum(xp.abs(changes[-1, :]) - allowed) <= 0:
-            return Verdict.CONFIRMED
-        count = len(self.new)
-        if count < 2:
-            return Verdict.OPEN
-        scatter = xp.std(changes, axis=0, correction=1)
-        steady = backend.maximum(scatter - tolerance) <= 0
-        if count < _MOST_REPEATS and not steady:
-            return Verdict.OPEN
-        # Student's t for one more value, the old one, shared among all the outputs.
-        spread = 0.0 if steady else -stdtrit(count - 1, _FALSE_ALARM / 2 / scatter.shape[0]) * (1 + 1 / count) ** 0.5
-        beyond = backend.maximum(xp.abs(xp.mean(changes, axis=0)) - allowed - spread * scatter) > 0
-        return Verdict.REFUTED if beyond else Verdict.CONFIRMED
-
     def changes(self, size: int) -> Array:
         """A line for each new evaluation. A value that either lacks has not changed, unless -inf is now violated."""
-        old = comparable(self.old, size, self.new[0])
-        xp, lines = namespace(old), [comparable(point, size, point) for point in self.new]
-        return xp.stack([finite_or_zero(xp.where((old == -np.inf) & (new > 0), new, new - old)) for new in lines])
+        old = _comparable(self.old, size, self.new[0])
+        xp, rows = namespace(old), [_comparable(point, size, point) for point in self.new]
+        return xp.stack([finite_or_zero(xp.where((old == -np.inf) & (new > 0), new, new - old)) for new in rows])
 
 
-def comparable(point: Evaluation, size: int, example: Evaluation) -> Array:
+def distance(x: Floats, other: Floats, scales: Floats) -> float:
+    """Return the distance in scaled units, in the maximum norm."""
+    return float(np.abs((x - other) / scales).max())
+
+
+def _comparable(point: Evaluation, size: int, example: Evaluation) -> Array:
     """The outputs, the largest row if all were checked, and any further objectives; NaN for what is not known."""
     largest = point.max_constraint if point.fully_checked or not point.feasible else np.nan
     rest = like(np.r_[largest, point.objective_values[1:]], example.outputs)
@@ -97,21 +78,38 @@ def comparable(point: Evaluation, size: int, example: Evaluation) -> Array:
     return join_outputs(point.outputs[:size], rest)
 
 
-def tolerance_for(comparison: Comparison, archive: Archive, rows: int, scales: Floats) -> Array:
+def _test(changes: Array, tolerance: Array, noise: Array | None, backend: Backend) -> Verdict:
+    """Test whether the changes exceed the tolerance and the noise. `noise` comes from earlier replications."""
+    xp, count = backend.xp, changes.shape[0]
+    allowed = tolerance if noise is None else tolerance + _USUAL_NOISE * noise
+    if backend.maximum(xp.abs(changes[-1, :]) - allowed) <= 0:
+        return Verdict.CONFIRMED
+    if count < 2:
+        return Verdict.OPEN
+    scatter = xp.std(changes, axis=0, correction=1)
+    steady = backend.maximum(scatter - tolerance) <= 0
+    if count < _MOST_REPLICATIONS and not steady:
+        return Verdict.OPEN
+    # Student's prediction interval for the old value, with a Bonferroni correction over the outputs.
+    spread = 0.0 if steady else -stdtrit(count - 1, _FALSE_ALARM / 2 / scatter.shape[0]) * (1 + 1 / count) ** 0.5
+    beyond = backend.maximum(xp.abs(xp.mean(changes, axis=0)) - allowed - spread * scatter) > 0
+    return Verdict.REFUTED if beyond else Verdict.CONFIRMED
+
+
+def _tolerance(comparison: Comparison, archive: Archive, rows: int, scales: Floats) -> Array:
     """How far today's values may be from the old ones without any noise."""
     example, old, size = comparison.new[0], comparison.old, rows + 1 + len(comparison.old.objective_values)
-    xp, values = namespace(example.outputs), comparable(old, size, example)
+    xp, values = namespace(example.outputs), _comparable(old, size, example)
     sizes = _LAST_DIGITS * xp.abs(finite_or_zero(values))
     others = [point for point in archive.points() if point.outputs is not None]
-    for other in others[:: len(others) // _SLOPE_SAMPLES + 1]:
-        if distance := float(np.abs((other.x - old.x) / scales).max()):
-            rises = xp.abs(finite_or_zero(comparable(other, size, example) - values))
-            sizes = xp.maximum(sizes, rises / max(distance, _SAME**0.5))
+    for other in others[:: len(others) // _GRADIENT_SAMPLES + 1]:
+        if apart := distance(other.x, old.x, scales):
+            changes = xp.abs(finite_or_zero(_comparable(other, size, example) - values))
+            sizes = xp.maximum(sizes, changes / max(apart, _SAME**0.5))
     tolerance = _SAME * sizes
-    if len({point.f for point in comparison.new}) > 1 and archive.first is not None:
-        wandering = max(point.f for point in comparison.new) - min(point.f for point in comparison.new)
-        if wandering > _SAME * abs(archive.first.f - old.f):
-            tolerance = tolerance + like(np.eye(1, size)[0] * _DRIFT * abs(archive.first.f - old.f), tolerance)
+    decrease = np.inf if archive.first is None else abs(archive.first.f - old.f)
+    if np.ptp([point.f for point in comparison.new]) > _SAME * decrease:  # the objective is noisy
+        tolerance = tolerance + like(np.eye(1, size)[0] * _DRIFT * decrease, tolerance)
     return tolerance
 
 
@@ -150,15 +148,14 @@ class Recheck:
         if self.comparison is not None:
             return
         old, doubted = self.answer or answer, Diagnosis.OUTLIERS in report.diagnoses
-        moved = bool(np.abs((answer.x - old.x) / scales).max() > _ANOTHER)
+        moved = distance(answer.x, old.x, scales) > _ANOTHER
         if (doubted and not self.doubted) or (moved and self.settled and not report.noisy):
             self.begin(old)
         self.answer, self.doubted, self.since = answer, doubted, max(self.since, born)
         self.settled &= not moved
 
-    def begin(self, old: Evaluation, others: Sequence[Evaluation] = ()) -> Comparison:
+    def begin(self, old: Evaluation, others: Sequence[Evaluation] = ()) -> None:
         self.comparison, self.refuted, self.waiting, self.checks = Comparison(old), None, [*others], self.checks + 1
-        return self.comparison
 
     def note_result(self, failures_in_a_row: int) -> None:
         """Of any evaluation."""
@@ -166,22 +163,14 @@ class Recheck:
         if self.comparison is not None:
             self.comparison.yields = False
 
-    def turn_to_next(self) -> None:
-        self.comparison = Comparison(self.waiting.pop(0)) if self.waiting else None
-
-    def judge(self, result: Evaluation, archive: Archive, rows: int, scales: Floats, backend: Backend) -> Verdict:
-        comparison = self.comparison
-        if comparison is None:
-            raise RuntimeError("No check is under way.")
-        comparison.add(result)
-        if result.failed:
-            return Verdict.OPEN
-        with np.errstate(all="ignore"):  # a row may be -inf
-            verdict = comparison.verdict(tolerance_for(comparison, archive, rows, scales), self.noise, backend)
-            if verdict is Verdict.CONFIRMED and len(comparison.new) == _MOST_REPEATS:
-                scatter = backend.xp.std(
-                    comparison.changes(rows + 1 + len(comparison.old.objective_values)), axis=0, correction=1
-                )
+    def verdict(self, comparison: Comparison, archive: Archive, rows: int, scales: Floats, backend: Backend) -> Verdict:
+        """Judge the replications so far. A full set that confirms its point also updates the noise estimate."""
+        with np.errstate(all="ignore"):  # a constraint may be -inf
+            tolerance = _tolerance(comparison, archive, rows, scales)
+            changes = comparison.changes(tolerance.shape[0])
+            verdict = _test(changes, tolerance, self.noise, backend)
+            if verdict is Verdict.CONFIRMED and len(comparison.new) == _MOST_REPLICATIONS:
+                scatter = backend.xp.std(changes, axis=0, correction=1)
                 self.noise = scatter if self.noise is None else backend.xp.maximum(scatter, self.noise)
         return verdict
 

@@ -41,11 +41,7 @@ def reopen(
     """
     run, restart_point, old = engine.saved(), engine.restart_point, engine.archive
     engine.problem, engine.layout = problem or engine.problem, engine.gate.placed(layout)
-    engine.archive = old.emptied()
-    if since is not None:
-        engine.archive.epochs, engine.archive.history = [*old.epochs, since], History()
-        engine.forget_done()
-    _refill(engine, old)
+    _rebuild_archive(engine, old, since)
     best, rules = engine.archive.best, engine.problem.known or run.problem.known
     if best and old.best and best.source_id == old.best.source_id and engine.layout == run.layout and not rules:
         engine.archive.best = old.best  # it may have values that the log did not keep
@@ -63,13 +59,9 @@ def reopen(
 
 def take_over(engine: Engine, old: SavedRun, *, same_variables: bool, since: int | None) -> None:
     """Like `reopen`, for a new engine in a study whose parameters or constraints were others."""
-    archive = engine.archive = old.archive.emptied()
-    engine.counts = archive.counts
-    if since is not None:
-        archive.epochs, archive.history = [*archive.epochs, since], History()
-    if engine.layout != old.layout:
-        archive.history = replace(archive.history, weights=History().weights)  # they number the rows
-    _refill(engine, old.archive)
+    archive = _rebuild_archive(engine, old.archive, since)
+    if engine.layout != old.layout:  # the weights refer to constraints by index
+        archive.history = replace(archive.history, weights=History().weights)
     method, best, start = engine.saved().search.state.log.method, archive.best_unsolicited, engine.problem.start
     same_method = (engine.method_name, engine.settings.options) == (old.search.method, old.settings.options)
     if same_variables and same_method and old.report.kkt is not None:
@@ -85,9 +77,13 @@ def _handover(old: SavedRun, engine: Engine, start: Floats, since: int | None) -
     return Handover(start, old.problem.space.factor / engine.space.factor, again, since is None)
 
 
-def _refill(engine: Engine, old: Archive) -> None:
+def _rebuild_archive(engine: Engine, old: Archive, since: int | None) -> Archive:
     """Put the evaluations that count into the empty archive that has replaced `old`."""
-    archive, struck = engine.archive, set(engine.archive.struck)
+    archive, struck = old.emptied(), set(old.struck)
+    engine.archive, engine.counts = archive, archive.counts
+    if since is not None:
+        archive.epochs, archive.history = [*old.epochs, since], History()
+        engine.forget_done()
     history, archive.history = archive.history, History()
     for told, purpose in _results_since(engine, archive.since):
         if (number := told.info.source_id) in archive.passes:
@@ -102,6 +98,7 @@ def _refill(engine: Engine, old: Archive) -> None:
         archive.sample = old.sample
     elif best is not None:
         history.note_best(engine.counts.nfev, best)
+    return archive
 
 
 def _results_since(engine: Engine, since: int) -> Iterator[tuple[TrialResult, Purpose]]:

@@ -17,6 +17,7 @@ from .log import Log, LogEntry, State
 from .trial_result import TrialInfo, TrialResult
 
 _NOT_THERE = -1
+_NAMED = 8  # columns named in an error
 
 
 def reread(
@@ -48,10 +49,16 @@ def _coordinates(entry: LogEntry, point: Floats, space: Space) -> Floats | None:
     return None if not allowed else entry.x if exact else x
 
 
-def missing_columns(table: ConstraintLayout, layout: ConstraintLayout) -> list[str]:
-    """Of a table of earlier runs."""
+def require_columns(table: ConstraintLayout, layout: ConstraintLayout) -> None:
+    """Refuse a table of earlier runs that lacks a constraint of `layout`."""
     reader = _Reader(table, layout)
-    return [layout.row_names[row] for row in np.flatnonzero(reader.own & (reader.places == _NOT_THERE)).tolist()]
+    if missing := np.flatnonzero(reader.own & (reader.places == _NOT_THERE)).tolist():
+        shown = ", ".join(repr(f"constraints_{layout.row_names[i]}") for i in missing[:_NAMED])
+        more = f" and {len(missing) - _NAMED} more" * (len(missing) > _NAMED)
+        raise ValueError(
+            f"`evaluated` lacks the column {shown}{more}. It needs one for each constraint; "
+            "leave a cell blank where the constraint was not computed."
+        )
 
 
 class _Reader:
@@ -90,21 +97,18 @@ def fill_from_archive(
     """Formats 1 and 2 had no log. It begins with the evaluations that such a run still holds."""
     kept = [archive.first, report.iterate, report.surely_feasible, archive.best_unchecked, *archive.front.points]
     entries = [Entry(point, Purpose.CANDIDATE, None) for point in kept if point and point.repeats == 1]
-    entries += archive.entries + archive.arrivals
+    entries += archive.all_entries
     entries += [Entry(archive.best, Purpose.CANDIDATE, None)] if archive.best else []
     whole = layout.whole_rows if layout else 0
     for number, entry in sorted({each.point.source_id: each for each in entries if each.point.source_id >= 0}.items()):
         point = entry.point
-        found = LogEntry(
-            number, space.values(point.x), point.objective_values * np.nan, State.FAIL, entry.purpose, x=point.x
-        )
+        objectives = point.objective_values
+        found = LogEntry(number, space.values(point.x), objectives * np.nan, State.FAIL, entry.purpose, x=point.x)
         if point.failed:
             log.append(replace(found, cause="it failed, and the cause is not kept"))
             continue
         has_rows = point.outputs is not None and point.row_count >= whole and log.keeps_rows(whole)
-        found = replace(
-            found, objectives=point.objective_values, largest=point.max_constraint, checked=point.fully_checked
-        )
+        found = replace(found, objectives=objectives, largest=point.max_constraint, checked=point.fully_checked)
         rows = backend.host(point.constraints[:whole]) if has_rows else None
         state = State.SAMPLED if point.sampled else State.COMPLETE
         log.append(replace(found, state=state, layout=log.place_of(layout), rows=rows, inactive=point.inactive))

@@ -47,10 +47,12 @@ class Runner:
             scanner.limit = self.budget.max_queries
             scanner.reserve = scanner.m if self.budget.max_queries > _ROOM_FOR_A_PASS * scanner.m else 0
             scanner.chunk *= 1 if self.workers is None else SHARDS
+        if self.evaluator.vectorized:  # the workers then only share the passes over indexed constraints
+            self.workers = None
 
     def search(self) -> None:
         """Until the method has finished, or a budget is spent."""
-        workers = self._asynchronous
+        workers = self.workers
         try:
             with contextlib.suppress(QueriesSpent):
                 self._search()
@@ -65,17 +67,15 @@ class Runner:
             if workers:
                 workers.cancel()
 
-    @property
-    def _asynchronous(self) -> Workers | None:
-        return None if self.evaluator.vectorized else self.workers
-
     def _search(self) -> None:
-        engine, workers, free_iterations = self.engine, self._asynchronous, 0
+        engine, workers, free_iterations = self.engine, self.workers, 0
         fast = DeviceLoop(engine, self.evaluator, self.log, stepwise=self.after_iteration is not None)
+        reserve = int(engine.problem.data_size is not None)  # evaluations for the check of the answer
         while not (engine.finished or verdict(engine) is not None or (self.budget.is_late and engine.counts.nfev)):
             if engine.scanner is not None and engine.counts.nfev > 0:
                 engine.scanner.deadline = self.budget.deadline
-            if fast.run(*self._left_for_iterations(), self.budget.deadline):
+            queries = self.budget.queries_left(engine) - reserve * engine.rows_charged
+            if fast.run(self.budget.evaluations_left(engine) - reserve, queries, self.budget.deadline):
                 self.after_evaluation()
                 self._end_iteration()
                 continue
@@ -88,12 +88,13 @@ class Runner:
                 self._end_iteration()
                 if free_iterations <= FREE_ROUNDS:
                     continue
-            watch.suspect_outage(engine)
-            watch.schedule_replication(engine)
+            watch.schedule_checks(engine)
             if check := watch.check_ticket(engine, ()):
                 if not self._affordable():
                     break
-                self._evaluate_check(check, workers)
+                self._collect(workers.remaining() if workers else ())  # checks are rare, so they run alone
+                if self._affordable():
+                    self._evaluate([check], None)
                 continue
             wanted = engine.needed() if batch else filter(None, [engine.unseen()])
             tickets = list(islice({ticket.key: ticket for ticket in wanted}.values(), self._affordable()))
@@ -108,22 +109,9 @@ class Runner:
             # Once the method keeps to known points, each of its iterations is mostly wasted time.
             free_iterations = 0 if batch else FREE_ROUNDS - 1
 
-    def _evaluate_check(self, ticket: Ticket, workers: Workers | None) -> None:
-        """Checks are rare here, and nothing else is worth handing out before their result."""
-        self._collect(workers.remaining() if workers else ())
-        if self._affordable():
-            self._evaluate([ticket], None)
-
     def _end_iteration(self) -> None:
         if self.after_iteration is not None:
             self.after_iteration()
-
-    def _left_for_iterations(self) -> tuple[int, float]:
-        """Evaluations and queries, less those that the check of the answer may need."""
-        engine, reserve = self.engine, int(self.engine.problem.data_size is not None)
-        return self.budget.evaluations_left(engine) - reserve, self.budget.queries_left(
-            engine
-        ) - reserve * engine.rows_charged
 
     def _keep_busy(self, workers: Workers, needed: list[Ticket]) -> None:
         """The points that are needed, and then spare ones, as long as those leave the budget enough rounds."""
@@ -194,7 +182,7 @@ class Runner:
         return max(left - running, 0)
 
     def _evaluate(self, tickets: list[Ticket], data: Indices | None) -> None:
-        evaluate, sampled = (self._asynchronous or self.evaluator).evaluate, data is not None
+        evaluate, sampled = (self.workers or self.evaluator).evaluate, data is not None
         if self.evaluator.vectorized:
             # A method that keeps only some rows is not to need the memory for all of them at every point.
             batch, most = self.engine.batch, max(_VALUES_AT_ONCE, self.engine.backend.chunk_entries)

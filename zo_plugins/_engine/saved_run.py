@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Annotated, Any
 
@@ -13,6 +13,7 @@ from .._methods import check_method, choose_method, may_go_on_as, new_method
 from .._methods.common.protocol import Handover, MethodReport
 from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import Evaluation
+from .._problem.known import Region
 from .._problem.problem import Problem
 from .._storage import LAZY, decode, disposable, durable
 from .archive import Archive, Outline
@@ -58,14 +59,8 @@ class Settings:
         name, checked = check_method(method, options)
         if startup is not None and (checked or name not in ("auto", "surrogate")):
             raise ValueError("n_startup_trials belongs to the methods 'auto' and 'surrogate', without options.")
-        return cls(
-            name,
-            checked,
-            int(seed),
-            tol and float(tol),
-            None if startup is None else int(startup),
-            isinstance(tol, AbsoluteTolerance),
-        )
+        startup = None if startup is None else int(startup)
+        return cls(name, checked, int(seed), tol and float(tol), startup, isinstance(tol, AbsoluteTolerance))
 
 
 @disposable
@@ -87,12 +82,8 @@ class SavedSearch:
     """The envelope of a `SearchState`, which says who can read it."""
 
     method: str
-    revision: int
+    revision: int  # from 1; 0 means that the state was dropped
     state: Annotated[Any, LAZY]
-
-    def dropped(self) -> "SavedSearch":
-        """An empty envelope. Revisions begin at 1, so no method takes it for its own."""
-        return SavedSearch(self.method, 0, None)
 
 
 @durable("run")
@@ -113,14 +104,13 @@ class SavedRun:
     log: LogIndex | None = None  # None in a study, which is its own log, and in formats 1 and 2
 
     @classmethod
-    def new(
-        cls, problem: Problem, settings: Settings, *, restarts: bool, layout: ConstraintLayout | None
-    ) -> "SavedRun":
+    def new(cls, problem: Problem, settings: Settings, known: Region | None, *, restarts: bool = True) -> "SavedRun":
+        """Return a run without evaluations, whose start meets the `known` constraints."""
+        if known is not None:
+            problem = replace(problem, start=known.admitted(problem.start), known=known.layout.whole_size)
         name = choose_method(settings.method, settings.options, problem)
         method = new_method(name, settings.options)
-        return cls(
-            problem, settings, restarts, SavedSearch(name, method.revision, SearchState(ReplayLog(method))), layout
-        )
+        return cls(problem, settings, restarts, SavedSearch(name, method.revision, SearchState(ReplayLog(method))))
 
     def open_search(self, backend: Backend) -> SearchState:
         """The stored state or, if another revision of the method wrote it, one that warm-starts from the archive."""
@@ -147,3 +137,37 @@ class SavedRun:
         if not same or self.settings.options != other.settings.options:
             return "method or options"
         return None
+
+
+@durable("standing")
+@dataclass(frozen=True)
+class ProgressRecord:
+    """The durable part of a run that only its method can work out, for a front end that saves the rest seldom."""
+
+    nit: int
+    report: MethodReport
+
+    def differs_from(self, other: "ProgressRecord") -> bool:
+        """Whether an iteration has ended, or the answer under noise has changed."""
+        mine, theirs = self.report.surely_feasible, other.report.surely_feasible
+        return self.nit != other.nit or (self.report.rough and mine is not theirs)
+
+    def compact(self) -> "ProgressRecord":
+        """Without anything of size m."""
+        iterate, sure = self.report.iterate, self.report.surely_feasible
+        report = replace(self.report, iterate=iterate and iterate.summary(), surely_feasible=sure and sure.summary())
+        return ProgressRecord(self.nit, report)
+
+    def applied_to(self, run: SavedRun) -> SavedRun:
+        """`run` with this standing in place of its method's state."""
+        report, sure, archive = self.report, self.report.surely_feasible, run.archive
+        # The iterate is the place to go on from, unless the incumbent was found after this standing.
+        later = report.iterate is None or (
+            archive.best is not None and archive.best.source_id > report.iterate.source_id
+        )
+        counts = replace(archive.counts, nit=self.nit)
+        archive = replace(archive, counts=counts, best_unsolicited=archive.best if later else None)
+        for entry in archive.all_entries:
+            if sure is not None and entry.point.source_id == sure.source_id:
+                report = replace(report, surely_feasible=replace(sure, outputs=entry.point.outputs))
+        return replace(run, archive=archive, report=report, search=SavedSearch(run.search.method, 0, None))

@@ -6,51 +6,51 @@ from itertools import chain, islice
 import numpy as np
 
 from .._backend import Floats
-from .._methods.common.protocol import Diagnosis, Purpose
+from .._methods.common.protocol import Purpose
 from .._problem.evaluation import Evaluation
 from .._problem.repeats import movable
 from .._statistics import REPLICATION_STEP, has_tested_for_noise
 from .dispatch import CHECK, EXPLORING, Ticket
 from .engine import Engine
-from .recheck import Comparison, Recheck, Verdict
+from .recheck import Comparison, Recheck, Verdict, distance
 from .renewal import reopen
 from .trial_result import PRUNED, TrialResult
 
-MOST_FAILURES = 6  # at an old point, while other points have values: chance seldom explains so many
+_MOST_FAILURES = 6  # at an old point, while other points have values: chance seldom explains so many
 OUTAGE = 8  # failures in a row, two of them at an old point
 
-_THERE = 1e-10  # over the scales: a result from farther away is one at another point
+_SAME_POINT = 1e-10  # over the scales: a result from farther away is one at another point
 _BESIDE, _FAR_OUTSIDE = 1e-5, 1e-3  # over the scales; and over the size of the constraint values
 _BETWEEN_TESTS = (10, 96)  # evaluations between two tests for noise: the archive then always holds the last
-_TWINS = 4
+_REPLICATION_TRIES = 4
 _GOLDEN = 0.6180339887498949
 
 
+def follow_answer(engine: Engine) -> None:
+    """Check an old answer now and then: under ask and tell, nothing else reveals a change of the function."""
+    nfev, report, recheck, archive = engine.counts.nfev, engine.report(), engine.recheck, engine.archive
+    if (answer := engine.answer(report)) is None:
+        return
+    latest = max(point.source_id for point in [answer, *archive.latest(1)])
+    # A front always has old points, so a new answer does not postpone its check.
+    born = 0 if archive.front.points and recheck.since else nfev - (latest - answer.source_id)
+    recheck.follow(answer, born, report, engine.problem.first_scales)
+    # A new check also replaces one whose worker has not come back.
+    idle = recheck.refuted is None and not (recheck.comparison and recheck.comparison.failures)
+    if recheck.is_due(nfev, engine.space.dimension, engine.workers) and idle:
+        recheck.begin(_next_to_check(engine, recheck.answer or answer))
+        recheck.since, recheck.settled = nfev, not archive.front.points
+        recheck.vouched = latest
+
+
 def schedule_checks(engine: Engine) -> None:
-    """A front end that asks and tells cannot see a new function, so it is asked for an old answer again."""
-    nfev, report, recheck = engine.counts.nfev, engine.report(), engine.recheck
-    if (answer := engine.answer(report)) is not None:
-        age = max((point.source_id - answer.source_id for point in engine.archive.latest(1)), default=0)
-        born = (
-            0 if engine.archive.front.points and recheck.since else nfev - max(age, 0)
-        )  # a front always has old points
-        recheck.follow(answer, born, report, engine.problem.first_scales)
-        # It also takes the place of a check whose worker has not come back.
-        idle = recheck.refuted is None and not (recheck.comparison and recheck.comparison.failures)
-        if recheck.is_due(nfev, engine.space.dimension, engine.workers) and idle:
-            recheck.begin(_next_to_check(engine, recheck.answer or answer))
-            recheck.since, recheck.settled = nfev, not engine.archive.front.points
-            recheck.vouched = max(point.source_id for point in [answer, *engine.archive.latest(1)])
-    suspect_outage(engine)
-    schedule_replication(engine)
-
-
-def schedule_replication(engine: Engine) -> None:
     """Each time that the run has doubled, evaluate a good point again, unless its evaluations have tested for noise.
 
     Noise may begin late, as with a rate that reads exactly 1 until the search comes near its limit.
     """
     recheck, best, problem = engine.recheck, engine.archive.best, engine.problem
+    if is_failing_often(engine) and recheck.comparison is None and (answer := engine.answer()) is not None:
+        recheck.begin(answer)
     count = engine.counts.nfev - max(recheck.tested_at, engine.settings.startup or 0)
     # Without constraints, one test will do: it tells a model-based search whether to average.
     due = count >= np.clip(recheck.tested_at, *_BETWEEN_TESTS) and (engine.rows_charged or not recheck.tested_at)
@@ -82,12 +82,6 @@ def is_failing_often(engine: Engine) -> bool:
     return engine.counts.failures_in_a_row >= engine.recheck.patience
 
 
-def suspect_outage(engine: Engine) -> None:
-    """After many failures in a row, try a point that once had a value."""
-    if is_failing_often(engine) and engine.recheck.comparison is None and (answer := engine.answer()) is not None:
-        engine.recheck.begin(answer)
-
-
 def awaits_check(engine: Engine, untold: int) -> bool:
     """Whether so many more results could end a check, or make one due."""
     recheck, counts = engine.recheck, engine.counts
@@ -102,8 +96,8 @@ def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket 
         wanted = None if recheck.replication is None else Ticket(recheck.replication, CHECK, 0)
         return None if wanted is None or (taken is not None and engine.is_busy(taken, wanted.key)) else wanted
     # A worker whose commit lost a race may have evaluated the first twin already. On a lattice, all twins are old.
-    twins = recheck.comparison.twins(engine.problem, [engine.settings.seed, recheck.checks])
-    tickets = (Ticket(engine.gate.admitted(twin), CHECK, 0) for twin in islice(twins, _TWINS))
+    points = recheck.comparison.replications(engine.problem, [engine.settings.seed, recheck.checks])
+    tickets = (Ticket(engine.gate.admitted(x), CHECK, 0) for x in islice(points, _REPLICATION_TRIES))
     first = next(tickets)
     ticket = next((each for each in chain([first], tickets) if not engine.is_done(each)), first)
     if taken is not None and recheck.comparison.yields:  # only another point can show whether anything still works
@@ -129,25 +123,25 @@ def tell(engine: Engine, told: TrialResult) -> None:
     checking = checking or _is_rerun(engine, told)
     streak, result = is_failing_often(engine), engine.tell(told, check=checking)
     if recheck.comparison is None or not checking:
-        doubt_imported_answer(engine, result)
+        _doubt_imported_answer(engine, result)
         return
     result = engine.as_checked(result)
     if streak and not (result.failed or recheck.comparison.failures):
         recheck.patience *= 2  # a false alarm: this function has regions that fail
     if told.cause == PRUNED:
         recheck.end()
-    elif (since := judge(engine, recheck, result, engine.counts.failures_in_a_row)) is not None:
+    elif (since := judge(engine, recheck, recheck.comparison, result, engine.counts.failures_in_a_row)) is not None:
         first = recheck.refuted or recheck.comparison
         reopen(engine, engine.layout, start=first.old.x, since=since)
 
 
-def doubt_imported_answer(engine: Engine, result: Evaluation) -> None:
+def _doubt_imported_answer(engine: Engine, result: Evaluation) -> None:
     """A row of the user's table is checked if a point beside it is far outside a limit."""
     best, recheck = engine.archive.best, engine.recheck
     if recheck.checks or result.failed or result.feasible or best is None or not best.feasible:
         return
-    if np.abs((result.x - best.x) / engine.problem.first_scales).max() < _BESIDE:
-        imported = [e.point for e in engine.archive.entries + engine.archive.arrivals if e.purpose == Purpose.IMPORTED]
+    if distance(result.x, best.x, engine.problem.first_scales) < _BESIDE:
+        imported = [e.point for e in engine.archive.all_entries if e.purpose == Purpose.IMPORTED]
         sizes = [abs(point.max_constraint) for point in imported if np.isfinite(point.max_constraint)]
         if best in imported and result.violation > _FAR_OUTSIDE * max(sizes, default=0.0):
             recheck.begin(best)
@@ -155,7 +149,7 @@ def doubt_imported_answer(engine: Engine, result: Evaluation) -> None:
 
 def _is_at(engine: Engine, told: TrialResult, x: Floats) -> bool:
     read = True if told.info.inactive is None else ~told.info.inactive
-    return bool(np.abs((told.x - x) * read / engine.problem.first_scales).max() < _THERE)
+    return bool(np.abs((told.x - x) * read / engine.problem.first_scales).max() < _SAME_POINT)
 
 
 def _is_rerun(engine: Engine, told: TrialResult) -> bool:
@@ -176,32 +170,37 @@ def _is_rerun(engine: Engine, told: TrialResult) -> bool:
     return True
 
 
-def judge(engine: Engine, recheck: Recheck, result: Evaluation, streak: int, *, decisive: bool = False) -> int | None:
-    """Take a result into the check under way. If the function has changed, gives the first number after the change.
+def judge(
+    engine: Engine, recheck: Recheck, comparison: Comparison, result: Evaluation, streak: int, *, decisive: bool = False
+) -> int | None:
+    """Add a result to the check's comparison. If the function has changed, return the first number after the change.
 
-    `streak` counts the failures in a row. With `decisive`, one refuted point shows a change.
+    `streak` counts the failures in a row. With `decisive`, one refuted point is enough to show a change.
     """
-    verdict = recheck.judge(result, engine.archive, engine.whole_rows, engine.problem.first_scales, engine.backend)
-    comparison, refuted = recheck.comparison, recheck.refuted
-    if comparison is None:
-        return None
+    refuted = recheck.refuted
     if result.failed:
+        comparison.failures += 1
         comparison.yields = comparison.failures >= 2
         engine.recheck.outage |= comparison.yields and streak >= OUTAGE
-        if comparison.failures < MOST_FAILURES or streak > 1:
+        if comparison.failures < _MOST_FAILURES or streak > 1:
             return None
         engine.recheck.failing = comparison.old.source_id if refuted is None else engine.recheck.failing
-    elif engine.recheck.failing == comparison.old.source_id:
-        engine.recheck.failing = None
-    if verdict is Verdict.REFUTED:
-        others = [] if decisive or refuted is not None else _second_opinions(engine, comparison)
-        if not others:
-            return (refuted or comparison).new[0].source_id
-        recheck.refuted, recheck.waiting = comparison, others
-    elif verdict is Verdict.OPEN and not result.failed:
-        return None
-    recheck.turn_to_next()
-    if recheck.comparison is None:
+    else:
+        comparison.new.append(result)
+        if engine.recheck.failing == comparison.old.source_id:
+            engine.recheck.failing = None
+        scales = engine.problem.first_scales
+        verdict = recheck.verdict(comparison, engine.archive, engine.whole_rows, scales, engine.backend)
+        if verdict is Verdict.OPEN:
+            return None
+        if verdict is Verdict.REFUTED:
+            others = [] if decisive or refuted is not None else _second_opinions(engine, comparison)
+            if not others:
+                return (refuted or comparison).new[0].source_id
+            recheck.refuted, recheck.waiting = comparison, others
+    if recheck.waiting:
+        recheck.comparison = Comparison(recheck.waiting.pop(0))
+    else:
         recheck.end()
         if refuted is not None:
             _strike(engine, refuted)
@@ -211,29 +210,20 @@ def judge(engine: Engine, recheck: Recheck, result: Evaluation, streak: int, *, 
 def _second_opinions(engine: Engine, refuted: Comparison) -> list[Evaluation]:
     """The best point that is no later, and the one that would take the refuted point's place."""
     archive, old, today = engine.archive, refuted.old, refuted.new[0].source_id
-    members = [point for point in archive.front.members if point.source_id < today and not _is_twin(engine, point, old)]
-    nearest = min(
-        members, key=lambda point: float(np.abs((point.x - old.x) / engine.problem.first_scales).max()), default=None
-    )
+    apart = {point: distance(point.x, old.x, engine.problem.first_scales) for point in archive.front.members}
+    members = [point for point in apart if point.source_id < today and apart[point] >= _SAME_POINT]
+    nearest = min(members, key=apart.__getitem__, default=None)
     found = filter(None, [archive.runner_up(old, old.source_id), nearest or archive.runner_up(old, today)])
     return list({point.source_id: point for point in found}.values())
-
-
-def _is_twin(engine: Engine, point: Evaluation, other: Evaluation) -> bool:
-    return bool(np.abs((point.x - other.x) / engine.problem.first_scales).max() < _THERE)
 
 
 def _strike(engine: Engine, refuted: Comparison) -> None:
     """The other old points have held, so this one alone was wrong."""
     archive, report, today = engine.archive, engine.report(), refuted.new[0].source_id
     points = [point for point in [*archive.points(), *archive.front.points] if point.source_id < today]
-    struck = [refuted.old.source_id, *(point.source_id for point in points if _is_twin(engine, point, refuted.old))]
+    same = [point for point in points if distance(point.x, refuted.old.x, engine.problem.first_scales) < _SAME_POINT]
+    struck = [point.source_id for point in [refuted.old, *same]]
     archive.strike(struck)
     relied_on = [report.iterate, report.surely_feasible, *archive.front.points]
     if any(point is not None and point.source_id in struck for point in relied_on):
         reopen(engine, engine.layout, start=(archive.leader or refuted.old).x)
-
-
-def is_erratic(engine: Engine) -> bool:
-    report = engine.report()
-    return report.noisy or Diagnosis.OUTLIERS in report.diagnoses

@@ -3,7 +3,7 @@
 from .._engine.dispatch import CHECK, Ticket
 from .._engine.engine import TOLD_PENDING
 from .._engine.runner import Stopped
-from .._engine.saved_run import AbsoluteTolerance, SavedRun, Settings
+from .._engine.saved_run import AbsoluteTolerance, ProgressRecord, SavedRun, Settings
 from .._engine.stopping import Budget
 from .._engine.trial_result import PRUNED, TrialInfo, TrialResult
 from .._methods import check_front_method
@@ -14,7 +14,6 @@ from .._results.front_views import without_repeats
 from .._results.message import STATUS_TEXTS
 from .._results.result import Result, with_log
 from .feasibility import UNCHECKED, FeasibilityChecker, label
-from .progress import ProgressRecord
 from .session import Session
 
 __all__ = [

@@ -7,6 +7,7 @@ import numpy as np
 from .._backend import Backend, Floats, Indices, no_rows
 from .._engine.archive import Archive
 from .._engine.dispatch import CHECK, Ticket
+from .._engine.engine import Engine
 from .._engine.indexed import ConstraintScanner
 from .._engine.trial_result import TrialInfo
 from .._problem.evaluation import Evaluation, has_value
@@ -36,23 +37,17 @@ class FeasibilityChecker:
             return TrialInfo()
         rows = self.suspects
         if session is not None:
-            if not (self._doubts(session) if ticket.slot == CHECK else _may_win(session, ticket, f)):
+            if not self._is_worth_a_pass(session._engine, ticket, f):
                 return TrialInfo()
-            if session.working_rows is not None:
-                rows = np.union1d(rows, session.working_rows)
+            if (batch := session._engine.batch) is not None and batch.rows is not None:
+                rows = np.union1d(rows, batch.rows)
         backend, m, scratch = self._backend, self._constraints.m, Archive()
         function = row_function(self._constraints, lambda _: value, backend)
         scanner = ConstraintScanner(function, m, max(len(ticket.x), 1), backend, scratch)
         largest = backend.maximum(scanner.query(ticket.x[None], rows)[0, :])
         if largest <= 0:
-            objective_values = np.array(f, ndmin=1)
-            point = Evaluation(
-                ticket.x,
-                None,
-                objective_values[0],
-                max_constraint,
-                objectives=objective_values if len(objective_values) > 1 else None,
-            )
+            several = f if isinstance(f, np.ndarray) else None
+            point = Evaluation(ticket.x, None, np.ravel(f)[0], max_constraint, objectives=several)
             found = scanner.scan(point, 0, _FIRST_CHUNK, m, scanner.tightest)
             self.suspects = np.r_[self.suspects, found.rows][-_REMEMBERED_PASSES * scanner.tightest :]
             largest, self._has_passed = float(found.values[0]), self._has_passed or scratch.best is not None
@@ -65,18 +60,15 @@ class FeasibilityChecker:
             tightest=None if scratch.best is None else scratch.best.tightest,
         )
 
-    def _doubts(self, session: Session) -> bool:
-        """A stored answer may have passed another function than this checker's."""
-        return not self._has_passed and session.best is not None and session.best.feasible
-
-
-def _may_win(session: Session, ticket: Ticket, f: float | Floats) -> bool:
-    best = session.best
-    if isinstance(f, np.ndarray):
-        beaten = session.front.beats(f)
-    else:
-        beaten = best is not None and best.feasible and f >= best.f - _WORTH_A_PASS * abs(best.f)
-    return not beaten and session.is_candidate(ticket)
+    def _is_worth_a_pass(self, engine: Engine, ticket: Ticket, f: float | Floats) -> bool:
+        best = engine.archive.best
+        if ticket.slot == CHECK:  # a stored answer may have been checked with another function than this one
+            return not self._has_passed and best is not None and best.feasible
+        if isinstance(f, np.ndarray):
+            beaten = engine.archive.front.beats(f)
+        else:
+            beaten = best is not None and best.feasible and f >= best.f - _WORTH_A_PASS * abs(best.f)
+        return not beaten and engine.is_candidate(ticket)
 
 
 def label(max_constraint: float, info: TrialInfo) -> float:

@@ -1,34 +1,76 @@
 """A checkpoint meets today's call: are its bounds, its tolerance and its functions still the same?"""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from .._backend import Floats
+from .._backend import Backend, Floats
 from .._engine import watch
 from .._engine.archive import Archive
 from .._engine.dispatch import Ticket
 from .._engine.engine import Engine
 from .._engine.indexed import ConstraintScanner
-from .._engine.intake import confirm_table, has_other_constraints, told_of
+from .._engine.intake import confirm_table, layout_is_assumed, told_of
+from .._engine.log import Log, LogBlock, LogEntry
 from .._engine.recheck import Recheck
 from .._engine.renewal import reopen, rules_have_changed
+from .._engine.rereading import fill_from_archive
 from .._engine.saved_run import SavedRun
-from .._engine.stopping import verdict
+from .._engine.stopping import FAILING, Budget, verdict
 from .._methods.common.protocol import Diagnosis, Purpose, Status
+from .._problem.constraints import have_same_names
 from .._problem.evaluation import Evaluation, has_value
 from .._problem.evaluator import Evaluator, Failure, Values
+from .._problem.functions import RowFunction
+from .._problem.known import Region
+from .._problem.problem import Problem
 from .._problem.workers import Workers
+from .._storage import decode, format_of, migrate, reading, unpack
 
 _SAME = 1e-9  # relative change of an indexed row that another order of summation can explain
 _OMISSIONS = 3
 _MOST_QUERIES = 10**8  # in the passes over a stored front
 
 
-def adapt(engine: Engine, call: SavedRun) -> None:
+def engine_from(
+    data: Any,
+    what: str,
+    backend: Backend,
+    rows: RowFunction | None,
+    known: Callable[[Problem], Region | None],
+    **changes: Any,
+) -> Engine:
+    """`what` names the data in an error, and `changes` replace fields of the stored run."""
+    run, log = unpack(data, what, backend), Log(backend)
+    with reading(what):
+        if not isinstance(run, SavedRun):
+            raise ValueError("it holds no solver state")
+    region = known(run.problem)
+    with reading(what):
+        engine = Engine(replace(run, **changes), backend, log, rows, region)
+        if run.log is None:
+            fill_from_archive(log, run.archive, run.report, engine.space, engine.layout, backend)
+            return engine
+        for stored in data["log"]:
+            record = decode(migrate(stored["record"], format_of(stored)), backend)
+            if not isinstance(record, LogEntry | LogBlock):
+                raise ValueError("its log holds something that is no evaluation")
+            log.append(record)
+        if log.index.records != run.log.records:
+            raise ValueError(f"its log has {log.index.records} records in place of {run.log.records}")
+        log.index = run.log
+    return engine
+
+
+def adapt(engine: Engine, call: SavedRun, what: str) -> None:
     """Put the stored run under the call's arguments. After a change, the budget counts anew."""
+    if subject := engine.saved().difference(call):
+        raise ValueError(
+            f"{what} belongs to a run with other {subject}. Use another path. To keep that run's "
+            "evaluations, pass them as `evaluated=`."
+        )
     old, new, tol = engine.problem, call.problem, call.settings.tol
     # No tol means a tight one.
     tighter = tol != engine.settings.tol and (tol or 0.0) < (engine.settings.tol or np.inf)
@@ -43,7 +85,7 @@ def adapt(engine: Engine, call: SavedRun) -> None:
     engine.counts.renewed_at = engine.counts.nfev
 
 
-class Arrival:
+class NameCheck:
     """A stored run may go on with other constraints. Its first evaluations show which there are today."""
 
     def __init__(self, engine: Engine) -> None:
@@ -59,7 +101,8 @@ class Arrival:
         engine, layout = self._engine, self._engine.layout
         if not (self.pending and isinstance(values, Values)):
             return
-        if layout is not None and has_other_constraints(engine, values):
+        families = engine.gate.with_known(values.parts, values.families)[1]
+        if layout is not None and not layout_is_assumed(engine) and not have_same_names(families, layout.families):
             sizes = {family.name: family.rows for family in layout.families}
             if all(sizes.get(family.name) == family.rows for family in values.families):
                 self._omissions += at_old_point
@@ -73,14 +116,14 @@ class FunctionCheck:
     """Evaluates a few stored points again. They go into the log; if nothing has changed, the run is left as it is."""
 
     def __init__(
-        self, engine: Engine, arrival: Arrival, evaluator: Evaluator, workers: Workers | None, save: Callable[[], None]
+        self, engine: Engine, names: NameCheck, evaluator: Evaluator, workers: Workers | None, save: Callable[[], None]
     ) -> None:
-        self._engine, self._arrival, self._vectorized, self._save = engine, arrival, evaluator.vectorized, save
+        self._engine, self._names, self._vectorized, self._save = engine, names, evaluator.vectorized, save
         self._call = evaluator.evaluate if workers is None or evaluator.vectorized else workers.evaluate
         self._valued: list[int] = []  # the numbers of today's evaluations that have had a value
         self._streak = 0  # failures in a row
 
-    def run(self, patience: int, deadline: float) -> None:
+    def run(self, budget: Budget) -> None:
         """It waits out an outage for `patience` failures, or until the deadline."""
         engine, answer = self._engine, self._engine.answer()
         if answer is None:  # nothing has had a value, so nothing is lost by trying again
@@ -90,7 +133,7 @@ class FunctionCheck:
             return
         engine.recheck.end()
         first, epochs = engine.next_number, engine.archive.epochs
-        changed = self._is_refuted(answer, patience, deadline) or (self._valued and self._indexed_rows_have_changed())
+        changed = self._is_refuted(answer, budget) or (self._valued and self._indexed_have_changed())
         if changed:
             self._renew(start=answer.x, since=first if engine.archive.epochs is epochs else None)
             today = sum(number >= engine.archive.since for number in self._valued)
@@ -103,32 +146,33 @@ class FunctionCheck:
         reopen(self._engine, self._engine.layout, start=start, since=since)
         self._engine.counts.renewed_at = self._engine.counts.nfev
 
-    def _is_refuted(self, answer: Evaluation, patience: int, deadline: float) -> bool:
+    def _is_refuted(self, answer: Evaluation, budget: Budget) -> bool:
         """Whether the old points have other values today, or other constraints."""
         engine, recheck, epochs = self._engine, Recheck(), self._engine.archive.epochs
-        decisive, first = not watch.is_erratic(engine), engine.archive.first
-        recheck.begin(answer, self._other_witnesses(answer) if decisive else [])
+        report, first = engine.report(), engine.archive.first
+        decisive = not (report.noisy or Diagnosis.OUTLIERS in report.diagnoses)
+        recheck.begin(answer, self._other_test_points(answer) if decisive else [])
         while (comparison := recheck.comparison) is not None:
-            if self._streak >= max(patience * (time.monotonic() < deadline), watch.OUTAGE):
+            if self._streak >= max(0 if budget.is_late else min(budget.max_evals, FAILING), watch.OUTAGE):
                 break
             if comparison.yields:
                 self._evaluate(watch.elsewhere(engine).x)
                 recheck.note_result(self._streak)
                 continue
-            twins = comparison.twins(engine.problem, [engine.settings.seed])
-            result = self._evaluate(next(twins) if comparison.attempts else comparison.old.x)
+            nearby = comparison.replications(engine.problem, [engine.settings.seed])
+            result = self._evaluate(next(nearby) if comparison.attempts else comparison.old.x)
             if engine.archive.epochs is not epochs:
                 return True
-            if watch.judge(engine, recheck, result, self._streak, decisive=decisive) is not None:
+            if watch.judge(engine, recheck, comparison, result, self._streak, decisive=decisive) is not None:
                 return True
             if recheck.comparison is None and comparison.old is answer and result.failed and first is not None:
                 recheck.begin(first)  # a function that fails at the answer may have changed elsewhere too
         return False
 
-    def _other_witnesses(self, answer: Evaluation) -> list[Evaluation]:
+    def _other_test_points(self, answer: Evaluation) -> list[Evaluation]:
         """Points at which a change could show, though it does not at the answer."""
         engine, archive = self._engine, self._engine.archive
-        found = self._front_witnesses()
+        found = self._front_test_points()
         if engine.finished:  # a search that goes on will meet a change elsewhere by itself
             # The lowest point that a limit forbids, since a clipped or pass/fail limit looks the same from inside.
             lower = [
@@ -140,19 +184,18 @@ class FunctionCheck:
         allowed = {point.source_id: point for point in found if engine.gate.allows(point.x) and not point.sampled}
         return [point for number, point in allowed.items() if number != answer.source_id]
 
-    def _front_witnesses(self) -> list[Evaluation]:
+    def _front_test_points(self) -> list[Evaluation]:
         """A few points of the front; or all, if some limit shows no distance and so could have moved unseen."""
         engine, front = self._engine, self._engine.archive.front
-        whole = [point.constraints[: engine.whole_rows] for point in front.members if point.outputs is not None]
         if not front.members:
             return []
+        dense = [point.constraints[: engine.whole_rows] for point in front.members if point.outputs is not None]
         some = front.spread(len(front.members[0].objective_values) + 1)
-        if len(whole) < 2 or not engine.rows_charged:
+        if len(dense) < 2 or not engine.rows_charged:
             return some
-        xp, values = engine.backend.xp, engine.backend.xp.stack(whole)
-        hidden = xp.any((values == 0) | (values == -np.inf), axis=0) | (
-            xp.max(values, axis=0) == xp.min(values, axis=0)
-        )
+        xp, values = engine.backend.xp, engine.backend.xp.stack(dense)
+        constant = xp.max(values, axis=0) == xp.min(values, axis=0)
+        hidden = constant | xp.any((values == 0) | (values == -np.inf), axis=0)
         flat = np.delete(engine.backend.host(hidden), engine.gate.rows_in(engine.layout)).any()
         return [*some, *front.members] if flat else some
 
@@ -168,7 +211,7 @@ class FunctionCheck:
         engine, x, counts = self._engine, self._engine.gate.admitted(x), self._engine.counts
         values = self._call(x[None] if self._vectorized else x, None)
         if isinstance(values, Values) and (not self._vectorized or has_value(engine.backend.host(values.f))):
-            self._arrival.meet(values, at_old_point=True)
+            self._names.meet(values, at_old_point=True)
         told = told_of(engine, Ticket.unasked(x), values, vectorized=self._vectorized)
         measured = engine.note(told, Purpose.CHECK)
         result = engine.as_checked(measured)
@@ -184,7 +227,7 @@ class FunctionCheck:
         self._save()
         return result
 
-    def _indexed_rows_have_changed(self) -> bool:
+    def _indexed_have_changed(self) -> bool:
         """Only a full pass can show that the answer is still feasible. A row that has no value shows nothing."""
         engine, best, sample = self._engine, self._engine.archive.best, self._engine.archive.sample
         if engine.rows is None or engine.scanner is None or best is None:

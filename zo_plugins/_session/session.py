@@ -4,29 +4,28 @@ import contextlib
 import time
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
-from .._backend import Backend, Floats, Indices, load_backend
+from .._backend import Backend, Floats, load_backend
 from .._engine import watch
-from .._engine.archive import Counts
+from .._engine.archive import Archive
 from .._engine.dispatch import CHECK, Ticket
 from .._engine.engine import Engine, Trials
-from .._engine.front import Front
 from .._engine.gate import Gate
 from .._engine.indexed import QueriesSpent
 from .._engine.intake import confirm_table, take_table, told_of
 from .._engine.log import Log
 from .._engine.renewal import reopen, rules_have_changed, take_over
 from .._engine.runner import Runner, Stopped
-from .._engine.saved_run import SavedRun, Settings
-from .._engine.stopping import FAILING, Budget
+from .._engine.saved_run import ProgressRecord, SavedRun
+from .._engine.stopping import Budget
 from .._engine.trial_result import TrialInfo, TrialResult
 from .._engine.view import RunView
 from .._methods import default_budget
 from .._methods.common.protocol import Purpose
-from .._problem.constraints import ConstraintLayout
-from .._problem.evaluation import Evaluation
+from .._problem.constraints import UNNAMED, families_of, most_values, named_arrays, with_indexed
 from .._problem.evaluator import Evaluator, Failure, Values
+from .._problem.extras import Extras
 from .._problem.functions import RowFunction
 from .._problem.known import Region
 from .._problem.problem import Problem
@@ -35,11 +34,9 @@ from .._problem.workers import Workers
 from .._results.evaluations import Describe, LogView
 from .._results.front import build_front_result
 from .._results.result import Result, build_result
-from .._results.selection import choose_answer
-from .._storage import Checkpoint, backend_of
-from .progress import ProgressRecord
-from .resuming import Arrival, FunctionCheck, adapt
-from .stored import engine_from, to_dict
+from .._results.selection import Answer, choose_answer
+from .._storage import FORMAT_VERSION, Checkpoint, backend_of, encode, pack
+from .resuming import FunctionCheck, NameCheck, adapt, engine_from
 
 _MOST_TIMED = 16_384  # pending points
 
@@ -53,7 +50,8 @@ class Session:
 
     def __init__(self, engine: Engine, checkpoint: Checkpoint | None = None) -> None:
         self._engine, self._checkpoint, self.backend = engine, checkpoint, engine.backend
-        self._arrival = Arrival(engine)
+        self._log = cast(Log, engine.log)  # a study is its own log, and calls nothing that needs this one
+        self._names = NameCheck(engine)
         self._asked_at: dict[int, float] = {}  # by key
         self._apply_rules(thorough=True)
 
@@ -62,66 +60,44 @@ class Session:
     @classmethod
     def begin(
         cls,
-        problem: Problem,
-        settings: Settings,
+        run: SavedRun,
         backend: Backend,
-        *,
-        rows: RowFunction | None = None,
-        known: Region | None = None,
-        layout: ConstraintLayout | None = None,
-        restarts: bool = True,
+        rows: RowFunction | None,
+        known: Region | None,
         checkpoint: Checkpoint | None = None,
         evaluated: Table | None = None,
-        trials: Trials | None = None,
     ) -> "Session":
-        """A new run, or the one in `checkpoint`. A file of another problem is refused, not overwritten.
-
-        `trials` stands in for the log, in a front end that keeps every evaluation by itself.
-        """
-        if known is not None:
-            problem = replace(problem, start=known.admitted(problem.start), known=known.layout.whole_size)
-        fresh, engine = SavedRun.new(problem, settings, restarts=restarts, layout=layout), None
+        """Begin the new `run`, or resume the one in `checkpoint`. Another problem's file is refused and left intact."""
         with checkpoint.opened() if checkpoint else contextlib.nullcontext() as data:
-            if data is not None:
-                # Whoever held the pending points is gone.
-                engine = engine_from(
-                    data, str(checkpoint), backend, rows, lambda _: known, pending={}, restarts=restarts
-                )
-        if engine is None:
-            engine = Engine(fresh, backend, trials or Log(backend), rows, known)
-        elif subject := engine.saved().difference(fresh):
-            raise ValueError(
-                f"{checkpoint} belongs to a run with other {subject}. Use another path. To keep that run's "
-                "evaluations, pass them as `evaluated=`."
-            )
-        else:
-            adapt(engine, fresh)
+            if data is None:
+                engine = Engine(run, backend, Log(backend), rows, known)
+            else:  # whoever held the pending points is gone
+                what = str(checkpoint)
+                engine = engine_from(data, what, backend, rows, lambda _: known, pending={}, restarts=run.restarts)
+        if data is not None:
+            adapt(engine, run, what)
         session = cls(engine, checkpoint)
         if evaluated is not None:
             take_table(engine, session._log, evaluated)
         return session
-
-    @property
-    def _log(self) -> Log:
-        if not isinstance(self._engine.log, Log):
-            raise RuntimeError("This front end keeps its own log.")
-        return self._engine.log
 
     def write_checkpoint(self) -> None:
         if self._checkpoint is not None:
             self._checkpoint.write(self.saved(), self._log.records)
 
     def to_dict(self) -> dict[str, Any]:
-        return to_dict(self.saved(), self._log, self.backend)
+        """Return the run as JSON data. Each log record has its own format, since a checkpoint never rewrites one."""
+        records = [{"format": FORMAT_VERSION, "record": encode(each, self.backend)} for each in self._log.records()]
+        return pack(self.saved(), self.backend) | {"log": records}
 
     @classmethod
     def from_dict(
         cls,
         data: Any,
         what: str,
+        known: Callable[[Problem], Region | None],
         backend: Backend | None = None,
         rows: RowFunction | None = None,
-        known: Callable[[Problem], Region | None] = lambda _: None,
     ) -> "Session":
         """`what` names the data in an error."""
         return cls(engine_from(data, what, backend or load_backend(backend_of(data, what)), rows, known))
@@ -183,7 +159,7 @@ class Session:
     ) -> None:
         """Tell values by name. `outside` has the variables' values, for a point that the space does not hold."""
         engine = self._engine
-        self._arrival.meet(values, at_old_point=ticket.slot == CHECK)
+        self._names.meet(values, at_old_point=ticket.slot == CHECK)
         told = told_of(engine, ticket, values)._replace(info=info or TrialInfo())
         if (asked_at := self._asked_at.pop(ticket.key, None)) is not None:
             told = told._replace(seconds=time.perf_counter() - asked_at)
@@ -192,27 +168,26 @@ class Session:
         else:
             result = engine.note(told, Purpose.UNSOLICITED, outside)
             engine.archive.count(result, engine.cause_of(told, result), blank=False)
-        if told.unobserved and self._arrival.pending and not engine.recheck.comparison and (answer := engine.answer()):
+        if told.unobserved and self._names.pending and not engine.recheck.comparison and (answer := engine.answer()):
             engine.recheck.begin(answer)
         confirm_table(engine, values)
 
-    def check_told(self, constraints: Any) -> None:
-        """Refuse a result without the argument for the constraints, once today's function has had some."""
-        if constraints is None and not self._arrival.pending and self._engine.rows_charged:
+    def read_values(self, f: float | Floats, constraints: Any, extras: Extras | None) -> Values:
+        """Parse what a user has told. `constraints` is required once today's function has had some."""
+        if constraints is None and not self._names.pending and self._engine.rows_charged:
             raise ValueError(
                 "The earlier evaluations had constraints, and none were told here. Tell this result again with its "
                 "constraints as the third argument, or with {} if none was observed."
             )
+        parts = named_arrays(constraints, self.backend, UNNAMED, most_values(self.problem.space.dimension))
+        families, m = families_of(parts), self.problem.indexed
+        return Values(f, with_indexed(families, m) if m else families, parts, extras)
 
     def lacks_constraints(self, values: Values) -> bool:
         return self._engine.layout is not None and bool(self._engine.layout.lacking_in(values.families))
 
     def tell(self, told: TrialResult) -> None:
         watch.tell(self._engine, told)
-
-    def is_candidate(self, ticket: Ticket) -> bool:
-        """Whether the point could be the answer, unlike a probe."""
-        return self._engine.is_candidate(ticket)
 
     # Changes of the problem
 
@@ -247,23 +222,16 @@ class Session:
         evaluator: Evaluator,
         workers: Workers | None,
         budget: Budget,
-        *,
         after_evaluation: Callable[[], None],
         after_iteration: Callable[[], None] | None,
     ) -> Result:
         """Ask, evaluate and tell until the end. `after_iteration` may raise `Stopped`."""
-
-        def save_and_notify() -> None:
-            self.write_checkpoint()
-            after_evaluation()
-
         engine = self._engine
-        if self._arrival.pending:
-            check = FunctionCheck(engine, self._arrival, evaluator, workers, self.write_checkpoint)
-            check.run(min(budget.max_evals, FAILING), budget.deadline)
+        if self._names.pending:
+            FunctionCheck(engine, self._names, evaluator, workers, self.write_checkpoint).run(budget)
             if engine.recheck.outage:
                 return self.result()
-        runner = Runner(engine, self._log, evaluator, workers, budget, save_and_notify, after_iteration)
+        runner = Runner(engine, self._log, evaluator, workers, budget, after_evaluation, after_iteration)
         stopped = True
         with contextlib.suppress(Stopped):
             runner.search()
@@ -277,6 +245,7 @@ class Session:
         """Let the method use what has been told."""
         self._apply_rules(thorough=False)
         self._engine.advance(pending)
+        watch.follow_answer(self._engine)
         watch.schedule_checks(self._engine)
 
     def catch_up(self, pending: Sequence[Ticket]) -> None:
@@ -310,36 +279,22 @@ class Session:
         """The log as it stands. `describe` gives a point's variables by name."""
         return LogView(self._log, self._engine.archive, describe, several=self.problem.multiobjective)
 
-    def answer(self) -> Evaluation | None:
+    def answer(self) -> Answer:
         """The point of the result."""
         self._apply_rules(thorough=True)
-        return choose_answer(RunView.of(self._engine)).point
+        return choose_answer(RunView.of(self._engine))
 
-    def standing(self) -> ProgressRecord:
-        return ProgressRecord(self.counts.nit, self._engine.report())
+    def progress(self) -> ProgressRecord:
+        return ProgressRecord(self._engine.counts.nit, self._engine.report())
 
     @property
     def problem(self) -> Problem:
         return self._engine.problem
 
     @property
-    def best(self) -> Evaluation | None:
-        """The incumbent: the best point at which every constraint was checked."""
-        return self._engine.archive.best
-
-    @property
-    def leader(self) -> Evaluation | None:
-        """The incumbent or, while there is none, the best unchecked point."""
-        return self._engine.archive.leader
-
-    @property
-    def front(self) -> Front:
-        return self._engine.archive.front
-
-    def standing_front(self) -> Front:
-        """The front of the result."""
-        self._apply_rules(thorough=True)
-        return choose_answer(RunView.of(self._engine)).front
+    def archive(self) -> Archive:
+        """The counts and the best points, for reading only. Each change of the problem replaces it."""
+        return self._engine.archive
 
     @property
     def restart_point(self) -> Floats:
@@ -347,33 +302,8 @@ class Session:
         return self._engine.restart_point
 
     @property
-    def first(self) -> Evaluation | None:
-        """The first evaluation of the present function that had a value."""
-        return self._engine.archive.first
-
-    @property
-    def epochs(self) -> list[int]:
-        """For each change of the function, the number of the first evaluation after it."""
-        return self._engine.archive.epochs
-
-    @property
-    def struck(self) -> list[int]:
-        """The numbers of the evaluations that a check has refuted."""
-        return self._engine.archive.struck
-
-    @property
     def next_number(self) -> int:
         return self._engine.next_number
-
-    @property
-    def counts(self) -> Counts:
-        return self._engine.counts
-
-    @property
-    def working_rows(self) -> Indices | None:
-        """The indexed constraints that the method is querying."""
-        batch = self._engine.batch
-        return None if batch is None else batch.rows
 
     @property
     def between_iterations(self) -> bool:
