@@ -209,18 +209,16 @@ def _solve(
 
     def after_iteration() -> None:
         try:
-            notify(callback, described(session.result(brief=True)))
+            notify(call.callback, described(session.result(brief=True)))
         except StopIteration:
             raise Stopped from None
 
     bar = tqdm(total=budget.max_evals, unit="eval") if call.progress else None
-    callback = call.callback
+    on_iteration = None if call.callback is None else after_iteration
     result = None
     try:
         try:
-            result = session.run(
-                evaluator, pool, budget, after_evaluation, None if callback is None else after_iteration
-            )
+            result = session.run(evaluator, pool, budget, after_evaluation, on_iteration)
             described(result)
         finally:
             session.write_checkpoint()

@@ -183,9 +183,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         info = replace(check, actual=x, inactive=self._variables.inactive(point))
         session.take(ticket, values, info, outside=None if allowed else point)
         self._tickets.pop(candidate.uid, None)
-        leaders = {
-            point.source_id for point in [*session.archive.front.points, session.archive.best] if point is not None
-        }
+        leaders = {point.source_id for point in [*session.archive.front.points, session.archive.best] if point}
         self._best = {i: each for i, each in (self._best | {number: candidate}).items() if i in leaders}
         # Pass only the largest violation: enough for the base class's counters, callbacks and archive.
         violation = None if largest <= 0 else [largest if largest < LARGEST_VALUE else LARGEST_VALUE]
@@ -209,9 +207,6 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
 
     def _internal_tell_candidate(self, candidate: Any, loss: float) -> None:
         """Do nothing: `tell` has recorded the result, and this loss includes a penalty."""
-
-    def _internal_tell_not_asked(self, candidate: Any, loss: float) -> None:
-        """Do nothing: `tell` has recorded the result."""
 
     def recommend(self) -> Any:
         """Return the best feasible candidate, else the least violating one; `result().feasible` says which.

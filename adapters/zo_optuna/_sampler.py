@@ -120,9 +120,6 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         self._lock = threading.RLock()
         self._studies: dict[tuple[int, int], _Attachment] = {}
 
-    def reseed_rng(self) -> None:
-        """Do nothing: workers already get distinct points from their shared search."""
-
     def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
         with self._lock:
             key = StudyStore(study).address
