@@ -1,4 +1,4 @@
-"""The search as a function of the finished trials, in the order in which it is told them."""
+"""Builds the search from a study's finished trials. The same trials in the same order give the same search."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -44,7 +44,7 @@ from ._storage import read
 
 logger = logging.getLogger("zo_plugins")
 
-_RECENT, _SOON = 128, 8  # trials among which an earlier range is sought; and a second change of a range
+_RECENT, _SOON = 128, 8  # trials searched for a range's earlier value, and for a second change of it
 
 
 @durable("commit")
@@ -87,7 +87,7 @@ class StudyState:
     families: list[ConstraintFamily] = field(default_factory=list)
     run: SavedRun | None = None  # only while it is stored: a `StudySearch` holds it as a session
     epoch: int = 0  # counts the changes of space or constraints. A claim holds only within its own.
-    frontier: int = 0  # every trial below this has been told, but for the unfinished
+    frontier: int = 0  # every trial below this has been told, except those in `unfinished`
     unfinished: list[int] = field(default_factory=list)
     recent: list[int] = field(default_factory=list)
     since_snapshot: int = 0  # trials
@@ -98,13 +98,13 @@ class StudyState:
     marked: int = 0  # the first trial after the last `mark_changed` that has been applied
 
     def is_same_run(self, other: "StudyState") -> bool:
-        """Whether a trial makes the same evaluation in both."""
+        """Whether both states convert any trial to the same evaluation."""
         return (self.epoch, self.parameters, self.families) == (other.epoch, other.parameters, other.families)
 
 
 @dataclass(frozen=True)
 class Functions:
-    """What a sampler brings to a study, and cannot store in it."""
+    """The parts of a sampler that cannot be stored in the study."""
 
     backend: Backend
     sign: float | Floats  # -1 for each objective that is maximized
@@ -126,7 +126,7 @@ class StudySearch:
         functions: Functions,
         earlier: "StudySearch | None",
     ) -> None:
-        """`earlier` is the search that this one replaces."""
+        """Load `state`, reusing the evaluations held by the `earlier` search that this one replaces."""
         self.state = replace(state, run=None)
         self._trial_at, self._functions, self._declared = trial_at, functions, functions.declared
         same_run = earlier.session if earlier is not None and earlier.state.is_same_run(state) else None
@@ -141,7 +141,7 @@ class StudySearch:
         return replace(self.state, run=None if self.session is None else self.session.saved(outlined=outlined))
 
     def without_vectors(self) -> StudyState:
-        """Like `saved`, but without the method's state or anything else of size m."""
+        """Return the state to save, without the method's state or any constraint vector."""
         if self.session is None:
             return self.saved()
         run = self.session.progress().compact().applied_to(self.session.saved(outlined=True))
@@ -149,7 +149,7 @@ class StudySearch:
 
     def tell(self, trial: FrozenTrial) -> None:
         state, found = self.state, self._constraints_of(trial)
-        # Indexed and known constraints need parameters for any point, so there no range can float.
+        # Indexed and known constraints need parameters for any point, so ranges widen instead of floating.
         parameters = state.parameters.including(
             trial.distributions, self._varying(trial), widen=bool(state.indexed or state.known)
         )
@@ -177,7 +177,7 @@ class StudySearch:
             self.session.keep_to_start_unless(np.ravel(signed(leader.values or [0.0], self._functions.sign))[0])
 
     def restart(self, settings: Settings, indexed: int) -> None:
-        """Go on from the best trial with another method, other options, other constraints or a declared space."""
+        """Restart from the best trial with another method, other options, other constraints or a declared space."""
         state, declared = self.state, self._declared
         since = None if indexed == state.indexed else state.frontier
         names = {family.name for family in declared.families}
@@ -188,7 +188,7 @@ class StudySearch:
             self._renew(parameters, families, since=since)
 
     def mark_changed(self, number: int) -> None:
-        """The trials before that number stop counting. The next one shows which constraints there now are."""
+        """Stop counting the trials below `number`. The next trial shows which constraints there now are."""
         self.state.marked, self.state.first_seen, self.state.only_listed = number, {}, False
         if self.session is not None:
             self.session.open_epoch(self.since)
@@ -199,7 +199,7 @@ class StudySearch:
         return max([self.state.marked, *(self.session.archive.epochs if self.session else ())])
 
     def warm_start(self, progress: ProgressRecord | None) -> None:
-        """Go on from where another revision of the method stood; without a progress, as of the snapshot."""
+        """Replace the method's state with a warm start from `progress`, or by default from the snapshot."""
         if self.session is not None:
             run = (progress or self.session.progress()).applied_to(self.session.saved())
             self.session = self._restore(run)
@@ -213,12 +213,12 @@ class StudySearch:
         return claim
 
     def required(self, found: TrialConstraints) -> set[str]:
-        """The names that a trial must have, to count as feasible."""
+        """Return the constraint names that a trial must have to count as feasible."""
         replaced = self.state.only_listed and found.is_set and not found.listed
         return self.state.first_seen.keys() - ({UNNAMED} if replaced else set())
 
     def _varying(self, trial: FrozenTrial) -> list[str]:
-        """The ranges that change for the second time in a few trials, or change back: the user has not edited those."""
+        """Return the parameters whose ranges change back, or again within a few trials: the objective varies those."""
         parameters = self.state.parameters
         known, floating = parameters.distributions, parameters.floating
         changed = [name for name in parameters.changed(trial.distributions) if name in known and name not in floating]
@@ -231,7 +231,7 @@ class StudySearch:
         ]
 
     def _constraints_of(self, trial: FrozenTrial) -> TrialConstraints | None:
-        """A value that is not kept is no larger than one that is. To the search it is "met, and no more is known"."""
+        """Return a completed trial's constraints. Values lost to truncation are the smallest, and read as -inf."""
         if trial.state != TrialState.COMPLETE:
             return None
         found = constraints_of(trial, -np.inf, self._functions.whole)
@@ -252,7 +252,7 @@ class StudySearch:
         return known.get(trial.number)
 
     def _families_with(self, found: TrialConstraints, number: int) -> list[ConstraintFamily]:
-        """The study's constraints after a trial with these. It notes the new names."""
+        """Return the study's constraint families after trial `number`, and record the names that it introduces."""
         state, rules = self.state, [family for family in self.state.families if family.known]
         if self.session is None and found.known:  # for a reader without the rules' functions
             rules = [replace(family, known=True) for family in families_of(found.parts)[-found.known :]]
@@ -277,7 +277,7 @@ class StudySearch:
         since: int | None = None,
         start: Floats | None = None,
     ) -> FrozenTrial | None:
-        """Start a new session at the best trial, and return that. `since` is the first trial that is to count."""
+        """Start a new session at the best trial, and return that trial. `since` is the first trial that counts."""
         state, leader, earlier = self.state, None, self.session
         old_best = earlier.archive.leader if earlier else None
         same_names = parameters.described.keys() == state.parameters.described.keys()
@@ -316,7 +316,7 @@ class StudySearch:
         return Session.restore(run, backend, rows, self.region, self._results_since, reread, earlier)
 
     def _results_since(self, first: int) -> Iterator[TrialResult]:
-        """The study as the run's log. A failed check says nothing about its point, and is left out."""
+        """Yield the results from trial `first` on, as the run's log. Failed checks prove nothing, and are skipped."""
         unfinished = set(self.state.unfinished)
         for trial in (self._trial_at(n) for n in range(first, self.state.frontier) if n not in unfinished):
             told, claim = self._result_of(trial, self._constraints_of(trial)), self._claim(trial)
@@ -337,7 +337,7 @@ class StudySearch:
         return parameters.params(x, actual)
 
     def _result_of(self, trial: FrozenTrial, found: TrialConstraints | None) -> TrialResult | None:
-        """The trial as an evaluation. None for one that was not asked for, and says nothing of any allowed point."""
+        """Convert a trial to a result. Return None for an external trial that says nothing about an allowed point."""
         state, backend, ticket = self.state, self._functions.backend, self.ticket(trial)
         default = self._start if ticket is None else ticket.x
         x, inactive, inside = state.parameters.locate(trial.params, trial.distributions, default)
@@ -356,13 +356,13 @@ class StudySearch:
         parts, lacking = self._observed(found, trial.number)
         if not lacking:
             return told._replace(rows=backend.asarray(join(parts, self._layout, HOST)))
-        # The search is to avoid where the objective leaves out a constraint. Other trials just never met it.
+        # If our own trial omits an established constraint, the search should avoid that point.
         if self._claim(trial) and any(state.first_seen.get(name, np.inf) < trial.number for name in lacking):
             return told._replace(cause=omission(lacking), unobserved=True)
         return told._replace(largest=largest_of(parts), unobserved=True)
 
     def _observed(self, found: TrialConstraints, number: int) -> tuple[Mapping[str, Floats], list[str]]:
-        """The trial's values of today's constraints, and the names of those that it lacks."""
+        """Return the trial's values of the current constraints, and the names of those that it lacks."""
         families, parts = self._layout.families, found.parts
         if families_of(parts) == families:
             return parts, []
@@ -376,17 +376,17 @@ class StudySearch:
 
 
 def _last_as_known(families: list[ConstraintFamily], count: int) -> list[ConstraintFamily]:
-    """In format 2, a trial stored its `count` known constraints after its others, and did not mark them."""
+    """Mark the last `count` constraints as known: format 2 stored them last, without a mark."""
     return [replace(f, known=True) for i, f in enumerate(families) if sum(g.size for g in families[i + 1 :]) < count]
 
 
 def signed(values: Sequence[float], sign: float | Floats) -> float | Floats:
-    """A trial's values as the search minimizes them."""
+    """Return a trial's values with maximized objectives negated."""
     return sign * np.array(values, float) if isinstance(sign, np.ndarray) else sign * values[0]
 
 
 def _cause(trial: FrozenTrial) -> str:
-    """Why a trial is no evaluation. Optuna keeps no record of an exception."""
+    """Describe why a trial has no usable value. Optuna keeps no record of an exception."""
     if trial.state == TrialState.PRUNED:
         return PRUNED
     if trial.state != TrialState.COMPLETE:

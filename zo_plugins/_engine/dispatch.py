@@ -20,22 +20,22 @@ CHECK = -3  # and for an old point that is evaluated again
 _SUBSTITUTES = 200  # handed out for one batch, over all its slots, before random points teach more
 _LEAST_SUBSTITUTES = 4  # for each slot, however many slots there are
 _REPEATED_TRIES = 8  # substitutes that may prove to be old points, before a slot gives up on new ones
-_REPEATED_DRAWS = 100  # random draws that repeat each other, which shows that a small lattice has run out of points
+_REPEATED_DRAWS = 100  # random draws that repeat each other, which shows that a small integer grid is used up
 _REPEATED_REPAIRS = 20  # the same under known constraints, where each may cost an integer program
-_EXPLORERS = 48  # results from elsewhere after which a slot that has no more substitutes stops waiting
+_EXPLORERS = 48  # results at random points after which a slot that has no more substitutes stops waiting
 
 KeyTest = Callable[[int], bool]
 
 
 def key_of(x: Floats) -> int:
-    """A hash that is the same in every process and release, since keys are stored. Adding zero turns -0.0 into 0.0."""
+    """Return a hash that is stable across processes and releases, as keys are stored. Adding 0 turns -0.0 into 0.0."""
     return int.from_bytes(hashlib.sha1((x + 0.0).tobytes(), usedforsecurity=False).digest()[:8]) >> 1
 
 
 @durable("ticket")
 @dataclass(frozen=True, eq=False)
 class Ticket:
-    """A request that was handed out, and what for. It names a point, and may name a scenario and a replication."""
+    """A request that was handed out: its point, its slot in the batch, and any scenario and replication."""
 
     x: Floats
     slot: int
@@ -45,7 +45,7 @@ class Ticket:
 
     @classmethod
     def unasked(cls, x: Floats) -> "Ticket":
-        """For a point that came without a ticket. It still fills a slot if it is a point that was asked for."""
+        """Return a ticket for an external point. It still fills a slot that wants the same point."""
         return cls(x, 0, -1)
 
     @property
@@ -81,9 +81,9 @@ class PendingBatch:
         saved: BatchProgress | None,
         gate: Gate,
     ) -> None:
-        """`explore(k)` is the k-th random point. `saved` is taken up if it belongs to this batch.
+        """Open the batch, resuming `saved` if that belongs to it.
 
-        Every point passes the `gate` before it gets a ticket.
+        `explore(k)` returns the k-th random point. The `gate` moves every point within the known constraints.
         """
         self.batch, self._explore, self._gate = batch, explore, gate
         self.first = [
@@ -94,7 +94,7 @@ class PendingBatch:
         if saved is None or saved.fingerprint != fingerprint:
             saved = BatchProgress(fingerprint, [{} for _ in self.first], [0] * len(self.first))
         self.progress = saved
-        self.slots_by_key: dict[int, list[int]] = {}  # on a lattice, several slots can want one point
+        self.slots_by_key: dict[int, list[int]] = {}  # on an integer grid, several slots can want one point
         for ticket in self.first:
             self.slots_by_key.setdefault(ticket.key, []).append(ticket.slot)
         self._open = dict.fromkeys(slot for slot in range(len(self.first)) if not self._settled(slot))
@@ -126,7 +126,7 @@ class PendingBatch:
         return self._made[slot, k]
 
     def needed(self, busy: KeyTest, old: KeyTest) -> Iterator[Ticket]:
-        """A point for each open slot that nobody is working on: a new point if possible."""
+        """Yield a point for each open slot that nobody is working on, preferring one not yet evaluated."""
         for slot in list(self._open):
             for k in range(self.progress.failures[slot] + _REPEATED_TRIES):
                 ticket = self._ticket(slot, k)
@@ -139,7 +139,7 @@ class PendingBatch:
                 yield self.first[slot]
 
     def spare(self, busy: KeyTest, old: KeyTest) -> Ticket:
-        """A point for one more worker. First those of the next batch; then substitutes, in case a worker is dead."""
+        """Return a point for a spare worker: from the next batch, else a substitute for a slow one, else random."""
         slots = list(self._open)
         per_slot = _LEAST_SUBSTITUTES + _SUBSTITUTES // max(len(slots), 1)
         early = [(SPECULATIVE, k) for k in range(len(self._speculative))]

@@ -1,4 +1,4 @@
-"""The one gate for known constraints: every point passes it on its way out, and gets their rows on its way back."""
+"""Applies the known constraints: moves outgoing points within them, and adds their values to incoming results."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,7 +11,7 @@ from .._problem.known import Region
 
 
 class Gate:
-    """Without known constraints, it changes nothing."""
+    """The known constraints of a run. Without any, points and values pass through unchanged."""
 
     def __init__(self, known: Region | None) -> None:
         self.known = known
@@ -31,7 +31,7 @@ class Gate:
     def with_known(
         self, parts: Mapping[str, Array], families: list[ConstraintFamily]
     ) -> tuple[Mapping[str, Array], list[ConstraintFamily]]:
-        """With the known constraints, last unless they have a place. In a clash, it is they that keep their names."""
+        """Add the known families, last unless already listed. Other constraints with the same names are renamed."""
         if self.known is None:
             return parts, families
         known = self.known.layout.families
@@ -42,13 +42,13 @@ class Gate:
         return {names[name]: rows for name, rows in parts.items()}, renamed + [f for f in known if f not in placed]
 
     def marked(self, layout: ConstraintLayout | None) -> ConstraintLayout | None:
-        """Formats 1 and 2 did not mark the known families. They are those with the names of today's."""
+        """Mark the known families by their current names, since formats 1 and 2 did not store the mark."""
         if layout is None or self.known is None or any(family.known for family in layout.families):
             return layout
         return ConstraintLayout([replace(f, known=f.name in self.known.layout.by_name) for f in layout.families])
 
     def placed(self, layout: ConstraintLayout | None) -> ConstraintLayout | None:
-        """`layout` with today's known constraints, in place of those that it has."""
+        """Return `layout` with the current known constraints in place of its own."""
         if layout is None:
             return None
         known = {} if self.known is None else {family.name: family for family in self.known.layout.families}
@@ -59,7 +59,7 @@ class Gate:
         return -np.inf if self.known is None else float(self.known.afresh(x).max(initial=-np.inf))
 
     def filled(self, rows: Array, x: Floats, layout: ConstraintLayout | None) -> Array:
-        """`rows`, with those of the known constraints at `x`. Both may have a line for each of several points."""
+        """Return `rows` with the known constraints' values at `x`. Both may have a row for each of several points."""
         if self.known is None or not len(places := self.rows_in(layout)):
             return rows
         values = np.full(rows.shape, np.nan)

@@ -1,4 +1,4 @@
-"""Values as the user's functions give them, on their way to the engine. Their names are matched to the run's here."""
+"""Converts values from the user's functions and tables to results, matching their constraints to the run's by name."""
 
 from dataclasses import replace
 
@@ -28,9 +28,9 @@ def layout_is_assumed(engine: Engine) -> bool:
 
 
 def aligned(engine: Engine, values: Values, lead: tuple[int, ...] = ()) -> tuple[Array, list[str]]:
-    """The rows in the run's order, and the names of the constraints that are left out, whose rows are NaN.
+    """Return the constraint values in the run's order, and the names of the missing ones, whose values are NaN.
 
-    A new name joins the run, and the earlier evaluations then have not observed it.
+    A new name is added to the run, and counts as not observed in the earlier evaluations.
     """
     parts, families = engine.gate.with_known(values.parts, values.families)
     layout, lacking = engine.layout, []
@@ -48,7 +48,7 @@ def aligned(engine: Engine, values: Values, lead: tuple[int, ...] = ()) -> tuple
 
 
 def told_of(engine: Engine, ticket: Ticket, values: Values | Failure, *, vectorized: bool = False) -> TrialResult:
-    """With `vectorized`, the values have a first axis for this one point."""
+    """Convert one point's values to a result. With `vectorized`, they have a first axis of length 1."""
     extras = extras_at(values.extras, 0, 1) if vectorized and values.extras else values.extras
     if isinstance(values, Failure):
         return TrialResult(ticket, cause=values.cause, extras=extras, seconds=values.seconds)
@@ -63,7 +63,7 @@ def told_of(engine: Engine, ticket: Ticket, values: Values | Failure, *, vectori
 
 
 def tell_many(engine: Engine, tickets: list[Ticket], values: Values | Failure, *, sampled: bool) -> None:
-    """The results of one vectorized call, with one wait for the device."""
+    """Record the results of one vectorized call, waiting for the device only once."""
     count, xp = len(tickets), engine.backend.xp
     seconds = None if values.seconds is None else values.seconds / count
     if isinstance(values, Failure):
@@ -85,7 +85,7 @@ def tell_many(engine: Engine, tickets: list[Ticket], values: Values | Failure, *
 
 
 def confirm_table(engine: Engine, values: Values | Failure) -> None:
-    """Once the function has shown its constraints, and that evaluation is safe in the log."""
+    """Check an imported table's columns against the function's constraints. Call this after logging `values`."""
     log = engine.log
     if isinstance(log, Log) and log.index.layout_is_assumed and isinstance(values, Values) and engine.layout:
         log.index.layout_is_assumed = False
@@ -93,7 +93,7 @@ def confirm_table(engine: Engine, values: Values | Failure) -> None:
 
 
 def take_table(engine: Engine, log: Log, table: Table) -> None:
-    """Log the runs that the log lacks, and begin a new search that knows them."""
+    """Log the table's runs that are not yet in the log, and restart the search with them."""
     known = {column_key(name) for name in engine.gate.known.layout.row_names} if engine.gate.known else set()
     own = [i for i, family in enumerate(table.layout.families) if column_key(family.name) not in known]
     summarized = not own and not all(np.isnan(run.largest) for run in table.runs)
@@ -129,14 +129,14 @@ def _entry_of(run: Run, number: int, *, summarized: bool, indexed: bool) -> LogE
 
 
 def _identity(entry: LogEntry) -> tuple[int, ...]:
-    """The first two parts tell one run from another. The third tells apart two tables' records of it."""
+    """Return hashes of the point, objectives and constraints. The first two identify a run across tables."""
     failed = entry.state == State.FAIL
     arrays = entry.point, None if failed else entry.objectives, entry.rows
     return tuple(0 if array is None else key_of(_rounded(array)) for array in arrays)
 
 
 def _rounded(values: Floats) -> Floats:
-    """A spreadsheet keeps only 15 digits."""
+    """Round off the last digits, since a spreadsheet keeps only 15."""
     mantissas, exponents = np.frexp(values)
     rounded: Floats = np.ldexp(np.round(mantissas / _PRINTED), exponents)
     return rounded

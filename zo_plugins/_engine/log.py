@@ -47,10 +47,10 @@ class LogEntry:
     objectives: Floats  # NaN where there was no value
     state: State
     purpose: Purpose
-    layout: int | None = None  # its place in `LogIndex.layouts`; None without constraint values
+    layout: int | None = None  # its index in `LogIndex.layouts`; None without constraint values
     rows: Array | None = None  # NaN where a constraint was not observed
     largest: float = np.nan  # of all the constraints that were observed
-    worst: int | None = None  # the largest row, where `rows` is not kept
+    worst: int | None = None  # the index of the largest constraint, where `rows` is not kept
     checked: bool = False  # whether every constraint was observed, indexed ones included
     cause: str | None = None  # why the search could not use it
     x: Floats | None = None  # the point in the search's coordinates, where those differ
@@ -69,17 +69,17 @@ class LogEntry:
 @durable("log block")
 @dataclass(frozen=True, eq=False)
 class LogBlock:
-    """Evaluations of the fast loop, as columns. Their constraint values, and most points, never left the backend."""
+    """Evaluations of the fast loop, as columns. Constraint values, and most points, are not kept."""
 
-    number: int  # of the first
+    number: int  # of the first evaluation
     f: Floats
     largest: Floats
-    places: Indices  # of those whose points are kept
+    places: Indices  # the evaluations whose points are kept
     points: Floats
     layout: int | None
     checked: bool
     sampled: bool
-    seconds: float  # of each
+    seconds: float  # per evaluation
 
     @property
     def size(self) -> int:
@@ -110,19 +110,19 @@ class LogIndex:
 
     count: int = 0  # the number of the next evaluation
     records: int = 0
-    size: int = 0  # numbers
+    size: int = 0  # the numbers stored in all records
     layouts: list[ConstraintLayout] = field(default_factory=list)
     has_extras: bool = False
     layout_is_assumed: bool = False  # whether only a table of earlier runs has shown the constraints so far
 
 
 class Log:
-    """The latest records are in memory, and the others in a temporary file that has no name and dies with it."""
+    """The log's records. The latest are in memory, and older ones in an unnamed temporary file."""
 
     def __init__(self, backend: Backend) -> None:
         self.index, self._backend = LogIndex(), backend
         self._latest: list[Record] = []
-        self._held = 0  # numbers in those
+        self._held = 0  # the numbers that they store
         self._stretches: list[tuple[int, int]] = []  # for each pickle in the file: the records so far, and its offset
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()  # a result may read while the run goes on
@@ -170,7 +170,7 @@ class Log:
         return replace(record, rows=self._backend.host(record.rows))
 
     def records(self, position: int = 0) -> Iterator[Record]:
-        """From that position on, with all their arrays on the host."""
+        """Yield the records from `position` on, with all their arrays on the host."""
         with self._lock:
             stretches, latest = list(self._stretches), self._latest
         first = 0

@@ -1,4 +1,4 @@
-"""Is the function still the one that gave the stored values? Old points are evaluated again to find out."""
+"""The state and the statistical test of a check, which re-evaluates old points to see if the function has changed."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,18 +14,18 @@ from .._problem.problem import Problem
 from .._storage import disposable
 from .archive import Archive
 
-_JITTER = 1e-13  # over the scales: it keeps a check from being a duplicate, and changes no value that matters
+_JITTER = 1e-13  # in scaled units: keeps a check from being a duplicate, and changes no value that matters
 _WAIT = 12  # evaluations beyond d for which an answer may stand unchecked; a change then shows within 4 more
 _ROUNDS = 4  # and so many more rounds of parallel workers, or each round would lose a probe to a check
-_SAME = 1e-9  # of an output's slope: less is the jitter
-_LAST_DIGITS = 1e-3  # times that, of its size: less is another order of summation
-_ANOTHER = 1e-4  # over the scales: an answer that has moved farther is another one
-_GRADIENT_SAMPLES = 8  # entries from which the slopes are guessed
+_SAME = 1e-9  # relative to an output's gradient: the jitter explains a smaller change
+_LAST_DIGITS = 1e-3  # times `_SAME`, relative to an output's size: rounding explains a smaller change
+_ANOTHER = 1e-4  # in scaled units: an answer that has moved farther counts as a new one
+_GRADIENT_SAMPLES = 8  # entries from which the gradients are estimated
 _MOST_REPLICATIONS = 6  # of a noisy point
 _STREAK = 6  # failures in a row that may be an outage
 _FALSE_ALARM = 1e-3  # chance that noise alone refutes one point. It takes two to show a change.
-_USUAL_NOISE = 6  # standard deviations within which one repeat confirms a point
-_DRIFT = 0.02  # of the gain so far: a noisy objective may wander by so much, and be the same
+_USUAL_NOISE = 6  # standard deviations within which one replication confirms a point
+_DRIFT = 0.02  # of the decrease so far: a noisy objective may drift by this much without a change
 
 
 class Verdict(Enum):
@@ -39,7 +39,7 @@ class Verdict(Enum):
 @disposable
 @dataclass
 class Comparison:
-    """An old evaluation, and today's at the same point."""
+    """An old evaluation, and its new replications."""
 
     old: Evaluation
     new: list[Evaluation] = field(default_factory=list)
@@ -51,13 +51,13 @@ class Comparison:
         return len(self.new) + self.failures
 
     def replications(self, problem: Problem, seed: list[int]) -> Iterator[Floats]:
-        """Points beside the old one, others for each attempt: some noise is a function of the point."""
+        """Yield points right beside the old one. They differ for each attempt, since some noise depends only on x."""
         rng, space = np.random.default_rng([*seed, self.old.source_id, self.attempts, 3]), problem.space
         while True:
             yield space.around(self.old.x, _JITTER * problem.first_scales * space.continuous, rng)
 
     def changes(self, size: int) -> Array:
-        """A line for each new evaluation. A value that either lacks has not changed, unless -inf is now violated."""
+        """Return new minus old values, a row per replication. A missing value gives 0, unless -inf is now violated."""
         old = _comparable(self.old, size, self.new[0])
         xp, rows = namespace(old), [_comparable(point, size, point) for point in self.new]
         return xp.stack([finite_or_zero(xp.where((old == -np.inf) & (new > 0), new, new - old)) for new in rows])
@@ -69,7 +69,7 @@ def distance(x: Floats, other: Floats, scales: Floats) -> float:
 
 
 def _comparable(point: Evaluation, size: int, example: Evaluation) -> Array:
-    """The outputs, the largest row if all were checked, and any further objectives; NaN for what is not known."""
+    """Return the outputs, the largest constraint value and any further objectives, with NaN for what is unknown."""
     largest = point.max_constraint if point.fully_checked or not point.feasible else np.nan
     rest = like(np.r_[largest, point.objective_values[1:]], example.outputs)
     size -= rest.shape[0]
@@ -97,7 +97,7 @@ def _test(changes: Array, tolerance: Array, noise: Array | None, backend: Backen
 
 
 def _tolerance(comparison: Comparison, archive: Archive, rows: int, scales: Floats) -> Array:
-    """How far today's values may be from the old ones without any noise."""
+    """Return how far each new value may be from the old one in the absence of noise."""
     example, old, size = comparison.new[0], comparison.old, rows + 1 + len(comparison.old.objective_values)
     xp, values = namespace(example.outputs), _comparable(old, size, example)
     sizes = _LAST_DIGITS * xp.abs(finite_or_zero(values))
@@ -118,7 +118,7 @@ def _tolerance(comparison: Comparison, archive: Archive, rows: int, scales: Floa
 class Recheck:
     """The check that is under way, and when the next is due.
 
-    One refuted point may have been an outlier. So other old points are tried too, and only two show a change.
+    One refuted point may be an outlier, so other old points are tried too. Only two refuted points show a change.
     """
 
     answer: Evaluation | None = None  # as it was last seen
@@ -126,11 +126,11 @@ class Recheck:
     doubted: bool = False  # whether the method has met outliers
     since: int = 0  # the number of evaluations when it last had a value, or its last check began
     vouched: int = -1  # the latest `source_id` when that check began
-    checks: int = 0  # that have begun
+    checks: int = 0  # the number begun so far
     comparison: Comparison | None = None
     refuted: Comparison | None = None  # the answer's, while `comparison` is another point's
     waiting: list[Evaluation] = field(default_factory=list)  # the points to try after that one
-    noise: Array | None = None
+    noise: Array | None = None  # standard deviations, from earlier replications
     replication: Floats | None = None  # a point that is to be evaluated again, only to test for noise
     tested_at: int = 0  # the number of evaluations at the last such test
     patience: int = _STREAK  # failures in a row that call for a check
@@ -141,9 +141,9 @@ class Recheck:
         return self.answer is not None and nfev >= self.since + dimension + _WAIT + _ROUNDS * (workers - 1)
 
     def follow(self, answer: Evaluation, born: int, report: MethodReport, scales: Floats) -> None:
-        """`born` is the number of evaluations when `answer` had its value.
+        """Track the answer, which was evaluated as number `born`, and check the previous one if a change is likely.
 
-        To a method, a new function looks like an outlier, or like a gain after the end. So the last answer is checked.
+        To a method, a changed function looks like an outlier, or like an improvement after convergence.
         """
         if self.comparison is not None:
             return
@@ -158,7 +158,7 @@ class Recheck:
         self.comparison, self.refuted, self.waiting, self.checks = Comparison(old), None, [*others], self.checks + 1
 
     def note_result(self, failures_in_a_row: int) -> None:
-        """Of any evaluation."""
+        """Note any evaluation: a success ends an outage, and a failing check may try again."""
         self.outage &= failures_in_a_row > 0
         if self.comparison is not None:
             self.comparison.yields = False
@@ -175,7 +175,7 @@ class Recheck:
         return verdict
 
     def doubts_before(self, report: MethodReport) -> int | None:
-        """If a measurement has contradicted the answer, and noise does not explain it: its `source_id`."""
+        """Return the `source_id` of a measurement that contradicts the answer beyond noise, or None."""
         if self.refuted is not None:
             return self.refuted.new[0].source_id
         new = [] if self.comparison is None else self.comparison.new

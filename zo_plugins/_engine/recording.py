@@ -1,4 +1,4 @@
-"""The forms in which a result is kept: an `Evaluation` for the searches, and an entry for the archive and the log."""
+"""Converts a result to its stored forms: an `Evaluation` for the searches, an archive entry and a log entry."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from .trial_result import TrialResult
 
 
 def evaluation(told: TrialResult, outputs: Array | None, largest: float, number: int, problem: Problem) -> Evaluation:
-    """`largest` is the largest of the whole-vector rows. `number` is for a result that does not bring its own."""
+    """Return the evaluation. `largest` covers the dense constraints, and `number` is the default `source_id`."""
     x, f, info = told.x.copy(), told.f, told.info
     source_id, max_constraint = number if info.source_id is None else info.source_id, info.max_constraint(largest)
     if told.cause or not (has_value(f) and max_constraint < LARGEST_VALUE):
@@ -37,7 +37,7 @@ def log_entry(
     point: Floats | None,
     backend: Backend,
 ) -> LogEntry:
-    """`point` has the variables' values, or is None if they are not to be kept."""
+    """Return the log entry. `point` is in the user's units, or None if it is not to be kept."""
     rows, worst, ticket = told.rows, None, told.ticket
     place = None if rows is None else log.place_of(layout)
     if rows is not None and rows.shape[0] and not log.keeps_rows(rows.shape[0]):

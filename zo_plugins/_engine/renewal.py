@@ -1,4 +1,4 @@
-"""What happens when the problem changes: the archive is made anew from the log, and a new search begins."""
+"""Restarts after a change of the problem: rebuilds the archive from the log, and warm-starts a new search."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,7 +23,7 @@ from .saved_run import SavedRun, SearchState
 from .trial_result import TrialResult
 
 _SAME = 1e-9  # relative change of a known constraint that the last digits of x can explain
-_AT_EDGE = 1e-5  # over the scales
+_AT_EDGE = 1e-5  # in scaled units: closer to a yes/no rule's boundary, the side is uncertain
 
 
 def reopen(
@@ -34,10 +34,10 @@ def reopen(
     start: Floats | None = None,
     since: int | None = None,
 ) -> None:
-    """Go on with a new search, which inherits what the last has learned of the function's shape.
+    """Begin a new search, warm-started from the current one's model.
 
-    `since` opens an epoch: the function has changed, and the evaluations before that number stop counting. By default
-    the search starts at the old answer, or at a better point that the new rules let in.
+    `since` opens an epoch: the function has changed, so evaluations numbered below it stop counting. By default
+    the search starts at the old answer, or at a better point that the new constraints allow.
     """
     run, restart_point, old = engine.saved(), engine.restart_point, engine.archive
     engine.problem, engine.layout = problem or engine.problem, engine.gate.placed(layout)
@@ -58,7 +58,7 @@ def reopen(
 
 
 def take_over(engine: Engine, old: SavedRun, *, same_variables: bool, since: int | None) -> None:
-    """Like `reopen`, for a new engine in a study whose parameters or constraints were others."""
+    """Warm-start a new engine from the `old` run of a study whose parameters or constraints have changed."""
     archive = _rebuild_archive(engine, old.archive, since)
     if engine.layout != old.layout:  # the weights refer to constraints by index
         archive.history = replace(archive.history, weights=History().weights)
@@ -78,7 +78,7 @@ def _handover(old: SavedRun, engine: Engine, start: Floats, since: int | None) -
 
 
 def _rebuild_archive(engine: Engine, old: Archive, since: int | None) -> Archive:
-    """Put the evaluations that count into the empty archive that has replaced `old`."""
+    """Replace the engine's archive with one of the logged evaluations that still count. `since` opens an epoch."""
     archive, struck = old.emptied(), set(old.struck)
     engine.archive, engine.counts = archive, archive.counts
     if since is not None:
@@ -91,7 +91,7 @@ def _rebuild_archive(engine: Engine, old: Archive, since: int | None) -> Archive
             told = told._replace(info=replace(told.info, indexed_max=largest, indexed_checked=True))
         if number not in struck:
             engine.file(told, purpose)
-    # They are no news: a search that counts arrivals would take them for fruitless evaluations of its own.
+    # Left as arrivals, they would look to the search like fruitless evaluations of its own.
     archive.entries, archive.arrivals, archive.history = archive.arrivals, [], history
     best = archive.best
     if best is not None and old.best is not None and best.source_id == old.best.source_id:
@@ -108,7 +108,7 @@ def _results_since(engine: Engine, since: int) -> Iterator[tuple[TrialResult, Pu
 
 
 def _noise_of(report: MethodReport, engine: Engine) -> MethodReport | None:
-    """Until the new search has found the noise too, no lucky evaluation may pass for feasible."""
+    """Return what the old search knew of noise, so that no lucky point passes as feasible in the new one."""
     if not report.noisy:
         return None
     sure, archive = report.surely_feasible, engine.archive
@@ -121,9 +121,9 @@ def _noise_of(report: MethodReport, engine: Engine) -> MethodReport | None:
 
 
 def rules_have_changed(engine: Engine, *, thorough: bool) -> bool:
-    """Whether the known constraints differ from those under which the archive was made.
+    """Whether the known constraints differ from those under which the archive was built.
 
-    Without `thorough`, it only asks whether they have come to forbid the incumbent.
+    Without `thorough`, test only whether they now forbid the incumbent.
     """
     known, leader = engine.gate.known, engine.archive.leader
     if known is None and engine.problem.known:  # a reader that lacks the functions
@@ -138,10 +138,10 @@ def rules_have_changed(engine: Engine, *, thorough: bool) -> bool:
     ends = [leader, *engine.archive.front.spread(2 * len(leader.objective_values))] if thorough else []
     if thorough and len(known.yes_no):  # such a rule shows a change only where its answer changes
         ends += [point for point in engine.archive.points() if not (point.feasible or point.sampled)]
-    return any(_rows_differ(engine, known, point) for point in ends if point.outputs is not None)
+    return any(_known_values_differ(engine, known, point) for point in ends if point.outputs is not None)
 
 
-def _rows_differ(engine: Engine, known: Region, point: Evaluation) -> bool:
+def _known_values_differ(engine: Engine, known: Region, point: Evaluation) -> bool:
     known.afresh(point.x)
     then, now = engine.backend.host(pick(point.constraints, engine.gate.rows_in(engine.layout))), known.rows(point.x)
     differ = ~np.isclose(now, then, rtol=_SAME, atol=0)

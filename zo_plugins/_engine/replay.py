@@ -23,7 +23,7 @@ from .indexed import ConstraintScanner
 @disposable
 @dataclass(frozen=True)
 class OracleReply:
-    """What the indexed constraints gave, so that a replay need not query them again."""
+    """A logged answer of the indexed constraints, so that a replay need not query them again."""
 
     value: Any
     fingerprint: int  # of the question
@@ -60,7 +60,7 @@ class Replayer:
         return self.interrupted and self.method is self.log.method
 
     def begin(self, context: Context) -> Batch | None:
-        """Start an iteration, or rebuild the one that was under way. None if it needs nothing more."""
+        """Start an iteration, or rebuild the one under way. Return its next batch, or None if it has ended."""
         self.log.news = context.news
         self.method, self._position = snapshot(self.log.method), 0
         self._generator = self.method.iterate(context)
@@ -87,7 +87,7 @@ class Replayer:
         return None
 
     def recall(self, kind: type[BatchResults | OracleReply], question: Floats) -> Any:
-        """Take the next reply from the log if it is to this question. If not, the rest of the log is void."""
+        """Return the next logged reply if it answers `question`. Otherwise drop the rest of the log."""
         replies = self.log.replies
         if self._position < len(replies):
             reply = replies[self._position]
@@ -103,7 +103,7 @@ class Replayer:
 
 
 class _LoggedOracle:
-    """The `IndexedOracle` that a method gets: the scanner, behind the log."""
+    """The `IndexedOracle` that a method gets. Answers from the replay log if it can, else from the scanner."""
 
     def __init__(self, scanner: ConstraintScanner, replayer: Replayer) -> None:
         self.m, self._scanner, self._replayer = scanner.m, scanner, replayer

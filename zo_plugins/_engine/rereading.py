@@ -1,4 +1,4 @@
-"""The log's entries as results of the problem as it stands now: today's bounds, rules and constraints."""
+"""Reads log entries back as results under the current bounds and constraints."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,7 +23,7 @@ _NAMED = 8  # columns named in an error
 def reread(
     log: Log, since: int, space: Space, layout: ConstraintLayout | None, backend: Backend
 ) -> Iterator[tuple[TrialResult, Purpose]]:
-    """Those from `since` on that lie in the space. A failed check says nothing about its point, and is left out."""
+    """Yield the results from number `since` on that lie in the space, except failed checks, which prove nothing."""
     readers = [_Reader(old, layout or old) for old in log.index.layouts]
     for entry in log.entries():
         if entry.number < since or entry.point is None or (entry.cause and entry.purpose == Purpose.CHECK):
@@ -62,7 +62,7 @@ def require_columns(table: ConstraintLayout, layout: ConstraintLayout) -> None:
 
 
 class _Reader:
-    """Takes the rows of an earlier layout to today's, by name. The rows of known constraints are filled in later."""
+    """Maps constraint values from an earlier layout to the current one by name. Known ones are filled in later."""
 
     def __init__(self, old: ConstraintLayout, new: ConstraintLayout) -> None:
         self._old, self._new = old, new
@@ -94,7 +94,7 @@ class _Reader:
 def fill_from_archive(
     log: Log, archive: Archive, report: MethodReport, space: Space, layout: ConstraintLayout | None, backend: Backend
 ) -> None:
-    """Formats 1 and 2 had no log. It begins with the evaluations that such a run still holds."""
+    """Start a log from the evaluations that a run in format 1 or 2 still holds. Those formats had no log."""
     kept = [archive.first, report.iterate, report.surely_feasible, archive.best_unchecked, *archive.front.points]
     entries = [Entry(point, Purpose.CANDIDATE, None) for point in kept if point and point.repeats == 1]
     entries += archive.all_entries

@@ -21,7 +21,7 @@ from .log import Log
 from .stopping import Budget, verdict
 
 _VALUES_AT_ONCE = 2**24  # 134 MB
-_LEAST_ROUNDS = 20  # of all the workers, that the budget must hold before any gets a point which is not needed
+_LEAST_ROUNDS = 20  # rounds of all the workers that the budget must hold before any gets a spare point
 _ROOM_FOR_A_PASS = 1.05  # a budget of this many passes can hold one back, and still leave some queries for the search
 
 
@@ -51,14 +51,14 @@ class Runner:
             self.workers = None
 
     def search(self) -> None:
-        """Until the method has finished, or a budget is spent."""
+        """Evaluate points until the method has finished, or a budget is spent."""
         workers = self.workers
         try:
             with contextlib.suppress(QueriesSpent):
                 self._search()
             self._collect(workers.remaining(stragglers=not self.engine.finished) if workers else ())
         except BaseException as error:
-            # What has been paid for is kept. Only Ctrl-C does not wait for it.
+            # Keep the evaluations that are under way. Only Ctrl-C does not wait for them.
             with contextlib.suppress(Exception):
                 waits = isinstance(error, Exception)
                 self._collect(() if not workers else workers.remaining() if waits else workers.finished(0.0))
@@ -114,7 +114,7 @@ class Runner:
             self.after_iteration()
 
     def _keep_busy(self, workers: Workers, needed: list[Ticket]) -> None:
-        """The points that are needed, and then spare ones, as long as those leave the budget enough rounds."""
+        """Submit the needed points, then spare ones while the budget still holds enough rounds."""
         engine, batch = self.engine, self.engine.batch
         data = batch.data if batch else None
         for count in range(workers.free()):
@@ -123,7 +123,7 @@ class Runner:
             elif batch is None or workers.running >= self._affordable() // _LEAST_ROUNDS:
                 break
             elif engine.is_old(ticket := engine.next_ticket()):
-                break  # a small lattice has no more
+                break  # a small integer grid has run out of points
             elif not (ticket.slot == SPECULATIVE or batch.impatient or self._races(workers)):
                 break
             engine.hand_out(ticket)
@@ -139,7 +139,7 @@ class Runner:
             self._tell([ticket], values, sampled=sampled)
 
     def check_answer(self) -> None:
-        """Give the last iterate the full data and a full pass if it has had neither; failing that, the start."""
+        """Check the last iterate on all the data and all indexed constraints. If it is infeasible, check the start."""
         engine, archive = self.engine, self.engine.archive
         if engine.scanner is not None:
             engine.scanner.reserve, engine.scanner.deadline = 0, np.inf
@@ -169,7 +169,7 @@ class Runner:
             scanner.scan(point, 0, scanner.m, scanner.m, scanner.tightest)
 
     def _affordable(self) -> int:
-        """How many evaluations the budgets still allow."""
+        """Return how many more evaluations the budgets allow."""
         engine, batch = self.engine, self.engine.batch
         running = self.workers.running if self.workers else 0
         reserve = int(batch is not None and batch.data is not None)  # for the last iterate, on all the data
@@ -184,7 +184,7 @@ class Runner:
     def _evaluate(self, tickets: list[Ticket], data: Indices | None) -> None:
         evaluate, sampled = (self.workers or self.evaluator).evaluate, data is not None
         if self.evaluator.vectorized:
-            # A method that keeps only some rows is not to need the memory for all of them at every point.
+            # If the method keeps only some constraints, split the call so that the others do not fill memory.
             batch, most = self.engine.batch, max(_VALUES_AT_ONCE, self.engine.backend.chunk_entries)
             size = len(tickets) if batch is None or batch.kept is None else most // (self.engine.rows_charged + 1) or 1
             for part in (tickets[first : first + size] for first in range(0, len(tickets), size)):

@@ -71,7 +71,7 @@ class SearchState:
     log: ReplayLog
     batch: BatchProgress | None = None
     speculative: dict[int, Evaluation] = field(default_factory=dict)  # results for a batch to come, by key
-    inherited: MethodReport | None = None  # the last word of a state that was dropped
+    inherited: MethodReport | None = None  # the last report of a state that was dropped
     recheck: Recheck = field(default_factory=Recheck)
     workers: int = 1  # the most that were lately seen at work at once
 
@@ -79,7 +79,7 @@ class SearchState:
 @durable("saved search")
 @dataclass
 class SavedSearch:
-    """The envelope of a `SearchState`, which says who can read it."""
+    """An encoded `SearchState`, with the method and revision that can read it."""
 
     method: str
     revision: int  # from 1; 0 means that the state was dropped
@@ -89,7 +89,7 @@ class SavedSearch:
 @durable("run")
 @dataclass
 class SavedRun:
-    """Everything that an engine needs to go on. All of it is durable, but for the inside of `search`."""
+    """Everything that an engine needs to resume. All of it is durable, except `search.state`."""
 
     problem: Problem
     settings: Settings
@@ -113,7 +113,7 @@ class SavedRun:
         return cls(problem, settings, restarts, SavedSearch(name, method.revision, SearchState(ReplayLog(method))))
 
     def open_search(self, backend: Backend) -> SearchState:
-        """The stored state or, if another revision of the method wrote it, one that warm-starts from the archive."""
+        """Return the stored state or, if another revision of the method wrote it, a warm start from the archive."""
         saved, archive = self.search, self.archive
         method = new_method(saved.method, self.settings.options)
         if saved.revision == method.revision:
@@ -127,7 +127,7 @@ class SavedRun:
         return SearchState(ReplayLog(method.successor(handover)), inherited=self.report)
 
     def difference(self, other: "SavedRun") -> str | None:
-        """What keeps `other` from being a call of the same run, in words."""
+        """Name the difference that keeps `other` from resuming this run, or return None."""
         if not self.problem.has_variables_of(other.problem):
             return "variables (their names, order, kinds or choices differ)"
         if self.problem.multiobjective != other.problem.multiobjective:
@@ -142,7 +142,7 @@ class SavedRun:
 @durable("standing")
 @dataclass(frozen=True)
 class ProgressRecord:
-    """The durable part of a run that only its method can work out, for a front end that saves the rest seldom."""
+    """The method's durable report, which a study stores between snapshots so that its result outlives the state."""
 
     nit: int
     report: MethodReport
@@ -153,15 +153,15 @@ class ProgressRecord:
         return self.nit != other.nit or (self.report.rough and mine is not theirs)
 
     def compact(self) -> "ProgressRecord":
-        """Without anything of size m."""
+        """Return a copy without constraint vectors."""
         iterate, sure = self.report.iterate, self.report.surely_feasible
         report = replace(self.report, iterate=iterate and iterate.summary(), surely_feasible=sure and sure.summary())
         return ProgressRecord(self.nit, report)
 
     def applied_to(self, run: SavedRun) -> SavedRun:
-        """`run` with this standing in place of its method's state."""
+        """Return `run` with this report in place of its method's state."""
         report, sure, archive = self.report, self.report.surely_feasible, run.archive
-        # The iterate is the place to go on from, unless the incumbent was found after this standing.
+        # Resume from the iterate, unless the incumbent was found after this record.
         later = report.iterate is None or (
             archive.best is not None and archive.best.source_id > report.iterate.source_id
         )

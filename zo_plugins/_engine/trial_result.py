@@ -16,7 +16,7 @@ PRUNED = "the trial was pruned"  # a cause that is no fault
 @durable("trial info")
 @dataclass(frozen=True)
 class TrialInfo:
-    """What a front end learned at a point, besides f and the rows."""
+    """What a front end learned at a point, besides the objectives and the dense constraints."""
 
     source_id: int | None = None  # by default, the number of the evaluation
     actual: Floats | None = None  # where it was really evaluated, if not at the ticket's point
@@ -28,8 +28,8 @@ class TrialInfo:
     cell: Floats | None = None  # this and the next are as in `Evaluation`
     tightest: Floats | None = None
 
-    def max_constraint(self, of_whole_rows: float) -> float:
-        return of_whole_rows if self.indexed_max is None else max(of_whole_rows, self.indexed_max)
+    def max_constraint(self, dense_max: float) -> float:
+        return dense_max if self.indexed_max is None else max(dense_max, self.indexed_max)
 
 
 class TrialResult(NamedTuple):
@@ -41,13 +41,13 @@ class TrialResult(NamedTuple):
     info: TrialInfo = TrialInfo()
     cause: str | None = None  # of a failure, in words
     sampled: bool = False  # whether f is the mean over only a batch of the data
-    largest: float | None = None  # in place of `rows` that are not at hand: the largest that was observed
+    largest: float | None = None  # the largest observed constraint value, if `rows` is not available
     unobserved: bool = False  # whether the evaluation has left out a constraint
     extras: Extras | None = None
     seconds: float | None = None
-    worst: int | None = None  # the place of the largest row, if that has been worked out
+    worst: int | None = None  # the index of the largest constraint, if already computed
 
     @property
     def x(self) -> Floats:
-        """Where it was really evaluated."""
+        """The point that was really evaluated."""
         return self.ticket.x if self.info.actual is None else self.info.actual

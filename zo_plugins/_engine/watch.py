@@ -1,4 +1,4 @@
-"""Checks of old points, which tell a changed function from an outlier, and an outage from a region that fails."""
+"""Schedules and judges checks of old points, to tell a changed function from an outlier, and outages from failures."""
 
 from collections.abc import Container
 from itertools import chain, islice
@@ -19,11 +19,11 @@ from .trial_result import PRUNED, TrialResult
 _MOST_FAILURES = 6  # at an old point, while other points have values: chance seldom explains so many
 OUTAGE = 8  # failures in a row, two of them at an old point
 
-_SAME_POINT = 1e-10  # over the scales: a result from farther away is one at another point
-_BESIDE, _FAR_OUTSIDE = 1e-5, 1e-3  # over the scales; and over the size of the constraint values
+_SAME_POINT = 1e-10  # in scaled units: closer points count as the same
+_BESIDE, _FAR_OUTSIDE = 1e-5, 1e-3  # in scaled units; and relative to the imported constraint values
 _BETWEEN_TESTS = (10, 96)  # evaluations between two tests for noise: the archive then always holds the last
 _REPLICATION_TRIES = 4
-_GOLDEN = 0.6180339887498949
+_GOLDEN = 0.6180339887498949  # its multiples spread evenly over [0, 1)
 
 
 def follow_answer(engine: Engine) -> None:
@@ -44,9 +44,9 @@ def follow_answer(engine: Engine) -> None:
 
 
 def schedule_checks(engine: Engine) -> None:
-    """Each time that the run has doubled, evaluate a good point again, unless its evaluations have tested for noise.
+    """Schedule a check of the answer after many failures in a row, and a test for noise each time the run doubles.
 
-    Noise may begin late, as with a rate that reads exactly 1 until the search comes near its limit.
+    The test is repeated because noise may begin late, as with a rate that reads exactly 1 until near its limit.
     """
     recheck, best, problem = engine.recheck, engine.archive.best, engine.problem
     if is_failing_often(engine) and recheck.comparison is None and (answer := engine.answer()) is not None:
@@ -67,7 +67,7 @@ def schedule_checks(engine: Engine) -> None:
 
 
 def _next_to_check(engine: Engine, answer: Evaluation) -> Evaluation:
-    """On a front, its ends and its other points in turn. A new limit may cut off any part of it."""
+    """Return the answer or, on a front, its ends and other points in turn: a new limit may cut off any part."""
     members, turn = engine.archive.front.spread(None), engine.recheck.checks
     # Only a point from before the last check can show a change since then.
     members = [point for point in members if point.source_id <= engine.recheck.vouched] or members[:1]
@@ -83,19 +83,19 @@ def is_failing_often(engine: Engine) -> bool:
 
 
 def awaits_check(engine: Engine, untold: int) -> bool:
-    """Whether so many more results could end a check, or make one due."""
+    """Whether `untold` more results could end a check, or make one due."""
     recheck, counts = engine.recheck, engine.counts
     under_way = recheck.comparison is not None or recheck.replication is not None
     return under_way or recheck.is_due(counts.nfev + untold, engine.space.dimension, engine.workers)
 
 
 def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket | None:
-    """The point that the check under way needs. With `taken`, only if nobody is working on it."""
+    """Return the point that the current check needs, if any. With `taken`, skip one that is being evaluated."""
     recheck = engine.recheck
     if recheck.comparison is None:
         wanted = None if recheck.replication is None else Ticket(recheck.replication, CHECK, 0)
         return None if wanted is None or (taken is not None and engine.is_busy(taken, wanted.key)) else wanted
-    # A worker whose commit lost a race may have evaluated the first twin already. On a lattice, all twins are old.
+    # A worker whose commit lost a race may have evaluated the first already. On an integer grid, all are old.
     points = recheck.comparison.replications(engine.problem, [engine.settings.seed, recheck.checks])
     tickets = (Ticket(engine.gate.admitted(x), CHECK, 0) for x in islice(points, _REPLICATION_TRIES))
     first = next(tickets)
@@ -108,11 +108,12 @@ def check_ticket(engine: Engine, taken: Container[int] | None = None) -> Ticket 
 
 
 def elsewhere(engine: Engine) -> Ticket:
+    """Return a random point, to test whether the function works anywhere."""
     return Ticket(engine.gate.admitted(engine.anywhere(engine.next_number, 4)), EXPLORING, 0)
 
 
 def tell(engine: Engine, told: TrialResult) -> None:
-    """A result at the answer is compared with it, whether a check or the user has asked for that."""
+    """Record a result. One at the answer is also compared with the old values, whoever asked for it."""
     recheck, wanted = engine.recheck, check_ticket(engine)
     checking = wanted is not None and wanted.key == told.ticket.key
     if checking and recheck.comparison is None:
@@ -136,7 +137,7 @@ def tell(engine: Engine, told: TrialResult) -> None:
 
 
 def _doubt_imported_answer(engine: Engine, result: Evaluation) -> None:
-    """A row of the user's table is checked if a point beside it is far outside a limit."""
+    """Check an answer from the user's table if `result`, right beside it, is far from feasible."""
     best, recheck = engine.archive.best, engine.recheck
     if recheck.checks or result.failed or result.feasible or best is None or not best.feasible:
         return
@@ -153,13 +154,13 @@ def _is_at(engine: Engine, told: TrialResult, x: Floats) -> bool:
 
 
 def _is_rerun(engine: Engine, told: TrialResult) -> bool:
-    """Whether the user has evaluated the answer, or a point of the front, again. That begins a check."""
+    """Whether the user has re-evaluated the answer or a point of the front. If so, begin a check of it."""
     recheck, archive = engine.recheck, engine.archive
     if told.rows is None or told.cause or told.ticket.asked:
         return False
     if recheck.comparison is not None and _is_at(engine, told, recheck.comparison.old.x):
         return True
-    # Before the search has begun, repeats among imported trials are just data, unless they break a limit.
+    # Before the search has begun, replications among imported trials are just data, unless they are infeasible.
     if recheck.refuted is not None or not (engine.has_begun or engine.backend.maximum(told.rows) > 0):
         return False
     answers = archive.front.members or filter(None, [engine.answer()])
@@ -208,7 +209,7 @@ def judge(
 
 
 def _second_opinions(engine: Engine, refuted: Comparison) -> list[Evaluation]:
-    """The best point that is no later, and the one that would take the refuted point's place."""
+    """Return points to check after a refuted one: the best that is older, and the one that would replace it."""
     archive, old, today = engine.archive, refuted.old, refuted.new[0].source_id
     apart = {point: distance(point.x, old.x, engine.problem.first_scales) for point in archive.front.members}
     members = [point for point in apart if point.source_id < today and apart[point] >= _SAME_POINT]
@@ -218,7 +219,7 @@ def _second_opinions(engine: Engine, refuted: Comparison) -> list[Evaluation]:
 
 
 def _strike(engine: Engine, refuted: Comparison) -> None:
-    """The other old points have held, so this one alone was wrong."""
+    """Discard an outlier: the other old points were confirmed, so the function has not changed."""
     archive, report, today = engine.archive, engine.report(), refuted.new[0].source_id
     points = [point for point in [*archive.points(), *archive.front.points] if point.source_id < today]
     same = [point for point in points if distance(point.x, refuted.old.x, engine.problem.first_scales) < _SAME_POINT]

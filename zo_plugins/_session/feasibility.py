@@ -15,24 +15,24 @@ from .._problem.functions import IndexedConstraints, row_function
 from .session import Session
 
 UNCHECKED = 1e-300  # a violation that stands for "not known to be feasible"
-_WORTH_A_PASS = 1e-6  # relative gain over the incumbent: the last steps of a search gain less, and cost m queries each
-_FIRST_CHUNK = 1024  # rows: most infeasible points fail within so few
-_REMEMBERED_PASSES = 20  # whose tightest rows are tried first; more would cost more than they save
+_WORTH_A_PASS = 1e-6  # relative decrease; a search's last steps achieve less, and a pass costs m queries
+_FIRST_CHUNK = 1024  # constraints: most infeasible points violate one of so few
+_REMEMBERED_PASSES = 20  # whose tightest constraints are tried first; more would cost more than they save
 
 
 class FeasibilityChecker:
-    """Checks every indexed row at the points that could become the incumbent, up to the first violation."""
+    """Checks all indexed constraints at points that could become the incumbent, stopping at the first violation."""
 
     def __init__(self, constraints: IndexedConstraints, backend: Backend, suspects: Indices | None = None) -> None:
         self._constraints, self._backend = constraints, backend
         self._has_passed = False
-        # Rows that were worst in earlier passes: they fail most points cheaply.
+        # The worst constraints of earlier passes, which reject most points cheaply.
         self.suspects = no_rows() if suspects is None else suspects
 
     def check(
         self, session: Session | None, ticket: Ticket, value: Any, f: float | Floats, max_constraint: float
     ) -> TrialInfo:
-        """`value` is the point as the user's function takes it, and `max_constraint` covers the other constraints."""
+        """Check the point if it may win. `value` is what the function takes; `max_constraint` covers the others."""
         if not (has_value(f) and max_constraint <= 0):
             return TrialInfo()
         rows = self.suspects
@@ -51,7 +51,7 @@ class FeasibilityChecker:
             found = scanner.scan(point, 0, _FIRST_CHUNK, m, scanner.tightest)
             self.suspects = np.r_[self.suspects, found.rows][-_REMEMBERED_PASSES * scanner.tightest :]
             largest, self._has_passed = float(found.values[0]), self._has_passed or scratch.best is not None
-        if ticket.slot == CHECK and largest <= 0:  # it has no news, and the search must go on as if it had not run
+        if ticket.slot == CHECK and largest <= 0:  # a check that finds nothing must not affect the search
             return TrialInfo(queries=scratch.counts.ncev)
         return TrialInfo(
             indexed_max=np.inf if np.isnan(largest) else largest,
@@ -72,6 +72,6 @@ class FeasibilityChecker:
 
 
 def label(max_constraint: float, info: TrialInfo) -> float:
-    """The largest constraint value to show the host library: positive unless every row was checked and met."""
+    """Return the largest constraint value for the host library: positive unless all were checked and met."""
     largest = info.max_constraint(max_constraint)
     return largest if info.indexed_checked else max(largest, UNCHECKED)

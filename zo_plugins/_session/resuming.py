@@ -1,4 +1,4 @@
-"""A checkpoint meets today's call: are its bounds, its tolerance and its functions still the same?"""
+"""Loads a stored run, and detects changes since it was saved: in its bounds, its tolerance or its functions."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -29,8 +29,8 @@ from .._problem.problem import Problem
 from .._problem.workers import Workers
 from .._storage import decode, format_of, migrate, reading, unpack
 
-_SAME = 1e-9  # relative change of an indexed row that another order of summation can explain
-_OMISSIONS = 3
+_SAME = 1e-9  # relative change of an indexed constraint that rounding can explain
+_OMISSIONS = 3  # evaluations of old points that must lack a name before it counts as removed
 _MOST_QUERIES = 10**8  # in the passes over a stored front
 
 
@@ -42,7 +42,7 @@ def engine_from(
     known: Callable[[Problem], Region | None],
     **changes: Any,
 ) -> Engine:
-    """`what` names the data in an error, and `changes` replace fields of the stored run."""
+    """Load a run and its log from JSON data. `what` names the data in errors; `changes` replace stored fields."""
     run, log = unpack(data, what, backend), Log(backend)
     with reading(what):
         if not isinstance(run, SavedRun):
@@ -65,7 +65,7 @@ def engine_from(
 
 
 def adapt(engine: Engine, call: SavedRun, what: str) -> None:
-    """Put the stored run under the call's arguments. After a change, the budget counts anew."""
+    """Apply the new call's arguments to the stored run, or refuse them. After a change, the budget counts anew."""
     if subject := engine.saved().difference(call):
         raise ValueError(
             f"{what} belongs to a run with other {subject}. Use another path. To keep that run's "
@@ -86,17 +86,17 @@ def adapt(engine: Engine, call: SavedRun, what: str) -> None:
 
 
 class NameCheck:
-    """A stored run may go on with other constraints. Its first evaluations show which there are today."""
+    """Detects from its first evaluations whether a resumed run now has other constraint names."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._omissions = engine, 0
-        self.pending = engine.counts.nfev > 0  # whether they have yet to
+        self.pending = engine.counts.nfev > 0  # until an evaluation has shown the current names
 
     def meet(self, values: Values | Failure, *, at_old_point: bool) -> None:
         """Open an epoch if the names have changed.
 
-        A name that is only left out may be an analysis that has given up. It has gone for good only if a point that
-        once had it lacks it again and again.
+        A missing name may only mean that one analysis failed. It counts as removed once old points, which had it,
+        have lacked it several times.
         """
         engine, layout = self._engine, self._engine.layout
         if not (self.pending and isinstance(values, Values)):
@@ -113,18 +113,18 @@ class NameCheck:
 
 
 class FunctionCheck:
-    """Evaluates a few stored points again. They go into the log; if nothing has changed, the run is left as it is."""
+    """Re-evaluates a few stored points, and restarts the search if their values differ. The log keeps the results."""
 
     def __init__(
         self, engine: Engine, names: NameCheck, evaluator: Evaluator, workers: Workers | None, save: Callable[[], None]
     ) -> None:
         self._engine, self._names, self._vectorized, self._save = engine, names, evaluator.vectorized, save
         self._call = evaluator.evaluate if workers is None or evaluator.vectorized else workers.evaluate
-        self._valued: list[int] = []  # the numbers of today's evaluations that have had a value
+        self._valued: list[int] = []  # the numbers of this check's successful evaluations
         self._streak = 0  # failures in a row
 
     def run(self, budget: Budget) -> None:
-        """It waits out an outage for `patience` failures, or until the deadline."""
+        """Run the check. In an outage, give up after the budget's number of failures, or at its deadline."""
         engine, answer = self._engine, self._engine.answer()
         if answer is None:  # nothing has had a value, so nothing is lost by trying again
             if verdict(engine) == Status.FAILING:
@@ -147,7 +147,7 @@ class FunctionCheck:
         self._engine.counts.renewed_at = self._engine.counts.nfev
 
     def _is_refuted(self, answer: Evaluation, budget: Budget) -> bool:
-        """Whether the old points have other values today, or other constraints."""
+        """Whether the old points now have other values or other constraints."""
         engine, recheck, epochs = self._engine, Recheck(), self._engine.archive.epochs
         report, first = engine.report(), engine.archive.first
         decisive = not (report.noisy or Diagnosis.OUTLIERS in report.diagnoses)
@@ -170,11 +170,11 @@ class FunctionCheck:
         return False
 
     def _other_test_points(self, answer: Evaluation) -> list[Evaluation]:
-        """Points at which a change could show, though it does not at the answer."""
+        """Return points that could reveal a change which does not show at the answer."""
         engine, archive = self._engine, self._engine.archive
         found = self._front_test_points()
         if engine.finished:  # a search that goes on will meet a change elsewhere by itself
-            # The lowest point that a limit forbids, since a clipped or pass/fail limit looks the same from inside.
+            # A clipped or pass/fail constraint shows no change from inside, so try a better point that it forbade.
             lower = [
                 point for point in archive.points() if point.f < answer.f and not (point.sampled or point.feasible)
             ]
@@ -185,7 +185,7 @@ class FunctionCheck:
         return [point for number, point in allowed.items() if number != answer.source_id]
 
     def _front_test_points(self) -> list[Evaluation]:
-        """A few points of the front; or all, if some limit shows no distance and so could have moved unseen."""
+        """Return a few points of the front; or all, if a constraint is flat there and so could have moved unseen."""
         engine, front = self._engine, self._engine.archive.front
         if not front.members:
             return []
@@ -200,7 +200,7 @@ class FunctionCheck:
         return [*some, *front.members] if flat else some
 
     def _is_mended(self) -> bool:
-        """Whether a search has ended at points that failed, and that now have values."""
+        """Whether the search ended because of failing points, and the last of those now has a value."""
         engine = self._engine
         if not (engine.finished and Diagnosis.HIDDEN_CONSTRAINT in engine.report().diagnoses):
             return False
@@ -216,7 +216,7 @@ class FunctionCheck:
         measured = engine.note(told, Purpose.CHECK)
         result = engine.as_checked(measured)
         self._streak = self._streak + 1 if result.failed else 0
-        if result.failed:  # the message is to say why, and the budget is not to pay for it
+        if result.failed:  # record the cause for the message, but do not charge the budget
             engine.archive.count(measured, engine.cause_of(told, measured), blank=True)
             counts.renewed_at += 1
             engine.recheck.outage |= self._streak >= watch.OUTAGE
@@ -228,7 +228,7 @@ class FunctionCheck:
         return result
 
     def _indexed_have_changed(self) -> bool:
-        """Only a full pass can show that the answer is still feasible. A row that has no value shows nothing."""
+        """Whether a full pass finds the answer infeasible, or a stored indexed value differs. NaN proves nothing."""
         engine, best, sample = self._engine, self._engine.archive.best, self._engine.archive.sample
         if engine.rows is None or engine.scanner is None or best is None:
             return False

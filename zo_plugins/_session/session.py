@@ -38,21 +38,21 @@ from .._results.selection import Answer, choose_answer
 from .._storage import FORMAT_VERSION, Checkpoint, backend_of, encode, pack
 from .resuming import FunctionCheck, NameCheck, adapt, engine_from
 
-_MOST_TIMED = 16_384  # pending points
+_MOST_TIMED = 16_384  # pending points whose evaluation time is measured
 
 
 class Session:
     """One run of the solver, as a front end sees it. Points are in the space's coordinates.
 
-    Wherever it is an argument, `rows` is the function of the indexed constraints. A session without it can be read,
-    but not run. `known` is the region of the known constraints.
+    In every method, `rows` evaluates the indexed constraints; without it, a session can be read but not run.
+    `known` is the region that the known constraints allow.
     """
 
     def __init__(self, engine: Engine, checkpoint: Checkpoint | None = None) -> None:
         self._engine, self._checkpoint, self.backend = engine, checkpoint, engine.backend
         self._log = cast(Log, engine.log)  # a study is its own log, and calls nothing that needs this one
         self._names = NameCheck(engine)
-        self._asked_at: dict[int, float] = {}  # by key
+        self._asked_at: dict[int, float] = {}  # by ticket key
         self._apply_rules(thorough=True)
 
     # Beginning, saving and restoring
@@ -99,13 +99,13 @@ class Session:
         backend: Backend | None = None,
         rows: RowFunction | None = None,
     ) -> "Session":
-        """`what` names the data in an error."""
+        """Load what `to_dict` returned. `what` names the data in errors, and `known` gets the stored problem."""
         return cls(engine_from(data, what, backend or load_backend(backend_of(data, what)), rows, known))
 
     def saved(self, *, outlined: bool = False) -> SavedRun:
-        """The run as a record, which shares its parts with this session.
+        """Return the run as a record that shares its parts with this session.
 
-        `outlined` leaves out the archive's entries, for a front end that stores each evaluation by itself.
+        `outlined` leaves out the archive's entries, for a front end that stores each evaluation itself.
         """
         run = self._engine.saved()
         if outlined:
@@ -123,9 +123,9 @@ class Session:
         reread: Callable[[int], TrialResult | None],
         earlier: "Session | None" = None,
     ) -> "Session":
-        """Call it inside `reading`. `reread` gives the evaluation with a `source_id`, as it was once told.
+        """Begin or resume a run whose log is a study's `trials`. For stored data, call this inside `reading`.
 
-        An `earlier` session of the same run spares rereading the evaluations that it holds.
+        `reread` returns the evaluation with a given `source_id`, unless an `earlier` session of the run holds it.
         """
         engine = Engine(run, backend, trials, rows, known)
         if run.outline is not None:
@@ -135,7 +135,7 @@ class Session:
     # Asking and telling
 
     def ask(self) -> Ticket:
-        """The next point. It is pending until it is told."""
+        """Return the next point, which stays pending until its result is told."""
         if self._checkpoint is not None:
             self._checkpoint.check_version()
         self.advance()
@@ -147,7 +147,7 @@ class Session:
         return ticket
 
     def pending_at(self, x: Floats) -> Ticket | None:
-        """The point that was handed out as `x`, which may have lost its last digits."""
+        """Return the pending ticket for `x`, allowing for digits that were lost in printing."""
         return self._engine.pending_at(x)
 
     def take(
@@ -157,7 +157,7 @@ class Session:
         info: TrialInfo | None = None,
         outside: Floats | None = None,
     ) -> None:
-        """Tell values by name. `outside` has the variables' values, for a point that the space does not hold."""
+        """Record values whose constraints are given by name. `outside` is the user's point, if not in the space."""
         engine = self._engine
         self._names.meet(values, at_old_point=ticket.slot == CHECK)
         told = told_of(engine, ticket, values)._replace(info=info or TrialInfo())
@@ -173,7 +173,7 @@ class Session:
         confirm_table(engine, values)
 
     def read_values(self, f: float | Floats, constraints: Any, extras: Extras | None) -> Values:
-        """Parse what a user has told. `constraints` is required once today's function has had some."""
+        """Parse a result told by the user. `constraints` is required once the current function has had some."""
         if constraints is None and not self._names.pending and self._engine.rows_charged:
             raise ValueError(
                 "The earlier evaluations had constraints, and none were told here. Tell this result again with its "
@@ -196,22 +196,22 @@ class Session:
             reopen(self._engine, self._engine.layout)
 
     def redefine(self, known: Region | None, *, multiobjective: bool) -> None:
-        """Go on under other known constraints, or with several objectives. Every evaluation still counts."""
+        """Change the known constraints, or whether there are several objectives. Every evaluation still counts."""
         engine, count = self._engine, 0 if known is None else known.layout.whole_size
         engine.gate = Gate(known)
         reopen(engine, engine.layout, problem=replace(engine.problem, known=count, multiobjective=multiobjective))
 
     def open_epoch(self, since: int) -> None:
-        """The function has changed: the evaluations before that number stop counting."""
+        """Restart after a change of the function: evaluations numbered below `since` stop counting."""
         start = self._engine.restart_point
         reopen(self._engine, self._engine.layout, problem=replace(self.problem, start=start), since=since)
 
     def take_over_from(self, earlier: "Session", *, same_variables: bool, since: int | None) -> None:
-        """Before any result: go on from a run whose space or constraints were others. `since` opens an epoch."""
+        """Warm-start this new session from one with another space or other constraints. `since` opens an epoch."""
         take_over(self._engine, earlier._engine.saved(), same_variables=same_variables, since=since)
 
     def keep_to_start_unless(self, f: float) -> None:
-        """Do not leave the start for a point that has been told, unless that is feasible and as low as `f`."""
+        """Keep the search at its start, unless the best external point is feasible and no worse than `f`."""
         archive = self._engine.archive
         point = archive.best_unsolicited
         if point is not None and not (point.feasible and point.f <= f):
@@ -225,7 +225,7 @@ class Session:
         after_evaluation: Callable[[], None],
         after_iteration: Callable[[], None] | None,
     ) -> Result:
-        """Ask, evaluate and tell until the end. `after_iteration` may raise `Stopped`."""
+        """Ask, evaluate and tell until the search or the budget ends. `after_iteration` may raise `Stopped`."""
         engine = self._engine
         if self._names.pending:
             FunctionCheck(engine, self._names, evaluator, workers, self.write_checkpoint).run(budget)
@@ -242,14 +242,14 @@ class Session:
     # `ask` in parts, for a front end that keeps the pending points itself, as a set of `taken` keys
 
     def advance(self, pending: Sequence[Ticket] = ()) -> None:
-        """Let the method use what has been told."""
+        """Let the method use the results so far, and schedule any check that is due."""
         self._apply_rules(thorough=False)
         self._engine.advance(pending)
         watch.follow_answer(self._engine)
         watch.schedule_checks(self._engine)
 
     def catch_up(self, pending: Sequence[Ticket]) -> None:
-        """Repeat an `advance` that another process made, as far as is possible without the indexed constraints."""
+        """Replay another process's `advance`. Without the indexed constraints, stop at their first query."""
         with contextlib.suppress(QueriesSpent):
             self.advance(pending)
 
@@ -258,17 +258,17 @@ class Session:
         self._engine.resume()
 
     def can_wait_for(self, untold: int, taken: Container[int]) -> bool:
-        """Whether it has points to hand out that do not depend on so many results."""
+        """Whether there is a point to hand out that does not depend on the `untold` outstanding results."""
         return not watch.awaits_check(self._engine, untold) and next(self._engine.needed(taken), None) is not None
 
     def peek(self, taken: Container[int]) -> Ticket:
-        """The next point that is not taken. It changes nothing."""
+        """Return the next point whose key is not `taken`, without handing it out."""
         return watch.check_ticket(self._engine, taken) or self._engine.next_ticket(taken)
 
-    # Where the run stands
+    # Reading the run
 
     def result(self, *, stopped: bool = False, signs: float | Floats = 1.0, brief: bool = False) -> Result:
-        """`signs` is -1 for each objective that the user maximizes."""
+        """Return the result so far. `signs` is -1 for each objective that the user maximizes."""
         if not brief:
             self._apply_rules(thorough=True)
         if self.problem.multiobjective:
@@ -276,11 +276,11 @@ class Session:
         return build_result(RunView.of(self._engine), stopped=stopped, maximize=bool(signs < 0), brief=brief)
 
     def evaluations(self, describe: Describe) -> LogView:
-        """The log as it stands. `describe` gives a point's variables by name."""
+        """Return a view of the log so far. `describe` returns a point's variables by name."""
         return LogView(self._log, self._engine.archive, describe, several=self.problem.multiobjective)
 
     def answer(self) -> Answer:
-        """The point of the result."""
+        """Return the point and the front that `result` would report."""
         self._apply_rules(thorough=True)
         return choose_answer(RunView.of(self._engine))
 
@@ -298,7 +298,7 @@ class Session:
 
     @property
     def restart_point(self) -> Floats:
-        """Where to go on from after a change."""
+        """The point from which the search restarts after a change."""
         return self._engine.restart_point
 
     @property
