@@ -166,7 +166,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         if isinstance(candidate, MultiobjectiveReference):  # no reference point is needed: the front sets its own
             return None if candidate.value is None else self.tell(candidate.value, f, constraint_violation)
         session = self._started()
-        point, space, number = self._variables.values(candidate), self._variables.space, session.next_number
+        point, space = self._variables.values(candidate), self._variables.space
         x, allowed = space.locate(point)
         ticket = self._tickets.get(candidate.uid) or Ticket.unasked(x)
         x = ticket.x if np.allclose(point, space.values(ticket.x), rtol=_ROUND_TRIP, atol=0) else x
@@ -181,7 +181,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
             check = self._checker.check(session, ticket, candidate.value, f, largest)
             largest = label(largest, check)
         info = replace(check, actual=x, inactive=self._variables.inactive(point))
-        session.take(ticket, values, info, outside=None if allowed else point)
+        number = session.take(ticket, values, info, outside=None if allowed else point)
         self._tickets.pop(candidate.uid, None)
         leaders = {point.source_id for point in [*session.archive.front.points, session.archive.best] if point}
         self._best = {i: each for i, each in (self._best | {number: candidate}).items() if i in leaders}

@@ -56,7 +56,7 @@ class CommitLog:
         self.changes: list[int] = []  # `StudyStore.changes()`, as of the last trial that began in this process
         self._cursor = 0  # trials below this have been seen
         self._running: set[int] = set()
-        self._ending: set[int] = set()  # running trials that may have ended, so the next refresh rereads them
+        self.ending: set[int] = set()  # running trials that may have ended, so the next refresh rereads them
         self._polls = 0
         self._trials: dict[int, FrozenTrial] = {}  # cache of the trials that the search has not been told yet
         self._claims: dict[int, Claim] = {}  # the claims of those trials
@@ -88,7 +88,7 @@ class CommitLog:
 
     def current(self) -> StudySearch:
         """Return a copy of the search, updated with every finished trial."""
-        self._ending, self.changes = self._ending | self._running, self._store.changes()
+        self.ending, self.changes = self.ending | self._running, self._store.changes()
         self._refresh(None)
         copy = _resumed(self._load(snapshot(self._follow().saved())))
         self._tell(copy, self._finished(copy))
@@ -280,13 +280,10 @@ class CommitLog:
 
     def _to_poll(self) -> list[int]:
         """Return the running trials to reread: ended, newest, and the rest in rotation, as hundreds may be open."""
-        running, self._ending = sorted(self._running), self._ending & self._running
+        running, self.ending = sorted(self._running), self.ending & self._running
         older, self._polls = running[:-_POLLED], self._polls + 1
         turns = len(older) // _POLLED + 1
-        return sorted({*self._ending, *older[self._polls % turns :: turns], *running[-_POLLED:]})
-
-    def note_end(self, number: int) -> None:
-        self._ending.add(number)
+        return sorted({*self.ending, *older[self._polls % turns :: turns], *running[-_POLLED:]})
 
     def _see(self, trial: FrozenTrial) -> None:
         number = trial.number

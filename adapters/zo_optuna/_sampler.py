@@ -177,7 +177,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         with self._lock:
             attachment = self._attach(study)
             attachment.proposals.pop(trial.number, None)
-            attachment.log.note_end(trial.number)
+            attachment.log.ending.add(trial.number)
             search = attachment.log.search
             if self._stops and search and search.session and search.session.result(brief=True).success:
                 with contextlib.suppress(RuntimeError):  # under ask and tell, the loop is the user's

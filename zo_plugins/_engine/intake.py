@@ -16,8 +16,8 @@ from .._problem.table import Run, Table, column_key
 from .dispatch import Ticket, key_of
 from .engine import Engine
 from .log import Log, LogEntry, State
+from .recording import require_columns
 from .renewal import reopen
-from .rereading import require_columns
 from .trial_result import TrialResult
 
 _PRINTED = 2.0**-36  # relative error that a file may add to a number

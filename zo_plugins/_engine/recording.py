@@ -1,14 +1,25 @@
-"""Converts a result to its stored forms: an `Evaluation` for the searches, an archive entry and a log entry."""
+"""Converts results to their stored forms, and reads the log back under the current bounds and constraints."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from .._backend import Array, Backend, Floats
-from .._methods.common.protocol import Entry, Purpose
+from .._backend import Array, Backend, Floats, Indices
+from .._methods.common.protocol import Entry, MethodReport, Purpose
 from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, has_value
 from .._problem.problem import Problem
+from .._problem.space import Space
+from .._problem.table import column_key
+from .archive import Archive
+from .dispatch import Ticket
 from .log import Log, LogEntry, State
-from .trial_result import TrialResult
+from .trial_result import TrialInfo, TrialResult
+
+_NOT_THERE = -1
+_NAMED = 8  # columns named in an error
 
 
 def evaluation(told: TrialResult, outputs: Array | None, largest: float, number: int, problem: Problem) -> Evaluation:
@@ -48,3 +59,97 @@ def log_entry(
     values = np.array(told.f, float, ndmin=1), state, purpose, place, rows, largest, worst, result.fully_checked
     request = x, result.inactive, ticket.scenario, ticket.replication
     return LogEntry(result.source_id, point, *values, told.cause, *request, told.seconds, told.extras or None)
+
+
+def reread(
+    log: Log, since: int, space: Space, layout: ConstraintLayout | None, backend: Backend
+) -> Iterator[tuple[TrialResult, Purpose]]:
+    """Yield the results from number `since` on that lie in the space, except failed checks, which prove nothing."""
+    readers = [_Reader(old, layout or old) for old in log.index.layouts]
+    for entry in log.entries():
+        if entry.number < since or entry.point is None or (entry.cause and entry.purpose == Purpose.CHECK):
+            continue
+        if (x := _coordinates(entry, entry.point, space)) is None:
+            continue
+        ticket = replace(Ticket.unasked(x), scenario=entry.scenario, replication=entry.replication)
+        f = entry.objectives if len(entry.objectives) > 1 else float(entry.objectives[0])
+        info = TrialInfo(entry.number, inactive=entry.inactive, indexed_checked=entry.checked)
+        told = TrialResult(ticket, f, info=info, cause=entry.cause, sampled=entry.state == State.SAMPLED)
+        if entry.cause is None and entry.layout is None:
+            told = told._replace(largest=entry.largest, unobserved=True)
+        elif entry.cause is None and entry.layout is not None:
+            told = readers[entry.layout].with_values(told, entry, backend)
+        yield told, entry.purpose
+
+
+def _coordinates(entry: LogEntry, point: Floats, space: Space) -> Floats | None:
+    if not np.isfinite(point).all():
+        return None
+    x, allowed = space.locate(point)
+    exact = entry.x is not None and np.array_equal(space.values(entry.x), point)  # a logarithm loses the last bits
+    return None if not allowed else entry.x if exact else x
+
+
+def require_columns(table: ConstraintLayout, layout: ConstraintLayout) -> None:
+    """Refuse a table of earlier runs that lacks a constraint of `layout`."""
+    reader = _Reader(table, layout)
+    if missing := np.flatnonzero(reader.own & (reader.places == _NOT_THERE)).tolist():
+        shown = ", ".join(repr(f"constraints_{layout.row_names[i]}") for i in missing[:_NAMED])
+        more = f" and {len(missing) - _NAMED} more" * (len(missing) > _NAMED)
+        raise ValueError(
+            f"`evaluated` lacks the column {shown}{more}. It needs one for each constraint; "
+            "leave a cell blank where the constraint was not computed."
+        )
+
+
+class _Reader:
+    """Maps constraint values from an earlier layout to the current one by name. Known ones are filled in later."""
+
+    def __init__(self, old: ConstraintLayout, new: ConstraintLayout) -> None:
+        self._old, self._new = old, new
+        dense = [family for family in new.families if not family.indexed]
+        self.own = np.repeat([not family.known for family in dense], [family.rows for family in dense]).astype(bool)
+
+    @cached_property
+    def places(self) -> Indices:
+        if self._old == self._new:
+            return np.arange(self._new.whole_rows)
+        names = self._old.row_names
+        exact, loose = {name: i for i, name in enumerate(names)}, {column_key(n): i for i, n in enumerate(names)}
+        taken = {exact.get(name) for name in self._new.row_names}
+        loose = {key: i for key, i in loose.items() if i not in taken}
+        found = [exact.get(name, loose.get(column_key(name), _NOT_THERE)) for name in self._new.row_names]
+        return np.array(found, np.int64)
+
+    def with_values(self, told: TrialResult, entry: LogEntry, backend: Backend) -> TrialResult:
+        if entry.rows is None:
+            return told._replace(largest=entry.largest, unobserved=bool(self._new.lacking_in(self._old.families)))
+        rows = np.r_[entry.rows, np.nan][self.places]
+        if np.isnan(rows[self.own]).any():
+            return told._replace(largest=float(np.fmax.reduce(rows[self.own], initial=-np.inf)), unobserved=True)
+        indexed = entry.largest if entry.largest > np.fmax.reduce(entry.rows, initial=-np.inf) else None
+        return told._replace(rows=backend.asarray(rows), info=replace(told.info, indexed_max=indexed))
+
+
+def fill_from_archive(
+    log: Log, archive: Archive, report: MethodReport, space: Space, layout: ConstraintLayout | None, backend: Backend
+) -> None:
+    """Start a log from the evaluations that a run in format 1 or 2 still holds. Those formats had no log."""
+    kept = [archive.first, report.iterate, report.surely_feasible, archive.best_unchecked, *archive.front.points]
+    entries = [Entry(point, Purpose.CANDIDATE, None) for point in kept if point and point.repeats == 1]
+    entries += archive.all_entries
+    entries += [Entry(archive.best, Purpose.CANDIDATE, None)] if archive.best else []
+    whole = layout.whole_rows if layout else 0
+    for number, entry in sorted({each.point.source_id: each for each in entries if each.point.source_id >= 0}.items()):
+        point = entry.point
+        objectives = point.objective_values
+        found = LogEntry(number, space.values(point.x), objectives * np.nan, State.FAIL, entry.purpose, x=point.x)
+        if point.failed:
+            log.append(replace(found, cause="it failed, and the cause is not kept"))
+            continue
+        has_rows = point.outputs is not None and point.row_count >= whole and log.keeps_rows(whole)
+        found = replace(found, objectives=objectives, largest=point.max_constraint, checked=point.fully_checked)
+        rows = backend.host(point.constraints[:whole]) if has_rows else None
+        state = State.SAMPLED if point.sampled else State.COMPLETE
+        log.append(replace(found, state=state, layout=log.place_of(layout), rows=rows, inactive=point.inactive))
+    log.index.count = max(log.index.count, archive.counts.nfev)

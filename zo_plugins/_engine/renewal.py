@@ -17,8 +17,8 @@ from .archive import Archive
 from .engine import Engine
 from .history import History
 from .log import Log
+from .recording import reread
 from .replay import ReplayLog
-from .rereading import reread
 from .saved_run import SavedRun, SearchState
 from .trial_result import TrialResult
 

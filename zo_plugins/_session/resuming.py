@@ -15,8 +15,8 @@ from .._engine.indexed import ConstraintScanner
 from .._engine.intake import confirm_table, layout_is_assumed, told_of
 from .._engine.log import Log, LogBlock, LogEntry
 from .._engine.recheck import Recheck
+from .._engine.recording import fill_from_archive
 from .._engine.renewal import reopen, rules_have_changed
-from .._engine.rereading import fill_from_archive
 from .._engine.saved_run import SavedRun
 from .._engine.stopping import FAILING, Budget, verdict
 from .._methods.common.protocol import Diagnosis, Purpose, Status

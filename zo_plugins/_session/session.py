@@ -156,9 +156,10 @@ class Session:
         values: Values | Failure,
         info: TrialInfo | None = None,
         outside: Floats | None = None,
-    ) -> None:
-        """Record values whose constraints are given by name. `outside` is the user's point, if not in the space."""
+    ) -> int:
+        """Record values by name, and return their number. `outside` is the user's point, if not in the space."""
         engine = self._engine
+        number = engine.next_number
         self._names.meet(values, at_old_point=ticket.slot == CHECK)
         told = told_of(engine, ticket, values)._replace(info=info or TrialInfo())
         if (asked_at := self._asked_at.pop(ticket.key, None)) is not None:
@@ -171,6 +172,7 @@ class Session:
         if told.unobserved and self._names.pending and not engine.recheck.comparison and (answer := engine.answer()):
             engine.recheck.begin(answer)
         confirm_table(engine, values)
+        return number
 
     def read_values(self, f: float | Floats, constraints: Any, extras: Extras | None) -> Values:
         """Parse a result told by the user. `constraints` is required once the current function has had some."""
@@ -300,10 +302,6 @@ class Session:
     def restart_point(self) -> Floats:
         """The point from which the search restarts after a change."""
         return self._engine.restart_point
-
-    @property
-    def next_number(self) -> int:
-        return self._engine.next_number
 
     @property
     def between_iterations(self) -> bool:
