@@ -301,9 +301,7 @@ class StudySearch:
         # Prefer the declared families: a trial does not store which sides of a SciPy constraint are bounded.
         rules = {} if self.region is None else {family.name: family for family in self._declared.families}
         run.layout = ConstraintLayout(with_indexed([rules.get(f.name, f) for f in state.families], state.indexed))
-        session = self._restore(run)
-        self._start = start
-        return session
+        return self._restore(run)
 
     def _restore(self, run: SavedRun, earlier: Session | None = None) -> Session:
         def reread(number: int) -> TrialResult | None:
