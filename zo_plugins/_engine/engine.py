@@ -1,4 +1,4 @@
-"""The one ask/tell loop behind every front end. It works in the space's coordinates."""
+"""The ask/tell loop behind every front end. Points are in the space's coordinates."""
 
 import contextlib
 import logging
@@ -47,18 +47,18 @@ from .trial_result import PRUNED, TrialResult
 
 logger = logging.getLogger("zo_plugins")
 
-FREE_ROUNDS = 25  # rounds in a row on known lattice points, after which a random new point is the better use of time
+FREE_ROUNDS = 25  # consecutive rounds on already evaluated grid points, after which a random point is more useful
 
-TOLD_PENDING = 64  # the latest pending points, which a method gets to know
+TOLD_PENDING = 64  # how many of the latest pending points a method sees
 
-# A method seldom comes back to an older point by chance. A checkpoint writes only the block that has changed.
+# Keys of recent points, which a method seldom revisits later. A checkpoint writes only the block that has changed.
 _BLOCKS, _KEYS_IN_BLOCK = 9, 128
-_MOST_PENDING = 16_384  # far beyond any pool of workers: older tickets belong to the dead
+_MOST_PENDING = 16_384  # far beyond any pool of workers: older tickets belong to dead ones
 _PRINTED = 1e-11  # relative error of a number that was printed with 12 digits or more
 _COARSELY_PRINTED = 1e-4  # and with 5 or more
-_DRAWS = 200  # random points that must all be old before a lattice counts as used up
+_DRAWS = 200  # random points that must all be old before an integer grid counts as exhausted
 
-# A study is its own log. This gives its finished trials from a number on, as results of the present problem.
+# A study is its own log. This yields its finished trials from a given number on, as results of the present problem.
 Trials = Callable[[int], Iterable[TrialResult]]
 
 
@@ -68,7 +68,7 @@ class Engine:
     def __init__(
         self, run: SavedRun, backend: Backend, log: Log | Trials, rows: RowFunction | None, known: Region | None
     ) -> None:
-        """It takes over the parts of `run`, and goes on changing them."""
+        """Take over the parts of `run`, which the engine then changes in place."""
         self.problem, self.settings, self.backend, self.log = run.problem, run.settings, backend, log
         self.method_name, self.archive, self.counts = run.search.method, run.archive, run.archive.counts
         self.rows, self.gate = rows, Gate(known)
@@ -80,7 +80,7 @@ class Engine:
         self.go_on_with(run.open_search(backend))
 
     def go_on_with(self, search: SearchState) -> None:
-        """Take up that search, on the problem and the archive as they are now."""
+        """Continue with `search`, on the problem and the archive as they are now."""
         m, scanner = self.problem.indexed, self.scanner
         if scanner is None or scanner.m != m:  # else it keeps its budget
             scanner = ConstraintScanner(self.rows, m, self.space.dimension, self.backend, self.archive) if m else None
@@ -95,7 +95,7 @@ class Engine:
         return self.problem.space
 
     def saved(self) -> SavedRun:
-        """It shares its parts with the engine: encode it or take a snapshot before the engine goes on."""
+        """Return the run's state. It shares parts with the engine: encode or snapshot it before the engine goes on."""
         return SavedRun(
             self.problem,
             self.settings,
@@ -152,7 +152,7 @@ class Engine:
         return self._report_of(self._replayer.method)
 
     def _report_to_save(self) -> MethodReport:
-        """Saving runs no part of a method, and trusts none that an exception has left half done."""
+        """Return the report without running the method, and without trusting a state that an exception interrupted."""
         if self._replayer.awaits_replay:
             return self._stored_report
         return self._report_of(self._search.log.method if self._replayer.interrupted else self._replayer.method)
@@ -162,7 +162,7 @@ class Engine:
         return report if self._search.inherited is None else combined(report, self._search.inherited)
 
     def answer(self, report: MethodReport | None = None) -> Evaluation | None:
-        """The evaluation on which the answer rests, if it can be repeated. `report` spares working it out again."""
+        """Return the evaluation behind the answer, if it can be replicated. Pass `report` to avoid recomputing it."""
         report = report or self._report_to_save()
         erratic = report.noisy or Diagnosis.OUTLIERS in report.diagnoses
         point = (report.surely_feasible if erratic else None) or self.archive.leader
@@ -170,7 +170,7 @@ class Engine:
 
     @property
     def restart_point(self) -> Floats:
-        """Where to go on from after a change."""
+        """The point from which to continue after a change of the problem."""
         point = self.answer() or self.report().iterate or self.archive.leader
         return self.problem.start if point is None else point.x
 
@@ -206,8 +206,7 @@ class Engine:
         """Rebuild an iteration that was under way when the state was saved."""
         if self._replayer.interrupted:
             with contextlib.suppress(QueriesSpent):
-                batch = self._begin_iteration()
-                if batch is None:
+                if (batch := self._begin_iteration()) is None:
                     self._note_iteration()
                 else:
                     self._open(batch)
@@ -217,9 +216,8 @@ class Engine:
         if news is None:
             pending = [ticket.x for ticket in elsewhere or islice(reversed(self._pending.values()), TOLD_PENDING)]
             self.archive.front = self.archive.front.tidied(self.capacity.whole_in_front, self.backend)
-            news = self.archive.begin_iteration(
-                self.capacity, np.reshape(pending, (-1, self.space.dimension)), self.workers
-            )
+            points = np.reshape(pending, (-1, self.space.dimension))
+            news = self.archive.begin_iteration(self.capacity, points, self.workers)
         return self._replayer.begin(self._context(news))
 
     def _context(self, news: ArchiveUpdate) -> Context:
@@ -237,7 +235,7 @@ class Engine:
         return FeasibilityTest(points, self.space, self.problem.first_scales, exact, self.backend)
 
     def run_on(self, device: DeviceOracle) -> None:
-        """Between two iterations, let a method that can do so take some without tickets."""
+        """Let a method that supports it run iterations on the device, without tickets. Call between iterations."""
         method, before = self._search.log.method, self.counts.nit
         if isinstance(method, DeviceMethod) and self._search.log.news is None:
             method.run_on(device, self._context(ArchiveUpdate(self.archive.best, None, 0)))
@@ -258,24 +256,24 @@ class Engine:
         explore = partial(self.anywhere, self.counts.nit, len(search.log.replies))
         opened = self._in_flight = PendingBatch(batch, explore, search.batch, self.gate)
         if opened.progress is not search.batch and batch.data is None and not batch.fresh:
-            # Off a lattice, a method that asks for one of its own points again wants a new value.
+            # Without discrete variables, a method that asks for one of its points again wants a replication.
             known = self.archive.look_up(opened.slots_by_key, None if self.space.has_discrete else Purpose.IMPORTED)
             for ticket in opened.first:
                 if result := known.get(ticket.key) or search.speculative.get(ticket.key):
                     opened.record(ticket, result)
         if opened.progress is not search.batch:
-            self._spare_repeats(opened)
+            self._reuse_results(opened)
         search.batch = opened.progress
 
-    def _spare_repeats(self, pending: PendingBatch) -> None:
-        """No pruned point is tried again, nor one that differs from an old one only where the function did not look."""
+    def _reuse_results(self, pending: PendingBatch) -> None:
+        """Fill slots from the archive: pruned points, and those that match an old one in all active variables."""
         if reusable := self.archive.reusable(successes=self.space.has_discrete and not pending.batch.fresh):
             pending.settle(partial(recall, reusable, self.problem.first_scales))
 
     def _close(self, finished: PendingBatch) -> BatchResults | None:
-        """The results, with the indexed rows that the batch asked for.
+        """Return the batch's results, extended by the indexed constraints that it asked for.
 
-        A row that fails there fails its point. If that leaves a slot waiting for a substitute, it gives None.
+        A NaN or infinite constraint fails its point. If a slot then waits for a substitute, return None.
         """
         by_slot, rows, progress = finished.results(), finished.batch.rows, finished.progress
         flat = [result for slot in by_slot for result in slot]
@@ -283,17 +281,18 @@ class Engine:
             xp, values = self.backend.xp, self.scanner.query(np.array([result.x for result in flat]), rows)
             outputs = xp.concat([xp.stack([result.outputs for result in flat]), values], axis=1)
             largest = self.backend.host(largest_of_lines(constraints_of(outputs))).tolist()
-            if finished.batch.kept is not None:  # a row that was left out may be the largest
+            if finished.batch.kept is not None:  # a constraint that was left out may be the largest
                 largest = np.maximum(largest, [result.max_constraint for result in flat]).tolist()
             extended = {
                 result: result.with_outputs(outputs[i, :], largest[i])
                 for i, result in enumerate(flat)
                 if largest[i] < LARGEST_VALUE
             }
-            for _ in set(flat) - extended.keys():
+            failed = set(flat) - extended.keys()
+            for _ in failed:
                 self.archive.note_late_failure("an indexed constraint was NaN or infinite")
             if len(extended) < len(flat):
-                finished.reject(set(flat) - extended.keys())
+                finished.reject(failed)
                 if not finished.complete:
                     return None
             by_slot = [[extended[result] for result in slot if result in extended] for slot in by_slot]
@@ -306,7 +305,7 @@ class Engine:
         _drop_oldest(self._pending, _MOST_PENDING)
 
     def pending_at(self, x: Floats) -> Ticket | None:
-        """The point that was handed out as `x`, which may have lost its last digits as text."""
+        """Return the ticket that was handed out as `x`, which may have lost its last digits as text."""
         if (exact := self._pending.get(key_of(x))) or not self._pending:
             return exact
         tickets = list(self._pending.values())
@@ -320,19 +319,19 @@ class Engine:
         return tickets[int(errors.argmin())] if errors.min() <= _PRINTED else None
 
     def needed(self, taken: Container[int] = ()) -> Iterator[Ticket]:
-        """The points that the method is waiting for, other than those that are pending or `taken`."""
+        """Yield the points that the method is waiting for, other than those that are pending or `taken`."""
         if self._in_flight is not None:
             yield from self._in_flight.needed(partial(self.is_busy, taken), self._recent.__contains__)
 
     def next_ticket(self, taken: Container[int] = ()) -> Ticket:
-        """A needed point, or else a spare one. Changes nothing: call `advance` first."""
+        """Return a needed point, or else a spare one. This changes no state, so call `advance` first."""
         if self._in_flight is None:
             raise RuntimeError("The solver has no batch.")
         ticket = next(self.needed(taken), None)
         return ticket or self._in_flight.spare(partial(self.is_busy, taken), self._recent.__contains__)
 
     def unseen(self) -> Ticket | None:
-        """A random point that has not been evaluated; None once a small lattice has been used up."""
+        """Return a random point that has not been evaluated, or None once a small integer grid is exhausted."""
         draws = (Ticket.unasked(self.gate.admitted(self.anywhere(self.counts.nfev, k, 2))) for k in range(_DRAWS))
         return next((ticket for ticket in draws if not self.is_done(ticket)), None)
 
@@ -356,12 +355,12 @@ class Engine:
     # Taking results
 
     def tell(self, told: TrialResult, *, check: bool = False) -> Evaluation:
-        """The method is not told of a `check`."""
+        """Record a result and return its evaluation. A `check` is not passed to the method."""
         told = self._with_known_rows(told)
         return self.record(told, self._evaluation_of(told), check=check)
 
     def note(self, told: TrialResult, purpose: Purpose, point: Floats | None = None) -> Evaluation:
-        """Only log an evaluation. `point` has its variables' values, if they lie outside the space."""
+        """Log an evaluation without archiving it. `point` has its variables' values, if they lie outside the space."""
         told = told if point is not None else self._with_known_rows(told)
         result = self._evaluation_of(told)
         self._append(told._replace(cause=self.cause_of(told, result)), result, purpose, point)
@@ -389,7 +388,7 @@ class Engine:
         return self.evaluation(told, outputs, self.backend.maximum(told.rows))
 
     def evaluation(self, told: TrialResult, outputs: Any, largest: float) -> Evaluation:
-        """`largest` is the largest of the whole-vector rows."""
+        """Build an evaluation, and check the number of objectives. `largest` is the largest dense constraint value."""
         result = evaluation(told, outputs, largest, self.next_number, self.problem)
         first = self.archive.first
         if first is not None and not result.failed and len(result.objective_values) != len(first.objective_values):
@@ -434,13 +433,13 @@ class Engine:
         self.archive.add(archive_entry(told, self._shown(result), purpose), self.capacity, result)
 
     def as_checked(self, result: Evaluation) -> Evaluation:
-        """A check takes a bare penalty for a failure, and so not for a change."""
+        """Return a check's result, with a bare penalty value as a failure, so that it is not taken for a change."""
         best = self.archive.best
         marks = is_marker(result) and not (best and best.f == result.f) and looks_like_penalty(result, self.archive)
         return result.as_failure() if marks else result
 
     def _shown(self, result: Evaluation) -> Evaluation:
-        """What the searches see of it."""
+        """Return the result as the searches see it: a penalty value becomes a failure."""
         return result.as_failure() if looks_like_penalty(result, self.archive) else result
 
     def retire(self, key: int) -> None:
@@ -458,9 +457,9 @@ class Engine:
         self._recent, self._blocks = set(), []
 
     def _pass_on(self, ticket: Ticket, result: Evaluation, *, pruned: bool) -> None:
-        """To the requests that this result answers, besides its own."""
+        """Pass a result to the other requests that it answers, now or in a later batch."""
         if (pruned or result.has_twins) and self._in_flight is not None:
-            self._spare_repeats(self._in_flight)
+            self._reuse_results(self._in_flight)
         if ticket.slot == SPECULATIVE and not result.failed:
             self._search.speculative[ticket.key] = result
             _drop_oldest(self._search.speculative, 1 + Capacity.of_a_round(self.space.dimension, result.row_count))

@@ -1,4 +1,4 @@
-"""What still holds of a method's last report once its state has been dropped."""
+"""The parts of a method's last report that still hold after its state has been dropped."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ _SAME = 1e-7  # relative difference in f below which the new search has found th
 
 
 def combined(new: MethodReport, old: MethodReport) -> MethodReport:
-    """The report of a warm-started method, given that of the state which was dropped."""
+    """Return the report of a warm-started method, merged with the `old` one of the dropped state."""
     if new.iterate is None:
         return old if new.status == Status.RUNNING else replace(old, status=new.status)
     if new.status == Status.CONVERGED and not new.rough:
@@ -23,18 +23,14 @@ def combined(new: MethodReport, old: MethodReport) -> MethodReport:
     if not old.rough:
         return new
     diagnoses = sorted({*new.diagnoses, Diagnosis.ROUGH})
-    sure = _lowest([point for point in (old.surely_feasible, own) if point is not None])
+    sure = min(filter(None, (old.surely_feasible, own)), key=lambda point: point.f, default=None)
     return replace(new, noisy=new.noisy or old.noisy, surely_feasible=sure, diagnoses=diagnoses)
 
 
 def _still_stands(old: MethodReport, new: MethodReport, own: Evaluation | None) -> bool:
-    """A success stands until a better point is found; any other report, until the new search has moved or ended."""
+    """Whether `old` holds: a success until a better point is found, any other until the new search moves or ends."""
     holder = old.surely_feasible
     if old.status in (Status.CONVERGED, Status.NOISE) and holder is not None:
         return own is None or own.f >= holder.f - _SAME * abs(holder.f)
     unmoved = old.iterate is not None and new.iterate is not None and np.array_equal(old.iterate.x, new.iterate.x)
     return unmoved and new.status == Status.RUNNING
-
-
-def _lowest(points: list[Evaluation]) -> Evaluation | None:
-    return min(points, key=lambda point: point.f, default=None)

@@ -1,4 +1,4 @@
-"""A dense, strictly convex quadratic program, solved by DAQP, with HiGHS behind it for the nearly linear ones."""
+"""A dense, strictly convex quadratic program, solved by DAQP, with HiGHS as the fallback for nearly linear ones."""
 
 from ctypes import c_int
 from enum import IntEnum
@@ -12,19 +12,19 @@ from .._backend import Floats, Indices
 from .contracts import CHECKED
 
 INFINITY = 1e30  # DAQP's
-TOLERANCE = 1e-12  # on scaled rows; well below the margin by which steps aim inside
+TOLERANCE = 1e-12  # on scaled constraints; well below the margin by which steps stay inside
 
-_TOLERANCES = (TOLERANCE, 30 * TOLERANCE, 1e-9)  # tried in turn, since degenerate rows can defeat a tight one
-_ACTIVE = 1  # DAQP's mark for a row of the first active set
+_TOLERANCES = (TOLERANCE, 30 * TOLERANCE, 1e-9)  # tried in turn, since degeneracy can defeat a tight one
+_ACTIVE = 1  # DAQP's mark for a constraint of the initial active set
 _ITERATIONS, _ITERATIONS_PER_VARIABLE = 1000, 20  # far more than it needs unless it is cycling
 _LINEAR_OPTIONS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}  # the least HiGHS takes
 
 
 class Exit(IntEnum):
-    """DAQP's exit flags that say something of the problem. Cycling (-2), a limit (-4) and the rest say nothing."""
+    """DAQP's conclusive exit flags. Cycling (-2), a limit (-4) and the rest say nothing about the problem."""
 
     OPTIMAL = 1
-    INEXACT = 4  # optimal, but a row is violated by more than the tolerance
+    INEXACT = 4  # optimal, but a constraint is violated by more than the tolerance
     INFEASIBLE = -1
 
 
@@ -44,7 +44,7 @@ class Program(NamedTuple):
 def solve_qp(
     program: Program, warm: Indices | None = None, linear: Floats | None = None
 ) -> tuple[Floats, Floats] | None:
-    """The minimizer and the rows' multipliers, or None if no point meets the rows. `warm` guesses the active rows.
+    """Return the minimizer and the multipliers, or None if infeasible. `warm` guesses the active constraints.
 
     Where DAQP cannot decide, a linear program does, with the objective `linear`; by default that is the gradient.
     """
@@ -74,8 +74,8 @@ def _solved(program: Program, warm: Indices | None, linear: Floats | None) -> tu
         return found
     # The line from `rest` to the vertex is feasible, and the curvature may end the descent on it.
     move = found[0] - rest
-    slope, bend = (program.gradient + program.hessian @ rest) @ move, move @ program.hessian @ move
-    return rest + move * (np.clip(-slope / bend, 0.0, 1.0) if bend > 0 else 1.0), found[1]
+    derivative, curvature = (program.gradient + program.hessian @ rest) @ move, move @ program.hessian @ move
+    return rest + move * (np.clip(-derivative / curvature, 0.0, 1.0) if curvature > 0 else 1.0), found[1]
 
 
 def _active_set(program: Program, tolerance: float, warm: Indices | None) -> tuple[int, Floats, Floats]:

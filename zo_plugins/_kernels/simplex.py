@@ -7,7 +7,7 @@ from .contracts import CHECKED
 
 
 def project(values: Array, counts: Array | None = None) -> Array:
-    """The nearest point of the simplex, where entry i stands for `counts[i]` equal entries (default one).
+    """Return the nearest point of the simplex, where entry i stands for `counts[i]` equal entries (default one).
 
     The projection is `max(values - theta, 0)`. Every prefix of the sorted values gives a lower bound on theta and
     the support gives theta itself, so theta is their maximum, found with no transfer to the host.
@@ -27,7 +27,7 @@ def project(values: Array, counts: Array | None = None) -> Array:
 
 
 def sample(weights: Array, uniforms: Array) -> Array:
-    """One index for each uniform in [0, 1), drawn in proportion to `weights`."""
+    """Return one index for each uniform in [0, 1), drawn in proportion to `weights`."""
     xp = namespace(weights)
     # In float32 a running sum stops growing, and most light entries could never be drawn.
     total = xp.cumulative_sum(xp.astype(weights, xp.float64))

@@ -1,18 +1,18 @@
-"""Finite-difference weights, from the moves that were really made."""
+"""Finite-difference weights for the moves that were actually made."""
 
 import numpy as np
 
 from .._backend import Floats
 
 _ALIGNED = 0.99  # squared cosine to its direction below which a sample is no probe: the user overrode the point
-_APART = 0.3  # of the first offset: a second sample any nearer to it would only amplify errors
+_APART = 0.3  # fraction of the first offset: a second sample any nearer to it would only amplify errors
 
 
 def stencils(moves: list[list[Floats]], units: Floats, central: bool) -> tuple[Floats, Floats]:
-    """Weights for the first and the second derivative along each unit direction.
+    """Return the weights for the first and the second derivative along each unit direction.
 
     `moves[i]` holds the samples of direction i, as moves from the centre. The weights have a column for each sample,
-    in that order, and apply to its rise over the centre. A direction without a usable sample gets zeros.
+    in that order, and apply to its change from the centre. A direction without a usable sample gets zeros.
     """
     first, second = np.zeros((2, len(moves), max(sum(map(len, moves)), 1)))
     column = 0

@@ -1,4 +1,4 @@
-"""The constraints that explain the answer, all of them as they are at that one point."""
+"""The constraints that explain the answer, with their values at that point."""
 
 from dataclasses import replace
 
@@ -10,34 +10,34 @@ from .._methods import is_paper_method
 from .._methods.common.protocol import Diagnosis, Duals, MethodReport, Status
 from .._problem.evaluation import Evaluation, rows_of_outputs
 
-_LIGHTEST = 1e-7  # share of the largest weight in p below which a row is rounding error
-_NEAR = 0.02  # over the scales: the iterate's prices say something of a point this close to it
-_MOST_VIOLATED = 100  # rows that are listed
+_LIGHTEST = 1e-7  # a weight below this fraction of the largest in p is rounding error
+_NEAR = 0.02  # in scaled units: the iterate's multipliers still apply to a point this close
+_MOST_VIOLATED = 100  # constraints that are listed
 
 
 def explain(run: RunView, point: Evaluation | None, status: Status) -> Duals:
-    """The binding, conflicting or violated rows, heaviest first. A paper method's are those of its iterate."""
+    """Return the binding, conflicting or violated constraints by weight; for a paper method, those of its iterate."""
     duals, iterate = run.report.duals, run.report.iterate
     if point is None or is_paper_method(run.method_name):
         return _heaviest_first(_priced(run, duals, status))
-    whole = run.layout.whole_rows
+    dense = run.layout.whole_rows
     if not point.feasible and not (status == Status.INFEASIBLE and len(duals.rows)):
-        return _violated(run, point, whole)
+        return _violated(run, point, dense)
     scales = run.space.scales_at(point.x, run.problem.first_scales)
     near = iterate is not None and np.abs((iterate.x - point.x) / scales).max() <= _NEAR
     if point.feasible and not (near or status in (Status.CONVERGED, Status.NOISE)):
         return Duals()
     duals = _priced(run, _with_blocked_steps(duals, run.report), status)
-    known = (duals.rows < whole) & (point.outputs is not None)
+    known = (duals.rows < dense) & (point.outputs is not None)
     values = duals.values.copy()
     if known.any():
         values[known] = run.backend.host(pick(point.constraints, duals.rows[known]))
-    # An indexed row was measured at the iterate, and can be no larger here than the largest.
+    # An indexed constraint was measured at the iterate, and cannot exceed the largest value here.
     return _heaviest_first(replace(duals, values=np.minimum(values, point.max_constraint)))
 
 
 def residuals(run: RunView, point: Evaluation | None, duals: Duals) -> list[float] | None:
-    """The three of Proposition 1. Only the first needs slopes, and so stays that of the last probes."""
+    """Return the residuals of Proposition 1. The first needs gradients, so it stays that of the last probes."""
     if run.report.kkt is None or point is None or is_paper_method(run.method_name):
         return run.report.kkt
     total = point.violation**2
@@ -47,16 +47,16 @@ def residuals(run: RunView, point: Evaluation | None, duals: Duals) -> list[floa
     return [run.report.kkt[0], total, duals.complementarity]
 
 
-def _violated(run: RunView, point: Evaluation, whole: int) -> Duals:
+def _violated(run: RunView, point: Evaluation, dense: int) -> Duals:
     """Return the violated constraints, largest first."""
-    if point.outputs is None or not whole:
+    if point.outputs is None or not dense:
         return Duals()
-    rows, values = run.backend.top(point.constraints[:whole], _MOST_VIOLATED)
+    rows, values = run.backend.top(point.constraints[:dense], _MOST_VIOLATED)
     return Duals.unweighted(rows, values)[values > 0]
 
 
 def _priced(run: RunView, duals: Duals, status: Status) -> Duals:
-    """A yes/no rule has no unit to put a price on. A known equality gets its price when a local search converges."""
+    """Zero the multipliers of yes/no rules, and of known equalities until a local search converges. List equalities."""
     known, rows = run.known, run.known_rows
     if known is None or not len(rows):
         return duals
@@ -69,7 +69,7 @@ def _priced(run: RunView, duals: Duals, status: Status) -> Duals:
 
 
 def _with_blocked_steps(duals: Duals, report: MethodReport) -> Duals:
-    """A row that forbids a better step binds too. Its price is the gain over the relaxation that the step needs."""
+    """Add the constraints that forbid a better integer step. The price is the decrease per unit of relaxation."""
     blocked = {
         rows_of_outputs(each.output): each for each in report.culprits if each.diagnosis == Diagnosis.BLOCKED_STEP
     }

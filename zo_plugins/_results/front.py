@@ -1,4 +1,4 @@
-"""The result with several objectives: the front, and on it the most balanced point as `x`."""
+"""The result for several objectives: the Pareto front, with its most balanced point as `x`."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from .selection import choose_answer
 
 
 def build_front_result(run: RunView, *, stopped: bool, signs: float | Floats, brief: bool) -> Result:
-    """`brief` also leaves out each point's binding constraints and rates. A point's `evaluation` is its number."""
+    """Return the result with its front. `brief` also leaves out each point's binding constraints and rates."""
     found = choose_answer(run)
     result = build_result(run, stopped=stopped, maximize=bool(np.ravel(signs)[0] < 0), brief=brief, answer=found)
     answer, space = found.point, run.space
@@ -36,7 +36,7 @@ def build_front_result(run: RunView, *, stopped: bool, signs: float | Floats, br
 
 
 def _explain(result: Any, run: RunView, points: list[Evaluation], signs: Floats) -> None:
-    """The last of the `points` is the answer."""
+    """Add the binding constraints and trade-off rates to `result`. The last of the `points` is the answer."""
     layout = run.layout
     found = binding_rows(run, points)
     rows = np.unique(np.concatenate([rows for rows, _ in found]))

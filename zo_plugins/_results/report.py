@@ -1,4 +1,4 @@
-"""A result as it is printed."""
+"""The printed report of a result, as plain text or HTML."""
 
 import html
 import textwrap
@@ -27,26 +27,27 @@ def plain_text(result: Any) -> str:
         textwrap.fill(f"point: {printable(point)}", _WIDTH, initial_indent="  ", subsequent_indent=" " * 9),
         f"   cost: {cost}",
     ]
-    return "\n".join(lines + _details(result))
+    if details := _details(result):
+        title, headings, cells, more = details
+        lines += [title, *_aligned(headings, cells), *(f"  {note}" for note in more)]
+    return "\n".join(lines)
 
 
 def html_tables(result: Any) -> str:
-    """The same for a notebook."""
+    """Return the report as HTML, for a notebook."""
     parts = [f"<p>{_escaped(result.message)}</p>", _html_table([], _summary(result).items())]
-    if result.get("front"):
-        parts += [f"<p>{_front_title(result)}</p>", _html_table(*report_lines(result, _SHOWN))]
-    elif count := len(result.active):
-        parts += [f"<p>{_title(result)}</p>", _html_table(*_constraint_cells(result))]
-        parts += [f"<p>... and {count - _SHOWN} more in {_whole_list(result)}</p>"] * (count > _SHOWN)
+    if details := _details(result):
+        title, headings, cells, more = details
+        parts += [f"<p>{title}</p>", _html_table(headings, cells), *(f"<p>{note}</p>" for note in more)]
     # Jupyter would read dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _html_table(headings: list[str], lines: Iterable[Iterable[str]]) -> str:
-    def line(tag: str, cells: Iterable[str]) -> str:
+def _html_table(headings: list[str], rows: Iterable[Iterable[str]]) -> str:
+    def row(tag: str, cells: Iterable[str]) -> str:
         return "<tr>" + "".join(f'<{tag} style="text-align:left">{_escaped(cell)}</{tag}>' for cell in cells) + "</tr>"
 
-    return f"<table>{line('th', headings) * bool(headings)}{''.join(line('td', cells) for cells in lines)}</table>"
+    return f"<table>{row('th', headings) * bool(headings)}{''.join(row('td', cells) for cells in rows)}</table>"
 
 
 def _escaped(text: str) -> str:
@@ -79,10 +80,6 @@ def constraint_table(result: Any) -> dict[str, Any]:
     }
 
 
-def _whole_list(result: Any) -> str:
-    return "result.names" if "front" in result else "result.table()"
-
-
 def _front_title(result: Any) -> str:
     count = len(result.front)
     if count == 1:
@@ -91,30 +88,25 @@ def _front_title(result: Any) -> str:
 
 
 def _aligned(headings: list[str], cells: list[list[str]]) -> list[str]:
-    table = [[printable(cell) for cell in line] for line in [headings, *cells]]
+    table = [[printable(cell) for cell in row] for row in [headings, *cells]]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     sides = ["<" if heading in ("name", "binding") else ">" for heading in headings]
-    return ["".join(f"  {c:{s}{w}}" for c, s, w in zip(line, sides, widths, strict=True)).rstrip() for line in table]
+    return ["".join(f"  {c:{s}{w}}" for c, s, w in zip(row, sides, widths, strict=True)).rstrip() for row in table]
 
 
-def _constraint_cells(result: Any) -> tuple[list[str], list[list[str]]]:
-    """Return the headings and the first rows of the constraints' table, without a column that says nothing."""
+def _details(result: Any) -> tuple[str, list[str], list[list[str]], list[str]] | None:
+    """Return the title, headings, first rows and footnotes of the table: the front, or else the constraints."""
+    if result.get("front"):
+        return _front_title(result), *report_lines(result, _SHOWN), []
+    if not (count := len(result.active)):
+        return None
     table = constraint_table(result)
     formats = {"weight": ".3f"} if (result.p > 0).any() else {}
     formats |= {"value": ".3g"} | ({"price": ".5g"} if result.multipliers.any() else {})
-    cells = [
-        [name, *(f"{table[key][i]:{form}}" for key, form in formats.items())]
-        for i, name in enumerate(result.names[:_SHOWN])
-    ]
-    return ["name", *formats], cells
-
-
-def _details(result: Any) -> list[str]:
-    if result.get("front"):
-        return [_front_title(result), *_aligned(*report_lines(result, _SHOWN))]
-    count = len(result.active)
-    more = [f"  ... and {count - _SHOWN} more in {_whole_list(result)}"] * (count > _SHOWN)
-    return [_title(result), *_aligned(*_constraint_cells(result)), *more] if count else []
+    names = result.names[:_SHOWN]
+    cells = [[name, *(f"{table[key][i]:{form}}" for key, form in formats.items())] for i, name in enumerate(names)]
+    more = f"... and {count - _SHOWN} more in {'result.names' if 'front' in result else 'result.table()'}"
+    return _title(result), ["name", *formats], cells, [more] * (count > _SHOWN)
 
 
 def _title(result: Any) -> str:
@@ -133,7 +125,6 @@ def _title(result: Any) -> str:
 def _shortened(params: Any) -> str:
     if not isinstance(params, dict):
         return textwrap.shorten(repr(params), _LONGEST_VALUE)
-    shown = [
-        f"{k}={v:.6g}" if isinstance(v, float) else f"{k}={v!r}" for k, v in list(params.items())[:_VARIABLES_SHOWN]
-    ]
+    first = list(params.items())[:_VARIABLES_SHOWN]
+    shown = [f"{k}={v:.6g}" if isinstance(v, float) else f"{k}={v!r}" for k, v in first]
     return ", ".join(shown + ["..."] * (len(params) > _VARIABLES_SHOWN))

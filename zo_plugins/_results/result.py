@@ -28,14 +28,14 @@ class Result(OptimizeResult):  # type: ignore[misc]
     """SciPy's `OptimizeResult`, which prints as a report. docs/api.md lists its fields."""
 
     def table(self) -> dict[str, Any]:
-        """The binding (or conflicting) constraints as columns, heaviest first: `pandas.DataFrame(result.table())`.
+        """Return the binding (or conflicting) constraints as columns, by weight: `pandas.DataFrame(result.table())`.
 
-        With several objectives, it is the front that is listed, a point in each line.
+        With several objectives, the table lists the front instead, with one point in each row.
         """
         return columns(self) if "front" in self else constraint_table(self)
 
     def shortlist(self, count: int = 5) -> list[dict[str, Any]]:
-        """The answer and the best distinct others, each with `x`, `fun` and `chance_feasible`.
+        """Return the answer and the best distinct other points, each with `x`, `fun` and `chance_feasible`.
 
         Under noise those two are a model's estimates. In Optuna each also has `params` and `trial`. With several
         objectives, they are the front's own points: its ends, and others evenly between them.
@@ -49,7 +49,7 @@ class Result(OptimizeResult):  # type: ignore[misc]
         return [{"x": self.x, "fun": self.fun, "chance_feasible": float(self.feasible)}] * bool(np.isfinite(self.fun))
 
     def evaluations(self, max_constraints: int = MOST_COLUMNS) -> dict[str, list[Any]]:
-        """Every evaluation as columns: `pandas.DataFrame(result.evaluations())`. `evaluated=` takes the same.
+        """Return every evaluation as columns, for `pandas.DataFrame(result.evaluations())` or for `evaluated=`.
 
         Each constraint gets a column, unless there are more than `max_constraints`.
         """
@@ -81,7 +81,7 @@ class Result(OptimizeResult):  # type: ignore[misc]
 
 
 def with_log(result: Result, lines: Iterable[Line], value_columns: list[str] | None = None) -> Result:
-    """The log is no field of the result, so that comparing or listing the fields does not meet it."""
+    """Attach the log outside the result's fields, so that comparing or listing the fields does not read it."""
     object.__setattr__(result, "__dict__", {"lines": lines, "value_columns": value_columns})
     return result
 
@@ -89,7 +89,7 @@ def with_log(result: Result, lines: Iterable[Line], value_columns: list[str] | N
 def build_result(
     run: RunView, *, stopped: bool = False, maximize: bool = False, brief: bool = False, answer: Answer | None = None
 ) -> Result:
-    """`brief` leaves out what costs O(m): the constraints' values and the history."""
+    """Return the result for one objective. `brief` leaves out what costs O(m): constraint values and the history."""
     report, counts, space = run.report, run.archive.counts, run.space
     answer = answer or choose_answer(run)
     point = answer.point
@@ -99,7 +99,7 @@ def build_result(
     kkt = residuals(run, point, duals)
     active, sides = layout.locate(duals.rows)
     x = run.problem.start if point is None else point.x
-    rows_sampled = run.problem.indexed > 0 and (is_paper_method(run.method_name) or not answer.feasible)
+    sampled = run.problem.indexed > 0 and (is_paper_method(run.method_name) or not answer.feasible)
     result = Result(
         x=space.values(x),
         fun=np.nan if point is None else sign * point.f,
@@ -114,7 +114,7 @@ def build_result(
         active_values=duals.values.copy(),
         p=np.nan_to_num(duals.p),
         multipliers=duals.multipliers * sides,
-        kkt=None if kkt is None else _kkt(kkt, sampled=rows_sampled),
+        kkt=None if kkt is None else _kkt(kkt, sampled=sampled),
         nit=counts.nit,
         nfev=counts.nfev,
         nfail=counts.nfail - run.archive.causes.get(PRUNED, 0),
@@ -135,7 +135,7 @@ def _kkt(residuals: list[float], *, sampled: bool) -> dict[str, Any]:
 
 
 def _family_values(run: RunView, layout: ConstraintLayout, point: Evaluation | None) -> dict[str, Any]:
-    """Each family's values at the answer. For an indexed one: (indices, values) of a sample from its full pass.
+    """Return each family's values at the answer; for an indexed family, (indices, values) of its full scan's sample.
 
     A value that is not kept, or was not observed, is NaN.
     """
@@ -143,13 +143,10 @@ def _family_values(run: RunView, layout: ConstraintLayout, point: Evaluation | N
         return {}
     found: dict[str, Any] = {}
     if point.outputs is None and point.repeats == 1:  # a method may hold only a summary of its answer
-        whole = [*run.archive.points(), *run.archive.front.points]
-        point = next((each for each in whole if each.is_same(point) and each.outputs is not None), point)
-    values = (
-        np.full(layout.whole_rows, np.nan)
-        if point.outputs is None
-        else run.backend.host(point.constraints[: layout.whole_rows])
-    )
+        stored = [*run.archive.points(), *run.archive.front.points]
+        point = next((each for each in stored if each.is_same(point) and each.outputs is not None), point)
+    dense = layout.whole_rows
+    values = np.full(dense, np.nan) if point.outputs is None else run.backend.host(point.constraints[:dense])
     sample = run.archive.sample if point is run.archive.best else None
     for family, first, _ in layout.spans():
         if not family.indexed:
@@ -157,7 +154,7 @@ def _family_values(run: RunView, layout: ConstraintLayout, point: Evaluation | N
             found[family.name] = sides.max(axis=0)
         elif sample is not None:
             sampled_rows, sampled_values = sample.T
-            rows, where = np.unique(sampled_rows.astype(np.int64) + layout.whole_rows - first, return_index=True)
+            rows, where = np.unique(sampled_rows.astype(np.int64) + dense - first, return_index=True)
             inside = (rows >= 0) & (rows < family.rows)
             found[family.name] = (rows[inside], sampled_values[where[inside]])
     return found

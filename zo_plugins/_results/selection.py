@@ -1,4 +1,4 @@
-"""Which point is returned, and with what status. A method's own claim is only a part of the evidence."""
+"""The choice of the returned point and its status. A method's own claim is only part of the evidence."""
 
 from functools import reduce
 from typing import NamedTuple
@@ -20,22 +20,18 @@ class Answer(NamedTuple):
     """The point to return, which is None until an evaluation has succeeded, and the front that it lies on."""
 
     point: Evaluation | None
-    feasible: bool  # whether it is known to be
+    feasible: bool  # whether it is known to be feasible
     front: Front = Front()
     noisy: bool = False
 
 
 def choose_answer(run: RunView) -> Answer:
-    """Return the best point that is feasible, under noise by the one test of it, or else the least violating one."""
+    """Return the best feasible point (under noise, by the feasibility test), or else the least violating one."""
     archive, problem, since = run.archive, run.problem, run.recheck.doubts_before(run.report)
     points = [point for point in archive.points() if point.source_id not in archive.struck]
     test = run.feasibility
-    best, sure, front, noisy = (
-        archive.best,
-        run.report.surely_feasible,
-        archive.front,
-        run.report.noisy or test.noise is not None,
-    )
+    best, sure, front = archive.best, run.report.surely_feasible, archive.front
+    noisy = run.report.noisy or test.noise is not None
     # While a measurement that contradicts the answer is unexplained, only it and the later ones count.
     if today := [point for point in points if since is not None and point.source_id >= since]:
         best, sure, points = min(today, key=lambda point: (not point.fully_checked, point.rank)), None, today
@@ -85,14 +81,11 @@ def _without_test(run: RunView, best: Evaluation | None) -> Answer:
 
 
 def choose_status(run: RunView, answer: Answer) -> Status:
-    """The method's status, where the answer bears it out."""
+    """Return the method's status if the answer bears it out, and otherwise a weaker one."""
     status = run.report.status
     if answer.point is None:
-        return (
-            Status.FAILING
-            if run.archive.counts.failures_in_a_row or run.archive.counts.nfail == run.archive.counts.nfev > 0
-            else Status.BUDGET
-        )
+        counts = run.archive.counts
+        return Status.FAILING if counts.failures_in_a_row or counts.nfail == counts.nfev > 0 else Status.BUDGET
     if run.recheck.outage or run.recheck.failing == answer.point.source_id:
         return Status.FAILING
     if run.recheck.doubts_before(run.report) is not None:
