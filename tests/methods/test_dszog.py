@@ -161,8 +161,8 @@ def test_a_step_shares_one_data_batch():
 
 def spread_out(bulk, weights):
     p = np.full(bulk.m, weights.p[-1])
-    p[bulk.rows] = weights.p[bulk.whole : -1]
-    return np.r_[weights.p[: bulk.whole], p]
+    p[bulk.rows] = weights.p[bulk.dense : -1]
+    return np.r_[weights.p[: bulk.dense], p]
 
 
 @given(seed=st.integers(0, 1000), m=st.integers(1, 60), whole=st.integers(0, 2), accelerated=st.booleans())

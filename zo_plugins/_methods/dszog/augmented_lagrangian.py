@@ -54,7 +54,7 @@ class AugmentedLagrangian:
     """The multipliers, and the running estimates that make the iteration independent of units."""
 
     multipliers: Array  # in the units of f and c
-    slopes: Array  # gradient norm of each output; 0 or None until one is measured
+    norms: Array  # gradient norm of each output; 0 or None until one is measured
     held: Array  # a running mean of G, for the control variate
     travel: Array  # the length of each variable's path in this window
     crowding: Array  # how much the active constraints reinforce each other, gradient noise included
@@ -64,32 +64,33 @@ class AugmentedLagrangian:
     tuning: Tuning = Tuning()
 
     @classmethod
-    def begin(cls, settings: StepSettings, rows: int) -> "AugmentedLagrangian":
-        place = settings.backend.asarray
-        vectors = place(np.zeros(rows)), None, place(np.zeros(settings.dimension)), place(np.zeros(settings.dimension))
-        return cls(*vectors, crowding=place(1.0), path=place(0.0), last=place(np.inf), least=place(np.inf))
+    def begin(cls, settings: StepSettings, count: int) -> "AugmentedLagrangian":
+        array = settings.backend.asarray
+        vectors = array(np.zeros(count)), None, array(np.zeros(settings.dimension)), array(np.zeros(settings.dimension))
+        return cls(*vectors, crowding=array(1.0), path=array(0.0), last=array(np.inf), least=array(np.inf))
 
-    def played(
+    def stepped(
         self, primal: PrimalState, probed: Probed, settings: StepSettings
     ) -> tuple["AugmentedLagrangian", PrimalStep, Callable[[], DualReport]]:
+        """Return the next state, the step of w, and a lazy dual report."""
         # With d >> q the last step is mostly noise too, so even a straight descent shows little agreement.
         faintness = max(settings.dilution / 2, 1.0)
         xp, scales, values = settings.xp, settings.scales, constraints_of(probed.outputs)[0, :]
         changes = finite_or_zero(probed.outputs[1:, :] - probed.outputs[0, :])
-        slopes = self._gradient_norms(_sums_of_squares(changes) / (probed.count * settings.reach**2), settings)
-        units = either(slopes > 0, slopes, 1.0)
-        f_unit, row_units = objective_of(units), constraints_of(units)
+        norms = self._gradient_norms(_sums_of_squares(changes) / (probed.count * settings.reach**2), settings)
+        units = either(norms > 0, norms, 1.0)
+        f_unit, c_units = objective_of(units), constraints_of(units)
         eta = xp.where(primal.eta > 0, primal.eta, _FIRST_ETA / faintness)
         if "eta_w" in settings.options:  # only a cap: eta must be able to fall, or w could not settle inside
             eta = xp.minimum(eta, settings.options["eta_w"] / settings.scale**2 * f_unit)
 
         path = self.path + _MEAN_RATE * (settings.length(primal.last_move / scales) - self.path)
         margin = at_least(xp.minimum(_MARGIN_OF_PATH * path, _MARGIN_OF_ETA * eta), self.tuning.cushion)
-        scaled, prices = values / row_units, f_unit / row_units
-        rows, shifts = at_most(scaled + margin, _MAX_VIOLATION), self.multipliers / prices
-        pushing = xp.astype(shifts + _STIFFNESS / (eta * self.crowding) * rows > 0, xp.float64)
-        crowding = self._crowding(_weighted_sum(changes, pushing / row_units), pushing @ pushing, probed, settings)
-        push = _STIFFNESS / (eta * crowding) * rows  # S1
+        scaled, prices = values / c_units, f_unit / c_units
+        excess, shifts = at_most(scaled + margin, _MAX_VIOLATION), self.multipliers / prices
+        pushing = xp.astype(shifts + _STIFFNESS / (eta * self.crowding) * excess > 0, xp.float64)
+        crowding = self._crowding(_weighted_sum(changes, pushing / c_units), pushing @ pushing, probed, settings)
+        push = _STIFFNESS / (eta * crowding) * excess  # S1
 
         # At an active bound the gradient never vanishes, nor does the noise it adds to G. So subtract its mean.
         free = settings.free_at(primal.w)
@@ -108,18 +109,15 @@ class AugmentedLagrangian:
         rate = _HELD_RATE * min(1.0, 2 * settings.options["q"] / settings.dimension)
         multipliers, held = shifts * prices, self.held + rate * (gradient - self.held)
         last, travel = largest_of_lines(scaled), self.travel + abs(primal.last_move)
-        return (
-            AugmentedLagrangian(
-                multipliers, slopes, held, travel, crowding, path, last, xp.minimum(self.least, last), self.tuning
-            ),
-            PrimalStep(gradient, z, at_most(eta * factor, self.tuning.ceiling), move),
-            partial(_dual_report, shifts, multipliers, values + 0.0),  # copying frees the probes' values
-        )
+        least = xp.minimum(self.least, last)
+        after = AugmentedLagrangian(multipliers, norms, held, travel, crowding, path, last, least, self.tuning)
+        step = PrimalStep(gradient, z, at_most(eta * factor, self.tuning.ceiling), move)
+        return after, step, partial(_dual_report, shifts, multipliers, values + 0.0)  # copying frees the probes' values
 
     def _gradient_norms(self, squares: Array, settings: StepSettings) -> Array:
         """Update the gradient norms. Each is the RMS change of an output over the probes, divided by their length."""
-        if self.slopes is not None:
-            before = self.slopes * self.slopes
+        if self.norms is not None:
+            before = self.norms * self.norms
             squares = either(before > 0, before + _MEAN_RATE * (squares - before), squares)
         return settings.xp.sqrt(squares)
 
@@ -131,41 +129,30 @@ class AugmentedLagrangian:
 
     def readings(self) -> dict[str, Array]:
         """Return the arrays that `reviewed` needs on the host."""
-        return {
-            "travel": self.travel,
-            "last": self.last,
-            "least": self.least,
-            "path": self.path,
-            "slope": objective_of(self.slopes),
-        }
+        arrays = {name: getattr(self, name) for name in ("travel", "last", "least", "path")}
+        return arrays | {"f_norm": objective_of(self.norms)}
 
     def reviewed(self, seen: dict[str, Floats], unseen: float, settings: StepSettings) -> "AugmentedLagrangian":
         """Widen the margin by the current violation. After a window without progress, also stiffen the penalty.
 
         `unseen` is the largest scaled value found by scanning the indexed constraints.
         """
-        last, least, eta, ceiling = (
-            max(float(seen["last"]), min(unseen, _UNSEEN)),
-            float(seen["least"]),
-            float(seen["eta"]),
-            self.tuning.ceiling,
-        )
+        last = max(float(seen["last"]), min(unseen, _UNSEEN))
+        least, eta = float(seen["least"]), float(seen["eta"])
+        ceiling = self.tuning.ceiling
         cushion = _CUSHION_FALL * self.tuning.cushion + max(last, 0.0)
         cushion = max(min(cushion, _CUSHION_OF_ETA * eta, _WIDEST_CUSHION), _LEAST_MARGIN)
         if least <= 0:
             ceiling = min(ceiling * _CEILING_GROWTH, _LARGEST_ETA * settings.dilution)
         elif least > max(float(seen["path"]), _PROGRESS * self.tuning.least):
             ceiling = max(_CEILING_SHRINK * min(ceiling, eta), _LEAST_MARGIN)
-        return replace(
-            self, travel=0 * self.travel, least=settings.backend.asarray(np.inf), tuning=Tuning(ceiling, cushion, least)
-        )
+        tuning = Tuning(ceiling, cushion, least)
+        return replace(self, travel=0 * self.travel, least=settings.backend.asarray(np.inf), tuning=tuning)
 
     def with_rows(self, sources: Indices, settings: StepSettings) -> "AugmentedLagrangian":
-        """Return it for the constraints at those old positions. One past the last stands for a new constraint."""
-        multipliers, slopes = (
-            settings.xp.concat([old, 0 * self.slopes[:1]]) for old in (self.multipliers, self.slopes)
-        )
-        return replace(self, multipliers=pick(multipliers, sources), slopes=pick(slopes, objective_and_rows(sources)))
+        """Return the state for the constraints at those old positions. One past the last means a new constraint."""
+        multipliers, norms = (settings.xp.concat([old, 0 * self.norms[:1]]) for old in (self.multipliers, self.norms))
+        return replace(self, multipliers=pick(multipliers, sources), norms=pick(norms, objective_and_rows(sources)))
 
 
 def _dual_report(shifts: Array, multipliers: Array, values: Array) -> DualReport:

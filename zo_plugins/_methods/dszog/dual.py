@@ -47,15 +47,15 @@ class Bulk:
     in advance. Then no array changes length from step to step.
     """
 
-    whole: int  # the number of dense constraints
+    dense: int  # the number of dense constraints
     m: int
     rows: Indices  # the indexed constraints that have their own entry, sorted
     seed: list[int]  # of M3
     shape: list[int]  # of M3: steps, and draws per step
 
     @classmethod
-    def uniform(cls, whole: int, m: int, backend: Backend) -> tuple["Bulk", Weights]:
-        return cls(whole, m, no_rows(), [], []), Weights(backend.asarray(np.full(whole + 1, 1 / (whole + m))))
+    def uniform(cls, dense: int, m: int, backend: Backend) -> tuple["Bulk", Weights]:
+        return cls(dense, m, no_rows(), [], []), Weights(backend.asarray(np.full(dense + 1, 1 / (dense + m))))
 
     @cached_property
     def drawn(self) -> Indices:
@@ -65,48 +65,46 @@ class Bulk:
     def scattering(self) -> tuple[Indices, Floats]:
         """Per step: each entry's position in M3 (|M3| if it was not drawn), and each draw's multiplicity."""
         steps, size = self.shape
-        lines, entries = np.arange(steps)[:, None], np.searchsorted(self.rows, self.drawn)
+        entries = np.searchsorted(self.rows, self.drawn)
         sources = np.full((steps, len(self.rows) + 1), size)
-        sources[lines, entries] = np.arange(size)
-        repeats = np.array(
-            [np.searchsorted(line, line, side="right") - np.searchsorted(line, line) for line in entries]
-        )
-        return sources, repeats.astype(float)
+        sources[np.arange(steps)[:, None], entries] = np.arange(size)
+        counts = [np.searchsorted(row, row, side="right") - np.searchsorted(row, row) for row in entries]
+        return sources, np.array(counts, float)
 
     @property
     def counts(self) -> Floats:
-        return np.append(np.ones(self.whole + len(self.rows)), self.m - len(self.rows))
+        return np.append(np.ones(self.dense + len(self.rows)), self.m - len(self.rows))
 
     def renewed(self, weights: Weights, seed: list[int], shape: list[int], backend: Backend) -> tuple["Bulk", Weights]:
         """Prepare the next window: merge entries close to the bulk back into it, and add entries for a new M3."""
-        lines = backend.host(backend.xp.stack([weights.p] if weights.z is None else [weights.p, weights.z]))
-        whole, lines = lines[:, : self.whole], lines[:, self.whole :]
-        apart = (np.abs(lines - lines[:, -1:]) / (np.abs(lines).max(axis=1, keepdims=True) + TINY)).max(axis=0)
+        table = backend.host(backend.xp.stack([weights.p] if weights.z is None else [weights.p, weights.z]))
+        dense, table = table[:, : self.dense], table[:, self.dense :]
+        apart = (np.abs(table - table[:, -1:]) / (np.abs(table).max(axis=1, keepdims=True) + TINY)).max(axis=0)
         limit = np.partition(apart, -_MOST_EXPLICIT)[-_MOST_EXPLICIT] if len(apart) > _MOST_EXPLICIT else 0.0
         stays = apart > max(_FOLD_TOLERANCE, limit)
-        shares = self.counts[self.whole :][~stays] + TINY
-        bulk = lines[:, ~stays] @ (shares / shares.sum())  # the mean keeps p on the simplex
+        shares = self.counts[self.dense :][~stays] + TINY
+        bulk = table[:, ~stays] @ (shares / shares.sum())  # the mean keeps p on the simplex
         kept, later = self.rows[stays[:-1]], replace(self, seed=seed, shape=shape)
         rows = np.sort(np.r_[kept, later.drawn.ravel()])
         rows = rows[np.diff(rows, prepend=-1) > 0]  # ten times as fast as `unique`
         entries = np.repeat(bulk[:, None], len(rows) + 1, axis=1)
-        entries[:, np.searchsorted(rows, kept)] = lines[:, stays]
-        return replace(later, rows=rows), Weights(*map(backend.asarray, np.c_[whole, entries]))
+        entries[:, np.searchsorted(rows, kept)] = table[:, stays]
+        return replace(later, rows=rows), Weights(*map(backend.asarray, np.c_[dense, entries]))
 
 
 class BulkOnDevice:
     """The arrays of a `Bulk` that a step needs, on the backend."""
 
     def __init__(self, bulk: Bulk, backend: Backend) -> None:
-        self.whole, self.m, self.counts = bulk.whole, bulk.m, backend.asarray(bulk.counts)
+        self.dense, self.m, self.counts = bulk.dense, bulk.m, backend.asarray(bulk.counts)
         self.drawn, self._rows = backend.indices(bulk.drawn), backend.indices(np.r_[bulk.rows, bulk.m])
-        self._sources, self._repeats = backend.indices(bulk.scattering[0]), backend.asarray(bulk.scattering[1])
+        self._sources, self._multiplicities = backend.indices(bulk.scattering[0]), backend.asarray(bulk.scattering[1])
         self._gaps = backend.indices(bulk.rows - np.arange(len(bulk.rows)))  # bulk members before each entry
 
     def sample(self, p: Array, uniforms: Array) -> tuple[Array, Array]:
         """Draw indexed constraints in proportion to p. Return their indices and their weights."""
-        xp, p, explicit = namespace(p), p[self.whole :], self._gaps.shape[0]
-        totals = xp.cumulative_sum(p * self.counts[self.whole :])
+        xp, p, explicit = namespace(p), p[self.dense :], self._gaps.shape[0]
+        totals = xp.cumulative_sum(p * self.counts[self.dense :])
         spots = uniforms * totals[-1]
         entries = at_most(xp.searchsorted(totals, spots, side="right"), explicit - (explicit == self.m))
         ranks = at_least((spots - totals[-2]) / (p[-1] + TINY), 0.0)
@@ -116,5 +114,5 @@ class BulkOnDevice:
 
     def scattered(self, step: int, phi: Array) -> Array:
         """Return m / |M3| times the sum of phi over each entry's draws, which makes H unbiased."""
-        xp, terms = namespace(phi), self.m / phi.shape[0] * self._repeats[step, :] * phi
+        xp, terms = namespace(phi), self.m / phi.shape[0] * self._multiplicities[step, :] * phi
         return xp.take(xp.concat([terms, xp.zeros_like(terms[:1])]), self._sources[step, :])

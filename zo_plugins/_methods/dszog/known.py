@@ -6,11 +6,11 @@ from scipy.optimize import nnls
 from ..._backend import Floats, Indices, no_rows
 from ..common.protocol import Context, Duals
 
-_TOUCHING = 1e-5  # over the scales
+_TOUCHING = 1e-5  # in scaled units: a known constraint this near counts as active
 
 
 def turned_inward(context: Context, centre: Floats, probes: Floats) -> Floats:
-    """A probe that is not allowed takes the opposite direction, if that is. The engine repairs any other."""
+    """Reverse each probe that violates a known constraint, if its mirror image does not. The engine repairs others."""
     known = context.known
     if known is None:
         return probes
@@ -19,15 +19,15 @@ def turned_inward(context: Context, centre: Floats, probes: Floats) -> Floats:
 
 
 def projected(context: Context, w: Floats) -> Floats:
-    """w lies between the places of a lattice, so it moves by as much as the place nearest to it has to."""
-    place = context.space.snap(w)
-    return w if context.known is None else context.space.clip(context.known.projected(place) + (w - place))
+    """Project w onto the known constraints. Between integer levels, w moves as far as its nearest grid point must."""
+    nearest = context.space.snap(w)
+    return w if context.known is None else context.space.clip(context.known.projected(nearest) + (w - nearest))
 
 
 def reaction(context: Context, w: Floats, gradient: Floats) -> Floats:
-    """What the known constraints that w touches add to the Lagrangian's gradient."""
-    rows, slopes, multipliers = _balance(context, w, gradient)
-    return slopes @ multipliers if len(rows) else np.zeros(len(w))
+    """Return what the active known constraints add to the Lagrangian's gradient at w."""
+    rows, jacobian, multipliers = _balance(context, w, gradient)
+    return jacobian @ multipliers if len(rows) else np.zeros(len(w))
 
 
 def with_known(context: Context, duals: Duals, w: Floats, gradient: Floats) -> Duals:
@@ -39,12 +39,12 @@ def with_known(context: Context, duals: Duals, w: Floats, gradient: Floats) -> D
 
 
 def _balance(context: Context, w: Floats, gradient: Floats) -> tuple[Indices, Floats, Floats]:
-    """The rows that hold w back, their slopes, and the multipliers that cancel the most of `gradient`."""
+    """Return the active known constraints, their Jacobian, and the multipliers that cancel most of `gradient`."""
     known, x = context.known, context.space.snap(w)
     if known is None or not np.isfinite(gradient).all():
         return no_rows(), np.zeros(0), np.zeros(0)
-    slopes = known.slopes(x) * (context.space.continuous & ~context.space.held(x, gradient))[:, None]
-    norms = np.linalg.norm(slopes.T * context.problem.first_scales, axis=1)
+    jacobian = known.slopes(x) * (context.space.continuous & ~context.space.held(x, gradient))[:, None]
+    norms = np.linalg.norm(jacobian.T * context.problem.first_scales, axis=1)
     rows = np.flatnonzero((norms > 0) & (known.values(x) > -_TOUCHING * norms))
-    multipliers = nnls(slopes[:, rows] / norms[rows], -gradient)[0] / norms[rows] if len(rows) else np.zeros(0)
-    return rows[multipliers > 0], slopes[:, rows[multipliers > 0]], multipliers[multipliers > 0]
+    multipliers = nnls(jacobian[:, rows] / norms[rows], -gradient)[0] / norms[rows] if len(rows) else np.zeros(0)
+    return rows[multipliers > 0], jacobian[:, rows[multipliers > 0]], multipliers[multipliers > 0]

@@ -25,7 +25,7 @@ _CEILING_GROWTH, _CEILING_SHRINK = 1.1, 0.6  # after B fell, or did not; on pure
 
 @disposable
 @dataclass(frozen=True, eq=False)
-class PaperGame:
+class PaperDual:
     """The weights p, and the history of the penalized objective B that the default eta_w uses."""
 
     weights: Weights
@@ -36,34 +36,34 @@ class PaperGame:
     ceiling: float = np.inf  # of eta_w
 
     @classmethod
-    def begin(cls, settings: StepSettings, centre: Evaluation, whole: int) -> "PaperGame":
+    def begin(cls, settings: StepSettings, centre: Evaluation, dense: int) -> "PaperDual":
         options, indexed, zero = settings.options, settings.context.problem.indexed, settings.backend.asarray(0.0)
         if indexed:
-            bulk, weights = Bulk.uniform(whole, indexed, settings.backend)
+            bulk, weights = Bulk.uniform(dense, indexed, settings.backend)
             return cls(weights, bulk, zero, zero).with_new_draws(settings, 1)
         phi = estimates.squared_violation(centre.constraints)
         return cls(DenseWeights(simplex.project(options["beta"] / options["lam"] * phi)), None, zero, zero)  # Lemma 4
 
-    def with_new_draws(self, settings: StepSettings, steps: int) -> "PaperGame":
+    def with_new_draws(self, settings: StepSettings, steps: int) -> "PaperDual":
         if self.bulk is None:
             return self
         seed, shape = [*settings.context.seed, 0, steps], [steps, int(settings.options["dual_batch"])]
         bulk, weights = self.bulk.renewed(self.weights, seed, shape, settings.backend)
         return replace(self, weights=weights, bulk=bulk)
 
-    def played(
+    def stepped(
         self, primal: PrimalState, probed: Probed, settings: StepSettings, bulk: BulkOnDevice | None, step: int
-    ) -> tuple["PaperGame", PrimalStep, Callable[[], DualReport]]:
+    ) -> tuple["PaperDual", PrimalStep, Callable[[], DualReport]]:
         """Return the next state, the step of w, and a lazy dual report. `step` counts from the last review."""
         xp, options, p = settings.xp, settings.options, self.weights.p
         values = constraints_of(probed.outputs)[0, :]
         phi = estimates.squared_violation(values)
         shares, at_rows, counts = p, p, None
         if bulk is not None:  # dense constraints are summed exactly, and the sample M2 shares the rest of p
-            exact, counts = p[: bulk.whole], bulk.counts
+            exact, counts = p[: bulk.dense], bulk.counts
             each = (1 - xp.sum(exact)) / probed.shares.shape[0]
             shares, at_rows = xp.concat([exact, each * xp.ones_like(probed.shares)]), xp.concat([exact, probed.shares])
-            phi = xp.concat([phi[: bulk.whole], bulk.scattered(step, estimates.squared_violation(probed.audited))])
+            phi = xp.concat([phi[: bulk.dense], bulk.scattered(step, estimates.squared_violation(probed.m3_values))])
         heights = update.penalized_values(probed.outputs, shares, options["beta"])
         gradient = settings.gradient(heights[1:], probed)
         z = update.momentum(primal.z, gradient, settings.momentum)
@@ -74,8 +74,8 @@ class PaperGame:
         weights = self.weights.ascended(phi, ascent, counts) if p.shape[0] else self.weights
         held = xp.where(values > 0, at_rows, 0.0)
         multipliers = 2 * options["beta"] * held * xp.where(values > 0, values, 0.0)  # Proposition 1
-        game = replace(self, weights=weights, total=self.total + heights[0], count=self.count + 1)
-        return game, PrimalStep(gradient, z, eta, -eta * direction), partial(DualReport, held, multipliers, xp.sum(phi))
+        dual = replace(self, weights=weights, total=self.total + heights[0], count=self.count + 1)
+        return dual, PrimalStep(gradient, z, eta, -eta * direction), partial(DualReport, held, multipliers, xp.sum(phi))
 
     def _step_size(self, primal: PrimalState, gradient: Array, length: Array, settings: StepSettings) -> Array:
         """Return eta_w: larger if G agrees with the last step, smaller if that overshot. `length` is |direction|."""
@@ -91,7 +91,7 @@ class PaperGame:
         """Return the arrays that `reviewed` needs on the host."""
         return {"total": self.total, "count": self.count}
 
-    def reviewed(self, seen: dict[str, Floats], steps: int, settings: StepSettings) -> "PaperGame":
+    def reviewed(self, seen: dict[str, Floats], steps: int, settings: StepSettings) -> "PaperDual":
         """Lower the ceiling on eta_w once B stops falling, since G never vanishes at a bound or with sampling."""
         if seen["count"] < max(WINDOW, steps / _SPANS_PER_RUN):
             return self

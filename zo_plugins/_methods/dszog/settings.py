@@ -38,7 +38,7 @@ class Probed(NamedTuple):
     outputs: Array  # a row for w, then one for each probe
     count: Array  # the number of probes that succeeded
     shares: Array  # p at the indexed constraints in `outputs`, if they were drawn from p
-    audited: Array  # the constraint values of the dual sample M3 at w, if there is one
+    m3_values: Array  # the constraint values of the dual sample M3 at w, if there is one
 
 
 class DualReport(NamedTuple):
@@ -71,8 +71,8 @@ class StepSettings:
         self.reach = float(np.sqrt(np.mean((widths / scales) ** 2)))  # RMS probe width, in scaled units
         self.dilution = (1 + self.dimension / options["q"]) ** 0.5  # expected ratio of |G| to the true gradient norm
         self.momentum = options["b"] if accelerated else 1.0
-        space, place = context.space, context.backend.asarray
-        self.lower, self.upper, self.scales, self.widths = map(place, (space.lower, space.upper, scales, widths))
+        space, array = context.space, context.backend.asarray
+        self.lower, self.upper, self.scales, self.widths = map(array, (space.lower, space.upper, scales, widths))
 
     def free_at(self, w: Array) -> Callable[[Array], Array]:
         """Return a function that removes the part of a gradient blocked at w by bounds or known constraints."""

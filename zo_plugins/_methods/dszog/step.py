@@ -12,12 +12,12 @@ from ..._problem.evaluation import LARGEST_VALUE
 from ..common.protocol import DeviceOracle
 from .augmented_lagrangian import AugmentedLagrangian
 from .dual import BulkOnDevice
-from .paper import PaperGame
+from .paper import PaperDual
 from .settings import WINDOW, DualReport, PrimalState, Probed, StepSettings
 
 _MOST_HALVINGS = 3  # of eta in a row, so that an outage does not freeze the search
 
-Game: TypeAlias = PaperGame | AugmentedLagrangian
+Dual: TypeAlias = PaperDual | AugmentedLagrangian
 
 
 class Draws(NamedTuple):
@@ -27,14 +27,14 @@ class Draws(NamedTuple):
     data: Array | None  # the data batch M1
     rows: Array | None  # the indexed constraints to query at every point: the sample M2, or the working set
     shares: Array | None  # p at the constraints of M2
-    audited: Array | None  # the dual sample M3
+    m3: Array | None  # the dual sample M3
 
 
 class Taken(NamedTuple):
     """The state after a step on the device, and the point at which it began."""
 
     primal: PrimalState
-    game: Game
+    dual: Dual
     dual_report: Callable[[], DualReport]
     steps: int
     w: Array
@@ -45,10 +45,10 @@ class Taken(NamedTuple):
 class Stepper:
     """Takes the steps between two reviews. The argument `steps` is always the number of steps already taken."""
 
-    def __init__(self, settings: StepSettings, game: Game | None, working_set: Indices | None) -> None:
+    def __init__(self, settings: StepSettings, dual: Dual | None, working_set: Indices | None) -> None:
         self.settings = settings
         self._rows = None if working_set is None else settings.backend.indices(working_set)
-        bulk = game.bulk if isinstance(game, PaperGame) else None
+        bulk = dual.bulk if isinstance(dual, PaperDual) else None
         self._bulk = None if bulk is None else BulkOnDevice(bulk, settings.backend)
         problem, options = settings.context.problem, settings.options
         self._terms = int(options["data_batch"]) if options["data_batch"] < (problem.data_size or 0) else 0
@@ -57,35 +57,34 @@ class Stepper:
         self.queries = self.points * (self._drawn if working_set is None else len(working_set))
         self.queries += 0 if bulk is None else int(options["dual_batch"])
 
-    def draws(self, seed: list[int], game: Game | None, steps: int) -> Draws:
+    def draws(self, seed: list[int], dual: Dual | None, steps: int) -> Draws:
         settings, xp, problem = self.settings, self.settings.xp, self.settings.context.problem
-        directions, uniforms = settings.backend.draws(
-            seed, (self.points - 1, settings.dimension), self._terms + self._drawn
-        )
+        shape = (self.points - 1, settings.dimension)
+        directions, uniforms = settings.backend.draws(seed, shape, self._terms + self._drawn)
         data = xp.astype(uniforms[: self._terms] * problem.data_size, xp.int64) if self._terms else None
         if not self._drawn:
             return Draws(directions, data, self._rows, None, None)
         uniforms = uniforms[self._terms :]
-        if self._bulk is None or not isinstance(game, PaperGame):  # p starts uniform
+        if self._bulk is None or not isinstance(dual, PaperDual):  # p starts uniform
             rows = xp.astype(uniforms * problem.indexed, xp.int64)
             return Draws(directions, data, rows, xp.full_like(uniforms, 1 / problem.indexed), None)
-        return Draws(directions, data, *self._bulk.sample(game.weights.p, uniforms), self.audited(steps))
+        return Draws(directions, data, *self._bulk.sample(dual.weights.p, uniforms), self.m3(steps))
 
-    def audited(self, steps: int) -> Array | None:
+    def m3(self, steps: int) -> Array | None:
         return None if self._bulk is None else self._bulk.drawn[_since_review(steps), :]
 
     def advance(
-        self, primal: PrimalState, game: Game, probed: Probed, steps: int
-    ) -> tuple[PrimalState, Game, Callable[[], DualReport]]:
+        self, primal: PrimalState, dual: Dual, probed: Probed, steps: int
+    ) -> tuple[PrimalState, Dual, Callable[[], DualReport]]:
         """Update w and the dual variables. Few steps are reported, so the dual report is computed on demand."""
         settings, xp = self.settings, self.settings.xp
-        if isinstance(game, PaperGame):
-            game, step_of_w, dual_report = game.played(primal, probed, settings, self._bulk, _since_review(steps))
+        if isinstance(dual, PaperDual):
+            dual, step_of_w, dual_report = dual.stepped(primal, probed, settings, self._bulk, _since_review(steps))
         else:
-            game, step_of_w, dual_report = game.played(primal, probed, settings)
+            dual, step_of_w, dual_report = dual.stepped(primal, probed, settings)
         w = settings.project(either(xp.all(xp.isfinite(step_of_w.move)), primal.w + step_of_w.move, primal.w))
         mean = primal.mean_gradient + (step_of_w.gradient - primal.mean_gradient) / min(steps + 1, WINDOW)
-        return PrimalState(w, step_of_w.z, w - primal.w, mean, step_of_w.eta, 0 * primal.failures), game, dual_report
+        return PrimalState(w, step_of_w.z, w - primal.w, mean, step_of_w.eta, 0 * primal.failures), dual, dual_report
 
     def retreat(self, primal: PrimalState) -> PrimalState:
         """Undo half of the last step and halve eta, after a round in which nothing could be evaluated."""
@@ -93,36 +92,34 @@ class Stepper:
         w = self.settings.project(primal.w - back)
         return replace(primal, w=w, last_move=back, eta=eta, failures=primal.failures + 1)
 
-    def taken_on(self, device: DeviceOracle, seed: list[int], primal: PrimalState, game: Game, steps: int) -> Taken:
+    def taken_on(self, device: DeviceOracle, seed: list[int], primal: PrimalState, dual: Dual, steps: int) -> Taken:
         """Take a complete step on the device: draw, evaluate and update."""
-        draws = self.draws(seed, game, steps)
+        draws = self.draws(seed, dual, steps)
         points = self.settings.points(primal.w, draws.directions)
         outputs, valid = device.evaluate(points, draws.data, draws.rows)
-        audited = None if draws.audited is None else device.query(points[:1, :], draws.audited)[0, :]
+        m3_values = None if draws.m3 is None else device.query(points[:1, :], draws.m3)[0, :]
+        probed = Probed(None, outputs, None, draws.shares, m3_values)
         with np.errstate(all="ignore"):
-            after = self._despite_failures(
-                primal, game, points, valid, Probed(None, outputs, None, draws.shares, audited), steps
-            )
+            after = self._despite_failures(primal, dual, points, valid, probed, steps)
         return Taken(*after, steps + 1, primal.w, outputs[0, :] + 0.0, draws)  # copying frees the probes' values
 
     def _despite_failures(
-        self, primal: PrimalState, game: Game, points: Array, valid: Array, probed: Probed, steps: int
-    ) -> tuple[PrimalState, Game, Callable[[], DualReport]]:
+        self, primal: PrimalState, dual: Dual, points: Array, valid: Array, probed: Probed, steps: int
+    ) -> tuple[PrimalState, Dual, Callable[[], DualReport]]:
         """Run `advance` when some evaluations may have failed. If w itself failed, a probe stands in for it."""
         xp, outputs = self.settings.xp, probed.outputs
-        audited = xp.all(valid[:0] if probed.audited is None else probed.audited < LARGEST_VALUE)
-        if surely(valid) and surely(audited):
+        m3_valid = xp.all(valid[:0] if probed.m3_values is None else probed.m3_values < LARGEST_VALUE)
+        if surely(valid) and surely(m3_valid):
             moves = points[1:, :] - points[0, :]
-            return self.advance(primal, game, probed._replace(moves=moves, count=float(moves.shape[0])), steps)
+            return self.advance(primal, dual, probed._replace(moves=moves, count=float(moves.shape[0])), steps)
         weights = xp.astype(valid, xp.float64)
         first, count = xp.argmax(weights), xp.sum(weights) - 1
         moves = (points[1:, :] - line(points, first)) * weights[1:, None]
-        screened = probed._replace(
-            moves=moves, outputs=either(valid[:, None], outputs, line(outputs, first)), count=count
-        )
-        moved, played, dual_report = self.advance(primal, game, screened, steps)
-        usable = (count > 0) & audited
-        return _either(usable, moved, self.retreat(primal)), _either(usable, played, game), dual_report
+        outputs = either(valid[:, None], outputs, line(outputs, first))
+        screened = probed._replace(moves=moves, outputs=outputs, count=count)
+        moved, stepped, dual_report = self.advance(primal, dual, screened, steps)
+        usable = (count > 0) & m3_valid
+        return _either(usable, moved, self.retreat(primal)), _either(usable, stepped, dual), dual_report
 
 
 def _since_review(steps: int) -> int:

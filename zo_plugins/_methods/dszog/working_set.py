@@ -1,4 +1,4 @@
-"""Indexed constraints in the default game: probe a working set, and look for violators among the others."""
+"""Indexed constraints in the default iteration: probe a working set, and look for violators among the others."""
 
 from dataclasses import dataclass, replace
 
@@ -12,15 +12,15 @@ from ..common.working_set import WorkingSet
 from .augmented_lagrangian import AugmentedLagrangian
 from .settings import WINDOW, StepSettings
 
-# Steps before the first pass. By the first the point moves little, and a pass that is very costly waits for the second.
+# Steps before the first full scan. By the first the point moves little; a very costly scan waits for the second.
 _FIRST_PASS, _FIRST_COSTLY_PASS = 120, 400
-_ROWS_PER_STEP = 10_000  # of a pass, that take about as long as one step
-_SPARE, _FINAL_SPARE = 3.0, 1.3  # passes that the budget must hold for one to be made, and for the last
-_SPACING, _CLEAN_SPACING = 1.2, 2.0  # factors in the steps until the next pass, if this one has found a new row or not
-_GROWTH = 5  # of the stretches of a pass, so that the shorter ones add little to its cost
-_NEW_SHARE = 3  # one row in so many may be exchanged at a review
-_ROOM = 2  # rows in the set for each that has weight
-_MOST_PER_VARIABLE = 4  # at most d rows bind, so more weighted ones than this mean that they conflict
+_QUERIES_PER_STEP = 10_000  # of a scan, that take about as long as one step
+_SPARE, _FINAL_SPARE = 3.0, 1.3  # full scans that the budget must still hold for one to be made, and for the last
+_SPACING, _CLEAN_SPACING = 1.2, 2.0  # factors on the step count until the next full scan: after a new violator, or none
+_GROWTH = 5  # of the successive stretches of a scan, so that the shorter ones add little to its cost
+_NEW_SHARE = 3  # one member in this many may be exchanged at a review
+_ROOM = 2  # members per constraint with a multiplier
+_MOST_PER_VARIABLE = 4  # at most d constraints bind, so more weighted ones than this mean that they conflict
 
 
 @disposable
@@ -34,29 +34,24 @@ class SampledWorkingSet(WorkingSet):
     @classmethod
     def begin(cls, problem: Problem, size: int, rng: np.random.Generator, *, grows: bool) -> "SampledWorkingSet":
         rows = np.sort(rng.choice(problem.indexed, min(size, problem.indexed), replace=False))
-        first_pass = min(max(problem.indexed // _ROWS_PER_STEP, _FIRST_PASS), _FIRST_COSTLY_PASS)
+        first_pass = min(max(problem.indexed // _QUERIES_PER_STEP, _FIRST_PASS), _FIRST_COSTLY_PASS)
         return cls(rows=rows, most=size + grows * _MOST_PER_VARIABLE * problem.space.dimension, next_pass=first_pass)
 
     def review(
-        self,
-        oracle: IndexedOracle,
-        settings: StepSettings,
-        game: AugmentedLagrangian,
-        at: Evaluation,
-        steps: int,
-        *,
-        final: bool,
+        self, settings: StepSettings, dual: AugmentedLagrangian, at: Evaluation, steps: int, *, final: bool
     ) -> tuple[AugmentedLagrangian, float, bool]:
         """Swap slack members for a scan's tightest. Also return its largest scaled value, and whether it was full."""
+        if (oracle := settings.context.oracle) is None:
+            return dual, 0.0, True
         batch = int(min(WINDOW * settings.options["dual_batch"], max(oracle.spare() / WINDOW, 1)))
         found, dense = self._scanned(oracle, at, batch, steps, final=final), at.row_count - len(self.rows)
-        vectors = game.multipliers, at.constraints, constraints_of(game.slopes)
+        vectors = dual.multipliers, at.constraints, constraints_of(dual.norms)
         multipliers, values, norms = settings.backend.host(settings.xp.stack([vector[dense:] for vector in vectors]))
         size = max(len(self.rows), min(_ROOM * int(np.count_nonzero(multipliers * norms)), self.most))
         new = found.rows[~np.isin(found.rows, self.rows)][: size // _NEW_SHARE + 1]
         sources = self.exchange(np.r_[new, self.rows[np.lexsort((-values / norms, -multipliers * norms))]], size)
-        game = game.with_rows(np.r_[np.arange(dense), np.where(sources < 0, at.row_count, dense + sources)], settings)
-        return game, float(found.values[0] / (np.median(norms) or 1.0)), found.length == oracle.m
+        dual = dual.with_rows(np.r_[np.arange(dense), np.where(sources < 0, at.row_count, dense + sources)], settings)
+        return dual, float(found.values[0] / (np.median(norms) or 1.0)), found.length == oracle.m
 
     def _scanned(self, oracle: IndexedOracle, at: Evaluation, batch: int, steps: int, *, final: bool) -> ScanResult:
         """Check `batch` constraints. If a full scan is due, go on until more are violated than the set holds."""
