@@ -17,7 +17,7 @@ def fitted(function, count=30, noise=0.0):
     z = np.r_[np.zeros((1, 2)), rng.uniform(-0.5, 0.5, (count - 1, 2))]
     table = np.array([function(point) for point in z])
     table += noise * rng.normal(size=table.shape)
-    return LocalModel(processes(z, np.zeros(2), 1e-3, rough=noise > 0), z[0], table, 2), z
+    return LocalModel(processes(z, np.zeros(2), 1e-3, inexact=noise > 0), z[0], table, 2), z
 
 
 def curved(z):
@@ -33,8 +33,10 @@ def test_the_model_interpolates_and_predicts_a_smooth_function():
 def test_its_gradients_are_those_of_its_mean_and_its_spread():
     model, at = fitted(curved, count=8)[0], np.array([0.2, 0.1])
     found = model.predict(at)
-    assert found.mean_slopes == pytest.approx(approx_fprime(at, lambda z: model.predict(z).means, 1e-5), abs=1e-3)
-    assert found.spread_slopes == pytest.approx(approx_fprime(at, lambda z: model.predict(z).spreads, 1e-5), abs=1e-3)
+    assert found.mean_gradients == pytest.approx(approx_fprime(at, lambda z: model.predict(z).means, 1e-5), abs=1e-3)
+    assert found.spread_gradients == pytest.approx(
+        approx_fprime(at, lambda z: model.predict(z).spreads, 1e-5), abs=1e-3
+    )
 
 
 def test_its_spread_grows_away_from_the_points():
@@ -73,7 +75,7 @@ def test_a_step_that_cannot_meet_a_limit_says_by_how_far():
 
 def test_a_rounded_step_solves_for_the_other_variables_again():
     step = step_problem(lambda z: np.array([z[0], z[1], -0.3 - z[0] - z[1]]))
-    found = step.rounded(np.full(2, -0.15), *BOX, np.array([True, False]), lambda z: [np.array([0.0, z[1]])])
+    found = step.rounded([np.array([0.0, -0.15])], *BOX, np.array([True, False]))
     assert found.z[0] == 0
     assert found.values.max() == pytest.approx(0, abs=1e-4)
     assert found.z[1] >= -0.3

@@ -15,11 +15,11 @@ from phases import bowl, drive
 from support import StrictBackend, to_host
 from zo_plugins import IndexedConstraints, Solver, minimize
 from zo_plugins._kernels import gaussian_process
-from zo_plugins._kernels.gaussian_process import Kernel, Process, loss_and_slope
-from zo_plugins._methods.surrogate.acquisition_functions import log_improvement
+from zo_plugins._kernels.gaussian_process import Kernel, Process, loss_and_gradient
+from zo_plugins._methods.surrogate.acquisition import log_improvement
 from zo_plugins._methods.surrogate.features import Encoder
 from zo_plugins._methods.surrogate.observations import CAPACITY
-from zo_plugins._methods.surrogate.warping import row_warps
+from zo_plugins._methods.surrogate.warping import constraint_warps
 from zo_plugins._problem.space import Space
 
 CUBE = {"x0": [0.1] * 3, "bounds": [(0, 1)] * 3, "method": "surrogate", "seed": 0}
@@ -45,7 +45,7 @@ def test_the_slope_of_the_loss_is_its_derivative(seed):
     features, targets, logs = rng.random((15, 4)), rng.normal(size=(15, 2)), rng.normal(-1, 0.5, 5)
 
     def loss(logs):
-        return loss_and_slope(Kernel(logs, variables), features, targets, 0.7)
+        return loss_and_gradient(Kernel(logs, variables), features, targets, 0.7)
 
     assert loss(logs)[1] == pytest.approx(scipy.optimize.approx_fprime(logs, lambda v: loss(v)[0], 1e-6), abs=1e-3)
 
@@ -59,7 +59,7 @@ def test_log_expected_improvement_is_its_integral(z):
 @given(st.lists(st.floats(-1e9, 1e9).filter(lambda v: v == 0 or abs(v) > 1e-9), min_size=2, max_size=12))
 def test_every_warp_keeps_the_order_and_the_limit(values):
     values = np.sort(values)[:, None]
-    warps, _ = row_warps(values)
+    warps, _ = constraint_warps(values)
     assert (np.diff(warps, axis=1) >= 0).all()
     assert (np.sign(warps) == np.sign(values)).all()
 

@@ -15,9 +15,9 @@ from scipy.spatial.distance import cdist
 from .._backend import Floats, Indices
 from .contracts import CHECKED
 
-_LENGTH = 0.3  # times the root of d, since so grow the distances between random points
+_LENGTH = 0.3  # times sqrt(d), which is how distances between random points grow
 _LINEAR, _NOISE = 4.0, 1e-3  # most of a cost, and much of a loss, is a trend
-_SPREADS = (0.7, 1.0, 2.5)  # of the priors on a length, the weight and the noise
+_SPREADS = (0.7, 1.0, 2.5)  # standard deviations of the log priors on a length, the weight and the noise
 _LIMITS = ((-3.5, 4.5), (-6.0, 7.0), (-13.0, 1.0))
 _JITTERS = (0.0, 1e-9, 1e-7, 1e-4, 1.0, 1e12)  # tried in turn; under the last, the process is its prior
 _LEAST_VARIANCE = 1e-12
@@ -30,7 +30,7 @@ def prior_mean(dimension: int) -> Floats:
 
 @dataclass(frozen=True)
 class Kernel:
-    """Covariances between lines of features, each of whose columns belongs to one of the `variables`."""
+    """The covariance function between rows of features. Each feature column belongs to one of the `variables`."""
 
     hyperparameters: Floats
     variables: Indices
@@ -71,15 +71,14 @@ class Process:
     known: Floats  # scaled features
     inverse_factor: Floats
     means: Floats
-    residuals: Floats  # whitened: a line for each point, a column for each output
+    residuals: Floats  # whitened: a row for each point, a column for each output
     variances: Floats
 
     @classmethod
     def of(cls, kernel: Kernel, features: Floats, targets: Floats, covariances: Floats | None = None) -> "Process":
         known = kernel.scaled(features)
-        inverse_factor = _inverse_factor(
-            kernel.parts(known, known)[0] if covariances is None else covariances, kernel.noise
-        )
+        covariances = kernel.parts(known, known)[0] if covariances is None else covariances
+        inverse_factor = _inverse_factor(covariances, kernel.noise)
         ones, white = inverse_factor.sum(axis=1), inverse_factor @ targets
         means = ones @ white / (ones @ ones)
         residuals = white - np.outer(ones, means)
@@ -87,12 +86,12 @@ class Process:
 
     @property
     def losses(self) -> Floats:
-        """Minus the log likelihood of each output, but for a constant."""
+        """The negative log likelihood of each output, up to a constant."""
         losses: Floats = len(self.known) / 2 * np.log(self.variances) - np.log(np.diag(self.inverse_factor)).sum()
         return losses
 
     def predict(self, features: Floats) -> tuple[Floats, Floats]:
-        """Each output's mean at each point; and each point's variance, in units of an output's own, without noise."""
+        """Return the outputs' means at each point, and its noise-free variance relative to an output's variance."""
         scaled = self.kernel.scaled(features)
         across = self.kernel.parts(scaled, self.known)[0] @ self.inverse_factor.T
         left = self.kernel.variances(scaled) - np.sum(across * across, axis=1)
@@ -110,37 +109,37 @@ class Process:
         return covariances, gradients, spread, (prior - (white @ self.inverse_factor) @ gradients) / spread
 
     def believing(self, features: Floats) -> "Process":
-        """As if these points had come out just as predicted (the kriging believer)."""
+        """Condition on these points as if they came out as predicted (the kriging believer)."""
         known = np.r_[self.known, self.kernel.scaled(features)]
         inverse_factor = _inverse_factor(self.kernel.parts(known, known)[0], self.kernel.noise)
         residuals = np.pad(self.residuals, ((0, len(features)), (0, 0)))
         return replace(self, known=known, inverse_factor=inverse_factor, residuals=residuals)
 
 
-def loss_and_slope(kernel: Kernel, features: Floats, targets: Floats, weight: float) -> tuple[float, Floats]:
-    """Minus the log posterior of the hyperparameters, in which each output counts `weight` times.
+def loss_and_gradient(kernel: Kernel, features: Floats, targets: Floats, weight: float) -> tuple[float, Floats]:
+    """Return the hyperparameters' negative log posterior and its gradient. Each output counts `weight` times.
 
-    The slope is equation 5.9 of Rasmussen and Williams, Gaussian Processes for Machine Learning.
+    The gradient is equation 5.9 of Rasmussen and Williams, Gaussian Processes for Machine Learning.
     """
     logs, z = kernel.hyperparameters, kernel.scaled(features)
-    covariances, inner, bend = kernel.parts(z, z)
+    covariances, inner, radial = kernel.parts(z, z)
     process, d = Process.of(kernel, features, targets, covariances), len(logs) - 2
     alpha = process.inverse_factor.T @ (process.residuals / np.sqrt(process.variances))
     misfit = weight * (targets.shape[1] * process.inverse_factor.T @ process.inverse_factor - alpha @ alpha.T)
-    bend = misfit * bend
-    by_column = bend.sum(axis=1) @ z**2 - np.sum(z * ((bend + kernel.linear * misfit) @ z), axis=0)
+    radial = misfit * radial
+    by_column = radial.sum(axis=1) @ z**2 - np.sum(z * ((radial + kernel.linear * misfit) @ z), axis=0)
     others = kernel.linear * np.sum(misfit * inner) / 2, kernel.noise * np.trace(misfit) / 2
     spreads = np.repeat(_SPREADS, [d, 1, 1])
     surprise = (logs - prior_mean(d)) / spreads
-    slope = np.r_[np.bincount(kernel.variables, by_column, d), others] + surprise / spreads
-    return float(weight * process.losses.sum() + surprise @ surprise / 2), slope
+    gradient = np.r_[np.bincount(kernel.variables, by_column, d), others] + surprise / spreads
+    return float(weight * process.losses.sum() + surprise @ surprise / 2), gradient
 
 
 def refined(kernel: Kernel, features: Floats, targets: Floats, steps: int) -> Kernel:
-    """After some steps towards the most probable hyperparameters. Like outputs are no independent evidence."""
+    """Take some steps towards the most probable hyperparameters. Outputs are correlated, so each counts for less."""
 
     def objective(logs: Floats) -> tuple[float, Floats]:
-        return loss_and_slope(replace(kernel, hyperparameters=logs), features, targets, targets.shape[1] ** -0.5)
+        return loss_and_gradient(replace(kernel, hyperparameters=logs), features, targets, targets.shape[1] ** -0.5)
 
     limits = np.repeat(_LIMITS, [len(kernel.hyperparameters) - 2, 1, 1], axis=0)
     options = {"maxiter": steps, "maxfun": 2 * steps}

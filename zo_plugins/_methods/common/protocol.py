@@ -1,4 +1,4 @@
-"""What a method and the engine hand to each other."""
+"""The interface between a method and the engine."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -35,16 +35,16 @@ class Status(IntEnum):
 
 
 class Diagnosis(StrEnum):
-    """Something that a search has found out about the user's functions."""
+    """A property of the user's functions that a search has detected."""
 
     ROUGH = "rough"  # values are noisy, rounded or stepped
     KINK = "kink"
-    FLAT_VIOLATION = "flat violation"  # a violated constraint gave no slope
+    FLAT_VIOLATION = "flat violation"  # a violated constraint had a zero gradient
     IMPLICIT_EQUALITY = "implicit equality"  # two constraints leave no room between them
     HIDDEN_CONSTRAINT = "hidden constraint"  # evaluations fail just beyond the iterate
     OUTLIERS = "outliers"  # a second evaluation has shown a value to be far off
-    NO_BETTER_NEIGHBOUR = "no better neighbour"  # on the lattice
-    BLOCKED_STEP = "blocked step"  # but a constraint forbids a neighbour that would be
+    NO_BETTER_NEIGHBOUR = "no better neighbour"  # on the integer grid
+    BLOCKED_STEP = "blocked step"  # a neighbour would be better, but a constraint forbids it
 
 
 @durable("culprit")
@@ -54,7 +54,7 @@ class Culprit:
 
     diagnosis: Diagnosis
     output: int
-    gain: float = 0.0  # of a blocked step
+    gain: float = 0.0  # the decrease in f that a blocked step would bring
     excess: float = 0.0  # the constraint's value after it
 
 
@@ -73,9 +73,8 @@ class Duals:
 
     @classmethod
     def unweighted(cls, rows: Indices, values: Floats, multipliers: Floats | None = None) -> "Duals":
-        return cls(
-            rows, np.full(len(rows), np.nan), np.zeros(len(rows)) if multipliers is None else multipliers, values
-        )
+        multipliers = np.zeros(len(rows)) if multipliers is None else multipliers
+        return cls(rows, np.full(len(rows), np.nan), multipliers, values)
 
     def __getitem__(self, which: Indices | Mask) -> "Duals":
         return Duals(self.rows[which], self.p[which], self.multipliers[which], self.values[which])
@@ -92,7 +91,7 @@ class Duals:
 @durable("report")
 @dataclass(frozen=True)
 class MethodReport:
-    """Where a method stands, and why. It is all that a result needs of a method, and it outlives the method's state."""
+    """A method's status and its evidence: all that a result needs. It is kept even if the method's state is dropped."""
 
     status: Status = Status.RUNNING
     iterate: Evaluation | None = None
@@ -123,12 +122,12 @@ class Batch:
     max_failures: int  # after which a slot stays empty
     candidate: bool = False  # whether the first slot could hold the answer, rather than a probe
     rows: Indices | None = None  # indexed constraints to query at each point
-    kept: Indices | None = None  # the whole-vector rows that the results need hold, in this order; None for all
+    kept: Indices | None = None  # the dense constraints that the results must hold, in this order; None for all
     data: Indices | None = None  # the terms of a finite sum to evaluate; None for all
     speculative: Callable[[], Floats] | None = None  # points that will probably be needed next, for spare workers
     fresh: bool = False  # whether a point that has been evaluated before is to be evaluated again
     impatient: bool = False  # whether any result ends it, for a method that reads its results in the archive
-    scales: Floats | None = None  # over which a point that breaks a known constraint is moved least
+    scales: Floats | None = None  # the metric in which a point is projected onto the known constraints
     allowed: bool = False  # whether the points need only meet the known constraints, and not lie on their equalities
 
 
@@ -138,21 +137,21 @@ class BatchResults:
     """The successful evaluations of a batch."""
 
     by_slot: list[list[Evaluation]]  # the point that was asked for first, then its substitutes
-    fingerprint: int  # of the batch's points, so that a replay notices when it has gone another way
+    fingerprint: int  # of the batch's points, so that a replay notices if it diverges
 
     def first(self) -> list[Evaluation | None]:
         return [slot[0] if slot else None for slot in self.by_slot]
 
 
 T = TypeVar("T")
-# A piece of a method: `value = yield from piece()` asks for points on the way, and then gives a T.
+# Part of a method: `value = yield from part()` asks for points on the way, and then returns a T.
 Requests: TypeAlias = Generator[Batch, BatchResults, T]
 
 
 @disposable
 @dataclass(frozen=True)
 class ScanResult:
-    """What a stretch of a pass over the indexed constraints found."""
+    """The findings of a partial scan of the indexed constraints."""
 
     rows: Indices  # the worst first, then a few other violators
     values: Floats
@@ -167,30 +166,30 @@ class IndexedOracle(Protocol):
     def m(self) -> int: ...
 
     def query(self, points: Floats, rows: Indices) -> Array:
-        """Values of `rows`, one line for each point."""
+        """Return the values of those constraints, with one row per point."""
 
     def scan(self, at: Evaluation, start: int, least: int, most: int, keep: int) -> ScanResult:
-        """Check `least` rows from position `start`, and go on to `most` while none is violated."""
+        """Check `least` constraints from position `start`, and go on to `most` while none is violated."""
 
     def spare(self) -> float:
-        """How many queries the budget has left."""
+        """Return the number of queries left in the budget."""
 
 
 class DeviceOracle(Protocol):
     """The user's vectorized functions, for points that stay on the backend. Only `settle` waits for the device."""
 
     def steps(self, most: int, points: int, queries: int) -> Iterator[list[int]]:
-        """The seed of each iteration that the budgets allow, if each takes so many points and indexed queries."""
+        """Yield a seed for each iteration that the budgets allow, if each takes so many points and queries."""
 
     def evaluate(self, points: Array, data: Array | None, rows: Array | None) -> tuple[Array, Array]:
-        """A line of outputs for each point, as in a `Batch`, and whether it has succeeded."""
+        """Return a row of outputs for each point, as for a `Batch`, and whether each has succeeded."""
 
     def query(self, points: Array, rows: Array) -> Array: ...
 
     def settle(self, wanted: dict[str, Array]) -> dict[str, Floats] | None:
-        """Record the evaluations, and download `wanted`. It adds the last centre's "number" in the log.
+        """Record the evaluations, and download `wanted`, with the last centre's log position added as "number".
 
-        None if a value looks like a penalty, so that the steps are not to be trusted.
+        Return None if a value looks like a penalty, so that the steps are not to be trusted.
         """
 
 
@@ -199,7 +198,7 @@ class Purpose(StrEnum):
 
     CANDIDATE = "candidate"  # the method hoped that it would be the answer
     PROBE = "probe"  # the method wanted to learn from it
-    UNSOLICITED = "unsolicited"  # the user's own point, a late result, or one that kept a spare worker busy
+    UNSOLICITED = "unsolicited"  # external: the user's own point, a late result, or a spare worker's point
     CHECK = "check"  # an old point again, to see whether the function has changed
     IMPORTED = "imported"  # a row of the user's table of earlier runs
 
@@ -222,11 +221,11 @@ class ArchiveUpdate:
     """What the engine has learned, as of the start of an iteration."""
 
     best: Evaluation | None  # the incumbent, whoever asked for it
-    best_unsolicited: Evaluation | None  # set once, when a point that the method did not ask for is the one to beat
-    arrivals: int  # how many of the archive's last entries came since the iteration before began
+    best_unsolicited: Evaluation | None  # set once, when an external point becomes the one to beat
+    arrivals: int  # how many of the archive's last entries came since the previous iteration began
     pending: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # the latest points that are being evaluated
     workers: int = 1
-    front: int = 0  # how many of the archive's points were on it
+    front: int = 0  # how many of the archive's points were on the Pareto front
 
 
 @dataclass(frozen=True)
@@ -246,7 +245,7 @@ class Context:
     startup: int | None = None  # points that the user wants spread over the box before any model
     absolute: bool = False  # whether `tol` is in the units of f
     known: Region | None = None
-    known_rows: Indices = field(default_factory=no_rows)  # the places of its rows, once a point has had values
+    known_rows: Indices = field(default_factory=no_rows)  # the known constraints' numbers, once a point succeeded
     front: Sequence[Evaluation] = ()  # for several objectives, as it was when the iteration began
 
     @property
@@ -255,7 +254,7 @@ class Context:
 
     @property
     def arrivals(self) -> Sequence[Entry]:
-        """The entries that have come since the iteration before."""
+        """The entries that have come since the previous iteration."""
         return self.archive[len(self.archive) - self.news.arrivals :]
 
     def has_diverged(self, x: Floats, scales: Floats | float = 0.0) -> bool:
@@ -270,18 +269,18 @@ class Context:
         return x if free.any() or not self.restarts else None
 
     def unwanted_gain(self, f: float) -> float:
-        """What the user's `tol` makes light of, at that value."""
+        """Return the decrease from `f` that the user's `tol` declares negligible."""
         return (self.tol or 0.0) * (1.0 if self.absolute else abs(f))
 
     def is_admitted(self, x: Floats) -> bool:
         return self.known is None or self.known.admits(x)
 
     def admitted(self, x: Floats) -> Floats:
-        """The point that would be evaluated in place of `x`."""
+        """Return the point that would be evaluated in place of `x`, under the known constraints."""
         return x if self.known is None else self.known.admitted(x)
 
     def rng(self, *purpose: int) -> np.random.Generator:
-        """A stream that depends only on the seed, the iteration and `purpose`."""
+        """Return a generator that depends only on the seed, the iteration and `purpose`."""
         return np.random.default_rng([*self.seed, *purpose])
 
 

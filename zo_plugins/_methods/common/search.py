@@ -1,8 +1,9 @@
-"""The two kinds of search that the portfolio runs. A search is a `@disposable` dataclass with a row in `searches`."""
+"""The two kinds of search that the portfolio runs, each a `@disposable` dataclass listed in `searches`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import ClassVar, Self
 
 import numpy as np
@@ -10,8 +11,10 @@ import numpy as np
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
-from .protocol import Context, MethodReport, Requests
+from .protocol import Batch, Context, MethodReport, Requests
 from .working_set import WorkingSet
+
+MOST_PROPOSALS = 64  # per iteration; further workers get random points
 
 
 @disposable
@@ -85,3 +88,22 @@ class LocalSearch(ABC):
     @property
     @abstractmethod
     def warm_start(self) -> WarmStart: ...
+
+
+def proposal_batch(proposals: Iterable[Floats], fallback: Callable[[int], Floats]) -> Batch:
+    """Return a batch that any result ends. Spare workers get later proposals, computed lazily, then `fallback(k)`."""
+    computed: list[Floats] = []
+    remaining = iter(proposals)
+
+    def nth(_: int, k: int) -> Floats:
+        with np.errstate(all="ignore"):
+            computed.extend(islice(remaining, max(min(k + 1, MOST_PROPOSALS) - len(computed), 0)))
+        return computed[k] if k < len(computed) else fallback(k)
+
+    return Batch(nth(0, 0)[None], nth, MOST_PROPOSALS, candidate=True, impatient=True)
+
+
+def single_batch(context: Context, x: Floats) -> Batch:
+    """Return a batch for `x` that any result ends. Spare workers get random points."""
+    space, scales = context.space, context.problem.first_scales
+    return Batch(x[None], lambda _, k: space.anywhere(x, scales, context.rng(k)), 1, candidate=True, impatient=True)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..._backend import TINY, Floats, Indices, no_rows, pick
-from ..._kernels.selection import thinning_ranks
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
 from .protocol import Context, IndexedOracle, ScanResult
@@ -16,6 +15,13 @@ from .protocol import Context, IndexedOracle, ScanResult
 SHORTEST_SCAN, RANKED = 4096, 256  # constraints that a scan checks at least; and the largest that it returns
 
 _RECENT = 48  # points that decide which constraints are slackest, and get dropped
+
+
+def thinning_ranks(count: int, total: int) -> Indices:
+    """Return up to `count` of `total` ranks, ever sparser: a fine grid's tightest constraints are neighbours."""
+    later = np.geomspace(count // 2 + 1, max(total, count), count - count // 2).astype(np.int64) - 1
+    ranks: Indices = np.unique(np.r_[np.arange(count // 2), later])
+    return np.arange(total) if total <= count else ranks
 
 
 @disposable
@@ -30,7 +36,7 @@ class WorkingSet:
 
     @property
     def members(self) -> Indices:
-        """In the order of a result's constraints, when a `Batch` asks for `kept` and `indexed`."""
+        """The members, in the order of a result's constraints when a `Batch` asks for `kept` and `indexed`."""
         return np.concatenate([np.arange(self.dense * self.all_dense), self.rows])
 
     @property
@@ -97,11 +103,8 @@ class TrackedSet(WorkingSet):
 
     def values(self, context: Context, ids: Indices, x: Floats) -> Floats:
         """Return the members' values at those points, a row for each. The first points count as the most recent."""
-        old, backend, dense = (
-            dict(zip(self.ids.tolist(), self.table, strict=True)),
-            context.backend,
-            self.rows < self.dense,
-        )
+        old = dict(zip(self.ids.tolist(), self.table, strict=True))
+        backend, dense = context.backend, self.rows < self.dense
         table = np.full((len(ids), len(self.rows)), np.nan)
         held = {entry.point.source_id: entry.point for entry in context.archive if entry.point.outputs is not None}
         for i, number in enumerate(ids.tolist()):

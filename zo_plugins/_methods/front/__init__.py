@@ -1,4 +1,4 @@
-"""The search for a front, for two to four objectives."""
+"""The search for a Pareto front of two to four objectives."""
 
 from .method import FrontSearch
 

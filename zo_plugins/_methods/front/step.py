@@ -1,6 +1,6 @@
 """The step subproblem: minimize a scalarization subject to the modelled constraints, with margins for model error."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -32,36 +32,39 @@ class Solution(NamedTuple):
 class ModelSubproblem:
     """The subproblem on a model of objectives, then constraints. `caution` is in standard deviations per constraint."""
 
-    def __init__(self, model: LocalModel, aim: Scalarization, caution: Floats, margins: Floats, dimension: int) -> None:
-        self._model, self._aim, self._caution, self._k = model, aim, caution, len(aim.level)
-        means, _, slopes, _ = model.predict(np.zeros(dimension))
-        self._merit_unit = float(np.linalg.norm(aim.weights @ slopes[: self._k], axis=1).max()) or 1.0
-        norms = np.linalg.norm(slopes[self._k :], axis=1)
+    def __init__(self, model: LocalModel, merit: Scalarization, caution: Floats, margins: Floats, d: int) -> None:
+        self.model, self._merit, self._caution, self._k = model, merit, caution, len(merit.level)
+        means, _, jacobian, _ = model.predict(np.zeros(d))
+        self._merit_unit = float(np.linalg.norm(merit.weights @ jacobian[: self._k], axis=1).max()) or 1.0
+        norms = np.linalg.norm(jacobian[self._k :], axis=1)
         self._units = np.maximum(norms, 1e-3 * np.abs(means[self._k :])) + TINY
         outside = min((means[self._k :] / self._units)[caution > 0].max(initial=0.0), _FAR)
         self._margins = margins + (_INSIDE + _OVERSHOOT * outside * (caution > 0)) * norms
 
-    def _lines(self, found: Prediction) -> tuple[Floats, Floats]:
+    def _terms(self, found: Prediction) -> tuple[Floats, Floats]:
         """Return the scalarization's terms followed by the scaled constraints, and their Jacobian."""
-        k, weights = self._k, self._aim.weights / self._merit_unit
+        k, weights = self._k, self._merit.weights / self._merit_unit
         factors = np.r_[np.full(k, _DOUBT), self._caution]
         values = found.means + factors * found.spreads
-        slopes = found.mean_slopes + factors[:, None] * found.spread_slopes
-        lines = np.r_[weights @ (values[:k] - self._aim.level), (values[k:] + self._margins) / self._units]
-        return lines, np.r_[weights @ slopes[:k], slopes[k:] / self._units[:, None]]
+        jacobian = found.mean_gradients + factors[:, None] * found.spread_gradients
+        terms = np.r_[weights @ (values[:k] - self._merit.level), (values[k:] + self._margins) / self._units]
+        return terms, np.r_[weights @ jacobian[:k], jacobian[k:] / self._units[:, None]]
 
     def at(self, z: Floats) -> Solution:
-        found, count = self._model.predict(z), len(self._aim.weights)
-        lines = self._lines(found)[0]
+        found, count = self.model.predict(z), len(self._merit.weights)
+        terms = self._terms(found)[0]
         excess = float((found.means[self._k :] / self._units).max(initial=0.0))
-        cost = float(lines[:count].max() + _PENALTY * lines[count:].max(initial=0.0))
+        cost = float(terms[:count].max() + _PENALTY * terms[count:].max(initial=0.0))
         return Solution(z, found.means[: self._k], excess, cost)
+
+    def _best_of(self, points: Sequence[Floats]) -> Solution:
+        return min(map(self.at, points), key=lambda each: each.cost if np.isfinite(each.cost) else np.inf)
 
     def solve(self, start: Floats, lower: Floats, upper: Floats) -> Solution:
         """Minimize t + penalty * s, subject to scalarization terms <= t and constraints <= s."""
         if CHECKED:
             assert not ((start < lower - 1e-9) | (start > upper + 1e-9)).any(), "the start is outside the box"
-        free, count = upper > lower, len(self._aim.weights)
+        free, count = upper > lower, len(self._merit.weights)
         unit = float((upper - lower).max())  # SLSQP's first Hessian is the identity
 
         def point(v: Floats) -> Floats:
@@ -70,12 +73,12 @@ class ModelSubproblem:
             return np.clip(z, lower, upper)
 
         @lru_cache(maxsize=1)
-        def lines(key: bytes) -> tuple[Floats, Floats]:
-            return self._lines(self._model.predict(point(np.frombuffer(key))))
+        def terms(key: bytes) -> tuple[Floats, Floats]:
+            return self._terms(self.model.predict(point(np.frombuffer(key))))
 
         if not free.any():
             return self.at(start)
-        first = self._lines(self._model.predict(start))[0] / unit
+        first = self._terms(self.model.predict(start))[0] / unit
         slacks = np.c_[np.arange(len(first)) < count, np.arange(len(first)) >= count].astype(float)
         gradient = np.r_[np.zeros(free.sum()), 1.0, _PENALTY]
         found = minimize(
@@ -86,32 +89,26 @@ class ModelSubproblem:
             bounds=[*zip(lower[free] / unit, upper[free] / unit, strict=True), (None, None), (0, None)],
             constraints={
                 "type": "ineq",
-                "fun": lambda v: slacks @ v[-2:] - lines(v.tobytes())[0] / unit,
-                "jac": lambda v: np.c_[-lines(v.tobytes())[1][:, free], slacks],
+                "fun": lambda v: slacks @ v[-2:] - terms(v.tobytes())[0] / unit,
+                "jac": lambda v: np.c_[-terms(v.tobytes())[1][:, free], slacks],
             },
             options={"maxiter": int(np.clip(_WORK // free.sum(), *_ITERATIONS)), "ftol": 1e-6},
         )
         z = point(np.nan_to_num(found.x))
-        return _best([self.at(start), self.at(z), self.at(self._corrected(z, lower, upper))])
+        return self._best_of([start, z, self._corrected(z, lower, upper)])
 
     def _corrected(self, z: Floats, lower: Floats, upper: Floats) -> Floats:
         """Take Gauss-Newton steps onto the violated constraints: SLSQP runs out of iterations on curved equalities."""
-        count = len(self._aim.weights)
+        count = len(self._merit.weights)
         for _ in range(_CORRECTIONS):
-            values, slopes = (each[count:] for each in self._lines(self._model.predict(z)))
+            values, jacobian = (each[count:] for each in self._terms(self.model.predict(z)))
             broken, free = values > _INSIDE, (lower < z) & (z < upper)
-            if not (broken.any() and np.isfinite(slopes).all() and np.isfinite(values).all()):
+            if not (broken.any() and np.isfinite(jacobian).all() and np.isfinite(values).all()):
                 break
-            z = np.clip(z - np.linalg.lstsq(slopes[broken] * free, values[broken], rcond=1e-6)[0], lower, upper)
+            z = np.clip(z - np.linalg.lstsq(jacobian[broken] * free, values[broken], rcond=1e-6)[0], lower, upper)
         return z
 
-    def rounded(
-        self, z: Floats, lower: Floats, upper: Floats, discrete: Mask, roundings: Callable[[Floats], Sequence[Floats]]
-    ) -> Solution:
-        """Pick the best of several roundings of `z` to the integer grid, then solve again for the other variables."""
-        z = _best([self.at(each) for each in roundings(z)]).z
+    def rounded(self, roundings: Sequence[Floats], lower: Floats, upper: Floats, discrete: Mask) -> Solution:
+        """Pick the best of several points on the integer grid, then solve again for the other variables."""
+        z = self._best_of(roundings).z
         return self.solve(z, np.where(discrete, z, lower), np.where(discrete, z, upper))
-
-
-def _best(solutions: list[Solution]) -> Solution:
-    return min(solutions, key=lambda each: each.cost if np.isfinite(each.cost) else np.inf)

@@ -11,8 +11,7 @@ from ..._backend import Floats
 from ..._kernels.pareto import BoxDecomposition
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
-from .normalization import Normalization, Window
-from .snapshot import FrontSnapshot
+from .snapshot import FrontSnapshot, Normalization, Window
 
 _TILT = 3e-3  # small weight on the other objectives, so that they are not sacrificed for nothing
 _BEYOND = 1.1  # in normalized objectives: how far the edges of a front count as gaps
@@ -35,17 +34,17 @@ class Scalarization:
         return cls((np.eye(len(level)) + _TILT) / sides, level)
 
     @classmethod
-    def along(cls, direction: Floats, level: Floats, frame: Normalization) -> "Scalarization":
-        return cls(((direction + _TILT) / frame.span)[None], level)
+    def along(cls, direction: Floats, level: Floats, scaling: Normalization) -> "Scalarization":
+        return cls(((direction + _TILT) / scaling.span)[None], level)
 
-    def merit(self, values: Floats) -> float:
+    def at(self, values: Floats) -> float:
         return float((self.weights @ (values - self.level)).max())
 
 
 class Target(NamedTuple):
     """A scalarization to minimize, and the front's points that border its target."""
 
-    aim: Scalarization
+    merit: Scalarization
     owners: list[Evaluation]
     size: float  # in normalized objectives
     visits: float
@@ -67,23 +66,23 @@ class Visits:
     weights: Floats = field(default_factory=lambda: np.zeros(0))
 
     def note(self, target: Target, weight: float) -> None:
-        level = target.aim.level
+        level = target.merit.level
         self.levels = np.vstack([self.levels.reshape(-1, len(level)), level])[-_REMEMBERED:]
         self.sizes = np.r_[self.sizes, target.size][-_REMEMBERED:]
         self.weights = np.r_[self.weights, weight][-_REMEMBERED:]
 
-    def counts(self, places: Floats, sizes: Floats, frame: Normalization) -> Floats:
+    def counts(self, positions: Floats, sizes: Floats, scaling: Normalization) -> Floats:
         if not len(self.levels):
-            return np.zeros(len(places))
-        near = cdist(places, frame.scaled(self.levels)) < _NEAR * sizes[:, None]
+            return np.zeros(len(positions))
+        near = cdist(positions, scaling.scaled(self.levels)) < _NEAR * sizes[:, None]
         alike = np.abs(np.log(self.sizes / sizes[:, None])) < np.log(1.5)
         counts: Floats = (near & alike) @ self.weights
         return counts
 
 
-def targets(scene: FrontSnapshot, visits: Visits, rng: np.random.Generator) -> Iterator[Target]:
+def targets(view: FrontSnapshot, visits: Visits, rng: np.random.Generator) -> Iterator[Target]:
     """Yield the targets, most promising first."""
-    points, frame, front = scene.scaled, scene.frame, scene.leaders
+    points, scaling, front = view.scaled, view.scaling, view.leaders
     directions = end_directions(points.shape[1])
     ends = (points @ (directions + _TILT).T).argmin(axis=0)
     corners, sides, owners = _gaps(points, Window.of(points, _BEYOND, rng))
@@ -92,25 +91,24 @@ def targets(scene: FrontSnapshot, visits: Visits, rng: np.random.Generator) -> I
     # The longest side alone would spread the points evenly, and the volume alone would leave out the flat stretches.
     sizes = np.r_[np.repeat(_END_SIZES, len(ends)), np.sqrt(longest * np.exp(np.log(sides).mean(axis=1)))]
     # An end's target lies off the front, so that the ends of a short front can be told apart.
-    places = np.r_[points[ends] - directions, points[ends] - 2 * directions, corners]
-    counts = visits.counts(places, sizes, frame)
+    positions = np.r_[points[ends] - directions, points[ends] - 2 * directions, corners]
+    counts = visits.counts(positions, sizes, scaling)
     leaps = np.arange(len(sizes)) // len(ends) == 1
     for i in np.argsort(-sizes / (1 + counts) ** np.where(leaps, 2.0, 1.5), kind="stable").tolist():
-        level, gap, end = frame.unscaled(places[i]), i - 2 * len(ends), i % len(ends)
+        level, gap, end = scaling.unscaled(positions[i]), i - 2 * len(ends), i % len(ends)
         if gap < 0:
-            yield Target(
-                Scalarization.along(directions[end], level, frame), [front[ends[end]]], sizes[i], counts[i], leaps[i]
-            )
+            merit = Scalarization.along(directions[end], level, scaling)
+            yield Target(merit, [front[ends[end]]], sizes[i], counts[i], leaps[i])
         else:
             owning = [front[j] for j in owners[gap]]
-            yield Target(Scalarization.below(level, frame.span * sides[gap]), owning, sizes[i], counts[i])
+            yield Target(Scalarization.below(level, scaling.span * sides[gap]), owning, sizes[i], counts[i])
 
 
 def _gaps(points: Floats, window: Window) -> tuple[Floats, Floats, list[list[int]]]:
     """Return the local upper bounds that lie between points, their boxes' sides, and those points' indices."""
-    region, inside = BoxDecomposition.of(points[window.lines], window.reference), points[window.lines]
+    region, inside = BoxDecomposition.of(points[window.rows], window.reference), points[window.rows]
     corners, owners = region.corners, region.owners
     sides = corners - np.r_[inside, [window.reference]][owners].min(axis=1)
     real = ((owners >= 0) | (window.reference == _BEYOND)).all(axis=1) & ((owners >= 0).sum(axis=1) > 1)
     real &= sides.max(axis=1) > 0
-    return corners[real], sides[real], [window.lines[line[line >= 0]].tolist() for line in owners[real]]
+    return corners[real], sides[real], [window.rows[row[row >= 0]].tolist() for row in owners[real]]

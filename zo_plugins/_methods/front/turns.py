@@ -1,15 +1,25 @@
-"""Whose turn it is: evaluations go to whichever way of proposing them has lately gained most."""
+"""The bandit: evaluations go to whichever way of proposing points has lately improved the front most."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+import numpy as np
+
+from ..._backend import Floats
+from ..._kernels.pareto import additive_epsilon
+from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
 from ..portfolio.exploration import is_tuning, model_searches
 from .snapshot import FrontSnapshot
 
-_MEMORY = 0.75  # the share of an arm's record that outlives one more of its turns
-_FADING = 0.98  # of all gains, with each evaluation: the front gets ever harder to improve
+RESOLUTION = {2: 0.005, 3: 0.03, 4: 0.06}  # in normalized objectives, by their number: a few hundred points
+
+_ADVANCE = 0.2  # a point that dominates an old one suggests that this fraction of the front can follow
+_LARGEST = 0.3  # cap on a distance in normalized objectives
+_REPAIR = 0.9  # a violation must fall to this fraction
+_MEMORY = 0.75  # fraction of an arm's record that is kept at each of its turns
+_FADING = 0.98  # decay of all rewards per evaluation: the front gets ever harder to improve
 _MOST_CREDIT = 3.0
 
 
@@ -26,43 +36,80 @@ _DESIGN = {Arm.DESCENT: 0.1, Arm.FILL: 0.25, Arm.SURROGATE: 0.07, Arm.VARIATION:
 _TUNING = {Arm.SURROGATE: 0.5, Arm.FILL: 0.05, Arm.VARIATION: 0.02, Arm.DESCENT: 0.02}
 
 
-def least_shares(scene: FrontSnapshot, method: str) -> dict[Arm, float]:
-    """The arms that take part, and the share of the evaluations that each gets whatever it gains."""
-    context = scene.context
+def least_shares(view: FrontSnapshot, method: str) -> dict[Arm, float]:
+    """Return the arms that take part, and the least fraction of the evaluations that each gets."""
+    context = view.context
     if method == "surrogate":
         return {Arm.SURROGATE: 0.99}
-    rows = scene.whole[-1].row_count if scene.whole else 0
-    floors = _TUNING if is_tuning(context, rows, like_a_model=scene.rough) else _DESIGN
+    count = view.complete[-1].row_count if view.complete else 0
+    floors = _TUNING if is_tuning(context, count, like_a_model=view.inexact) else _DESIGN
     if method != "auto" or "surrogate" not in model_searches(context):
         floors = {arm: floor for arm, floor in _DESIGN.items() if arm != Arm.SURROGATE}
-    return {arm: floor for arm, floor in floors.items() if scene.front or arm != Arm.FILL}
+    return {arm: floor for arm, floor in floors.items() if view.front or arm != Arm.FILL}
+
+
+@disposable
+@dataclass
+class FrontProgress:
+    """The front and the least violation, as they were before the latest results."""
+
+    values: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    violation: float = np.inf
+    quiet: int = 0  # successful evaluations since the last significant improvement
+
+    def reward(self, point: Evaluation, view: FrontSnapshot) -> float:
+        """Estimate the hypervolume that `point` added or opened up; without a front, the decrease in violation."""
+        if point.failed:
+            return 0.0
+        self.quiet += 1
+        if not len(self.values):
+            decrease = 1 - point.violation / self.violation if 0 < self.violation < np.inf else 0.0
+            if point.violation < _REPAIR * self.violation:
+                self.violation, self.quiet = point.violation, 0
+            return 0.01 * max(decrease, 0.0) ** 2
+        if not (point.feasible and point.fully_checked):
+            return 0.0
+        old = view.scaling.scaled(self.values)
+        new = view.scaling.scaled(point.objective_values)
+        k = len(new)
+        ahead = float(np.clip(additive_epsilon(new[None], old)[0], 0.0, _LARGEST))
+        # On a flat stretch, a point that is barely ahead may still fill a long gap.
+        ahead = (ahead * min(float(np.abs(old - new).max(axis=1).min()), _LARGEST)) ** 0.5
+        advance = float(np.clip((old - new).min(axis=1).max(), 0.0, _LARGEST))
+        if max(ahead, 2 * advance) > (view.context.tol or RESOLUTION[k]):
+            self.quiet = 0
+        return float(ahead**k + _ADVANCE * advance * ahead ** ((k - 2) / 2))
+
+    def note(self, view: FrontSnapshot) -> None:
+        if view.front:
+            self.values = view.values
 
 
 @disposable
 @dataclass
 class Turns:
-    """Each evaluation is shared out as credit, and charged to the arm that asked for it."""
+    """The arms' accounts. Each evaluation is shared out as credit, and charged to the arm that asked for it."""
 
-    gains: dict[str, float] = field(default_factory=dict)
+    rewards: dict[str, float] = field(default_factory=dict)
     costs: dict[str, float] = field(default_factory=dict)
     credits: dict[str, float] = field(default_factory=dict)
 
     def order(self, floors: Mapping[Arm, float]) -> list[Arm]:
-        """The arm that is owed most comes first; at the outset, the first of `floors`."""
+        """Return the arms by decreasing credit; at the outset, in the order of `floors`."""
         return sorted(floors, key=lambda arm: -self.credits.get(arm, 0.0))
 
     def begin(self, arm: Arm) -> None:
-        self.gains[arm.value] = _MEMORY * self.gains.get(arm, 0.0)
+        self.rewards[arm.value] = _MEMORY * self.rewards.get(arm, 0.0)
         self.costs[arm.value] = _MEMORY * self.costs.get(arm, 0.0)
 
-    def charge(self, arm: Arm, gain: float, floors: Mapping[Arm, float]) -> None:
-        """`floors` has the share that each arm gets whatever it gains."""
-        self.gains = {name: _FADING * value for name, value in self.gains.items()}
-        self.gains[arm.value] = self.gains.get(arm, 0.0) + gain**0.5
+    def charge(self, arm: Arm, reward: float, floors: Mapping[Arm, float]) -> None:
+        """Record one evaluation for `arm`. `floors` has each arm's least fraction of the evaluations."""
+        self.rewards = {name: _FADING * value for name, value in self.rewards.items()}
+        self.rewards[arm.value] = self.rewards.get(arm, 0.0) + reward**0.5
         self.costs[arm.value] = self.costs.get(arm, 0.0) + 1
-        if arm == Arm.DESCENT:  # what it has found is for the steps along the front to spread
-            self.gains[Arm.FILL.value] = self.gains.get(Arm.FILL, 0.0) + gain**0.5
-        rates = {each: (self.gains.get(each, 0.0) / (self.costs.get(each, 0.0) + 0.1)) ** 2 for each in floors}
+        if arm == Arm.DESCENT:  # steps into gaps can spread what a descent has found
+            self.rewards[Arm.FILL.value] = self.rewards.get(Arm.FILL, 0.0) + reward**0.5
+        rates = {each: (self.rewards.get(each, 0.0) / (self.costs.get(each, 0.0) + 0.1)) ** 2 for each in floors}
         total, free = sum(rates.values()), 1 - sum(floors.values())
         for each, floor in floors.items():
             share = floor + free * rates[each] / total if total else floor / (1 - free)

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from ..._backend import Floats
 from ..._storage import disposable
-from ..common.protocol import Batch, Context, Handover, MethodReport, Requests
-from ..common.search import Search
+from ..common.protocol import Context, Handover, MethodReport, Requests
+from ..common.search import Search, single_batch
 from ..searches import search_class
 from .method import Portfolio
 
@@ -14,7 +14,7 @@ from .method import Portfolio
 @disposable
 @dataclass
 class Alone:
-    """The search `name` by itself. One iteration is one of its steps."""
+    """The search `name` without a portfolio. One iteration is one of its steps."""
 
     revision: ClassVar[int] = Portfolio.revision
 
@@ -38,9 +38,6 @@ class Alone:
             self.search.read(context)
         self.finished = bool(context.archive) and not (space.high > space.low).any()
         if not (context.archive or len(context.news.pending)):
-            scales = context.problem.first_scales
-            yield Batch(
-                start[None], lambda _, k: space.anywhere(start, scales, context.rng(k)), 1, True, impatient=True
-            )
+            yield single_batch(context, start)
         elif context.restarts or not self.finished:
             yield from self.search.step(context, context.rng())

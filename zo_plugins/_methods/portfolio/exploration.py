@@ -1,6 +1,6 @@
 """When the model-based searches have their turn, and for how long: evaluations go to whichever search is improving."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -8,10 +8,10 @@ from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
 from ..._statistics import Findings
 from ..._storage import disposable
-from ..common.protocol import Batch, Context, Purpose, Requests
-from ..common.search import Search
+from ..common.protocol import Context, Purpose, Requests
+from ..common.search import Search, single_batch
 from ..searches import SEARCHES, search_class, suited
-from .streams import Stream
+from .starts import Stream
 
 _FEW_CONSTRAINTS = 3  # with more, and only plain floats, the feasible set is taken to be narrow
 _MANY_CONSTRAINTS = 100  # with more, even a space with categories is likelier to be a design than a model
@@ -19,7 +19,7 @@ _IMPROVEMENT = 2e-3  # of the spread of the objective's values: a smaller decrea
 _REPAIR = 0.9  # a violation must fall to this fraction
 _REPLICATION_TRIES = 3
 # Evaluations without an improvement that end a turn: per variable, plus a constant.
-_PATIENCE_ROUGH, _PATIENCE_OTHER = (4, 30), (2, 12)
+_PATIENCE_INEXACT, _PATIENCE_OTHER = (4, 30), (2, 12)
 _PATIENCE_LOCAL = (2, 6)  # about two rounds
 
 
@@ -49,11 +49,11 @@ class Exploration:
     findings: Findings = field(default_factory=Findings)
     decided: bool = False
     active: bool = False
-    on_trial: int = 0  # replications that may yet show that the problem is one for the local search alone
+    on_trial: int = 0  # replications left that may show that the local search alone suits the problem
     spent: int = 0  # evaluations in this turn, or since the last
     idle: int = 0  # those since the last improvement
     mark: Evaluation | None = None  # the incumbent at that improvement
-    fruitless: int = 0  # turns in a row
+    fruitless: int = 0  # consecutive turns without an improvement
     waited: int = 0  # local searches since the last turn
 
     def open(self, context: Context, first: Evaluation, *, cold: bool) -> None:
@@ -83,7 +83,7 @@ class Exploration:
         return self.mark.f - best.f > _IMPROVEMENT * abs(float(np.median(values or [best.f])) - best.f)
 
     def _is_dismissed(self, context: Context) -> bool:
-        """Whether a replication has shown a job for the local search: smooth, or plain floats under rough limits."""
+        """Whether a replication shows that local search is enough: smooth, or plain floats under noisy limits."""
         found, best = self.findings, context.news.best
         if not (self.on_trial and found.replicated):
             return False
@@ -95,8 +95,8 @@ class Exploration:
         if self._is_dismissed(context):
             return True
         feasible = self.mark is not None and self.mark.feasible
-        rough = context.space.continuous.any() and not self.findings.smooth and feasible
-        patience = _count(_PATIENCE_ROUGH if rough else _PATIENCE_OTHER, context)
+        inexact = context.space.continuous.any() and not self.findings.smooth and feasible
+        patience = _count(_PATIENCE_INEXACT if inexact else _PATIENCE_OTHER, context)
         return self.idle >= patience and len(context.archive) >= (context.startup or 0)
 
     def step(self, context: Context) -> Requests[None]:
@@ -106,10 +106,7 @@ class Exploration:
             yield from self.searches[0].step(context, rng)
             return
         self.on_trial -= 1
-        space, scales = context.space, context.problem.first_scales
-        yield Batch(
-            x[None], lambda _, k: space.anywhere(x, scales, context.rng(k)), 1, True, fresh=True, impatient=True
-        )
+        yield replace(single_batch(context, x), fresh=True)
 
     def end_turn(self, context: Context) -> Evaluation | None:
         """Return the search's best point, if it was found in this turn."""

@@ -15,8 +15,7 @@ from ..common.working_set import WorkingSet
 from ..proxlinear import JITTER
 from ..searches import SEARCHES, search_class
 from .exploration import Exploration
-from .starts import Start, Starts, second_evaluation
-from .streams import Stream
+from .starts import Start, Starts, Stream, second_evaluation
 
 _START_TRIES = 5  # in one iteration
 _START_SPREAD = 0.025  # in scaled units, doubled with each try, so that the last is almost anywhere
@@ -61,9 +60,8 @@ class Portfolio:
 
     def report(self) -> MethodReport:
         report = self._local_report()
-        if self.explored is not None and not (
-            report.surely_feasible and report.surely_feasible.f < self.explored_value
-        ):
+        local_is_better = report.surely_feasible and report.surely_feasible.f < self.explored_value
+        if self.explored is not None and not local_is_better:
             report = self.explored
         seen = self.outliers or (self.local is not None and Diagnosis.OUTLIERS in self.local.report().diagnoses)
         return replace(report, diagnoses=sorted({*report.diagnoses, Diagnosis.OUTLIERS})) if seen else report
@@ -167,10 +165,8 @@ class Portfolio:
             return
         deterministic = (self.best is not None and not self.noisy) or self._is_trusted(context, point)
         warm = replace(warm, working_set=snapshot(self.working_set), deterministic=deterministic, first=first)
-        self.local, self.failed_starts = (
-            search_class(self.name, LocalSearch).begin(context, point, start.radius, warm),
-            0,
-        )
+        self.local = search_class(self.name, LocalSearch).begin(context, point, start.radius, warm)
+        self.failed_starts = 0
         if not self.exploration.decided:
             self.exploration.open(context, point, cold=warm.hessian is None)
 
@@ -178,8 +174,8 @@ class Portfolio:
         """Whether the point needs no second evaluation."""
         if self.exploration.findings.replicated and not self.exploration.findings.noisy:
             return True
-        spares_repeats = context.restarts and context.space.has_discrete
-        return spares_repeats and not is_worth_repeating(point, (entry.point for entry in context.archive))
+        avoids_replications = context.restarts and context.space.has_discrete
+        return avoids_replications and not is_worth_repeating(point, (entry.point for entry in context.archive))
 
     def _evaluate_start(self, context: Context, x: Floats, scales: Floats) -> Requests[Evaluation | None]:
         space, tried = context.space, self.failed_starts * _START_TRIES

@@ -1,6 +1,6 @@
-"""The bowl that lies under a rippled function."""
+"""A convex quadratic trend, fitted to a function with many local minima."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,8 +9,8 @@ from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 from ..._storage import disposable
 
-_PULL = 1e-3  # towards equal curvatures: slight, but it lets d + 2 samples decide the fit
-_REACH = 2  # scales from the best point, beyond which no sample lies and the fit is not believed
+_PULL = 1e-3  # regularization towards equal curvatures: slight, but it lets d + 2 samples decide the fit
+_REACH = 2  # in scaled units: no sample lies farther from the best point, so the fit is not trusted there
 
 
 @disposable
@@ -33,15 +33,13 @@ class SeparableQuadratic:
 
     @property
     def is_determined(self) -> bool:
-        """Whether it has more samples than a bowl of equal curvatures has coefficients."""
+        """Whether there are more samples than an isotropic quadratic has coefficients."""
         return bool(self.gram[-1, -1] > len(self.origin) + 2)
 
     def including(self, samples: list[Evaluation]) -> "SeparableQuadratic":
         z = (np.array([sample.x for sample in samples]) - self.origin) / self.scales
         terms, values = np.c_[z, z * z, np.ones(len(z))], np.array([sample.f for sample in samples])
-        return SeparableQuadratic(
-            self.origin, self.scales, self.gram + terms.T @ terms, self.moments + terms.T @ values
-        )
+        return replace(self, gram=self.gram + terms.T @ terms, moments=self.moments + terms.T @ values)
 
     def minimum(self, space: Space, best: Floats) -> Floats:
         d = len(self.origin)

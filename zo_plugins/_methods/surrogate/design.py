@@ -1,4 +1,4 @@
-"""Points that need no model: random ones, and the opening, which fills the box and tries every branch."""
+"""Points that need no model: uniform samples, and an initial design that fills the box and tries every choice."""
 
 from collections.abc import Callable, Iterator
 
@@ -9,9 +9,9 @@ from ..._backend import Floats, Mask
 from ..._problem.space import Space
 from .features import Encoder
 
-_MARGIN = 1e-6  # of a range: many objectives have no value at its very ends, which Optuna's own samplers never give
+_MARGIN = 1e-6  # fraction of a range: many objectives fail at its very ends, which Optuna's samplers avoid
 _CANDIDATES = 64
-_FEW_CHOICES = 12  # up to which each choice of a category is tried in the opening
+_FEW_CHOICES = 12  # the initial design tries every choice of a categorical variable with at most this many
 
 
 def uniform(space: Space, count: int, rng: np.random.Generator) -> Floats:
@@ -32,7 +32,7 @@ def has_untried_choice(space: Space, x: Floats, inactive: Mask) -> bool:
 def opening(
     encoder: Encoder, known: Floats, rng: np.random.Generator, admitted: Callable[[Floats], Floats]
 ) -> Iterator[Floats]:
-    """Each variable goes where it has been least, as in a Latin hypercube that grows by one point at a time."""
+    """Yield an incremental Latin hypercube: each variable takes a value far from those that it has had."""
     space = encoder.space
     widths = np.where(space.upper > space.lower, space.upper - space.lower, 1.0)
     while True:
@@ -40,7 +40,7 @@ def opening(
         gaps = np.abs(x[:, None] - known) / widths
         nearest = gaps.min(axis=1, initial=1.0)
         uses = np.where(space.categorical, (gaps == 0).sum(axis=1), 0)
-        # Among the choices that were used least; the walls repel too, or they would get every point.
+        # Prefer the least used choices. The bounds repel too, or they would get every point.
         walls = 2 * np.minimum(x - space.lower, space.upper - x) / widths + space.spacing(x) / widths
         scores = np.where(space.categorical, -uses, np.minimum(nearest, walls)) + 1e-3 * rng.random(x.shape)
         best = x[scores[: _CANDIDATES // 8].argmax(axis=0), np.arange(space.dimension)]

@@ -1,4 +1,4 @@
-"""Points as a kernel sees them, and which of their variables a conditional function would leave unread."""
+"""The encoding of points as kernel features, with rules for the variables that a conditional function ignores."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ _CATEGORY = 0.7  # two choices are then as far apart as the two ends of a range
 
 @dataclass(frozen=True)
 class Condition:
-    """`child` is unread where `parent` is, or has one of these `values`, or lies outside `within`."""
+    """A rule: `child` is inactive if `parent` is inactive, has one of these `values`, or lies outside `within`."""
 
     child: int
     parent: int
@@ -23,7 +23,7 @@ class Condition:
 
 @dataclass(frozen=True)
 class Encoder:
-    """A number becomes its place in its range, about 0, and a category a column for each choice. Unread ones are 0."""
+    """Maps numbers to [-0.5, 0.5], categories to one-hot columns, and inactive variables to 0."""
 
     space: Space
     conditions: list[Condition]
@@ -31,7 +31,7 @@ class Encoder:
 
     @classmethod
     def learn(cls, space: Space, x: Floats, inactive: Mask) -> "Encoder":
-        """From evaluated points. Parents come before their children, since they are read more often."""
+        """Infer the rules from evaluated points. Parents come before their children, as they are active more often."""
         unread = inactive.sum(axis=0)
         order = np.argsort(unread, kind="stable").tolist()
         found = (_condition(space, x, inactive, child, order) for child in order if 0 < unread[child] < len(x))
@@ -39,7 +39,7 @@ class Encoder:
 
     @cached_property
     def variables(self) -> Indices:
-        """The one behind each column."""
+        """The variable that each feature column belongs to."""
         return np.repeat(np.arange(self.space.dimension), self.choices)
 
     @cached_property
@@ -47,7 +47,7 @@ class Encoder:
         return np.where(self.space.categorical, self.space.high - self.space.low + 1, 1).astype(np.int64)
 
     def inactive(self, x: Floats) -> Mask:
-        """A guess, for points that have not been evaluated."""
+        """Predict the inactive variables of points that have not been evaluated."""
         unread = np.zeros(x.shape, bool)
         for rule in self.conditions:
             parent = x[:, rule.parent]
@@ -57,16 +57,18 @@ class Encoder:
 
     def features(self, x: Floats, inactive: Mask | None = None) -> Floats:
         space, columns = self.space, self.variables
-        places = ((x - space.lower) / np.where(space.upper > space.lower, space.upper - space.lower, 1.0))[:, columns]
+        positions = ((x - space.lower) / np.where(space.upper > space.lower, space.upper - space.lower, 1.0))[
+            :, columns
+        ]
         choice = np.arange(len(columns)) - (np.cumsum(self.choices) - self.choices)[columns]
-        chosen = np.round(places * (self.choices[columns] - 1)) == choice
+        chosen = np.round(positions * (self.choices[columns] - 1)) == choice
         read = ~((self.inactive(x) if inactive is None else inactive) | self.never_read)[:, columns]
-        found: Floats = np.where(space.categorical[columns], _CATEGORY * chosen, places - 0.5) * read
+        found: Floats = np.where(space.categorical[columns], _CATEGORY * chosen, positions - 0.5) * read
         return found
 
 
 def _condition(space: Space, x: Floats, inactive: Mask, child: int, order: list[int]) -> Condition | None:
-    """The simplest rule on one other variable that explains every point: categories first, then integers."""
+    """Return the simplest rule on one parent that explains every point. Try categories first, then integers."""
     unread = inactive[:, child]
     for parent in sorted(order[: order.index(child)], key=lambda i: (not space.categorical[i], not space.discrete[i])):
         if (inactive[:, parent] & ~unread).any():

@@ -1,4 +1,4 @@
-"""The surrogate's training data: a bounded number of points, with the values of a bounded number of rows."""
+"""The surrogate's training data, bounded in both the number of points and the number of constraints."""
 
 from dataclasses import dataclass, replace
 
@@ -14,22 +14,22 @@ from ..common.working_set import TrackedSet
 
 CAPACITY = 128  # points: beyond them the cost of a proposal stops growing
 
-_CLOSE = 1e-3  # over the scales: of points so near to each other, such as a local search's, one is enough
-_TWIN = 1e-9  # and these are repeats
-_MOST_REPEATS = 4  # of one point, that are kept
+_CLOSE = 1e-3  # in scaled units: of points this close, such as a local search's, only one is kept
+_REPLICATED = 1e-9  # points this close are replications
+_MOST_REPLICATIONS = 4  # kept per point
 
 
 @disposable
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """A line for each point. NaN stands for a value that is not known."""
+    """The evaluated points, one per row. NaN marks an unknown value."""
 
     x: Floats
     inactive: Mask
     f: Floats  # for a pruned trial, an estimate
     largest: Floats  # of all the constraints; NaN for a pruned trial, and infinite for a failure
     source_ids: Indices
-    rows: Indices  # the watched ones
+    rows: Indices  # the tracked constraints, which are the columns of `values`
     values: Floats
     objectives: Floats | None = None  # all of them, if there are several
 
@@ -48,17 +48,17 @@ class Observations:
         return failed
 
     def order(self) -> Indices:
-        """The best point first: the feasible by f or dominance, then the others by their mean rank of violation."""
+        """Return the points' order: feasible ones by f or dominance, then the others by mean rank of violation."""
         violations = np.maximum(np.nan_to_num(self.values), 0.0)
-        ranks = (
-            scipy.stats.rankdata(violations, axis=0, method="dense").sum(axis=1) if self.values.size else self.largest
-        )
+        ranks = self.largest
+        if self.values.size:
+            ranks = scipy.stats.rankdata(violations, axis=0, method="dense").sum(axis=1)
         badness = np.where(self.largest <= 0, -np.inf, np.where(self.complete, ranks, np.inf))
         if self.objectives is None or not len(feasible := np.flatnonzero(self.largest <= 0)):
             return np.lexsort((self.f, badness))
-        places = np.zeros(len(self.f))
-        places[feasible[pareto_order(self.objectives[feasible])]] = np.arange(len(feasible))
-        return np.lexsort((places, badness))
+        positions = np.zeros(len(self.f))
+        positions[feasible[pareto_order(self.objectives[feasible])]] = np.arange(len(feasible))
+        return np.lexsort((positions, badness))
 
     def including(self, entry: Entry, scales: Floats, *, noisy: bool) -> "Observations":
         point, pruned = entry.point, entry.estimate is not None
@@ -66,17 +66,17 @@ class Observations:
         f = entry.estimate if pruned else np.nan if point.failed else point.f
         largest, values = np.nan if pruned else point.max_constraint, np.full(len(self.rows), np.nan)
         distances = np.abs((self.x - point.x) / scales * ~inactive).max(axis=1, initial=0.0)
-        twins, keep = (distances < _TWIN) & self.complete, distances >= _CLOSE
-        if noisy and 0 < twins.sum() < _MOST_REPEATS:
-            keep = keep | twins
+        copies, keep = (distances < _REPLICATED) & self.complete, distances >= _CLOSE
+        if noisy and 0 < copies.sum() < _MOST_REPLICATIONS:
+            keep = keep | copies
         elif any((max(self.largest[i], 0.0), self.f[i]) <= point.rank for i in np.flatnonzero(~keep & self.complete)):
             return self
         if keep.sum() >= CAPACITY:
             keep[self.order()[CAPACITY // 2 :].min()] = False  # the oldest of the worse half
         columns = self.x, self.inactive, self.f, self.largest, self.source_ids, self.values
-        lines = point.x, inactive, f, largest, point.source_id, values
+        row = point.x, inactive, f, largest, point.source_id, values
         x, unread, fs, largests, ids, table = (
-            np.concatenate([old[keep], [new]]) for old, new in zip(columns, lines, strict=True)
+            np.concatenate([old[keep], [new]]) for old, new in zip(columns, row, strict=True)
         )
         return Observations(x, unread, fs, largests, ids, self.rows, table, self._objectives_with(point, keep))
 
@@ -89,11 +89,11 @@ class Observations:
         return np.vstack([np.full((keep.sum(), len(point.objectives)), np.nan), point.objectives])
 
     def without(self, rows: Indices) -> "Observations":
-        """With those rows made constant, so that no model takes them up."""
+        """Return a copy in which those constraints are constant, so that no model includes them."""
         return replace(self, values=np.where(np.isin(self.rows, rows), -1.0, self.values)) if len(rows) else self
 
     def with_values(self, context: Context, tracked: TrackedSet) -> "Observations":
-        """Return them with the tracked constraints' values, and with `largest` no smaller than any of those."""
+        """Return a copy with the tracked constraints' values, and with `largest` no smaller than any of them."""
         order = self.order()[: self.complete.sum()]
         values = np.full((len(self.x), len(tracked.rows)), np.nan)
         values[order] = tracked.values(context, self.source_ids[order], self.x[order])

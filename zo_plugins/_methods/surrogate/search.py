@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import chain
 from typing import ClassVar
 
 import numpy as np
@@ -14,25 +14,21 @@ from ..._problem.repeats import among
 from ..._problem.space import Space
 from ..._statistics import SURE, Findings
 from ..._storage import disposable
-from ..common.protocol import Batch, Context, Diagnosis, Duals, Entry, MethodReport, Purpose, Requests
-from ..common.search import Search
+from ..common.protocol import Context, Diagnosis, Duals, Entry, MethodReport, Purpose, Requests
+from ..common.search import MOST_PROPOSALS, Search, proposal_batch
 from ..common.working_set import TrackedSet
-from .acquisition import Acquisition
-from .acquisition_functions import AcquisitionFunction
+from .acquisition import Acquisition, HypervolumeImprovement
 from .design import has_untried_choice, opening, uniform
 from .features import Encoder
 from .model import SurrogateModel, first_hyperparameters
 from .observations import Observations
 
-NAME = "surrogate"
-
 _STARTUP = 6  # points before the first fit
-_LEAST_VALUES = 2  # among them
+_LEAST_VALUES = 2  # successful ones among them
 _MOST_CHOICES = 1000  # of all the categories together: each is a column of the features
-_BELIEVED = 64  # pending points, and proposals from one fit; further workers get random points
-_NEAR = 0.15  # of a row's spread over the points: with less slack at the best point, it is listed
-_TESTED = 12  # of the best points, for feasibility under noise
-_NEW_ROWS, _SAMPLE = 16, 8  # constraints that one point may bring in; and evaluations that show their units
+_NEAR = 0.15  # a constraint is reported if its slack at the best point is below this fraction of its spread
+_TESTED = 12  # best points that are tested for feasibility under noise
+_NEW_CONSTRAINTS, _SAMPLE = 16, 8  # constraints that one point may add; evaluations that estimate their spreads
 
 
 def surrogate_refusal(space: Space) -> str | None:
@@ -47,9 +43,9 @@ def surrogate_refusal(space: Space) -> str | None:
 @disposable
 @dataclass
 class SurrogateSearch(Search):
-    """It learns from the archive alone, so that a late result, or another search's, is as good as its own."""
+    """Bayesian optimization. It learns from the archive alone, so late results and other searches' count too."""
 
-    revision: ClassVar[int] = 5
+    revision: ClassVar[int] = 6
 
     data: Observations
     hyperparameters: Floats
@@ -58,12 +54,12 @@ class SurrogateSearch(Search):
     findings: Findings = field(default_factory=Findings)
     leader: Evaluation | None = None  # the best point; under noise, by the model. A front has none.
     leader_value: float = np.inf  # infinite unless it is surely feasible
-    leads: list[Floats] = field(default_factory=list)  # the first points to try: good ones of an earlier function
+    first_points: list[Floats] = field(default_factory=list)  # tried first: good points of an earlier function
 
     @classmethod
     def begin(cls, context: Context, first_points: Sequence[Floats] = ()) -> "SurrogateSearch":
         d = context.space.dimension
-        search = cls(Observations.empty(d), first_hyperparameters(d), leads=list(first_points))
+        search = cls(Observations.empty(d), first_hyperparameters(d), first_points=list(first_points))
         search.take(context, context.archive)
         return search
 
@@ -71,19 +67,13 @@ class SurrogateSearch(Search):
     def value(self) -> float:
         return self.leader_value
 
-    @property
-    def noisy(self) -> bool:
-        return self.findings.noisy
-
     def read(self, context: Context) -> None:
-        """Take in what has come since the last iteration. A probe says no more than the point beside it."""
+        """Take in the arrivals, except probes, which add nothing to the point beside them."""
         self.take(context, [entry for entry in context.arrivals if entry.purpose != Purpose.PROBE])
 
     def take(self, context: Context, entries: Sequence[Entry]) -> None:
-        scales, self.findings = (
-            context.space.upper - context.space.lower + TINY,
-            context.feasibility.including(self.findings),
-        )
+        self.findings = context.feasibility.including(self.findings)
+        scales = context.space.upper - context.space.lower + TINY
         for entry in (entry for entry in entries if not entry.point.sampled):
             point, best = entry.point, context.news.best
             if point.outputs is not None:
@@ -92,9 +82,9 @@ class SurrogateSearch(Search):
                 rivals = context.front or ([best] if best is not None and best.feasible else [])
                 beaten = any((rival.objective_values < point.objective_values).all() for rival in rivals)
                 point = self.tracked.check(context, point, promising=point.feasible and not beaten)
-            self.data = self.data.including(replace(entry, point=point), scales, noisy=self.noisy)
+            self.data = self.data.including(replace(entry, point=point), scales, noisy=self.findings.noisy)
         self.data = self.data.with_values(context, self.tracked)
-        if not (self.noisy or context.problem.multiobjective) and (best := context.news.best) is not None:
+        if not (self.findings.noisy or context.problem.multiobjective) and (best := context.news.best) is not None:
             self.leader, self.leader_value = best, best.f if best.feasible else np.inf
 
     def _track_dense(self, context: Context, point: Evaluation) -> None:
@@ -107,85 +97,67 @@ class SurrogateSearch(Search):
         if len(others) > 2:  # else they are compared in the user's units
             spread = xp.std(xp.stack([finite_or_zero(other.constraints) for other in others]), axis=0)
             values = values / xp.where(spread > 0, spread, xp.ones_like(spread))
-        tracked.track(
-            context, context.backend.top(values, max(tracked.size(context) - len(tracked.rows), _NEW_ROWS))[0]
-        )
+        count = max(tracked.size(context) - len(tracked.rows), _NEW_CONSTRAINTS)
+        tracked.track(context, context.backend.top(values, count)[0])
 
     def step(
-        self, context: Context, rng: np.random.Generator, goal: AcquisitionFunction | None = None
+        self, context: Context, rng: np.random.Generator, hypervolume: HypervolumeImprovement | None = None
     ) -> Requests[None]:
         """Ask for one point, with more for spare workers, and wait for any result at all."""
-        proposals, space, seed = self._proposals(context, rng, goal), context.space, int(rng.integers(2**62))
-        offered, self.leads = [space.snap(x) for x in self.leads[:1]], self.leads[1:]
-
-        def nth(_: int, k: int) -> Floats:
-            with np.errstate(all="ignore"):
-                offered.extend(islice(proposals, max(min(k + 1, _BELIEVED) - len(offered), 0)))
-            return offered[k] if k < len(offered) else uniform(space, 1, np.random.default_rng([seed, k]))[0]
-
-        yield Batch(nth(0, 0)[None], nth, max_failures=_BELIEVED, candidate=True, impatient=True)
+        proposals, space, seed = self._proposals(context, rng, hypervolume), context.space, int(rng.integers(2**62))
+        first = [space.snap(self.first_points.pop(0))] if self.first_points else []
+        yield proposal_batch(chain(first, proposals), lambda k: uniform(space, 1, np.random.default_rng([seed, k]))[0])
 
     def is_opening(self, context: Context) -> bool:
         data, pending = self.data, context.news.pending
         startup = _STARTUP if context.startup is None else context.startup
         if len(data.x) + len(pending) < startup or data.complete.sum() < _LEAST_VALUES:
             return True
-        return context.startup is None and has_untried_choice(
-            context.space, np.r_[data.x, pending], data.inactive[data.complete]
-        )
+        tried = np.r_[data.x, pending]
+        return context.startup is None and has_untried_choice(context.space, tried, data.inactive[data.complete])
 
     def _proposals(
-        self, context: Context, rng: np.random.Generator, goal: AcquisitionFunction | None
+        self, context: Context, rng: np.random.Generator, hypervolume: HypervolumeImprovement | None
     ) -> Iterator[Floats]:
-        data, space, pending = self.data, context.space, context.news.pending[-_BELIEVED:]
-        twinned = [entry.point for entry in context.archive if entry.point.cell is not None]
+        data, space, pending = self.data, context.space, context.news.pending[-MOST_PROPOSALS:]
+        is_duplicate = partial(among, [entry.point for entry in context.archive if entry.point.cell is not None])
         if self.is_opening(context):
             encoder = Encoder.learn(space, data.x[data.complete], data.inactive[data.complete])
             spread = opening(encoder, np.r_[data.x, pending], rng, context.admitted)
-            return (x for x in spread if not among(twinned, x[None])[0])
-        has_untracked = context.oracle is not None or len(data.rows) < self.tracked.dense
+            return (x for x in spread if not is_duplicate(x[None])[0])
+        untracked = context.oracle is not None or len(data.rows) < self.tracked.dense
         data = data.without(context.known_rows)
-        model = SurrogateModel.fit(space, data, self.hyperparameters, self.fits, rng, has_untracked=has_untracked)
+        model = SurrogateModel.fit(space, data, self.hyperparameters, self.fits, rng, untracked=untracked)
         self.hyperparameters, self.fits = model.hyperparameters, self.fits + 1
-        if self.noisy and not context.problem.multiobjective:
+        if self.findings.noisy and not context.problem.multiobjective:
             self._choose_leader(context, model)
-        is_twin, noisy = partial(among, twinned), self.findings.noisy_constraints
-        acquisition = Acquisition(model, self.data, rng, context.known, is_twin, goal, noisy_constraints=noisy)
+        noisy = self.findings.noisy_constraints
+        acquisition = Acquisition(model, self.data, rng, context.known, is_duplicate, hypervolume, noisy=noisy)
         return acquisition.proposals(pending)
 
     def _choose_leader(self, context: Context, model: SurrogateModel) -> None:
         """Under noise, choose the point that the model rates best, among those that pass the test of feasibility."""
-        data, lines = self.data, np.flatnonzero(self.data.complete)
-        features = model.encoder.features(data.x[lines], data.inactive[lines])
-        values = model.warps[0].inverse(model.value(features)[0]) if self.findings.noisy_objective else data.f[lines]
+        data, rows = self.data, np.flatnonzero(self.data.complete)
+        features = model.encoder.features(data.x[rows], data.inactive[rows])
+        values = model.warps[0].inverse(model.value(features)[0]) if self.findings.noisy_objective else data.f[rows]
         likely = np.exp(model.log_feasible(model.excesses(features))) > 0.5 if self.findings.noisy_constraints else True
-        order = np.lexsort((values, ~((data.largest[lines] <= 0) & likely)))[:_TESTED].tolist()
-        known = {
-            point.source_id: point for point in [self.leader, context.news.best, *context.feasibility.points] if point
-        }
+        order = np.lexsort((values, ~((data.largest[rows] <= 0) & likely)))[:_TESTED].tolist()
+        held = [self.leader, context.news.best, *context.feasibility.points]
+        known = {point.source_id: point for point in held if point}
         self.leader, self.leader_value = context.news.best, np.inf
-        for i, line in zip(order, lines[order].tolist(), strict=True):
-            summary = (
-                data.x[line],
-                None,
-                data.f[line],
-                data.largest[line],
-                context.oracle is None,
-                int(data.source_ids[line]),
-            )
-            point = known.get(summary[-1]) or Evaluation(*summary)
-            if data.largest[line] <= 0 and context.feasibility.chance(point) >= SURE:
+        for i, row in zip(order, rows[order].tolist(), strict=True):
+            number, checked = int(data.source_ids[row]), context.oracle is None
+            point = known.get(number) or Evaluation(data.x[row], None, data.f[row], data.largest[row], checked, number)
+            if data.largest[row] <= 0 and context.feasibility.chance(point) >= SURE:
                 self.leader, self.leader_value = point, float(values[i])
                 return
 
     def report(self) -> MethodReport:
-        data, leader = self.data, self.leader
+        data, leader, noisy = self.data, self.leader, self.findings.noisy
         duals = Duals()
-        if leader is not None and len(lines := np.flatnonzero(data.source_ids == leader.source_id)):
-            near = data.values[lines[0]] > -_NEAR * finite_or_zero(data.values).std(axis=0)
-            duals = Duals.unweighted(data.rows[near], data.values[lines[0], near])
+        if leader is not None and len(rows := np.flatnonzero(data.source_ids == leader.source_id)):
+            near = data.values[rows[0]] > -_NEAR * finite_or_zero(data.values).std(axis=0)
+            duals = Duals.unweighted(data.rows[near], data.values[rows[0], near])
         sure = leader if self.leader_value < np.inf else None
-        diagnoses = [Diagnosis.ROUGH] * self.noisy
-        return MethodReport(
-            iterate=leader, duals=duals, noisy=self.noisy, surely_feasible=sure, diagnoses=diagnoses, search=NAME
-        )
+        report = MethodReport(iterate=leader, duals=duals, surely_feasible=sure, search="surrogate")
+        return replace(report, noisy=True, diagnoses=[Diagnosis.ROUGH]) if noisy else report

@@ -7,13 +7,13 @@ import numpy as np
 from ..._backend import TINY, Floats
 
 _OBJECTIVE_QUANTILE = 0.5  # values above it are compressed
-_ROW_QUANTILE = 0.3  # and likewise the distances to a limit
-_SHIFTS = (0.05, 0.25, 1.0, 5.0)  # of a row's usual height above its least value
+_CONSTRAINT_QUANTILE = 0.3  # distances to a limit above it are compressed
+_SHIFTS = (0.05, 0.25, 1.0, 5.0)  # as multiples of a constraint's median height above its least value
 _FINEST = 1e-6
 
 
 class ObjectiveWarp(NamedTuple):
-    """Fine near the best value, and coarse far above it."""
+    """A shifted logarithm: fine near the best value, and coarse far above it."""
 
     least: float
     width: float
@@ -29,13 +29,13 @@ class ObjectiveWarp(NamedTuple):
     def inverse(self, y: Floats) -> Floats:
         return self.least + self.width * np.expm1(y)
 
-    def log_slopes(self, f: Floats) -> Floats:
+    def log_jacobians(self, f: Floats) -> Floats:
         logs: Floats = -np.log(f - self.least + self.width)
         return logs
 
 
 def filled(values: Floats, largest: Floats) -> Floats:
-    """An unknown value is taken to be its row's mean, if the point's `largest` allows; and -inf, the row's least."""
+    """Impute a constraint's unknown values by its mean, capped by the point's `largest`; and -inf by its least."""
     finite = np.isfinite(values)
     known = np.where(finite, values, 0.0)
     usual = np.minimum(known.sum(axis=0) / np.maximum(finite.sum(axis=0), 1), largest[:, None])
@@ -45,16 +45,16 @@ def filled(values: Floats, largest: Floats) -> Floats:
 
 
 def around_limits(values: Floats) -> tuple[Floats, Floats]:
-    """Fine near each limit, and coarse on both sides. Gives the warped values, and the logs of the warp's slopes."""
+    """Return values warped to be fine near 0 and coarse on both sides, and the logs of the warp's derivative."""
     sizes = np.abs(values)
-    widths = np.maximum(np.quantile(sizes, _ROW_QUANTILE, axis=0), _FINEST * sizes.max(axis=0)) + TINY
+    widths = np.maximum(np.quantile(sizes, _CONSTRAINT_QUANTILE, axis=0), _FINEST * sizes.max(axis=0)) + TINY
     return np.arcsinh(values / widths), -np.log(np.hypot(values, widths))
 
 
-def row_warps(values: Floats) -> tuple[Floats, Floats]:
-    """Several warps of each row, along a new first axis; and the log of each one's Jacobian. All keep the limit at 0.
+def constraint_warps(values: Floats) -> tuple[Floats, Floats]:
+    """Return several warps of each constraint, along a new first axis, and their log Jacobians. All keep 0 at 0.
 
-    A cost is its limit plus the row's value, so its logarithm is a shifted one, whose shift has to be guessed.
+    A cost is its limit plus the constraint's value, so its logarithm needs a shift, which has to be guessed.
     """
     floor = np.minimum(values.min(axis=0), 0.0)
     heights = values - floor
@@ -62,4 +62,4 @@ def row_warps(values: Floats) -> tuple[Floats, Floats]:
     warps = [around_limits(values)]
     for shift in np.multiply.outer(_SHIFTS, usual):
         warps.append((np.log1p(values / (shift - floor)), -np.log(heights + shift)))
-    return np.array([warped for warped, _ in warps]), np.array([slopes.sum(axis=0) for _, slopes in warps])
+    return np.array([warped for warped, _ in warps]), np.array([logs.sum(axis=0) for _, logs in warps])
