@@ -105,6 +105,6 @@ def test_a_lucky_iterate_is_measured_afresh_in_the_next_round():
     rng = np.random.default_rng(0)
     harness = Harness(lambda x: (x @ x + 0.01 * rng.normal(), []), [0, 0])
     harness.run(run_round(harness.work))
-    harness.state.iterate.move_to(evaluation([0, 0], -0.1))
+    harness.state.iterate.point = evaluation([0, 0], -0.1)
     harness.run(run_round(harness.work))
     assert abs(harness.work.point.f) < 0.05

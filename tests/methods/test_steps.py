@@ -88,7 +88,7 @@ def test_the_first_step_corrects_the_slopes_of_a_parabola_exactly():
     work = harness.linearize()
     step = solve_step(work, work.model, np.eye(2), work.point, (np.full(2, -0.25), np.full(2, 0.25)), ALL)
     trial = harness.run(try_step(work, step, 0.25, np.eye(2), ALL, fresh=True))
-    assert trial.model.row_jacobian[:, 0] == pytest.approx([2 * (trial.point.x[0] + 1), 0], abs=1e-5)
+    assert trial.model.jacobian[:, 1] == pytest.approx([2 * (trial.point.x[0] + 1), 0], abs=1e-5)
 
 
 def test_a_step_that_does_not_pay_is_never_taken():

@@ -4,11 +4,10 @@ Indexed constraints are scanned in growing batches. Dense ones are left out only
 """
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from ..._backend import Array, Floats, Indices, pick
+from ..._backend import Array, Floats, Indices, no_rows, pick
 from ..._problem.evaluation import Evaluation, objective_and_rows
 from ..common.protocol import Context, IndexedOracle, Requests, Status
 from .state import Event, GeneratedSet
@@ -21,36 +20,24 @@ _GROWTH = 3  # of a scan's length while it finds few violations, so that m const
 _LEAST_SCANS = 8  # a scan stays below m over this, so that most of the cycle is seen near the final point
 
 
-class _Sizes(NamedTuple):
+class _Sizes:
     """Constraint counts. At most d are active at a vertex, so each is a multiple of d, plus a few for small d."""
 
-    first_batch: int  # meeting a random sample of k * d constraints leaves about 1 / k of all violated
-    most_watched: int  # each costs one query a round
-    nearly_met: int  # with more watched constraints violated, the point will move too far for a scan to help
-    reported: int  # tightest constraints that a scan returns
-    few: int  # violated constraints that one exchange can absorb, and nearly active ones that it keeps
-    least_added: int  # includes nearly active ones, which the next step would violate
-    most_added: int  # each costs d queries a round
-
-    @classmethod
-    def of(cls, d: int) -> "_Sizes":
-        return cls(
-            first_batch=40 * (d + 10),
-            most_watched=60 * (d + 10),
-            nearly_met=d // 2,
-            reported=2 * d + 10,
-            few=d + 5,
-            least_added=2 * d + 5,
-            most_added=3 * d + 15,
-        )
+    def __init__(self, d: int) -> None:
+        self.first_batch = 40 * (d + 10)  # meeting a random sample of k * d constraints leaves about 1 / k violated
+        self.most_watched = 60 * (d + 10)  # each costs one query a round
+        self.nearly_met = d // 2  # with more watched constraints violated, the point moves too far for a scan to help
+        self.reported = 2 * d + 10  # tightest constraints that a scan returns
+        self.few = d + 5  # violated constraints that one exchange can absorb, and nearly active ones that it keeps
+        self.least_added = 2 * d + 5  # includes nearly active ones, which the next step would violate
+        self.most_added = 3 * d + 15  # each costs d queries a round
 
 
 def first_working_set(context: Context, point: Evaluation, members: GeneratedSet) -> Evaluation:
     """Choose the dense members at the start `point`, and return it with only the members' values."""
     members.dense = point.row_count - len(members.indexed)
-    few = members.dense <= max(_LARGEST_JACOBIAN // context.space.dimension, _dense_size(context))
-    members.all_dense = few
-    return point if few else _choose_dense(context, point, members, np.zeros(0, np.int64))[0]
+    members.all_dense = members.dense <= max(_LARGEST_JACOBIAN // context.space.dimension, _dense_size(context))
+    return point if members.all_dense else _choose_dense(context, point, members, no_rows())[0]
 
 
 def update_dense(work: Workspace) -> Requests[Event | Status | None]:
@@ -58,7 +45,7 @@ def update_dense(work: Workspace) -> Requests[Event | Status | None]:
     point, members = work.point, work.state.working_set
     if members.all_dense or point.max_constraint <= max(work.backend.maximum(point.constraints), 0.0):
         return None
-    if (full := (yield from work.requests.with_all_rows(point))) is None:
+    if (full := (yield from work.requests.repeat(point, 1, kept=None))) is None:
         return Status.STALLED
     staying = _needed(work, 0, point.row_count - len(members.indexed), _dense_size(work.context) // 4)
     work.state.change_rows(*_choose_dense(work.context, full, members, staying))
@@ -90,10 +77,10 @@ def _needed(work: Workspace, first: int, end: int, nearest: int) -> Indices:
 
 def update_indexed(work: Workspace, oracle: IndexedOracle) -> Event | None:
     """Find violated indexed constraints outside the working set, and add them to it."""
-    state, members, sizes = work.state, work.state.working_set, _Sizes.of(work.space.dimension)
+    state, members, sizes = work.state, work.state.working_set, _Sizes(work.space.dimension)
     ended = state.progress.status not in (Status.RUNNING, Status.INFEASIBLE)
     if ended:  # verify the point that would be returned
-        state.iterate.move_to(state.noise.surely_feasible(work.point) or work.point)
+        state.iterate.point = state.noise.surely_feasible(work.point) or work.point
     rows = np.setdiff1d(members.watched, members.rows)
     values = work.backend.host(oracle.query(work.point.x[None], rows - members.dense))[0] if len(rows) else np.zeros(0)
     values = np.where(np.isnan(values), np.inf, values)

@@ -10,9 +10,8 @@ from ..._backend import TINY, Array, Floats, Mask, like, pick
 from ..._kernels.estimates import jacobian
 from ..._kernels.scatter import ROUNDING
 from ..._kernels.stencils import stencils
-from ..._problem.evaluation import Evaluation
+from ..._problem.evaluation import Evaluation, constraints_of
 from ..._problem.space import Space
-from ..._statistics import NoiseEstimate
 from ..common.protocol import Requests
 from .known import allowed_probes, with_exact_slopes
 from .outliers import screen_probes
@@ -33,6 +32,10 @@ _ONE_SIDED = 1.5  # widths: the place of a central probe that has had to join it
 _TURNED = 0.1  # of its length: a probe that a repair has moved farther has another direction
 _CANCELLED = 1e-12  # an entry of a projector that is this small is a rounding error
 
+_FINER = 3.0  # least ratio between the level spacings of the probed and a compensating variable
+_RIDGE = 0.02  # cost of an equally long compensating move, relative to the step's own effect
+_UNDONE = 0.25  # compensate only if less than this fraction of the squared effect remains
+
 
 @dataclass(frozen=True)
 class Derivatives:
@@ -44,15 +47,10 @@ class Derivatives:
     moves: Floats  # as they were made: known constraints may have turned one, or left it at 0
 
 
-def probed_variables(space: Space, at: Evaluation) -> Mask:
-    """The variables worth probing at a point."""
-    return space.ordered if at.inactive is None else space.ordered & ~at.inactive
-
-
 def widths(work: Workspace, x: Floats, *, central: bool) -> Floats:
     """Each variable's probe: 2 sqrt(noise / curvature) balances the two errors of a forward difference."""
     state, space = work.state, work.space
-    scales, noise = state.scales_at(x, space), state.noise.estimate
+    scales, noise = state.scaling.at(x, space), state.noise.estimate
     hessian = None if state.iterate.model is None else state.quasi_newton.hessian
     if noise is None:
         # Spare workers probe before a step has corrected B, and must choose the same points.
@@ -61,7 +59,7 @@ def widths(work: Workspace, x: Floats, *, central: bool) -> Floats:
     elif hessian is None:
         width = _FIRST_WIDE * scales
     else:
-        width = scales * _rough_widths(work, noise, np.diag(hessian) * scales**2, central=central)
+        width = scales * _rough_widths(work, np.diag(hessian) * scales**2, central=central)
     return np.maximum(np.minimum(width, (space.upper - space.lower) / _PROBES_IN_BOX), space.spacing(x))
 
 
@@ -78,20 +76,21 @@ def _smooth_widths(work: Workspace, hessian: Floats | None, scales: Floats, size
     return np.maximum(width, _RESOLVED * sizes)
 
 
-def _rough_widths(work: Workspace, noise: NoiseEstimate, curvature: Floats, *, central: bool) -> Floats:
+def _rough_widths(work: Workspace, curvature: Floats, *, central: bool) -> Floats:
     """The widths and the curvatures are over the scales."""
     unit = work.merit.objective_scale()
-    level = max(work.merit.lagrangian_noise(), unit * _row_noise(work, noise))
+    level = max(work.merit.lagrangian_noise(), unit * _row_noise(work))
     factor = 1.0 if not central else _WIDEST_EFFORT if work.state.noise.at_full_effort else _ROUGH_CENTRAL
     balanced = 2 * factor * np.sqrt(level / np.maximum(curvature, unit))
     return np.clip(balanced, _NARROWEST, _WIDEST_CENTRAL if central else _WIDEST)
 
 
-def _row_noise(work: Workspace, noise: NoiseEstimate) -> float:
+def _row_noise(work: Workspace) -> float:
     """Typical noise of the nearest rough rows, as a scaled distance."""
-    model, sigma = work.model, noise.row_sigma
-    if not sigma.shape[0]:
+    noise = work.state.noise.estimate
+    if noise is None or not noise.row_sigma.shape[0]:
         return 0.0
+    model, sigma = work.model, noise.row_sigma
     relative = sigma * model.row_scaling
     scaled = work.merit.tightened_values(work.point, model) * model.row_scaling
     rows, values = work.backend.top(work.xp.where(relative > 0, scaled, like(-np.inf, sigma)), work.space.dimension)
@@ -107,8 +106,7 @@ def axis_moves(work: Workspace, x: Floats, variables: Mask, *, central: bool = F
     width = widths(work, x, central=central)
     if work.state.noise.rough and work.state.progress.rounds % 2:
         width = -width  # so that the bias of wide forward differences does not build up
-    moves: Floats = np.diag(width)[variables]
-    return moves
+    return np.compress(variables, np.diag(width), axis=0)
 
 
 def central_moves(work: Workspace, variables: Mask) -> Floats:
@@ -126,10 +124,8 @@ def central_moves(work: Workspace, variables: Mask) -> Floats:
 
 def moves_along(work: Workspace, axes: Floats, curvature: Floats) -> Floats:
     """A central probe of a rough function along each of the `axes`, which are over the scales. It fits both ways."""
-    x, noise = work.point.x, work.state.noise.estimate
-    if noise is None:
-        raise RuntimeError("The function is not rough.")
-    moves = _rough_widths(work, noise, curvature, central=True)[:, None] * axes * work.scales
+    x = work.point.x
+    moves = _rough_widths(work, curvature, central=True)[:, None] * axes * work.scales
     room = np.minimum(x - work.space.lower, work.space.upper - x)
     shortened: Floats = moves / np.maximum(np.abs(moves) / (room + TINY), 1.0).max(axis=1, keepdims=True)
     return shortened
@@ -142,15 +138,15 @@ def place(space: Space, x: Floats, moves: Floats) -> Floats:
 
 
 def coming_probes(work: Workspace, x: Floats) -> Callable[[], Floats] | None:
-    """For spare workers: the probes of a round at `x`. Under noise, their widths change with each result."""
-    variables = probed_variables(work.space, work.point)
-    return None if work.state.noise.rough else partial(_probes_around, work, x, variables)
+    """Return a source of the probes at `x`, for spare workers. None under noise, where each result changes them."""
+    variables = work.probed()
 
+    def probes() -> Floats:
+        centre = x if work.known is None else work.known.admitted(x)
+        points = probe_points(work, centre, axis_moves(work, centre, variables))
+        return np.compress((points != centre).any(axis=1), points, axis=0)
 
-def _probes_around(work: Workspace, x: Floats, variables: Mask) -> Floats:
-    x = x if work.known is None else work.known.admitted(x)
-    points = probe_points(work, x, axis_moves(work, x, variables))
-    return np.compress((points != x).any(axis=1), points, axis=0)
+    return None if work.state.noise.rough else probes
 
 
 def probe_points(work: Workspace, x: Floats, moves: Floats) -> Floats:
@@ -167,9 +163,8 @@ def probe(
         return (yield from _differences(work, at, moves, points, known, central=central))
     moves, answered = points - at.x, np.ones(len(moves), bool)
     made = moves.any(axis=1)
-    found = yield from _differences(
-        work, at, moves[made], points[made], known if work.space.has_discrete else None, central=central
-    )
+    known = known if work.space.has_discrete else None
+    found = yield from _differences(work, at, moves[made], points[made], known, central=central)
     answered[made] = found.answered
     second = None if found.second is None else like(np.eye(len(moves))[:, made], found.second) @ found.second
     return Derivatives(with_exact_slopes(work, at.x, found.jacobian), second, answered, moves)
@@ -192,11 +187,11 @@ def _differences(
         return place(space, at.x, factor * (points[slot] - at.x))
 
     planned = partial(np.array, work.state.iterate.planned)
-    results = yield from work.requests.probes(points, substitute, max_failures=_MAX_FAILURES, speculative=planned)
+    results = (yield from work.requests.ask(points, substitute, _MAX_FAILURES, speculative=planned)).by_slot
     work.state.iterate.planned = []
     at, *screened = yield from screen_probes(work, at, [slot[0] for slot in results if slot])
     results = [slot and [screened.pop(0), *slot[1:]] for slot in results]
-    scales = work.state.scales_at(at.x, space)
+    scales = work.state.scaling.at(at.x, space)
     units = moves / scales
     units /= np.linalg.norm(units, axis=1, keepdims=True)
     samples = [[sample for slot in results[i::count] for sample in slot[:2]] for i in range(count)]
@@ -223,3 +218,32 @@ def _opposite(work: Workspace, x: Floats, points: Floats) -> Floats:
         near = known and known.nearest(back[i], space.continuous)
         cramped[i] |= near is None or work.length(near - back[i]) > _TURNED * work.length(taken[i])
     return np.where(cramped, space.snap(x + 2 * taken), back)
+
+
+def compensated_moves(work: Workspace, moves: Floats) -> Floats:
+    """Return `moves` with compensation added. Each discrete move must be along a single variable.
+
+    Curvature spoils the secant over a full level. So finer variables, whose gradients are exact, cancel most of its
+    effect on the constraints (as R can for C), and the remainder is nearly linear.
+    """
+    space, model, x, scales = work.space, work.state.iterate.model, work.point.x, work.scales
+    if not space.has_discrete or model is None or model.jacobian is None or not work.point.row_count:
+        return moves
+    scaled = constraints_of(model.jacobian) * model.row_scaling
+    gram = work.backend.host(scaled @ scaled.T) * np.outer(scales, scales)
+    spacing, found = space.spacing(x) / scales, moves.copy()
+    for k in np.flatnonzero((moves * (space.discrete & space.ordered & ~space.binary)).any(axis=1)):
+        i = int(np.flatnonzero(moves[k])[0])
+        free = work.probed() & (_FINER * spacing < spacing[i])
+        for _ in range(2):  # the second time, without those that a bound has stopped
+            if not (free.any() and gram[i, i] > 0 and np.isfinite(gram).all()):
+                break
+            own = gram[np.ix_(free, free)] + _RIDGE * gram[i, i] * np.eye(free.sum())
+            s = (place(space, x, moves[k]) - x) / scales
+            s[free] = -np.linalg.lstsq(own, gram[free] @ s)[0]
+            wanted = x + s * scales
+            s = (space.snap(wanted) - x) / scales
+            if s @ gram @ s < _UNDONE * gram[i, i] * s[i] ** 2:
+                found[k] = s * scales
+            free = free & (space.clip(wanted) == wanted)
+    return found

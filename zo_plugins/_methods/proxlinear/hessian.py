@@ -41,11 +41,6 @@ class QuasiNewton:
             raise RuntimeError("The search has not probed yet.")
         return self.hessian
 
-    def initialize(self, objective_scale: float, radius: float, scales: Floats) -> None:
-        """If there is no Hessian yet, set one whose Newton step is twice the radius, so that the step hits the edge."""
-        if self.hessian is None:
-            self.hessian = np.diag(objective_scale / (2 * radius) / scales**2)
-
     def update(self, step: Floats, change: Floats, doubt: float, scales: Floats, *, may_shrink: bool) -> None:
         """Update the Hessian from a secant pair. `doubt` is the standard deviation of `step @ change`."""
         hessian = self.matrix

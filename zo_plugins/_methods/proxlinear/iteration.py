@@ -5,12 +5,11 @@ from itertools import pairwise
 import numpy as np
 
 from ..._backend import Floats, Mask
-from ..._problem.evaluation import OBJECTIVE, lagrangian, outputs_of_rows
+from ..._problem.evaluation import OBJECTIVE, outputs_of_rows
 from ..common.protocol import Requests, Status
 from . import outliers, restoration, scaling
-from .discrete.compensation import compensated_moves
 from .discrete.integers import has_settled, search_neighbourhood
-from .finite_differences import Derivatives, axis_moves, central_moves, probe, probed_variables, widths
+from .finite_differences import Derivatives, axis_moves, central_moves, compensated_moves, probe, widths
 from .hessian import SecantPoint
 from .noise_estimation import estimate_noise
 from .noise_tracking import adopt_shared_noise, measure_iterate, question_a_jump
@@ -66,7 +65,7 @@ def run_round(work: Workspace) -> Requests[Event | Status]:
 
 def _prepare(work: Workspace) -> Requests[None]:
     """Measure the variables' scales and the noise. With many variables, also take a few early steps."""
-    variables, cold = probed_variables(work.space, work.point), work.state.quasi_newton.hessian is None
+    variables, cold = work.probed(), work.state.quasi_newton.hessian is None
     many = cold and work.context.known is None and variables.sum() >= _BLOCKS_FROM
     if cold and not many:
         yield from scaling.calibrate(work)
@@ -92,7 +91,7 @@ def _probe_in_blocks(work: Workspace, variables: Mask) -> Requests[None]:
 def _linearize(work: Workspace) -> Requests[Mask]:
     """Probe, and update B. Gives the variables whose slopes are known."""
     state = work.state
-    variables, central = probed_variables(work.space, work.point), state.noise.central_differences
+    variables, central = work.probed(), state.noise.central_differences
     answered, variables = variables.copy(), variables & ~_has_secants(work)
     moves = central_moves(work, variables) if central else axis_moves(work, work.point.x, variables)
     derivatives = yield from _measure(work, compensated_moves(work, moves), central=central)
@@ -101,10 +100,8 @@ def _linearize(work: Workspace) -> Requests[Mask]:
         state.iterate.secants_at = work.point.x
     if not derivatives.answered.all():
         state.obstacles.lost_steps += 1
-    elif OBJECTIVE in state.bundle.kinked:
-        state.quasi_newton.hessian = (
-            state.quasi_newton.matrix / 2
-        )  # the cuts take over the shape, and the radius the length
+    elif OBJECTIVE in state.bundle.kinked:  # the cuts take over the step's direction, and the radius its length
+        state.quasi_newton.hessian = state.quasi_newton.matrix / 2
     elif state.quasi_newton.secant_point is not None:
         _update_hessian(work, state.quasi_newton.secant_point)
     if derivatives.second is not None and not state.bundle.kinked:
@@ -118,12 +115,8 @@ def _has_secants(work: Workspace) -> Mask:
     """The slope across a whole step is too coarse for a short move of the continuous variables to matter."""
     iterate, space = work.state.iterate, work.space
     move = None if iterate.model is None or iterate.secants_at is None else work.point.x - iterate.secants_at
-    return space.discrete & (
-        move is not None
-        and space.continuous.any()
-        and not move[space.discrete].any()
-        and work.length(move) < _SECANTS_HOLD
-    )
+    near = move is not None and not move[space.discrete].any() and work.length(move) < _SECANTS_HOLD
+    return space.discrete & (near and space.continuous.any())
 
 
 def _breadth(work: Workspace, moves: Floats) -> float:
@@ -136,7 +129,8 @@ def _measure(work: Workspace, moves: Floats, *, central: bool) -> Requests[Deriv
     known = None if state.iterate.model is None else state.iterate.model.jacobian
     derivatives = yield from probe(work, work.point, moves, known, central=central)
     state.iterate.linearize(derivatives.jacobian, work.scales, work.space, work.backend)
-    state.quasi_newton.initialize(work.merit.objective_scale(), state.region.radius, work.scales)
+    if state.quasi_newton.hessian is None:  # its Newton step is twice the radius, so the first step hits the edge
+        state.quasi_newton.hessian = np.diag(work.merit.objective_scale() / (2 * state.region.radius) / work.scales**2)
     return derivatives
 
 
@@ -154,13 +148,12 @@ def _update_hessian(work: Workspace, before: SecantPoint) -> None:
 
 def _adopt_diagonal(work: Workspace, derivatives: Derivatives) -> None:
     """Central differences measure the curvature along their moves. Where B is far from it, they win."""
-    duals, rough = work.state.iterate.duals, work.state.noise.rough
     made = derivatives.answered & derivatives.moves.any(axis=1)
-    second = work.backend.host(lagrangian(derivatives.second, duals.rows, duals.multipliers))[made]
+    second = work.lagrangian(derivatives.second)[made]
     moves = derivatives.moves[made] / work.scales
     lengths = np.linalg.norm(moves, axis=1)
     doubt = _DIAGONAL_NOISE * work.merit.lagrangian_noise() / lengths**2
-    band = _ROUGH_BAND if rough else _SMOOTH_BAND
+    band = _ROUGH_BAND if work.state.noise.rough else _SMOOTH_BAND
     work.state.quasi_newton.adopt_diagonal(moves / lengths[:, None], np.abs(second), doubt, work.scales, band)
 
 
@@ -173,7 +166,8 @@ def _take_steps(work: Workspace, movable: Mask) -> Requests[StepResult]:
     if kinked:  # a jump in the slope is not curvature
         multipliers = multipliers * ~np.isin(outputs_of_rows(rows), kinked)
     gradient = measured.lagrangian_gradient(rows, multipliers, work.backend)
-    state.iterate.measure_stationarity(gradient, work.space, kinked=bool(kinked))
+    free = work.space.continuous & ~work.space.held(work.point.x, gradient)
+    state.iterate.stationarity = np.nan if kinked else float(np.linalg.norm(gradient[free]))
     if state.iterate.secants_at is probed_at.x and not kinked:  # B must hold the rows that bind the relaxation
         rows, multipliers = result.last_step.relaxed.rows, result.last_step.relaxed.multipliers
         gradient = measured.lagrangian_gradient(rows, multipliers, work.backend)

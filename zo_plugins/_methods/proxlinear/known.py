@@ -5,8 +5,8 @@ from itertools import islice
 import numpy as np
 from scipy.linalg import orth
 
-from ..._backend import TINY, Array, Floats, Indices, Mask, like, pick
-from ..._problem.evaluation import Evaluation, lagrangian, outputs_of_rows
+from ..._backend import TINY, Array, Floats, Indices, like, pick
+from ..._problem.evaluation import lagrangian, outputs_of_rows
 from ..._problem.known import Region
 from ..common.protocol import Duals, Requests
 from .workspace import Workspace
@@ -117,14 +117,6 @@ def along_the_limits(work: Workspace, direction: Floats) -> Floats:
     return rest * (work.length(rest) > _LEAST) / max(float(np.linalg.norm(rest / work.scales)), 1.0)
 
 
-def as_smooth_as(work: Workspace, spots: Floats, outputs: Array) -> Array:
-    """Replace the known constraints' outputs along a line by linear ones: they are neither noisy nor quantized."""
-    if not len(rows := work.known_rows):
-        return outputs
-    is_known: Mask = np.isin(np.arange(outputs.shape[1]), outputs_of_rows(rows))
-    return work.xp.where(like(is_known, outputs) > 0, like(spots[:, None], outputs), outputs)
-
-
 def price_equalities(work: Workspace) -> Requests[None]:
     """Estimate the known equalities' multipliers, with one probe off each surface, well within its tolerance."""
     known, space, point, duals = work.known, work.space, work.point, work.state.iterate.duals
@@ -135,7 +127,7 @@ def price_equalities(work: Workspace) -> Requests[None]:
     slopes = known.slopes(point.x)[:, known.equalities.rows[::2]] * (work.scales * free)[:, None]
     moves = np.linalg.pinv(slopes / (np.linalg.norm(slopes, axis=0) + TINY)) * work.scales * _OFF_SURFACE
     points = [x for x in space.clip(point.x + moves) if known.allows(x) and (x != point.x).any()]
-    found: list[Evaluation] = list(filter(None, (yield from work.requests.as_they_are(points))))
+    found = yield from work.requests.successes(np.array(points), max_failures=1, allowed=True)
     others = ~np.isin(duals.rows, rows)
     held, prices = duals.rows[others], duals.multipliers[others]
     if found:

@@ -1,19 +1,12 @@
 """The linear model of the objective and of every constraint."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from ..._backend import TINY, Array, Backend, Floats, Indices, Mask, finite_or_zero, like, namespace, pick
-from ..._problem.evaluation import (
-    LARGEST_VALUE,
-    OBJECTIVE,
-    Evaluation,
-    constraints_of,
-    lagrangian,
-    objective_of,
-    outputs_of_rows,
-)
+from ..._problem.evaluation import LARGEST_VALUE, OBJECTIVE, Evaluation, constraints_of, lagrangian, outputs_of_rows
 from ..._problem.space import Space
 from ..._storage import disposable
 
@@ -35,16 +28,10 @@ class LinearModel:
 
     @classmethod
     def fit(
-        cls,
-        jacobian: Array,
-        at: Evaluation,
-        scales: Floats,
-        space: Space,
-        before: "LinearModel | None",
-        backend: Backend,
-    ) -> "LinearModel":
+        cls, jacobian: Array, at: Evaluation, scales: Floats, space: Space, before: Self | None, backend: Backend
+    ) -> Self:
         xp = backend.xp
-        norms = constraints_of(xp.sqrt(like(scales**2, jacobian) @ jacobian**2))
+        norms = _constraint_norms(jacobian, scales)
         zero, sloped = xp.zeros_like(norms), norms > 1 / LARGEST_VALUE
         # A constraint farther than the box's diagonal counts as one diagonal away.
         sizes = xp.maximum(norms, xp.abs(finite_or_zero(at.constraints)) / len(scales) ** 0.5)
@@ -56,24 +43,15 @@ class LinearModel:
         # A constraint at -inf may be finite at the next point, so it borrows the mean scaling.
         mean = xp.sum(scaling) / (xp.sum(xp.astype(scaling > 0, xp.float64)) + TINY)
         scaling = xp.where((scaling == 0) & (at.constraints == -np.inf), mean, scaling)
-        mixed = (
-            constraints_of(xp.sqrt(like(scales**2 * space.continuous, jacobian) @ jacobian**2))
-            if space.has_discrete
-            else None
-        )
-        gradient = backend.host(objective_of(jacobian)).copy()
+        continuous = _constraint_norms(jacobian, scales * space.continuous) if space.has_discrete else None
+        gradient = backend.host(jacobian[:, OBJECTIVE]).copy()
         idle = np.abs(gradient * scales) <= _IDLE * np.abs(gradient * scales).max()
-        return cls(jacobian, gradient, xp.where(sloped, norms, zero), scaling, idle, mixed)
+        return cls(jacobian, gradient, xp.where(sloped, norms, zero), scaling, idle, continuous)
 
     @property
     def continuous_norms(self) -> Array:
         """Gradient norms over the continuous variables. A purely discrete constraint has 0, and so gets no margin."""
         return self.row_norms if self.mixed_norms is None else self.mixed_norms
-
-    @property
-    def row_jacobian(self) -> Array:
-        """The constraints' columns as a strided view: fine elementwise, but a device copies it for `@` or `pick`."""
-        return constraints_of(self.jacobian)
 
     def row_slopes(self, rows: Indices) -> Array:
         return pick(self.jacobian, outputs_of_rows(rows))
@@ -90,8 +68,12 @@ class LinearModel:
         """Add `direction` times each output's error to its gradient, and `shift` to the objective's."""
         jacobian = like(direction[:, None], error) * error[None, :]
         jacobian += self.jacobian
-        jacobian[:, OBJECTIVE] = objective_of(jacobian) + like(shift, error)
-        return replace(self, jacobian=jacobian, gradient=backend.host(objective_of(jacobian)).copy())
+        jacobian[:, OBJECTIVE] += like(shift, error)
+        return replace(self, jacobian=jacobian, gradient=backend.host(jacobian[:, OBJECTIVE]).copy())
 
     def lagrangian_gradient(self, rows: Indices, multipliers: Floats, backend: Backend) -> Floats:
         return backend.host(lagrangian(self.jacobian, rows, multipliers))
+
+
+def _constraint_norms(jacobian: Array, scales: Floats) -> Array:
+    return constraints_of(namespace(jacobian).sqrt(like(scales**2, jacobian) @ jacobian**2))

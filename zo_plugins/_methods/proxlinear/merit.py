@@ -4,19 +4,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backend import Array, Backend, Floats, Indices, like, pick
+from ..._backend import TINY, Array, Floats, Indices, like, pick
 from ..._kernels.scatter import ROUNDING
 from ..._problem.evaluation import LARGEST_VALUE, Evaluation
-from ..._problem.space import Space
+from ..common.protocol import Context
 from .linear_model import LinearModel
 from .state import LocalState
 
 INSIDE = 1e-10  # steps aim this far inside, in scaled distance, so that points are feasible at zero tolerance
+BALANCED = 0.5  # fraction of the objective's gradient that multipliers may leave unexplained, and still be prices
+NEGLIGIBLE_REPAIR = 1e-5  # fraction of an unremovable violation below which reducing it does not count
 
 _SAFETY = 1.5  # beta relative to the multipliers' sum: exact from 1 up, but multipliers are only estimates
 _LEAST_PENALTY = 0.1  # relative to the objective's scale: constraints predicted inactive must cost something too
 _MEMORY = 100  # an old beta counts as at most this many times what is needed now, so one wild step is soon forgotten
 _LAST_BITS = 2 * float(np.finfo(float).eps)
+
+_TOLERANCE = 1e-9  # relative to the objective's scale: the decrease at which a search ends without a user's `tol`
+_STEPS_LEFT = 30  # if steps decrease f by this many times less than `tol`, less than `tol` remains
+_GAIN_POWER = 2.5  # tolerance ** this, times f's range, ends a search whose gradient vanishes with its value
+_SHORT = 1e-6  # in scaled units: a longer step matters, however small its decrease is beside f's range
 
 
 class Violation(NamedTuple):
@@ -45,9 +52,9 @@ def updated_penalty(beta: float, multiplier_sum: float, objective_scale: float) 
 class MeritFunction:
     """The l-infinity exact penalty, at the present model and beta. It reads the state, and never writes it."""
 
-    def __init__(self, state: LocalState, space: Space, backend: Backend, room: Array | None = None) -> None:
-        """`room` is the tolerance of each row that belongs to a known equality, and 0 for the others."""
-        self._state, self._space, self._backend, self._room = state, space, backend, room
+    def __init__(self, state: LocalState, context: Context, known_rows: Indices) -> None:
+        self._state, self._context, self._known_rows = state, context, known_rows
+        self._space, self._backend = context.space, context.backend
 
     def __call__(self, at: Evaluation) -> Merit:
         violation = self.violation(at)
@@ -62,24 +69,22 @@ class MeritFunction:
         return Violation(bool(largest_flat > 0), max(float(largest), 0.0))
 
     def tightened_values(self, at: Evaluation, model: LinearModel) -> Array:
-        """The rows' values plus the margins by which steps aim inside."""
-        noise = self._state.noise
+        """Return the constraints' values plus the margins by which steps aim inside."""
         values = self._backend.xp.maximum(at.constraints, like(-LARGEST_VALUE, at.outputs))
         margins = self.inside() * model.continuous_norms
-        # A row that is exactly at its limit may be held there by a switch.
-        values = values + (
-            self._backend.xp.where(values == 0, values, margins) if self._space.binary.any() else margins
-        )
-        values = values if noise.estimate is None else values + noise.estimate.aimed_margins(noise.replicates)
-        return self.on_equalities(values, at, model.continuous_norms)
+        if self._space.binary.any():  # a binary variable may hold a constraint exactly at its limit
+            margins = self._backend.xp.where(values == 0, values, margins)
+        return self.on_equalities(self._state.noise.with_margins(values + margins), at, model.continuous_norms)
 
     def on_equalities(self, values: Array, at: Evaluation, norms: Array) -> Array:
-        """`values`, but a known equality has neither its tolerance nor a margin: every point lies on its surface."""
-        if self._room is None:
+        """Return `values` without tolerance or margin for the known equalities, which every point meets exactly."""
+        known = self._context.known
+        if known is None or not (len(self._known_rows) and len(known.equalities.rows)):
             return values
-        xp = self._backend.xp
-        room = xp.concat([self._room, like(np.zeros(values.shape[0] - self._room.shape[0]), values)])
-        return xp.where(room > 0, at.constraints + room - self.inside() * norms, values)
+        tolerances = np.zeros(values.shape[0])
+        tolerances[self._known_rows[known.equalities.rows]] = known.equalities.room + TINY
+        room = like(tolerances, values)
+        return self._backend.xp.where(room > 0, at.constraints + room - self.inside() * norms, values)
 
     def flat_violations(self, at: Evaluation) -> tuple[Indices, Floats]:
         """The worst rows that are violated and have no slope, and their values."""
@@ -89,19 +94,19 @@ class MeritFunction:
     def inside(self) -> float:
         """The scaled distance by which steps aim inside: more than rounding x can undo."""
         x, space = self._state.iterate.point.x, self._space
-        return INSIDE + _LAST_BITS * float(np.max(space.size(x) / self._state.scales_at(x, space)))
+        return INSIDE + _LAST_BITS * float(np.max(space.size(x) / self._state.scaling.at(x, space)))
 
     def objective_scale(self) -> float:
         """The objective's rise across the variables' scales, leaving out those held by a bound: the unit of f."""
         iterate = self._state.iterate
-        rises = iterate.linear_model.gradient * self._state.scales_at(iterate.point.x, self._space)
+        rises = iterate.linear_model.gradient * self._state.scaling.at(iterate.point.x, self._space)
         held = self._space.held(iterate.point.x, rises)
         return float(np.linalg.norm(rises[~held]) or np.linalg.norm(rises) or 1.0)
 
     def objective_range(self) -> float:
         """A size for f where its slope vanishes: its bend across the scales, or the gain so far if that is less."""
         state, hessian = self._state, self._state.quasi_newton.hessian
-        scales = state.scales_at(state.iterate.point.x, self._space)
+        scales = state.scaling.at(state.iterate.point.x, self._space)
         return min(abs(state.gain), np.inf if hessian is None else float(np.diag(hessian) @ scales**2))
 
     def lagrangian_noise(self) -> float:
@@ -119,3 +124,13 @@ class MeritFunction:
         noise = self._state.noise
         drift = 0.0 if noise.estimate is None else noise.estimate.drift
         return float((self.lagrangian_noise() - drift) / noise.replicates**0.5) + drift
+
+    def unwanted_gain(self) -> float:
+        """Return the decrease in f per step that the user's `tol` makes negligible."""
+        return self._context.unwanted_gain(self._state.iterate.point.f) / _STEPS_LEFT
+
+    def negligible_gain(self, length: float) -> float:
+        """Return the negligible decrease in f for a step of this scaled length, ignoring noise."""
+        tolerance = min(self._context.tol or _TOLERANCE, _TOLERANCE)
+        vanished = float(tolerance**_GAIN_POWER) * self.objective_range() if length < _SHORT else 0.0
+        return tolerance * self.objective_scale() + vanished + self.unwanted_gain()

@@ -8,20 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backend import Array, Floats, finite_or_zero, like, pick
+from ..._backend import Array, Floats, finite_or_zero, like
 from ..._kernels.scatter import ROUNDING, roughness, scatter
-from ..._problem.evaluation import (
-    Evaluation,
-    constraints_of,
-    join_outputs,
-    objective_and_rows,
-    objective_column,
-    objective_of,
-)
+from ..._problem.evaluation import Evaluation, constraints_of, join_outputs, objective_column, outputs_of_rows
 from ..._statistics import NoiseEstimate
 from ..common.protocol import Requests
 from .finite_differences import coming_probes
-from .known import along_the_limits, as_smooth_as, inward
+from .known import along_the_limits, inward
+from .noise_model import objective_entry
 from .outliers import screen_line
 from .sampling import JITTER
 from .workspace import Workspace
@@ -117,7 +111,7 @@ def _drift(work: Workspace, points: list[Evaluation], spots: Floats) -> float:
 def _estimate(work: Workspace, sigma: Array, freedom: float, *, random: bool) -> NoiseEstimate | None:
     if not work.backend.maximum(sigma) > 0:
         return None
-    return NoiseEstimate(sigma, float(work.backend.host(objective_of(sigma))), random, freedom, work.point.f)
+    return NoiseEstimate(sigma, objective_entry(sigma, work.backend), random, freedom, work.point.f)
 
 
 def _is_random(work: Workspace, sigma: Array) -> Requests[bool]:
@@ -158,21 +152,19 @@ def _unresolved(work: Workspace, change: Array) -> Array:
 
 
 def check_smoothness(work: Workspace) -> Requests[Smoothness]:
-    space, duals = work.space, work.state.iterate.duals
+    space = work.space
     x, reach = work.point.x, _KINK_REACH * work.scales
-    direction = along_the_limits(
-        work, _inward_direction(work) * ((x - reach > space.lower) & (x + reach < space.upper))
-    )
+    two_sided = (x - reach > space.lower) & (x + reach < space.upper)
+    direction = along_the_limits(work, _inward_direction(work) * two_sided)
     if not direction.any():
         return Smoothness(True, True)
     line = yield from _walk(work, direction, _KINK_SPOTS)
     if len(line) < len(_KINK_SPOTS) - 1:
         return Smoothness(False, True)
-    sigma = roughness(*_along(work, [work.point, *line], direction), degree=2).sigma
-    found = work.backend.host(pick(sigma, objective_and_rows(duals.rows))) @ np.r_[1.0, duals.multipliers]
+    spots, outputs = _along(work, [work.point, *line], direction)
+    found = work.lagrangian(roughness(spots, outputs, degree=2).sigma)
     smooth = found <= _NOISE_ALLOWANCE * work.merit.lagrangian_noise() + negligible_scatter(work)
     change = max(abs(point.f - work.point.f) for point in line)
-    spots, _ = _along(work, [work.point, *line], direction)
     rises = np.sort(np.abs(np.diff(np.array([point.f for point in [work.point, *line]])[np.argsort(spots)])))
     resolved = change > _UNRESOLVED * ROUNDING * abs(work.point.f)
     return Smoothness(bool(smooth), resolved, bool(smooth or not resolved or rises[-1] <= _JUMP * rises[-2]))
@@ -202,24 +194,27 @@ def _walk(work: Workspace, direction: Floats, offsets: Floats) -> Requests[list[
 
     points = np.array([spot(slot, 0) for slot in range(len(offsets))])
     first_probes = coming_probes(work, x) if work.state.iterate.model is None else None
-    found = yield from work.requests.probes(points, spot, max_failures=_MAX_FAILURES, speculative=first_probes)
-    return (yield from screen_line(work, [slot[0] for slot in found if slot]))
+    found = yield from work.requests.successes(points, spot, max_failures=_MAX_FAILURES, speculative=first_probes)
+    return (yield from screen_line(work, found))
 
 
 def _along(work: Workspace, line: list[Evaluation], direction: Floats) -> tuple[Floats, Array]:
     """The points' positions along the line, and their outputs."""
     unit = direction / work.scales**2
     spots = np.array([(point.x - line[0].x) @ unit for point in line])
-    return spots, as_smooth_as(work, spots, work.xp.stack([point.outputs for point in line]))
+    outputs = work.xp.stack([point.outputs for point in line])
+    if len(work.known_rows):  # known constraints are neither noisy nor quantized, so a straight line replaces them
+        is_known = np.isin(np.arange(outputs.shape[1]), outputs_of_rows(work.known_rows))
+        outputs = work.xp.where(like(is_known, outputs) > 0, like(spots[:, None], outputs), outputs)
+    return spots, outputs
 
 
 def _may_hide_steps(work: Workspace, flat: Array) -> bool:
     """A few flat rows that are met are usually constant or clipped. Any other flat output may be a staircase."""
     xp, counts = work.xp, work.xp.astype(flat, work.xp.float64)
     violated = xp.sum(xp.astype(flat & (work.point.outputs > 0), xp.float64))
-    objective, rows, violated = work.backend.host(
-        xp.stack([objective_of(counts), xp.sum(constraints_of(counts)), violated])
-    )
+    totals = xp.stack([xp.sum(objective_column(counts)), xp.sum(constraints_of(counts)), violated])
+    objective, rows, violated = work.backend.host(totals)
     return bool(objective or violated or rows > _FEW_FLAT_ROWS * work.point.row_count)
 
 
@@ -255,8 +250,7 @@ def _step_heights(work: Workspace, direction: Floats, flat: Array, spots: Floats
     stepped = join_outputs(objective_column(real), constraints_of(real) & ~pass_fail & ~clipped)
     heights = xp.where(stepped, xp.minimum(sigma, highest), xp.zeros_like(sigma))
     # A large constant in f leaves few digits to the part that varies.
-    last_place, change = np.spacing(abs(centre.f)), float(work.backend.host(objective_of(variation)))
+    last_place, change = np.spacing(abs(centre.f)), objective_entry(variation, work.backend)
     coarse = 0 < change / (spacing * spots.max()) < _FEW_DIGITS * last_place
-    return join_outputs(
-        xp.maximum(objective_column(heights), like(coarse * last_place, heights)), constraints_of(heights)
-    )
+    objective = xp.maximum(objective_column(heights), like(coarse * last_place, heights))
+    return join_outputs(objective, constraints_of(heights))

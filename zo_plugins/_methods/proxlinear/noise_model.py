@@ -66,6 +66,10 @@ class NoiseModel:
             return False
         return backend.maximum(point.constraints + strictness * self.estimate.sure_margins(point.repeats)) <= 0
 
+    def with_margins(self, values: Array) -> Array:
+        """Return the constraints' `values` plus the noise margins by which steps aim inside."""
+        return values if self.estimate is None else values + self.estimate.aimed_margins(self.replicates)
+
     def adopt(self, estimate: NoiseEstimate | None) -> None:
         if self.estimate is None and estimate is not None:
             self.sure_points = []
@@ -75,9 +79,7 @@ class NoiseModel:
         """Keep the estimate, but for the outputs that it takes to be smooth."""
         if self.estimate is not None:
             sigma = backend.xp.where(self.estimate.sigma > 0, self.estimate.sigma, found.sigma)
-            self.estimate = replace(
-                self.estimate, sigma=sigma, objective_sigma=float(backend.host(objective_of(sigma)))
-            )
+            self.estimate = replace(self.estimate, sigma=sigma, objective_sigma=objective_entry(sigma, backend))
 
     def note_outlier(self, point: Evaluation) -> None:
         self.outliers = True
@@ -95,17 +97,16 @@ class NoiseModel:
     def _drop(self, point: Evaluation) -> None:
         self.sure_points = [held for held in self.sure_points if not held.is_same(point)]
 
-    def pool(self, squares: Array, freedom: int, backend: Backend) -> None:
+    def pool(self, squares: Array, added: int, backend: Backend) -> None:
         """Refine sigma with each output's sum of squared deviations over the repeats of one point."""
         xp, before = backend.xp, self.estimate
         if before is None:
             return
         kept = min(before.freedom, _MEMORY)
-        sigma = xp.sqrt((kept * before.sigma**2 + squares) / (kept + freedom))
+        freedom = kept + added
+        sigma = xp.sqrt((kept * before.sigma**2 + squares) / freedom)
         sigma = xp.where(before.sigma > 0, sigma, before.sigma)
-        self.estimate = replace(
-            before, sigma=sigma, objective_sigma=float(backend.host(objective_of(sigma))), freedom=kept + freedom
-        )
+        self.estimate = replace(before, sigma=sigma, objective_sigma=objective_entry(sigma, backend), freedom=freedom)
 
     def keep_if_surely_feasible(self, at: Evaluation, backend: Backend, strictness: float = 1.0) -> None:
         """Keep `at` if it is the best point that is feasible beyond doubt."""
@@ -115,10 +116,13 @@ class NoiseModel:
                 self.sure_points = [*self.sure_points[-1:], at]  # the one before stays, in case this is an outlier
             return
 
-        held = [
-            point for point in self.sure_points if not point.is_same(at) and self.is_sure(point, backend, _STILL_SURE)
-        ]
+        self._drop(at)
+        held = [point for point in self.sure_points if self.is_sure(point, backend, _STILL_SURE)]
         if self.is_sure(at, backend, strictness):
             held = sorted([*held, at], key=noise.pessimistic_f, reverse=True)
         # The best one is also the nearest to failing the test, so the worst and the runners-up stay in reserve.
         self.sure_points = held[:1] + held[1:][-_RUNNERS_UP - 1 :]
+
+
+def objective_entry(outputs: Array, backend: Backend) -> float:
+    return float(backend.host(objective_of(outputs)))

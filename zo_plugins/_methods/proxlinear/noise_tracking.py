@@ -41,7 +41,7 @@ def adopt_shared_noise(work: Workspace) -> Event | None:
 def measure_iterate(work: Workspace) -> Requests[None]:
     """Replace the iterate's lucky values by new ones. If those are far off, the noise has grown: estimate it again."""
     xp, old, noise = work.xp, work.point, work.state.noise.estimate
-    work.state.iterate.move_to((yield from measure_again(work, old)))
+    work.state.iterate.point = yield from measure_again(work, old)
     if noise is not None and noise.random:
         excess = xp.abs(finite_or_zero(work.point.outputs - old.outputs)) - _SURPRISE * noise.sigma
         if work.backend.maximum(xp.where(noise.sigma > 0, excess, noise.sigma)) > 0:

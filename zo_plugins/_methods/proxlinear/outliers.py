@@ -28,9 +28,8 @@ def screen_probes(work: Workspace, at: Evaluation, points: list[Evaluation]) -> 
     # Whole steps often change f alike, which would make the centre itself look odd.
     if rises := [abs(p.f - at.f) for p in points if p.f != at.f and (p.x != at.x)[work.space.discrete].any()]:
         allowed = np.maximum(allowed, [min(rises), 0.0])
-    return (
-        yield from _screen(work, [at, *points], allowed, _BEYOND_ROUGH if work.state.noise.rough else _BEYOND_SMOOTH)
-    )
+    factor = _BEYOND_ROUGH if work.state.noise.rough else _BEYOND_SMOOTH
+    return (yield from _screen(work, [at, *points], allowed, factor))
 
 
 def screen_line(work: Workspace, points: list[Evaluation]) -> Requests[list[Evaluation]]:
@@ -51,7 +50,7 @@ def _screen(work: Workspace, group: list[Evaluation], allowed: Floats, factor: f
     for i in np.flatnonzero(suspects.any(axis=1)):
         group[i] = yield from _second_opinion(work, group[i], middle, suspects[i])
     if first is work.point:
-        work.state.iterate.move_to(group[0])
+        work.state.iterate.point = group[0]
     return group
 
 
@@ -66,7 +65,7 @@ def check_answer(work: Workspace) -> Requests[None]:
     else:
         again = yield from _second_opinion(work, held, _summary(work.point), _OBJECTIVE_ALONE)
     if work.merit(again) < work.merit(work.point):
-        work.state.iterate.move_to(again)
+        work.state.iterate.point = again
 
 
 def measure_again(work: Workspace, point: Evaluation) -> Requests[Evaluation]:
@@ -76,10 +75,6 @@ def measure_again(work: Workspace, point: Evaluation) -> Requests[Evaluation]:
     again = yield from work.requests.replicate(point, afresh=True)
     work.state.noise.renew_sure_point(point, again, work.backend)
     return again
-
-
-def screen_start(work: Workspace) -> Requests[None]:
-    yield from screen_line(work, (yield from work.requests.repeats(work.point, 2)))
 
 
 def screen_gain(work: Workspace, point: Evaluation) -> Requests[Evaluation]:
@@ -105,9 +100,8 @@ def _allowed_changes(work: Workspace, at: Evaluation, moves: Floats) -> Floats:
         slope = float(np.abs(model.gradient * work.scales).max())
         objective = slope * lengths + moves**2 @ np.diag(hessian)
         steepest_row = work.backend.maximum(model.row_norms) if at.row_count else 0.0
-    rows = (steepest_row or np.inf) * (lengths + ROUNDING) + (
-        0.0 if noise is None else work.backend.maximum(noise.sigma)
-    )
+    sigma = 0.0 if noise is None else work.backend.maximum(noise.sigma)
+    rows = (steepest_row or np.inf) * (lengths + ROUNDING) + sigma
     return np.column_stack([objective + work.merit.lagrangian_noise(), rows])
 
 

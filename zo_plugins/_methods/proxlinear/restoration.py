@@ -12,7 +12,7 @@ from ..._backend import TINY, Array, Floats, like
 from ..._kernels.step import DenseQP, Rows
 from ..._problem.evaluation import Evaluation
 from ..common.protocol import Requests
-from .finite_differences import coming_probes, probed_variables
+from .finite_differences import coming_probes
 from .linear_model import LinearModel
 from .workspace import Workspace
 
@@ -65,7 +65,7 @@ def keep_an_answer(work: Workspace, *, before_steps: bool) -> Requests[None]:
         return
     point = yield from restore(work, work.point, _TRIES if _lead(work) < _FAR_AHEAD else _TRIES_FAR_AHEAD)
     if work.merit(point) < work.merit(work.point) and not (before_steps or work.spare_workers):
-        work.state.iterate.move_to(point)
+        work.state.iterate.point = point
 
 
 def _leaves_it_to_others(work: Workspace) -> bool:
@@ -87,7 +87,8 @@ def restore(work: Workspace, point: Evaluation, tries: int) -> Requests[Evaluati
     model, noise, overshoot = work.model, work.state.noise, _OVERSHOOT
     for _ in range(tries):
         x = None if noise.is_sure(point, work.backend) else nearest_inside(work, model, point, overshoot)
-        found = None if x is None else (yield from work.requests.candidate_at(x, coming_probes(work, work.point.x)))
+        probes = coming_probes(work, work.point.x)
+        found = None if x is None else (yield from work.requests.candidate_at(x, speculative=probes))
         if found is None:
             break
         found = yield from work.requests.replicate(found)
@@ -111,7 +112,7 @@ def nearest_inside(work: Workspace, model: LinearModel, at: Evaluation, overshoo
     space, xp, distance = work.space, work.xp, _distance(work, model, at)
     if not distance > 0:
         return None
-    scales, free = work.scales * distance, probed_variables(space, at) & space.continuous
+    scales, free = work.scales * distance, work.free(at)
     lower = np.where(free, np.maximum((space.lower - at.x) / scales, -_REACH), 0.0)
     upper = np.where(free, np.minimum((space.upper - at.x) / scales, _REACH), 0.0)
     # Functions often blow up at a bound, like 1 / x, so a variable near one is dearer to move.
@@ -120,7 +121,9 @@ def nearest_inside(work: Workspace, model: LinearModel, at: Evaluation, overshoo
     sloped, norms = model.row_norms > 0, _norms(work, model)
 
     def solved(margin: float) -> tuple[Floats, float]:
-        values = work.merit.on_equalities(_values(work, at) + margin * distance * norms, at, norms)
+        values = work.merit.on_equalities(
+            work.state.noise.with_margins(at.constraints) + margin * distance * norms, at, norms
+        )
         values = xp.where(sloped, values, like(-np.inf, norms))
         rows = Rows(values, model.jacobian, 1 / (distance * norms), scales)
         found = DenseQP(np.zeros(len(scales)), metric, rows, work.backend).solve(lower, upper)
@@ -136,16 +139,11 @@ def nearest_inside(work: Workspace, model: LinearModel, at: Evaluation, overshoo
     return None if lacking > _NO_WAY_IN or np.array_equal(x, at.x) else x
 
 
-def _values(work: Workspace, at: Evaluation) -> Array:
-    noise = work.state.noise
-    return at.constraints if noise.estimate is None else at.constraints + noise.estimate.aimed_margins(noise.replicates)
-
-
 def _norms(work: Workspace, model: LinearModel) -> Array:
     return work.xp.where(model.row_norms > 0, model.row_norms, like(1.0, model.row_norms))
 
 
 def _distance(work: Workspace, model: LinearModel, at: Evaluation) -> float:
     """To the farthest violated row that has a slope, over the scales."""
-    distances = _values(work, at) / _norms(work, model)
+    distances = work.state.noise.with_margins(at.constraints) / _norms(work, model)
     return work.backend.maximum(work.xp.where(model.row_norms > 0, distances, like(0.0, distances)))

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
+from typing import Any
 
 import numpy as np
 
 from ..._backend import Floats, finite_or_zero
-from ..._problem.evaluation import Evaluation, constraints_of, objective_of
-from ..common.protocol import Batch, Context, Requests
+from ..._problem.evaluation import Evaluation, constraints_of
+from ..common.protocol import Batch, BatchResults, Context, Requests
+from .noise_model import objective_entry
 from .state import LocalState
 
 JITTER = 1e-13  # over the scales: tells repeats of a point apart, for caches and for the user
@@ -24,75 +27,51 @@ class PointRequests:
 
     def __init__(self, state: LocalState, context: Context) -> None:
         self._state, self._context = state, context
-        self._streams = 0
+        self._streams = count(1)
         self.spent = 0
 
     def stream(self) -> Callable[..., np.random.Generator]:
         """A family of random streams. Substitutes draw from one by (slot, k), so the order of asks cannot matter."""
-        self._streams += 1
-        family = self._streams
+        family = next(self._streams)
         return lambda *key: self._context.rng(family, *key)
 
-    def probes(
-        self,
-        points: Floats,
-        substitute: Substitute,
-        *,
-        max_failures: int,
-        speculative: Callable[[], Floats] | None = None,
-    ) -> Requests[list[list[Evaluation]]]:
-        """The results for each point, which may be none."""
-        results = yield replace(self._batch(points, substitute, max_failures), speculative=speculative)
+    def ask(
+        self, points: Floats, substitute: Substitute | None = None, max_failures: int = _RETRIES, **options: Any
+    ) -> Requests[BatchResults]:
+        """Evaluate a `Batch` with these `options`. By default, a substitute is the same point with a jitter."""
+        state, context, members = self._state, self._context, self._state.working_set
+        defaults: dict[str, Any] = {
+            "rows": None if context.oracle is None else members.indexed,
+            "kept": members.kept,
+            "fresh": state.noise.random and not context.space.continuous.any(),  # no jitter can bypass the cache
+            "scales": None if context.known is None else state.scaling.at(state.iterate.point.x, context.space),
+        }
         self.spent += len(points)
-        return results.by_slot
+        return (yield Batch(points, substitute or self._twins(points), max_failures, **defaults | options))
 
-    def candidate(
-        self, x: Floats, substitute: Substitute, *, max_failures: int, speculative: Callable[[], Floats] | None = None
+    def successes(
+        self, points: Floats, substitute: Substitute | None = None, **options: Any
     ) -> Requests[list[Evaluation]]:
-        """The results for a point that could be the answer, and for any of its substitutes."""
-        results = yield replace(self._batch(x[None], substitute, max_failures), candidate=True, speculative=speculative)
-        self.spent += 1
-        return results.by_slot[0]
+        """Return one result for each of the points that has not failed."""
+        results = (yield from self.ask(points, substitute, **options)).first() if len(points) else []
+        return list(filter(None, results))
 
-    def exactly(self, points: Floats, *, max_failures: int = _RETRIES) -> Requests[list[Evaluation | None]]:
-        """Evaluate these very points; a substitute is the same point but for a jitter."""
-        results = yield from self.probes(points, self._twins(points), max_failures=max_failures)
-        return [slot[0] if slot else None for slot in results]
+    def candidate_at(self, x: Floats, **options: Any) -> Requests[Evaluation | None]:
+        """Evaluate one point that could be the answer."""
+        return (yield from self.ask(x[None], None, _CANDIDATE_RETRIES, candidate=True, **options)).first()[0]
 
-    def as_they_are(self, points: list[Floats]) -> Requests[list[Evaluation | None]]:
-        """Allowed points, which are not to be moved onto the surface of a known equality."""
-        if not points:
-            return []
-        results = yield replace(self._batch(np.array(points), self._twins(np.array(points)), 1), allowed=True)
-        return results.first()
-
-    def candidate_at(self, x: Floats, speculative: Callable[[], Floats] | None = None) -> Requests[Evaluation | None]:
-        """Likewise for one point that could be the answer."""
-        batch = self._batch(x[None], self._twins(x[None]), _CANDIDATE_RETRIES)
-        results = yield replace(batch, candidate=True, speculative=speculative)
-        self.spent += 1
-        return results.first()[0]
-
-    def repeat(self, at: Evaluation) -> Requests[Evaluation | None]:
-        """One more evaluation of a point, even where no jitter can tell it from the first."""
+    def repeat(self, at: Evaluation, k: int = 0, **options: Any) -> Requests[Evaluation | None]:
+        """Evaluate a point again with its `k`-th jitter, even if it has no variable that can be jittered."""
         twins = self._twins(at.x[None])
-        results = yield replace(self._batch(twins(0, 0)[None], twins, _RETRIES), fresh=True)
-        self.spent += 1
-        return results.first()[0]
+        return (yield from self.ask(twins(0, k)[None], twins, fresh=True, **options)).first()[0]
 
-    def with_all_rows(self, at: Evaluation) -> Requests[Evaluation | None]:
-        """One more evaluation of a point, with the rows that the screen leaves out."""
-        twins = self._twins(at.x[None])
-        batch = self._batch(twins(0, 1)[None], twins, _RETRIES)
-        return (yield replace(batch, fresh=True, kept=None)).first()[0]
-
-    def repeats(self, at: Evaluation, count: int) -> Requests[list[Evaluation]]:
-        """The successes among `count` more evaluations. A batch merges equal points, so those go one at a time."""
+    def repeats(self, at: Evaluation, number: int) -> Requests[list[Evaluation]]:
+        """The successes among `number` more evaluations. A batch merges equal points, so those go one at a time."""
         twins, found = self._twins(at.x[None]), []
-        points = np.array([twins(0, k) for k in range(count)])
-        if len(np.unique(np.r_[points, at.x[None]], axis=0)) > count:
-            return list(filter(None, (yield from self.exactly(points))))
-        for _ in range(count):
+        points = np.array([twins(0, k) for k in range(number)])
+        if len(np.unique(np.r_[points, at.x[None]], axis=0)) > number:
+            return (yield from self.successes(points))
+        for _ in range(number):
             found.append((yield from self.repeat(at)))
         return list(filter(None, found))
 
@@ -100,10 +79,10 @@ class PointRequests:
         """The mean of as many evaluations as the noise calls for. `afresh` leaves out `at`, a lucky pick."""
         noise, backend, xp = self._state.noise, self._context.backend, self._context.backend.xp
         known = [] if afresh else [at]
-        count = noise.replicates - len(known)
-        if noise.estimate is None or count == 0:
+        missing = noise.replicates - len(known)
+        if noise.estimate is None or missing == 0:
             return at
-        samples = (yield from self.repeats(at, count)) + known
+        samples = (yield from self.repeats(at, missing)) + known
         if not samples:
             return at
         stack, reach = xp.stack([sample.outputs for sample in samples]), _OUTLIER * noise.estimate.sigma
@@ -116,30 +95,12 @@ class PointRequests:
         mean = xp.where(reach > 0, mean, shown.outputs)  # even the jitter can break a tight equality
         largest = backend.maximum(constraints_of(mean))
         if not self._state.working_set.all_dense:  # a row outside it has no mean, so each of its values counts
-            unseen = [
-                each.max_constraint for each in samples if each.max_constraint > backend.maximum(each.constraints)
-            ]
+            unseen = [s.max_constraint for s in samples if s.max_constraint > backend.maximum(s.constraints)]
             largest = max([largest, *unseen])
-        return replace(
-            shown,
-            outputs=mean,
-            f=float(backend.host(objective_of(mean))),
-            max_constraint=largest,
-            repeats=len(samples),
-        )
-
-    def _batch(self, points: Floats, substitute: Substitute, max_failures: int) -> Batch:
-        """Under noise, the value that a lattice point had before is no reason not to evaluate it."""
-        fresh = self._state.noise.random and not self._context.space.continuous.any()
-        space, x = self._context.space, self._state.iterate.point.x
-        scales = None if self._context.known is None else self._state.scales_at(x, space)
-        rows, kept = (
-            None if self._context.oracle is None else self._state.working_set.indexed,
-            self._state.working_set.kept,
-        )
-        return Batch(points, substitute, max_failures, rows=rows, kept=kept, fresh=fresh, scales=scales)
+        f = objective_entry(mean, backend)
+        return replace(shown, outputs=mean, f=f, max_constraint=largest, repeats=len(samples))
 
     def _twins(self, points: Floats) -> Substitute:
         space, stream = self._context.space, self.stream()
-        spread = JITTER * self._state.scales_at(self._state.iterate.point.x, space) * space.continuous
+        spread = JITTER * self._state.scaling.at(self._state.iterate.point.x, space) * space.continuous
         return lambda slot, k: space.around(points[slot], spread, stream(slot, k))

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from ..._backend import TINY, Floats, Mask, finite_or_zero, like, pick
-from ..._problem.evaluation import Evaluation, constraints_of, objective_and_rows
+from ..._backend import TINY, Floats, Mask, finite_or_zero, like
+from ..._problem.evaluation import Evaluation, constraints_of
 from ..common.protocol import Requests
-from .finite_differences import place, probed_variables
-from .outliers import screen_start
-from .state import Event
+from .finite_differences import place
+from .outliers import screen_line
+from .state import Event, Scaling
 from .workspace import Workspace
 
 _MOVE = 0.1  # length of the test move, as a fraction of the guessed scale
@@ -38,12 +38,12 @@ def calibrate(work: Workspace) -> Requests[None]:
     """Correct the initial scales, by comparing test moves' effects with the outputs' magnitudes."""
     moved = yield from _move(work, work.scales, _unboxed(work))
     if any(point and _relative_response(work, abs(work.point.f), point) > _LIKE_AN_OUTLIER for point in moved.values()):
-        yield from screen_start(work)
+        yield from screen_line(work, (yield from work.requests.repeats(work.point, 2)))
     f = work.point.f
     # If f is 0, the other variables show what a usual change is.
     size = abs(f) or float(np.median([abs(point.f) for point in moved.values() if point and point.f] or [0.0]))
     found = yield from _find_scales(work, moved, partial(_relative_response, work, size))
-    work.state.scaling.rescale(found, work.point.x)
+    work.state.scaling = Scaling(found, work.point.x)
 
 
 def revise(work: Workspace) -> Requests[Event | None]:
@@ -54,19 +54,15 @@ def revise(work: Workspace) -> Requests[Event | None]:
     moved = yield from _move(work, before, unboxed)
     found = yield from _find_scales(work, moved, partial(_weighted_response, work, _usual_effect(work, moved)))
     misjudged = (found > _MISJUDGED * before) | (found < before / _MISJUDGED)
-    scaling.rescale(found if misjudged.any() else before, work.point.x, checked=not misjudged.any())
+    work.state.scaling = Scaling(found if misjudged.any() else before, work.point.x, checked=not misjudged.any())
     return Event.SCALES_CHANGED if misjudged.any() else None
-
-
-def revise_once_more(work: Workspace) -> Requests[Event | None]:
-    return (yield from revise(work)) if work.state.progress.may_reopen else None
 
 
 def _unboxed(work: Workspace) -> Mask:
     """Return the continuous variables whose bounds are too wide, compared with the start, to give a scale."""
     space = work.space
     narrower_than_the_box = work.context.problem.first_scales < space.upper - space.lower
-    return probed_variables(space, work.point) & space.continuous & narrower_than_the_box
+    return work.free() & narrower_than_the_box
 
 
 def _move(work: Workspace, scales: Floats, variables: Mask) -> Requests[dict[int, Evaluation | None]]:
@@ -80,8 +76,8 @@ def _move(work: Workspace, scales: Floats, variables: Mask) -> Requests[dict[int
     def other_side(slot: int, k: int) -> Floats:
         return place(work.space, work.point.x, (-1) ** k * (1 + k * _SUBSTITUTE_GROWTH) * (points[slot] - work.point.x))
 
-    found = yield from work.requests.probes(points, other_side, max_failures=_MAX_FAILURES)
-    return {i: slot[0] if slot else None for i, slot in zip(np.flatnonzero(variables).tolist(), found, strict=True)}
+    found = yield from work.requests.ask(points, other_side, _MAX_FAILURES)
+    return dict(zip(np.flatnonzero(variables).tolist(), found.first(), strict=True))
 
 
 def _find_scales(work: Workspace, moved: dict[int, Evaluation | None], response: Response) -> Requests[Floats]:
@@ -142,14 +138,7 @@ def _relative_response(work: Workspace, size: float, point: Evaluation) -> float
 
 def _effect(work: Workspace, point: Evaluation) -> float:
     """Return the absolute change in the objective and the multiplier-weighted constraints, in the units of f."""
-    duals, change = work.state.iterate.duals, finite_or_zero(point.outputs - work.point.outputs)
-    return float(
-        np.abs(work.backend.host(pick(change, objective_and_rows(duals.rows)))) @ np.r_[1.0, duals.multipliers]
-    )
-
-
-def _least_effect(work: Workspace) -> float:
-    return work.merit.lagrangian_noise() * (_VISIBLE_NOISE if work.state.noise.rough else _VISIBLE_ROUNDING)
+    return float(work.lagrangian(work.xp.abs(finite_or_zero(point.outputs - work.point.outputs))))
 
 
 def _usual_effect(work: Workspace, moved: dict[int, Evaluation | None]) -> float:
@@ -172,6 +161,7 @@ def _usual_effect(work: Workspace, moved: dict[int, Evaluation | None]) -> float
 
 def _weighted_response(work: Workspace, usual: float, point: Evaluation) -> float:
     """Return a move's effect relative to `usual`. One that noise or rounding could hide counts as too weak."""
-    effect, least = _effect(work, point), _least_effect(work)
+    effect = _effect(work, point)
+    least = work.merit.lagrangian_noise() * (_VISIBLE_NOISE if work.state.noise.rough else _VISIBLE_ROUNDING)
     response = effect / (max(usual, least / _FAIR[0]) + TINY)
     return response if effect >= least else min(response, _WEAKEST / 2)

@@ -4,18 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+
 from ..._backend import Floats
-from ..._problem.evaluation import Evaluation
+from ..._problem.evaluation import Evaluation, objective_and_rows
 from ..._storage import disposable
-from ..common.protocol import Context, MethodReport, Requests, Status
+from ..common.protocol import Context, Culprit, Diagnosis, MethodReport, Requests, Status
 from ..common.search import LocalSearch, WarmStart
 from .constraint_generation import first_working_set, update_dense, update_indexed
 from .discrete.integers import SURVEY_HOLDS, is_surveyed, search_neighbourhood
 from .finite_differences import coming_probes
 from .iteration import run_round
+from .merit import BALANCED
 from .nonsmooth.boundary_es import BoundaryES
 from .nonsmooth.hidden_constraints import follow_boundary
-from .reporting import report_of
 from .state import GeneratedSet, LocalState
 from .trust_region import FIRST_RADIUS
 from .workspace import Workspace
@@ -32,7 +34,7 @@ _HOPELESS_NOISE = 10  # nor one that trails by this many standard deviations, on
 class DenseSQP(LocalSearch):
     """Trust-region SQP with a dense quasi-Newton Hessian. One step is one round of probes and trial points."""
 
-    revision: ClassVar[int] = 5
+    revision: ClassVar[int] = 6
 
     state: LocalState
     objective_range: float = 0.0
@@ -50,8 +52,37 @@ class DenseSQP(LocalSearch):
         return coming_probes(Workspace(state, context), x)
 
     def report(self) -> MethodReport:
-        report = report_of(self.state)
-        return replace(report, status=Status.RUNNING) if self._follows_boundary else report
+        """Return the report, with the constraints numbered as in the problem."""
+        state, iterate, obstacles = self.state, self.state.iterate, self.state.obstacles
+        duals = iterate.duals
+        # Far from an optimum, multipliers mostly pay for the step's length. At a kink, `stationarity` is NaN.
+        far = iterate.model is None or iterate.stationarity > BALANCED * np.linalg.norm(iterate.model.gradient)
+        if state.progress.running and far:
+            duals = replace(duals, multipliers=np.zeros(len(duals.rows)))
+        culprits = [Culprit(Diagnosis.KINK, output) for output in state.bundle.kinked] + obstacles.flat_rows
+        culprits += [] if state.progress.running else obstacles.blockers or []
+        if len(state.working_set.rows):
+            duals = replace(duals, rows=state.working_set.members[duals.rows])
+            outputs = objective_and_rows(state.working_set.members)
+            culprits = [replace(each, output=int(outputs[each.output])) for each in culprits]
+        findings = {
+            Diagnosis.FLAT_VIOLATION: obstacles.flat_violation,
+            Diagnosis.KINK: bool(state.bundle.kinked),
+            Diagnosis.HIDDEN_CONSTRAINT: obstacles.at_wall and not obstacles.flat_violation,
+            Diagnosis.IMPLICIT_EQUALITY: obstacles.implicit_equality,
+            Diagnosis.ROUGH: state.noise.rough,
+            Diagnosis.OUTLIERS: state.noise.outliers,
+            Diagnosis.NO_BETTER_NEIGHBOUR: obstacles.blockers is not None and not state.progress.running,
+        }
+        diagnoses = [diagnosis for diagnosis, holds in findings.items() if holds]
+        sure = state.noise.surely_feasible(iterate.point)
+        point = iterate.point
+        if not state.working_set.all_dense:  # nobody else could tell which constraints their outputs are
+            point, sure = point.summary(), sure and sure.summary()
+        violations = np.maximum(duals.values, 0)
+        kkt = [iterate.stationarity, float(violations @ violations), duals.complementarity]
+        status = Status.RUNNING if self._follows_boundary else state.progress.status
+        return MethodReport(status, point, duals, kkt, state.noise.random, sure, diagnoses, {}, culprits)
 
     @property
     def warm_start(self) -> WarmStart:
@@ -66,7 +97,8 @@ class DenseSQP(LocalSearch):
     def step(self, context: Context, rival: float) -> Requests[None]:
         state, work, before = self.state, Workspace(self.state, context), self.state.iterate.point
         if state.boundary_search is not None:
-            yield from follow_boundary(work, state.boundary_search)
+            for _ in range(work.space.dimension + 1):  # the cost of one round of probes
+                yield from follow_boundary(work, state.boundary_search)
             if state.boundary_search.done:
                 state.apply(Status.STALLED if work.point.feasible else Status.INFEASIBLE)
         elif state.progress.running:
@@ -76,7 +108,9 @@ class DenseSQP(LocalSearch):
         elif not self._follows_boundary:
             yield from self._follow_up(work)
         self.objective_range = work.merit.objective_range()
-        state.iterate.release_jacobian()
+        if state.iterate.model is not None and state.iterate.secants_at is None:
+            # The next round measures it again, and without it the state is small enough to store often.
+            state.iterate.model = replace(state.iterate.model, jacobian=None)
 
     def _follow_up(self, work: Workspace) -> Requests[None]:
         """Before an end is accepted, try what gradients cannot see. Any of it may reopen the search."""
@@ -106,7 +140,7 @@ class DenseSQP(LocalSearch):
         if merit(point) >= (own.flat, bar):
             return True
         if near := work.length(point.x - work.point.x) <= FIRST_RADIUS and context.is_admitted(point.x):
-            self.state.iterate.move_to(point)
+            self.state.iterate.point = point
         return near
 
 

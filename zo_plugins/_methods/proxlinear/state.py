@@ -4,24 +4,29 @@ Each part is written by its own methods alone. A test holds every class in `_met
 """
 
 from dataclasses import dataclass, field, replace
-from enum import Enum, Flag, auto
+from enum import Enum, auto
 
 import numpy as np
 
-from ..._backend import Floats, Indices, no_rows, pick
-from ..._problem.evaluation import Evaluation, objective_and_rows
+from ..._backend import Array, Backend, Floats, Indices, no_rows, pick
+from ..._problem.evaluation import Evaluation, objective_and_rows, outputs_of_rows
 from ..._problem.space import Space
 from ..._storage import disposable
-from ..common.protocol import Status
+from ..common.protocol import Culprit, Diagnosis, Duals, Status
 from ..common.search import WarmStart
 from ..common.working_set import WorkingSet
 from .hessian import QuasiNewton
-from .iterate import Iterate
+from .linear_model import LinearModel
 from .noise_model import NoiseModel
 from .nonsmooth.boundary_es import BoundaryES
 from .nonsmooth.bundle import NEAR_CUT, Bundle
-from .progress import Obstacles, Progress, Scaling
 from .trust_region import FIRST_RADIUS, TrustRegion
+
+_SECOND_RADIUS = FIRST_RADIUS / 2  # the search is nearer to its end than it was at the start
+_RADIUS_FOR_NEW_CONSTRAINTS = 0.01  # a radius that has converged would take many steps to reach them
+
+_MOST_REOPENINGS = 8  # restarts to recheck the scales or the cuts, which could otherwise alternate for ever
+_WALL = 3  # lost steps in consecutive rounds: more than random failures would explain
 
 
 class Event(Enum):
@@ -39,58 +44,86 @@ class Event(Enum):
     ROW_FAILED = auto()  # likewise, but one is NaN here: the next search will know it from its start
 
 
-class Forget(Flag):
-    """What a reopened search can lose."""
+@disposable
+@dataclass
+class Iterate:
+    """The centre of the trust region, and the first-order picture there."""
 
-    MODEL = auto()
-    MODEL_WITHOUT_CUTS = auto()  # cuts are measured in its row scaling
-    HESSIAN = auto()
-    SECANT_POINT = auto()
-    CUTS = auto()
-    EFFORT = auto()
-    EFFORT_IF_SMOOTH = auto()  # what noise has made necessary stays necessary
-    VERDICTS_ON_ROWS = auto()  # which points meet them, and which are in the way
-    IDLE_ROUNDS = auto()
-    BEST_ROUND = auto()
-    BOUNDARY_SEARCH = auto()
+    point: Evaluation
+    model: LinearModel | None = None  # None until the first probes
+    duals: Duals = field(default_factory=Duals)  # its rows are positions in `point.constraints`
+    stationarity: float = 0.0  # the norm of the Lagrangian's gradient; NaN at a kink
+    secants_at: Floats | None = None  # where the discrete variables were last probed
+    planned: list[Floats] = field(default_factory=list)  # for spare workers, beside the next probes
+
+    @property
+    def linear_model(self) -> LinearModel:
+        """`model`, for the code that runs only after a round of probes."""
+        if self.model is None:
+            raise RuntimeError("The search has not probed yet.")
+        return self.model
+
+    def linearize(self, jacobian: Array, scales: Floats, space: Space, backend: Backend) -> None:
+        self.model = LinearModel.fit(jacobian, self.point, scales, space, self.model, backend)
 
 
-@dataclass(frozen=True)
-class Reset:
-    """One line of the table."""
+@disposable
+@dataclass
+class Progress:
+    """The status of a search, and the counts on which it is decided."""
 
-    forgets: Forget
-    radius: float
-    keeps_a_wider_radius: bool = False
-    limited: bool = False  # whether it counts towards the reopenings that one search may have
+    first_value: float  # f where the search began
     status: Status = Status.RUNNING
+    rounds: int = 0
+    idle_rounds: int = 0  # consecutive, without improvement
+    least_violation: float = np.inf  # with `best_f`: what a round must beat to count as progress under noise
+    best_f: float = np.inf
+    reopenings: int = 0  # times that a final check made the search continue
+
+    @property
+    def running(self) -> bool:
+        return self.status == Status.RUNNING
+
+    @property
+    def may_reopen(self) -> bool:
+        return self.reopenings < _MOST_REOPENINGS
 
 
-_SECOND_LOOK = Forget.MODEL_WITHOUT_CUTS | Forget.HESSIAN | Forget.SECANT_POINT | Forget.EFFORT | Forget.BEST_ROUND
-_OLD_ROWS = (
-    Forget.MODEL
-    | Forget.CUTS
-    | Forget.EFFORT_IF_SMOOTH
-    | Forget.VERDICTS_ON_ROWS
-    | Forget.IDLE_ROUNDS
-    | Forget.BEST_ROUND
-    | Forget.BOUNDARY_SEARCH
-)
-_SECOND_RADIUS = FIRST_RADIUS / 2  # the search is nearer to its end than it was at the start
-_RADIUS_FOR_NEW_ROWS = 0.01  # a radius that has converged would take many steps to reach them
+@disposable
+@dataclass
+class Obstacles:
+    """The obstacles that gradients cannot handle."""
 
-_RESETS = {
-    Event.BLOCKS_PROBED: Reset(Forget.MODEL | Forget.HESSIAN, FIRST_RADIUS, keeps_a_wider_radius=True),
-    Event.ESCAPED: Reset(Forget.MODEL | Forget.HESSIAN | Forget.SECANT_POINT, FIRST_RADIUS),
-    Event.DISCRETE_MOVE: Reset(Forget.SECANT_POINT | Forget.EFFORT | Forget.IDLE_ROUNDS, _SECOND_RADIUS),
-    Event.SCALES_CHANGED: Reset(_SECOND_LOOK, _SECOND_RADIUS, limited=True),
-    Event.NOISE_CHANGED: Reset(_SECOND_LOOK | Forget.CUTS, _SECOND_RADIUS, limited=True),
-    Event.REFUTED: Reset(_SECOND_LOOK | Forget.CUTS, 0.0, keeps_a_wider_radius=True),
-    Event.CURVATURE_MEASURED: Reset(Forget.SECANT_POINT, _SECOND_RADIUS, limited=True),
-    Event.CUTS_IN_DOUBT: Reset(_SECOND_LOOK, NEAR_CUT / 2, limited=True),
-    Event.ROWS_CHANGED: Reset(_OLD_ROWS, _RADIUS_FOR_NEW_ROWS, keeps_a_wider_radius=True),
-    Event.ROW_FAILED: Reset(_OLD_ROWS, _RADIUS_FOR_NEW_ROWS, keeps_a_wider_radius=True, status=Status.FAILING),
-}
+    flat_violation: bool = False  # a violated constraint had a zero gradient
+    flat_rows: list[Culprit] = field(default_factory=list)  # which constraints, as far as is known
+    blockers: list[Culprit] | None = None  # None until the discrete neighbours have been shown to be no better
+    surveyed_at: Floats | None = None  # the point whose neighbours those were
+    implicit_equality: bool = False  # two constraints leave no room between them
+    lost_steps: int = 0  # to failures or zero-gradient violations, since the last round that lost none
+
+    @property
+    def at_wall(self) -> bool:
+        """Whether the search is at a hidden constraint: the boundary of a failing region or a pass/fail constraint."""
+        return self.lost_steps >= _WALL
+
+    def note_flat_violation(self, rows: Indices) -> None:
+        self.flat_violation = True
+        self.flat_rows = [Culprit(Diagnosis.FLAT_VIOLATION, output) for output in outputs_of_rows(rows).tolist()]
+
+
+@disposable
+@dataclass
+class Scaling:
+    """The unit in which each variable's moves are measured."""
+
+    variable_scales: Floats  # how far each may have to move
+    centre: Floats  # where they were last measured
+    checked: bool = False  # whether a second measurement there has confirmed them
+
+    def at(self, x: Floats, space: Space) -> Floats:
+        """Return the scales at `x`: at least twice the distance moved since they were measured, up to the range."""
+        travelled: Floats = np.minimum(2 * np.abs(x - self.centre), space.upper - space.lower)
+        return np.maximum(self.variable_scales, travelled)
 
 
 @disposable
@@ -128,9 +161,6 @@ class LocalState:
         state.quasi_newton.hessian, state.noise.repeatable = warm.hessian, warm.deterministic
         return state
 
-    def scales_at(self, x: Floats, space: Space) -> Floats:
-        return self.scaling.at(x, space)
-
     @property
     def gain(self) -> float:
         """How far f has fallen since the search began. It is negative if feasibility had a price."""
@@ -154,32 +184,49 @@ class LocalState:
             self.progress.status = outcome
 
     def reopen(self, event: Event) -> None:
-        """Forget what `event` has made wrong, and go on from the iterate."""
-        reset = _RESETS[event]
-        forgets = reset.forgets
-        if Forget.CUTS in forgets:
+        """Forget what `event` has made wrong, and continue from the iterate."""
+        self.progress.status = Status.FAILING if event is Event.ROW_FAILED else Status.RUNNING
+        if event in (Event.NOISE_CHANGED, Event.REFUTED):
             self.bundle.clear()
-        if Forget.MODEL in forgets or (Forget.MODEL_WITHOUT_CUTS in forgets and not self.bundle.kinked):
+        match event:
+            case Event.BLOCKS_PROBED:
+                self.iterate.model = self.quasi_newton.hessian = None
+                self.region.widen_to(FIRST_RADIUS)
+            case Event.ESCAPED:
+                self.iterate.model = None
+                self.quasi_newton = QuasiNewton()
+                self.region.radius = FIRST_RADIUS
+            case Event.DISCRETE_MOVE:
+                self.quasi_newton.secant_point = None
+                self.noise.effort = self.progress.idle_rounds = 0
+                self.region.radius = _SECOND_RADIUS
+            case Event.CURVATURE_MEASURED:
+                self.quasi_newton.secant_point = None
+                self.region.radius = _SECOND_RADIUS
+                self.progress.reopenings += 1
+            case Event.SCALES_CHANGED | Event.NOISE_CHANGED | Event.CUTS_IN_DOUBT:
+                self._forget_derivatives()
+                self.region.radius = NEAR_CUT / 2 if event is Event.CUTS_IN_DOUBT else _SECOND_RADIUS
+                self.progress.reopenings += 1
+            case Event.REFUTED:
+                self._forget_derivatives()
+            case Event.ROWS_CHANGED | Event.ROW_FAILED:
+                self._forget_constraints()
+                self.region.widen_to(_RADIUS_FOR_NEW_CONSTRAINTS)
+
+    def _forget_derivatives(self) -> None:
+        if not self.bundle.kinked:  # cuts are measured in the model's constraint scaling
             self.iterate.model = None
-        if Forget.HESSIAN in forgets:
-            self.quasi_newton.hessian = None
-        if Forget.SECANT_POINT in forgets:
-            self.quasi_newton.secant_point = None
-        if Forget.EFFORT in forgets or (Forget.EFFORT_IF_SMOOTH in forgets and not self.noise.rough):
+        self.quasi_newton = QuasiNewton()
+        self.noise.effort = 0
+        self.progress.least_violation = self.progress.best_f = np.inf
+
+    def _forget_constraints(self) -> None:
+        self.bundle.clear()
+        self.iterate.model = self.boundary_search = None
+        if not self.noise.rough:  # effort that noise has made necessary stays necessary
             self.noise.effort = 0
-        if Forget.VERDICTS_ON_ROWS in forgets:
-            self.noise.sure_points = []
-            self.obstacles.forget_rows()
-        if Forget.IDLE_ROUNDS in forgets:
-            self.progress.idle_rounds = 0
-        if Forget.BEST_ROUND in forgets:
-            self.progress.least_violation = self.progress.best_f = np.inf
-        if Forget.BOUNDARY_SEARCH in forgets:
-            self.boundary_search = None
-        if reset.keeps_a_wider_radius:
-            self.region.widen_to(reset.radius)
-        else:
-            self.region.radius = reset.radius
-        if reset.limited:
-            self.progress.reopenings += 1
-        self.progress.status = reset.status
+        self.noise.sure_points = []
+        self.obstacles = replace(self.obstacles, flat_rows=[], blockers=None, surveyed_at=None)
+        self.progress.idle_rounds = 0
+        self.progress.least_violation = self.progress.best_f = np.inf

@@ -8,10 +8,9 @@ import numpy as np
 from ..._backend import TINY, Mask
 from ..common.protocol import Requests
 from . import finite_differences
-from .merit import FAILED, updated_penalty
+from .merit import FAILED, NEGLIGIBLE_REPAIR, updated_penalty
 from .nonsmooth.kinks import KinkDetector
 from .subproblem import Step, solve_step
-from .termination.tolerance import negligible_gain, negligible_repair, unwanted_gain
 from .trial_step import TrialStep, try_step
 from .workspace import Workspace
 
@@ -90,9 +89,9 @@ class StepLoop:
     def _least_gain(self, step: Step) -> float:
         work, beta = self._work, self._state.beta
         if self._state.noise.rough:
-            return _BELOW_NOISE * work.merit.standard_error() + unwanted_gain(work)
-        gain = negligible_gain(work, work.length(step.x - work.point.x))
-        return gain + beta * negligible_repair(work, step.min_violation) + work.merit.lagrangian_noise()
+            return _BELOW_NOISE * work.merit.standard_error() + work.merit.unwanted_gain()
+        gain = work.merit.negligible_gain(work.length(step.x - work.point.x))
+        return gain + beta * (NEGLIGIBLE_REPAIR * step.min_violation) + work.merit.lagrangian_noise()
 
     def _take(self, step: Step, predicted: float, *, fresh: bool) -> Requests[bool]:
         """Try a step and act on the outcome. Return whether the loop should continue."""
@@ -128,7 +127,8 @@ class StepLoop:
         allowance = self._work.merit.standard_error()  # so that noise alone cannot shrink the radius
         ratio = (max(gain, 0.0) + allowance) / (max(predicted, 0.0) + allowance + TINY)
         self._state.region.after_accepted_step(length, ratio, linear=trial.linear)
-        self._state.iterate.move_to(trial.point, trial.model)
+        self._state.iterate.point = trial.point
+        self._state.iterate.model = trial.model
         self._hessian, self._moved = trial.hessian, True
         self._gain += max(gain, 0.0)
 

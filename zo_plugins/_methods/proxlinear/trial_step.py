@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._backend import Array, Floats, Mask
-from ..._problem.evaluation import Evaluation, constraints_of, lagrangian
+from ..._problem.evaluation import Evaluation, constraints_of
 from ..common.protocol import Requests
 from . import finite_differences
 from .hessian import STRETCH, stretched
@@ -96,8 +96,8 @@ def _evaluate(work: Workspace, start: Evaluation, x: Floats) -> Requests[Evaluat
         return space.snap(start.x + share * (x - start.x))
 
     speculative = beside_a_step(work, x)
-    found = yield from work.requests.candidate(x, substitute, max_failures=_MAX_FAILURES, speculative=speculative)
-    if not found:
+    results = yield from work.requests.ask(x[None], substitute, _MAX_FAILURES, candidate=True, speculative=speculative)
+    if not (found := results.by_slot[0]):
         return None
     point = yield from screen_gain(work, min(found, key=work.merit) if len(found) > 1 else found[0])
     point = yield from work.requests.replicate(point)
@@ -131,9 +131,8 @@ def _carry_model(work: Workspace, start: TrialStep, point: Evaluation, *, fresh:
 
 def _with_curvature_along(work: Workspace, start: TrialStep, move: Floats, error: Array, length: float) -> TrialStep:
     """Fit B along `move` to the error of a fresh model, which is half of the curvature there."""
-    backend, duals = work.backend, work.state.iterate.duals
-    curvature = 2 * float(backend.host(lagrangian(error, duals.rows, duals.multipliers)))
-    largest_row_error = backend.maximum(work.xp.abs(constraints_of(error)) * start.model.row_scaling)
+    curvature = 2 * float(work.lagrangian(error))
+    largest_row_error = work.backend.maximum(work.xp.abs(constraints_of(error)) * start.model.row_scaling)
     if max(largest_row_error, abs(curvature) / work.merit.objective_scale()) < _LINEAR * length:
         return replace(start, hessian=start.hessian * _LINEAR_HESSIAN, linear=True)
     expected, doubt = float(move @ start.hessian @ move), _NOISE_ALLOWANCE * work.merit.lagrangian_noise()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..._backend import TINY, Array, Floats, Indices
-from ..._problem.evaluation import Evaluation
+from ..._backend import Array, Floats, Mask
+from ..._problem.evaluation import Evaluation, lagrangian
 from ..._problem.known import Region
 from ..._storage import snapshot
 from ..common.protocol import Context
@@ -21,7 +21,7 @@ class Workspace:
         self.space, self.backend, self.xp = context.space, context.backend, context.backend.xp
         rows = context.known_rows
         self.known_rows = rows if state.working_set.all_dense else np.searchsorted(state.working_set.rows, rows)
-        self.merit = MeritFunction(state, context.space, context.backend, _room_of_equalities(context, self.known_rows))
+        self.merit = MeritFunction(state, context, self.known_rows)
         self.requests = PointRequests(state, context)
 
     @property
@@ -35,7 +35,7 @@ class Workspace:
 
     @property
     def scales(self) -> Floats:
-        return self.state.scales_at(self.point.x, self.space)
+        return self.state.scaling.at(self.point.x, self.space)
 
     @property
     def known(self) -> Region | None:
@@ -50,14 +50,20 @@ class Workspace:
         """Return the length of `move` in the trust region's norm: the infinity norm in scaled units."""
         return float(np.abs(move / self.scales).max())
 
+    def lagrangian(self, outputs: Array) -> Floats:
+        """Return the Lagrangian of `outputs` at the current multipliers, along the last axis and on the host."""
+        duals = self.state.iterate.duals
+        return self.backend.host(lagrangian(outputs, duals.rows, duals.multipliers))
+
+    def probed(self, at: Evaluation | None = None) -> Mask:
+        """Return the variables worth probing at a point, by default the iterate."""
+        inactive = (at or self.point).inactive
+        return self.space.ordered if inactive is None else self.space.ordered & ~inactive
+
+    def free(self, at: Evaluation | None = None) -> Mask:
+        """Return the continuous ones among the `probed` variables."""
+        return self.probed(at) & self.space.continuous
+
     def branch(self) -> "Workspace":
         """Return a workspace on a copy of the state, for trying something out."""
         return Workspace(snapshot(self.state), self.context)
-
-
-def _room_of_equalities(context: Context, rows: Indices) -> Array | None:
-    if context.known is None or not (len(rows) and len(context.known.equalities.rows)):
-        return None
-    room, equalities = np.zeros(rows.max() + 1), context.known.equalities
-    room[rows[equalities.rows]] = equalities.room + TINY
-    return context.backend.asarray(room)

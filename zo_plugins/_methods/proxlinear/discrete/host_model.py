@@ -1,12 +1,11 @@
 """The discrete search's scaled local model, held on the host and limited to the most nearly active constraints."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from ...._backend import Floats, Indices, finite_or_zero, pick
 from ...._problem.evaluation import OBJECTIVE, Evaluation, constraints_of, objective_and_rows
-from ..finite_differences import probed_variables
 from ..trust_region import FIRST_RADIUS
 from ..workspace import Workspace
 
@@ -25,22 +24,12 @@ class Proposal(NamedTuple):
     x: Floats
 
 
-class Proposer(Protocol):
-    """A model that a discrete search consults."""
-
-    def best(self, rise: float) -> Proposal | None:
-        """Return the best untried proposal. From a feasible iterate, only a change in f below `rise` is of interest."""
-
-    def learn(self, proposal: Proposal, point: Evaluation | None) -> None:
-        """Update the model from a trial of `proposal` that ended at `point`."""
-
-
 class HostModel:
     """The outputs, Jacobian and Hessian at the iterate, in scaled units."""
 
     def __init__(self, work: Workspace, neighbours: list[Evaluation]) -> None:
         self.work, self.at, self.scales, self.space = work, work.point, work.scales, work.space
-        self.free = probed_variables(work.space, work.point) & work.space.continuous
+        self.free = work.free()
         self.radius = max(_LEAST_RADIUS, _FOLLOWING * work.length(work.space.spacing(work.point.x)))
         self.rows, self.units = self._nearest_rows(neighbours)
         self.unit = float(self.units[OBJECTIVE])

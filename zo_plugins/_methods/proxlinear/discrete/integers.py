@@ -2,20 +2,18 @@
 
 import numpy as np
 
-from ...._backend import Mask, like, pick
+from ...._backend import like, pick
 from ...._problem.evaluation import Evaluation, lagrangian, outputs_of_rows
 from ...common.protocol import Culprit, Diagnosis, Requests
-from ..finite_differences import axis_moves, probe, probed_variables
+from ..finite_differences import axis_moves, probe
 from ..outliers import screen_gain
 from ..state import Event
 from ..steps import Ending, StepLoop, StepResult
 from ..subproblem import solve_step
-from ..termination.tolerance import unwanted_gain
 from ..trust_region import FIRST_RADIUS
 from ..workspace import Workspace
 from .additive_model import AdditiveModel
-from .compensation import compensated_moves
-from .host_model import NEARLY_MET, HostModel, Proposal, Proposer
+from .host_model import NEARLY_MET, HostModel, Proposal
 from .neighbourhood_sample import survey
 from .relaxed_model import RelaxedModel
 
@@ -67,17 +65,12 @@ def search_neighbourhood(work: Workspace) -> Requests[Event | None]:
         return Event.DISCRETE_MOVE
     singles = [point for point in found.points if found.taken(point.x).sum() == 1]
     known = {each.output: each for each in sorted(additive.blocked_steps(), key=lambda each: each.gain / each.excess)}
-    work.state.obstacles.note_neighbourhood(start.x, [*_blockers(work, singles), *known.values()])
+    work.state.obstacles.surveyed_at = start.x
+    work.state.obstacles.blockers = [*_blockers(work, singles), *known.values()]
     return None
 
 
-def _probe_again(work: Workspace, variables: Mask) -> Requests[None]:
-    moves = compensated_moves(work, axis_moves(work, work.point.x, variables))
-    found = yield from probe(work, work.point, moves, work.model.jacobian, central=False)
-    work.state.iterate.linearize(found.jacobian, work.scales, work.space, work.backend)
-
-
-def _consult(work: Workspace, host: HostModel, model: Proposer, *, blind: bool) -> Requests[None]:
+def _consult(work: Workspace, host: HostModel, model: AdditiveModel | RelaxedModel, *, blind: bool) -> Requests[None]:
     """Try what the model favours, until something pays."""
     for _ in range(_TRIALS + _TRIALS_PER_VARIABLE * int(work.space.discrete.sum())):
         rise = work.point.f - host.at.f - _least_gain(work)
@@ -108,18 +101,18 @@ def _try(work: Workspace, host: HostModel, proposal: Proposal, *, blind: bool) -
 
 def _solved_again(work: Workspace, point: Evaluation, radius: float, *, blind: bool) -> Requests[Evaluation]:
     """Let the continuous variables follow, for as long as their model says that this point could win."""
-    branch, free = work.branch(), probed_variables(work.space, point) & work.space.continuous
+    branch, free = work.branch(), work.free(point)
     state = branch.state
-    state.iterate.move_to(point)
+    state.iterate.point = point
     state.region.radius = min(radius, FIRST_RADIUS)
-    if (
-        not free.any()
-        or _is_better(work, point)
-        or not (blind or _could_win(work, branch, _beta(work) / _STRICT_PENALTY))
-    ):
+    if not free.any() or _is_better(work, point):
+        return point
+    if not (blind or _could_win(work, branch, _beta(work) / _STRICT_PENALTY)):
         return point
     for _ in range(_ROUNDS):
-        yield from _probe_again(branch, free)
+        moves = axis_moves(branch, branch.point.x, free)
+        found = yield from probe(branch, branch.point, moves, branch.model.jacobian, central=False)
+        state.iterate.linearize(found.jacobian, branch.scales, work.space, work.backend)
         if not (blind or _could_win(work, branch, _beta(work))):
             break
         result = yield from StepLoop(branch, free).run(fresh=True, limit=_STEPS)
@@ -132,7 +125,7 @@ def _solved_again(work: Workspace, point: Evaluation, radius: float, *, blind: b
 
 def _could_win(work: Workspace, branch: Workspace, beta: float) -> bool:
     """`beta` is the price of what the branch's model cannot mend."""
-    point, free = branch.point, probed_variables(work.space, branch.point) & work.space.continuous
+    point, free = branch.point, work.free(branch.point)
     reach = FIRST_RADIUS * work.scales
     box = work.space.clip(point.x - reach), work.space.clip(point.x + reach)
     step = solve_step(branch, branch.model, branch.state.quasi_newton.matrix, point, box, free)
@@ -143,7 +136,7 @@ def _could_win(work: Workspace, branch: Workspace, beta: float) -> bool:
 def _keep_if_better(work: Workspace, point: Evaluation) -> None:
     work.state.noise.keep_if_surely_feasible(point, work.backend)
     if _is_better(work, point):
-        work.state.iterate.move_to(point)
+        work.state.iterate.point = point
 
 
 def _beta(work: Workspace) -> float:
@@ -152,7 +145,9 @@ def _beta(work: Workspace) -> float:
 
 def _least_gain(work: Workspace) -> float:
     merit = work.merit
-    return _LEAST_GAIN * merit.objective_scale() + _NOISE_ALLOWANCE * merit.standard_error() + unwanted_gain(work)
+    return (
+        _LEAST_GAIN * merit.objective_scale() + _NOISE_ALLOWANCE * merit.standard_error() + work.merit.unwanted_gain()
+    )
 
 
 def _is_better(work: Workspace, point: Evaluation) -> bool:
@@ -178,9 +173,8 @@ def _blockers(work: Workspace, neighbours: list[Evaluation]) -> list[Culprit]:
         # The continuous variables would follow, at the prices of their limits.
         gain = -float(backend.host(lagrangian(point.outputs - work.point.outputs, duals.rows, multipliers)))
         if gain > _least_gain(work):
-            rows, values = backend.top(
-                work.xp.where(discrete_only, point.constraints, like(0.0, point.outputs)), _BLOCKERS
-            )
+            discrete = work.xp.where(discrete_only, point.constraints, like(0.0, point.outputs))
+            rows, values = backend.top(discrete, _BLOCKERS)
             for row, value in zip(rows[values > 0].tolist(), values[values > 0].tolist(), strict=True):
                 if row not in found or gain / value > found[row].gain / found[row].excess:
                     found[row] = Culprit(Diagnosis.BLOCKED_STEP, outputs_of_rows(row), gain, value)

@@ -12,10 +12,9 @@ from ...._problem.evaluation import Evaluation
 from ...._problem.known import Region
 from ...._problem.space import Move, Space
 from ...common.protocol import Requests
-from ..finite_differences import probed_variables, widths
+from ..finite_differences import compensated_moves, widths
 from ..outliers import screen_gain
 from ..workspace import Workspace
-from .compensation import compensated_moves
 
 _MOST_CHOICES = 16  # of one categorical variable in one search, so that a long list cannot take the whole budget
 _FEW_VALUES = 5  # integers with so few values try them all, given constraints: they may just label choices
@@ -44,7 +43,7 @@ def other_categories(space: Space, at: Evaluation, rng: np.random.Generator) -> 
 
 def survey(work: Workspace) -> Requests[NeighbourhoodSample]:
     space, at, rng = work.space, work.point, work.requests.stream()()
-    ordered = probed_variables(space, at) & space.discrete
+    ordered = work.probed(at) & space.discrete
     few = ordered & (space.shifted(space.lower, _FEW_VALUES - 1) >= space.upper) & (at.row_count > 0)
     near = [*space.moves(at.x, ordered, (1, -1)), *space.moves(at.x, few, range(1 - _FEW_VALUES, _FEW_VALUES))]
     near += space.moves_beyond(at.x, ordered, _TELLING * work.scales)
@@ -56,7 +55,7 @@ def survey(work: Workspace) -> Requests[NeighbourhoodSample]:
     singles = np.where((followed != singles - at.x).any(axis=1, keepdims=True), space.snap(at.x + followed), singles)
     wanted = list(singles) if known is None else _allowed(work, known, measured, singles, rng)
     points = []
-    for point in filter(None, (yield from work.requests.exactly(np.array(wanted), max_failures=1)) if wanted else ()):
+    for point in (yield from work.requests.successes(np.array(wanted), max_failures=1)):
         points.append((yield from work.requests.replicate((yield from screen_gain(work, point)))))
     return NeighbourhoodSample(measured, points, (yield from _woken(work, measured, points)))
 
@@ -106,7 +105,7 @@ def _allowed(
 def _woken(work: Workspace, moves: list[Move], points: list[Evaluation]) -> Requests[dict[Move, float]]:
     """Find the binary flips that activate continuous variables with zero gradient, by one small probe after each."""
     space, known, binary = work.space, work.known, work.space.binary
-    idle = probed_variables(space, work.point) & space.continuous & work.model.idle
+    idle = work.free() & work.model.idle
     if not (idle.any() and binary.any()):
         return {}
     nudge, pairs = widths(work, work.point.x, central=True) * idle, []
@@ -115,7 +114,7 @@ def _woken(work: Workspace, moves: list[Move], points: list[Evaluation]) -> Requ
         near = x if known is None else known.nearest(x, idle)
         if near is not None and (point.x != work.point.x)[binary].any() and (near != point.x).any():
             pairs.append((point, near))
-    found = (yield from work.requests.exactly(np.array([x for _, x in pairs]), max_failures=1)) if pairs else []
+    found = (yield from work.requests.ask(np.array([x for _, x in pairs]), max_failures=1)).first() if pairs else []
     slopes = {
         point: max(abs(after.f - point.f) - 3 * work.merit.lagrangian_noise(), 0.0) / work.length(after.x - point.x)
         for (point, _), after in zip(pairs, found, strict=True)

@@ -6,7 +6,6 @@ from ...._backend import Floats
 from ...._kernels.branching import best_on_levels
 from ...._kernels.qp import INFINITY, Program, solve_qp
 from ...._problem.evaluation import OBJECTIVE, Evaluation, constraints_of, objective_of
-from ..finite_differences import probed_variables
 from .host_model import HARD, NEARLY_MET, HostModel, Proposal
 
 _NODES = 150  # branch-and-bound nodes per proposal
@@ -25,7 +24,7 @@ class RelaxedModel:
 
     def __init__(self, host: HostModel, neighbours: list[Evaluation]) -> None:
         self._host, space, x = host, host.space, host.at.x
-        self._stepped = probed_variables(space, host.at) & space.discrete & ~space.binary
+        self._stepped = host.work.probed(host.at) & space.discrete & ~space.binary
         self._moving = np.flatnonzero(self._stepped | host.free)
         self._places = np.array([space.shifted(x, k) - x for k in range(-_MOST_PLACES, _MOST_PLACES + 1)]) / host.scales
         self._radius, self._tried = host.radius, {(0.0,) * int(self._stepped.sum())}
@@ -83,9 +82,8 @@ class RelaxedModel:
             for k in np.argsort(costs, kind="stable")[: min(np.count_nonzero(costs < bar), _CALLS - calls)]:
                 x, calls = host.at.x.copy(), calls + 1
                 x[self._moving] += s[k, :-1] * host.scales[self._moving]
-                if (key := tuple(s[k, stepped].tolist())) not in self._tried and (
-                    allowed := host.allowed(x)
-                ) is not None:
+                key = tuple(s[k, stepped].tolist())
+                if key not in self._tried and (allowed := host.allowed(x)) is not None:
                     places, bar, best = near[k], float(costs[k]), (key, allowed)
                     break
             else:

@@ -67,10 +67,6 @@ class Curvature:
     coupled: bool = False
     measured: bool = False
 
-    @classmethod
-    def of(cls, diagonal: Floats) -> "Curvature":
-        return cls(diagonal, diagonal)
-
     @property
     def wants_measuring(self) -> bool:
         """Whether second differences are needed: secants cannot give the diagonal if variables are coupled."""

@@ -18,7 +18,7 @@ _OPPOSITE = 1e-2  # distance between one unit slope and the reverse of another, 
 _SKETCH = 8  # random projections, in which such pairs are sought
 
 
-class LinearModel(NamedTuple):
+class NormalizedModel(NamedTuple):
     """The slopes along the variables that were probed."""
 
     variables: Indices
@@ -33,7 +33,7 @@ class LinearModel(NamedTuple):
     margins: Floats  # by which a point must be inside
 
     @classmethod
-    def of(cls, sweep: Sweep, jacobian: Floats, scales: Floats, at: Visit, noise: Noise) -> "LinearModel":
+    def of(cls, sweep: Sweep, jacobian: Floats, scales: Floats, at: Visit, noise: Noise) -> "NormalizedModel":
         """It takes over `jacobian`."""
         variables = sweep.variables
         gradient, slopes, scales = objective_of(jacobian.T), constraints_of(jacobian.T).T, scales[variables]

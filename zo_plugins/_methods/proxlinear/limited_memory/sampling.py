@@ -1,13 +1,13 @@
 """The ways in which the search asks for points."""
 
-from collections.abc import Callable
+from itertools import count
 
 import numpy as np
 
 from ...._backend import Array, Floats, Indices, finite_or_zero
 from ...._problem.evaluation import Evaluation, outputs_of_rows
 from ...common.protocol import Batch, Context, Requests
-from ..sampling import JITTER
+from ..sampling import JITTER, Substitute
 from .working_set import RankedWorkingSet, Visit
 
 _RETRIES = 4  # failures after which a probe is given up: at one failure in five, that errs once in 600
@@ -22,28 +22,22 @@ class Sampler:
 
     def __init__(self, context: Context, rows: RankedWorkingSet, scales: Floats) -> None:
         self.context, self.rows, self.scales = context, rows, scales
-        self._streams = 0
-
-    def _stream(self) -> int:
-        self._streams += 1
-        return self._streams
+        self._streams = count(1)
 
     def direction(self, x: Floats, room: float) -> Floats:
         """About each variable's scale, with a random sign, or inward if a bound is nearer than `room` times that."""
-        space, rng = self.context.space, self.context.rng(self._stream())
+        space, rng = self.context.space, self.context.rng(next(self._streams))
         shares = rng.uniform(*_SHARES, len(x)) * rng.choice([-1.0, 1.0], len(x))
         signed = self.scales * space.continuous * shares
         direction: Floats = np.where(space.clip(x + room * signed) == x + room * signed, signed, -signed)
         return direction
 
-    def twins(self, points: Floats) -> Callable[[int, int], Floats]:
+    def twins(self, points: Floats) -> Substitute:
         """Substitutes that are the same points but for a jitter."""
-        context, stream = self.context, self._stream()
+        context, stream = self.context, next(self._streams)
         return lambda slot, k: context.space.around(points[slot], JITTER * self.scales, context.rng(stream, slot, k))
 
-    def probes(
-        self, points: Floats, substitute: Callable[[int, int], Floats] | None = None
-    ) -> Requests[list[Evaluation | None]]:
+    def probes(self, points: Floats, substitute: Substitute | None = None) -> Requests[list[Evaluation | None]]:
         """Results with the working rows alone."""
         substitute = substitute or self.twins(points)
         results = yield Batch(points, substitute, _RETRIES, rows=self.rows.indexed, kept=self.rows.kept)

@@ -12,27 +12,22 @@ from ...._problem.space import Space
 from ...._storage import disposable
 from ...common.protocol import Context, Diagnosis, Duals, MethodReport, Requests, Status
 from ...common.search import LocalSearch, WarmStart
+from ..merit import BALANCED
 from ..sampling import JITTER
 from ..trust_region import FIRST_RADIUS, TrustRegion
-from .ending import Outcome, verdict
+from .ending import verdict
 from .hessian import Curvature, Hessian, Slope
-from .model import LinearModel
+from .model import NormalizedModel
 from .noise import Noise, measure_noise
 from .sampling import Sampler
-from .steps import Steps
-from .sweep import Sweep
-from .widths import fitted_scales, probe_widths
+from .steps import ERROR, Steps
+from .sweep import Sweep, probe_widths
 from .working_set import RankedWorkingSet, Visit
 
 _FIRST_PART, _PARTS = 16, 8  # the opening's first step is in so many variables, doubled up to d over the second
-_NEGLIGIBLE = 1e-9  # gain of a round, over the objective's slope
-_BEND_AS_SLOPE = 0.01  # share of the curvature that stands in for that slope at an optimum without limits
-_ROUNDS_TO_COME = 10  # a round must gain `tol` over this, since as many more like it may follow
-_ERROR = 4  # sigmas by which a difference may be off
 _LEAST_MEASURED = 0.5  # share of the variables that must have a slope, or the evaluations count as failing
 _IDLE_ROUNDS = 2  # in a row that end a search; the last has central differences and a measured diagonal
 _AT_BOUND = 100 * JITTER  # over the scales: a substitute leaves the bounds that its point was on
-_BALANCED = 0.5  # share of the objective's slope that multipliers may leave unexplained, and still be prices
 
 
 @disposable
@@ -40,7 +35,7 @@ _BALANCED = 0.5  # share of the objective's slope that multipliers may leave une
 class LimitedMemorySQP(LocalSearch):
     """The state of one search. It opens with steps in a few variables at a time, so that a small budget gains."""
 
-    revision: ClassVar[int] = 5
+    revision: ClassVar[int] = 6
 
     at: Visit
     rows: RankedWorkingSet
@@ -91,7 +86,7 @@ class LimitedMemorySQP(LocalSearch):
         sampler, sweep, noise = Sampler(context, self.rows, self.scales), self.sweep, self.noise
         if sweep is None or noise is None:
             yield from self._plan(sampler)
-        elif not sweep.complete:
+        elif sweep.done < len(sweep.variables):
             yield from sweep.probe_block(sampler, self.at)
         elif self.unopened:
             yield from self._open(sampler, sweep, noise)
@@ -128,7 +123,7 @@ class LimitedMemorySQP(LocalSearch):
 
     def _open(self, sampler: Sampler, sweep: Sweep, noise: Noise) -> Requests[None]:
         """A step in one part of the variables, whose multipliers say nothing of the whole."""
-        model = LinearModel.of(sweep, sweep.jacobian(sampler.context.backend), self.scales, self.at, noise)
+        model = NormalizedModel.of(sweep, sweep.jacobian(sampler.context.backend), self.scales, self.at, noise)
         hessian = Hessian.of(_first_diagonal(model, model.scales))
         yield from self._step(sampler, model, hessian, noise, TrustRegion())
         self.unopened -= sweep.done
@@ -136,78 +131,83 @@ class LimitedMemorySQP(LocalSearch):
         self.sweep = Sweep(variables, sweep.widths, sweep.central) if self.unopened else None
 
     def _step(
-        self, sampler: Sampler, model: LinearModel, hessian: Hessian, noise: Noise, region: TrustRegion
-    ) -> Requests[Outcome]:
-        start, norms, sigma = self.at, None, noise.of_lagrangian(self.rows.weights)
+        self, sampler: Sampler, model: NormalizedModel, hessian: Hessian, noise: Noise, region: TrustRegion
+    ) -> Requests[Steps]:
+        norms = None
         if len(self.rows.kept) < self.rows.dense:
-            norms = constraints_of((yield from sampler.norms(start.point)))
-        size = model.slope + _BEND_AS_SLOPE * float(np.median(hessian.diagonal * model.scales**2))
-        unwanted = sampler.context.unwanted_gain(start.point.f) / _ROUNDS_TO_COME
-        negligible = max(_NEGLIGIBLE * size, _ERROR * sigma, unwanted)
-        steps = Steps(sampler, model, hessian, start, norms)
-        origin, best = yield from steps.search(region, negligible)
+            norms = constraints_of((yield from sampler.norms(self.at.point)))
+        steps = Steps(sampler, model, hessian, noise, self.at, norms)
+        yield from steps.search(region)
         for trial in steps.trials:
             if not trial.violation:
                 self._keep_if_sure(trial.at, noise)
-        self.at = best.at
-        return Outcome(model, noise, steps, origin, best, sigma, negligible)
+        self.at = steps.best.at
+        return steps
 
     def _end_round(self, context: Context, sweep: Sweep, noise: Noise) -> Requests[None]:
         space, x, jacobian = context.space, self.at.point.x, sweep.jacobian(context.backend)
         here = Slope(x, sweep.spread(np.concatenate(sweep.offsets)), sweep.spread(self.rows.weights @ jacobian))
         if self.curvature is None:
-            self.scales = fitted_scales(self.scales, here.gradient, space)
-        model = LinearModel.of(sweep, jacobian, self.scales, self.at, noise)
-        curvature = self.curvature = self.curvature or Curvature.of(_first_diagonal(model, self.scales))
-        errors = _ERROR * noise.of_lagrangian(self.rows.weights) / (sweep.widths + TINY)
+            self.scales = _fitted_scales(self.scales, here.gradient, space)
+        model = NormalizedModel.of(sweep, jacobian, self.scales, self.at, noise)
+        first = _first_diagonal(model, self.scales)
+        curvature = self.curvature = self.curvature or Curvature(first, first)
+        errors = ERROR * noise.of_lagrangian(self.rows.weights) / (sweep.widths + TINY)
         if self.last is not None:
             curvature.learn(self.last, here, errors)
         if sweep.central:
-            curvature.measure(sweep.second_differences(context.backend), 2 * errors / sweep.widths)
+            second = sweep.spread(context.backend.host(context.backend.xp.concat(sweep.bends)))
+            curvature.measure(second, 2 * errors / sweep.widths)
         sampler, hessian = Sampler(context, self.rows, self.scales), curvature.hessian().among(sweep.variables)
-        outcome = yield from self._step(sampler, model, hessian, noise, self.region)
-        gradient = sweep.spread(model.gradient + outcome.best.multipliers @ model.slopes)
+        steps = yield from self._step(sampler, model, hessian, noise, self.region)
+        gradient = sweep.spread(model.gradient + steps.best.multipliers @ model.slopes)
         held = space.held(self.at.point.x - _AT_BOUND * self.scales * np.sign(gradient), gradient)
         residual = np.abs(np.nan_to_num(gradient)) * ~held
         self.sweep, self.last = None, replace(here, gradient=gradient)
-        self._price(outcome, residual)
-        self._prepare_next(outcome, space)
+        self._price(steps, residual)
+        self.idle = 0 if steps.has_gained else self.idle + 1
+        self.careful |= self.idle > 0 and self.at.point.feasible
+        self.region.radius = FIRST_RADIUS if self.idle else steps.best.radius
+        self.scales = space.scales_at(self.at.point.x, self.scales)
         runaway = context.has_diverged(self.at.point.x) and noise.holds_at(self.at)
         if runaway or self.idle >= _IDLE_ROUNDS:
-            yield from self._end(sampler, outcome, np.maximum(residual - errors, 0.0), curvature, runaway=runaway)
+            yield from self._end(steps, np.maximum(residual - errors, 0.0), curvature.diagonal, runaway=runaway)
 
-    def _prepare_next(self, outcome: Outcome, space: Space) -> None:
-        self.idle = 0 if outcome.has_gained else self.idle + 1
-        self.careful |= self.idle > 0 and self.at.point.feasible
-        self.region.radius = FIRST_RADIUS if self.idle else outcome.best.radius
-        self.scales = space.scales_at(self.at.point.x, self.scales)
-
-    def _price(self, outcome: Outcome, residual: Floats) -> None:
-        model, multipliers = outcome.model, outcome.best.multipliers
+    def _price(self, steps: Steps, residual: Floats) -> None:
+        model, multipliers = steps.model, steps.best.multipliers
         self.rows.multipliers = multipliers / model.norms
         self.stationarity = float(np.linalg.norm(residual))
         # Far from an optimum, multipliers mostly pay for the step's length.
-        balanced = not outcome.has_gained or self.stationarity <= _BALANCED * np.linalg.norm(model.gradient)
+        balanced = not steps.has_gained or self.stationarity <= BALANCED * np.linalg.norm(model.gradient)
         binding, values = multipliers > 0, constraints_of(self.at.outputs)
         p, prices = multipliers[binding] / multipliers.sum(), self.rows.multipliers[binding] * balanced
         self.duals = Duals(self.rows.members[binding], p, prices, values[binding])
 
-    def _end(
-        self, sampler: Sampler, outcome: Outcome, residual: Floats, curvature: Curvature, *, runaway: bool
-    ) -> Requests[None]:
+    def _end(self, steps: Steps, residual: Floats, diagonal: Floats, *, runaway: bool) -> Requests[None]:
         """Unless an indexed row that no audit had reached is violated."""
-        before, point = self.at.point, self.rows.proven(self.at.point, sampler.context)
+        before, point = self.at.point, self.rows.proven(self.at.point, steps.sampler.context)
         self.at = Visit(point, self.at.outputs)
-        self._keep_if_sure(self.at, outcome.noise)
+        self._keep_if_sure(self.at, steps.noise)
         if before.feasible and not point.feasible:
             self.idle, self.careful = 0, False
         elif runaway:
             self.status = Status.UNBOUNDED
         else:
-            ending = verdict(sampler, outcome, residual, curvature.diagonal, ever_feasible=self.sure is not None)
+            ending = verdict(steps, residual, diagonal, ever_feasible=self.sure is not None)
             self.status, self.diagnoses = yield from ending
 
 
-def _first_diagonal(model: LinearModel, scales: Floats) -> Floats:
+def _first_diagonal(model: NormalizedModel, scales: Floats) -> Floats:
     """With it, a step down the gradient just reaches the side of the first trust region."""
     return float(np.abs(model.gradient * model.scales).max() / FIRST_RADIUS or 1.0) / scales**2
+
+
+def _fitted_scales(scales: Floats, gradient: Floats, space: Space) -> Floats:
+    """Refit unbounded variables' scales: the start's magnitudes count only as far as derivatives fall with them."""
+    guessed = ~space.boxed & (np.abs(gradient) > 0)
+    if not guessed.any():
+        return scales
+    sizes, slopes = np.log(scales[guessed]), np.log(np.abs(gradient[guessed]))
+    middle = float(sizes.mean())
+    power = np.clip(-(sizes - middle) @ (slopes - slopes.mean()) / ((sizes - middle) @ (sizes - middle) + TINY), 0, 1)
+    return np.where(space.boxed, scales, np.exp(middle + power * (np.log(scales) - middle)))

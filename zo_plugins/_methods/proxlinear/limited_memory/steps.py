@@ -9,11 +9,18 @@ from ...._problem.evaluation import LARGEST_VALUE, constraints_of
 from ...common.protocol import Requests
 from ..trust_region import TrustRegion
 from .hessian import Hessian
-from .model import MET, LinearModel
+from .model import MET, NormalizedModel
+from .noise import Noise
 from .sampling import Sampler
 from .step_problem import LargeQP
 from .working_set import Ranking, Visit
 
+ERROR = 4  # standard deviations by which a difference may be off
+
+_NEGLIGIBLE = 1e-9  # decrease in a round, relative to the norm of the objective's gradient
+_BEND_AS_SLOPE = 0.01  # fraction of the curvature that stands in for that norm at an unconstrained optimum
+_ROUNDS_TO_COME = 10  # a round must decrease f by `tol` over this, since as many more like it may follow
+_LESS_VIOLATED = 1e-4  # relative change in the violation that counts as progress
 _TRIALS = 12  # in a round: enough to grow or shrink a step a millionfold
 _CORRECTIONS = 8  # second-order corrections per trial
 _OVERSHOOT = 0.02  # fraction of the violation by which the first correction aims inside; doubles each time
@@ -40,10 +47,21 @@ class Steps:
     """A search along the path of QP solutions, varying the factor on the Hessian and the trust radius."""
 
     def __init__(
-        self, sampler: Sampler, model: LinearModel, hessian: Hessian, start: Visit, norms: Array | None
+        self,
+        sampler: Sampler,
+        model: NormalizedModel,
+        hessian: Hessian,
+        noise: Noise,
+        start: Visit,
+        norms: Array | None,
     ) -> None:
         """Prepare a search. `norms` are all dense constraints' gradient norms, if some are outside the working set."""
-        self._sampler, self._model, self._hessian, self._start, self._norms = sampler, model, hessian, start, norms
+        self.sampler, self.model, self.noise = sampler, model, noise
+        self._hessian, self._start, self._norms = hessian, start, norms
+        self.sigma = noise.of_lagrangian(sampler.rows.weights)
+        size = model.slope + _BEND_AS_SLOPE * float(np.median(hessian.diagonal * model.scales**2))
+        unwanted = sampler.context.unwanted_gain(start.point.f) / _ROUNDS_TO_COME
+        self.negligible = max(_NEGLIGIBLE * size, ERROR * self.sigma, unwanted)  # decrease in the merit
         self._tripped = Ranking.joined()
         self._multipliers = sampler.rows.multipliers * model.norms
         way_in = model.targets(start).max(where=model.graded, initial=0.0)
@@ -53,11 +71,11 @@ class Steps:
         self.failures = 0
         self.trials: list[Trial] = []
 
-    def search(self, region: TrustRegion, negligible: float) -> Requests[tuple[Trial, Trial]]:
-        """Return the start and the best trial, which is the start if none improved."""
-        model, stiffness = self._model, 1.0
+    def search(self, region: TrustRegion) -> Requests[None]:
+        """Try steps from the `origin`, and keep the `best` trial, which is the origin if none improved."""
+        model, stiffness = self.model, 1.0
         problem, step = self._solved(region, stiffness)
-        origin = best = self._trial(self._start, region)
+        origin = self.origin = self.best = self._trial(self._start, region)
         # The model cannot see the cost of regaining feasibility, so a feasible search gets the largest penalty.
         self._beta = max(self._beta, _LEAST_BETA * model.slope if origin.violation > MET else self._cap)
         for attempt in range(_TRIALS):
@@ -75,32 +93,38 @@ class Steps:
             if factor < _OVERSHOT and (self._multipliers < self._cap).all():
                 at = yield from self._corrected(at, problem)
             self.trials.append(trial := self._trial(at, region))
-            if self.gain(best, trial) > 0:
-                best = trial
+            if self.gain(self.best, trial) > 0:
+                self.best = trial
                 held = self._is_held(step, problem) and self.gain(origin, trial) > _GOOD * predicted
                 if not held and 1 / _ABOUT_RIGHT < factor < _ABOUT_RIGHT:
                     break
                 region.widen_to(_GROW * (region.radius if held else length))
-            elif best is not origin or (predicted < negligible and not origin.violation):
+            elif self.best is not origin or (predicted < self.negligible and not origin.violation):
                 break
             else:
                 region.after_rejected_step(length)
                 factor = max(factor, 1.0)
             stiffness *= float(np.clip(factor, _SOFTEST, _STIFFEST))
-        self._sampler.rows.tripped = self._tripped.rows
-        return origin, best
+        self.sampler.rows.tripped = self._tripped.rows
+
+    @property
+    def has_gained(self) -> bool:
+        before, after = self.origin.violation, self.best.violation
+        if before > MET:  # beta grows for as long as a constraint is violated, so the merit would always fall
+            return abs(before - after) > min(_LESS_VIOLATED * before + self.model.margins.sum(), before / 2)
+        return self.gain(self.origin, self.best) > self.negligible or before > after == 0
 
     def gain(self, old: Trial, new: Trial) -> float:
         """Return the decrease in the merit `f + beta * violation`."""
         return old.at.point.f - new.at.point.f + self._beta * (old.violation - new.violation)
 
     def _linear_gain(self, step: Floats) -> float:
-        model = self._model
+        model = self.model
         left = np.maximum(model.excess(self._start) + model.slopes @ step, 0.0).sum()
         return float(self._multipliers.max(initial=0.0) * (model.violation(self._start) - left) - model.gradient @ step)
 
     def _solved(self, region: TrustRegion, stiffness: float) -> tuple[LargeQP, Floats]:
-        model, sampler, start = self._model, self._sampler, self._start
+        model, sampler, start = self.model, self.sampler, self._start
         box = self._box(start, *region.box(sampler.context.space, start.point, sampler.scales))
         hessian, caps = self._hessian.scaled(stiffness), np.where(model.graded, self._cap, 0.0)
         problem = LargeQP(model.gradient, hessian, model.slopes, model.targets(start), caps, box)
@@ -110,33 +134,33 @@ class Steps:
         return problem, step
 
     def _box(self, at: Visit, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-        x, model = at.point.x, self._model
+        x, model = at.point.x, self.model
         return (lower - x)[model.variables] * model.movable, (upper - x)[model.variables] * model.movable
 
     def _moved(self, at: Visit, step: Floats) -> Requests[Visit | None]:
-        space, x, variables = self._sampler.context.space, at.point.x.copy(), self._model.variables
+        space, x, variables = self.sampler.context.space, at.point.x.copy(), self.model.variables
         x[variables] += step
         for bound, way in zip((space.lower, space.upper), self._box(at, space.lower, space.upper), strict=True):
             reached = variables[np.isclose(step, way, rtol=_ON_EDGE, atol=0) & (step != 0)]
             x[reached] = bound[reached]  # exactly, or the bound would not count as active
-        return (yield from self._sampler.candidate(x))
+        return (yield from self.sampler.candidate(x))
 
     def _bend_found(self, at: Visit, step: Floats) -> float:
         """Return the observed curvature along `step`: twice the Lagrangian's height above its tangent."""
-        model, binding = self._model, self._multipliers > 0
+        model, binding = self.model, self._multipliers > 0
         rises = constraints_of(at.outputs - self._start.outputs) / model.norms - model.slopes @ step
         above = at.point.f - self._start.point.f - model.gradient @ step
         return 2 * float(above + self._multipliers[binding] @ rises[binding])
 
     def _is_held(self, step: Floats, problem: LargeQP) -> bool:
         """Return whether the step is limited by the trust region rather than by the bounds."""
-        space = self._sampler.context.space
+        space = self.sampler.context.space
         sides = zip(problem.box, self._box(self._start, space.lower, space.upper), strict=True)
         return any((np.isclose(step, edge, rtol=_ON_EDGE, atol=0) & (edge != bound)).any() for edge, bound in sides)
 
     def _corrected(self, at: Visit, problem: LargeQP) -> Requests[Visit]:
         """Apply second-order corrections: the shortest steps back to feasibility under the model's Jacobian."""
-        model, space = self._model, self._sampler.context.space
+        model, space = self.model, self.sampler.context.space
         for k in range(_CORRECTIONS):
             worst = float(model.excess(at).max(where=model.graded, initial=0.0))
             if worst <= 0:
@@ -151,7 +175,7 @@ class Steps:
 
     def _trial(self, at: Visit, region: TrustRegion) -> Trial:
         """Build a trial whose violation includes the constraints outside the working set."""
-        model, rows, context = self._model, self._sampler.rows, self._sampler.context
+        model, rows, context = self.model, self.sampler.rows, self.sampler.context
         point, others = rows.others_at(at.point, context)
         typical = model.norms[(rows.members >= rows.dense) & model.graded]
         others = others._replace(distances=others.distances / (np.median(typical) if len(typical) else 1.0))

@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...._backend import Array, Backend, Floats, Indices, Mask, finite_or_zero, like
-from ...._problem.evaluation import Evaluation
+from ...._backend import TINY, Array, Backend, Floats, Indices, Mask, finite_or_zero, like
+from ...._problem.evaluation import OBJECTIVE, Evaluation
+from ...._problem.space import Space
 from ...._storage import disposable
 from ...common.protocol import Requests
+from .noise import Noise
 from .sampling import Sampler
 from .working_set import Visit
 
@@ -15,6 +17,12 @@ _COORDINATES = 2**17  # coordinates per block, whose points are all in a saved s
 _VALUES = 2**22  # constraint values per block, which a vectorized function returns all at once: 32 MB
 _SHORTER = 0.15  # shortens each successive substitute, so that no two are the same point
 _LEAST_BLOCK = 4  # points for each worker, since all wait for the last
+
+_NARROWEST, _WIDEST = 1e-9, 0.5  # in scaled units
+_LAST_DIGITS = 1e-13  # fraction of a variable's magnitude, which in a narrow range may far exceed its scale
+_ROOM = 4  # widths per range, so that two probes always fit on one side
+_COARSE = 1e-4  # noise relative to a variable's effect, above which a forward difference is off by over 1%
+_UNEVEN = 30.0  # the most by which a variable's own curvature narrows or widens its probe
 
 
 @disposable
@@ -32,10 +40,6 @@ class Sweep:
     offsets: list[Floats] = field(default_factory=list)
 
     @property
-    def complete(self) -> bool:
-        return self.done == len(self.variables)
-
-    @property
     def measured(self) -> Mask:
         return ~np.isnan(np.concatenate(self.offsets))
 
@@ -46,9 +50,6 @@ class Sweep:
             jacobian[:, first : first + block.shape[0]] = backend.host(block).T
             first += block.shape[0]
         return jacobian
-
-    def second_differences(self, backend: Backend) -> Floats:
-        return self.spread(backend.host(backend.xp.concat(self.bends)))
 
     def spread(self, values: Floats) -> Floats:
         """Expand `values` to all the problem's variables, with NaN for those that were not measured."""
@@ -94,3 +95,18 @@ class Sweep:
         self.slopes.append(slopes)
         self.offsets.append(np.where(both, 0.0, np.where(a != 0, a, np.where(b != 0, b, np.nan)) / 2))
         self.done += count
+
+
+def probe_widths(
+    noise: Noise, x: Floats, scales: Floats, diagonal: Floats | None, space: Space, *, central: bool
+) -> tuple[Floats, bool]:
+    """Return widths that balance truncation and noise for the noisiest output, and whether to difference centrally."""
+    sizes, uneven = noise.slopes / len(scales) ** 0.5, np.ones(len(scales))
+    if diagonal is not None:
+        bends = diagonal * scales**2
+        sizes[OBJECTIVE] += np.median(bends)  # its gradient may vanish at an optimum
+        uneven = np.clip(np.sqrt(np.median(bends) / bends), 1 / _UNEVEN, _UNEVEN)
+    error = float((noise.sigma / (sizes + noise.sigma + TINY)).max())
+    central = central or error > _COARSE
+    widths = scales * np.clip(2 * error ** (1 / 3 if central else 1 / 2) * uneven, _NARROWEST, _WIDEST)
+    return np.clip(widths, _LAST_DIGITS * space.size(x), (space.upper - space.lower) / _ROOM), central

@@ -3,7 +3,6 @@
 from ...._backend import Floats
 from ...._problem.evaluation import Evaluation
 from ...common.protocol import Duals, Requests, Status
-from ..finite_differences import probed_variables
 from ..state import Event
 from ..workspace import Workspace
 from .boundary_es import BoundaryES
@@ -33,10 +32,10 @@ def sample_for_feasibility(work: Workspace) -> Requests[Event | Status]:
                 return space.anywhere(x, scales, stream(n, k))
             return space.around(x, scales * min(_FIRST_SPREAD + n / _WIDENING, _LAST_SPREAD), stream(n, k))
 
-        found = yield from work.requests.candidate(draw(0, 0), draw, max_failures=1)
-        for point in found:
+        found = yield from work.requests.ask(draw(0, 0)[None], draw, max_failures=1, candidate=True)
+        for point in found.by_slot[0]:
             if not work.merit.violation(point).flat:
-                state.iterate.move_to(point)
+                state.iterate.point = point
                 return Event.ESCAPED
     rows, values = work.merit.flat_violations(work.point)
     state.iterate.duals = Duals.unweighted(rows, values)
@@ -45,26 +44,21 @@ def sample_for_feasibility(work: Workspace) -> Requests[Event | Status]:
 
 
 def follow_boundary(work: Workspace, strategy: BoundaryES) -> Requests[None]:
-    """Take d + 1 steps of the evolution strategy, the cost of one round of probes."""
-    for _ in range(work.space.dimension + 1):
-        yield from _try_one_step(work, strategy)
-
-
-def _try_one_step(work: Workspace, strategy: BoundaryES) -> Requests[None]:
+    """Take one step of the evolution strategy."""
     parent, stream, shape = work.point, work.requests.stream(), strategy.shape
-    reach = work.scales * probed_variables(work.space, parent)
+    reach = work.scales * work.probed(parent)
 
     def draw(_: int, k: int) -> Floats:
         return work.space.snap(parent.x + reach * (shape @ stream(k).standard_normal(len(reach))))
 
     x = draw(0, 0)
-    found = yield from work.requests.candidate(x, draw, max_failures=1)
+    found = yield from work.requests.successes(x[None], draw, max_failures=1, candidate=True)
     child = found[0] if found else Evaluation.failure(x)
     step = (child.x - parent.x) / work.scales
     if child.failed or (parent.feasible and not child.feasible):
         strategy.after_hit(step)
     elif child.rank < parent.rank:
-        work.state.iterate.move_to(child)
+        work.state.iterate.point = child
         work.state.noise.keep_if_surely_feasible(child, work.backend)
         small = parent.f - child.f < _NEGLIGIBLE_GAIN * work.merit.objective_scale()
         strategy.after_gain(step, negligible=small and child.violation == parent.violation)

@@ -1,22 +1,16 @@
 """Find out whether a kink has spoiled a step, and if so add cuts from its other side."""
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from ...._backend import TINY, Indices, finite_or_zero, like, no_rows, pick
-from ...._problem.evaluation import (
-    OBJECTIVE,
-    Evaluation,
-    constraints_of,
-    join_outputs,
-    objective_and_rows,
-    objective_column,
-)
+from ...._problem.evaluation import OBJECTIVE, Evaluation, constraints_of, objective_and_rows
 from ...common.protocol import Requests
-from ..finite_differences import axis_moves, probe, probed_variables
+from ..finite_differences import axis_moves, probe
 from ..linear_model import LinearModel
 from ..noise_estimation import estimate_noise
+from ..noise_model import objective_entry
 from ..workspace import Workspace
 
 _LOCAL = 0.02  # over longer steps, a wavy function can pass for a kinked one
@@ -29,18 +23,11 @@ _NULL_STEP_SHRINK = 0.8  # factor on the radius, so that the cuts gather around 
 _WATCHED = 4  # violated constraints that are tested for a kink after a rejected step
 
 
-class _ModelError(NamedTuple):
-    """How wrong the model was at a rejected step."""
-
-    length: float
-    rate: float  # scaled error per unit length
-
-
 class KinkDetector:
     """A detector of kinks in the steps that are rejected just after a round of probes."""
 
     def __init__(self) -> None:
-        self._last_error: _ModelError | None = None
+        self._last_length = self._last_rate = 0.0  # of the last rejected step: its scaled model error per unit length
         self._null_steps = 0
 
     def cut(self, work: Workspace, point: Evaluation, *, lost: bool) -> Requests[int]:
@@ -48,10 +35,8 @@ class KinkDetector:
         state = work.state
         if state.noise.rough or self._null_steps >= _NULL_STEPS or (lost and state.obstacles.flat_violation):
             return 0
-        if not _breaks_a_flat_row(work, point):
-            before, self._last_error = self._last_error, _model_error(work, point)
-            if not _suggests_kink(self._last_error, before, kinked=bool(state.bundle.kinked)):
-                return 0
+        if not (_breaks_a_flat_row(work, point) or self._error_suggests_kink(work, point)):
+            return 0
         beyond = yield from _linearize_at(work, point)
         outputs = _kinked_outputs(work, beyond, point)
         if not len(outputs):
@@ -65,6 +50,17 @@ class KinkDetector:
         self._null_steps += 1
         return len(outputs)
 
+    def _error_suggests_kink(self, work: Workspace, point: Evaluation) -> bool:
+        """Return whether the model's error per unit length persists as the step shrinks, as curvature's would not."""
+        length, error = work.length(point.x - work.point.x), work.model.error(work.point, point)
+        scaled = constraints_of(error) * work.model.row_scaling
+        violated = work.backend.maximum(work.xp.where(point.constraints > 0, scaled, work.xp.zeros_like(scaled)))
+        rate = max(objective_entry(error, work.backend) / work.merit.objective_scale(), violated) / max(length, TINY)
+        persists = rate > _PERSISTS * self._last_rate and length < min(_SHORTER * self._last_length, _LOCAL)
+        self._last_length = length
+        self._last_rate = rate
+        return length > _SHORTEST and rate > _LEAST_JUMP and (persists or bool(work.state.bundle.kinked))
+
 
 def _breaks_a_flat_row(work: Workspace, point: Evaluation) -> bool:
     """Return whether a constraint that is flat at the iterate is violated at `point`, as a clipped one would be."""
@@ -74,37 +70,19 @@ def _breaks_a_flat_row(work: Workspace, point: Evaluation) -> bool:
     return broken and point.max_constraint > work.point.max_constraint
 
 
-def _model_error(work: Workspace, point: Evaluation) -> _ModelError:
-    """Return the largest scaled model error over the objective and the violated constraints."""
-    xp, model = work.xp, work.model
-    length, error = work.length(point.x - work.point.x), model.error(work.point, point)
-    rows = xp.where(point.constraints > 0, constraints_of(error) * model.row_scaling, xp.zeros_like(model.row_norms))
-    largest = work.backend.maximum(join_outputs(objective_column(error) / work.merit.objective_scale(), rows))
-    return _ModelError(length, largest / max(length, TINY))
-
-
-def _suggests_kink(error: _ModelError, before: _ModelError | None, *, kinked: bool) -> bool:
-    """Return whether the error per unit length persists as the step shrinks, which curvature's would not."""
-    persists = (
-        before is not None
-        and error.rate > _PERSISTS * before.rate
-        and error.length < min(_SHORTER * before.length, _LOCAL)
-    )
-    return error.length > _SHORTEST and error.rate > _LEAST_JUMP and (persists or kinked)
-
-
 def _linearize_at(work: Workspace, point: Evaluation) -> Requests[LinearModel]:
     """Fit a model at a rejected point, and learn from it about the constraints that are flat at the iterate."""
     state, space = work.state, work.space
-    moves = axis_moves(work, point.x, probed_variables(space, point) & space.continuous)
+    moves = axis_moves(work, point.x, work.free(point))
     derivatives = yield from probe(work, point, moves, None, central=False)
     model = LinearModel.fit(derivatives.jacobian, point, work.scales, space, None, work.backend)
-    state.iterate.borrow_row_scaling(model, work.backend)
+    own = work.model.row_scaling
+    state.iterate.model = replace(work.model, row_scaling=work.xp.where(own > 0, own, model.row_scaling))
     still_flat = work.merit.violation(point).flat and not work.merit.violation(work.point).flat
     if still_flat and not state.obstacles.flat_violation:
         # Either pass/fail, or a staircase that wider probes can climb.
         there = work.branch()
-        there.state.iterate.move_to(point)
+        there.state.iterate.point = point
         state.noise.adopt((yield from estimate_noise(there, thorough=True)))
         if not state.noise.rough:
             state.obstacles.note_flat_violation(work.merit.flat_violations(point)[0])

@@ -7,9 +7,7 @@ from ..state import Event
 from ..steps import Ending, StepResult
 from ..workspace import Workspace
 from . import verification
-from .rough_ending import confirm_rough_minimum
-from .smooth_ending import confirm_smooth_minimum
-from .tolerance import negligible_gain, unwanted_gain
+from .ending import confirm_rough_minimum, confirm_smooth_minimum
 
 _MOST_LOST_STEPS = 12  # by then the steps have found the wall, and only the boundary search can follow it
 _CRAWL = 25  # rounds: most smooth searches are over by then
@@ -65,12 +63,12 @@ def _question_a_crawl(work: Workspace) -> Requests[Event | Status]:
 def _has_gained(work: Workspace, result: StepResult) -> bool:
     """Under noise every round seems to gain something, so there progress is judged against the best round so far."""
     if not work.state.noise.rough:
-        return result.ending is Ending.MOVED and result.gain > negligible_gain(work, 1.0)
+        return result.ending is Ending.MOVED and result.gain > work.merit.negligible_gain(1.0)
     best, violation = work.state.progress, work.merit.violation(work.point).scaled
     repaired = (
         violation < _REPAIRED * best.least_violation and best.least_violation > _VISIBLE_VIOLATION * probe_length(work)
     )
-    return repaired or not work.point.f >= best.best_f - work.merit.standard_error() - unwanted_gain(work)
+    return repaired or not work.point.f >= best.best_f - work.merit.standard_error() - work.merit.unwanted_gain()
 
 
 def _patience(work: Workspace, result: StepResult) -> int:

@@ -3,16 +3,16 @@
 import numpy as np
 from scipy.linalg import null_space
 
-from ...._backend import TINY, Floats, Mask, pick
-from ...._problem.evaluation import Evaluation, lagrangian
+from ...._backend import TINY, Floats, pick
+from ...._problem.evaluation import Evaluation
 from ...common.protocol import Requests
-from ..finite_differences import moves_along, probed_variables, widths
+from ..finite_differences import moves_along, widths
 from ..known import equality_rows
+from ..merit import NEGLIGIBLE_REPAIR
 from ..restoration import restore
 from ..state import Event
 from ..subproblem import solve_step
 from ..workspace import Workspace
-from .tolerance import negligible_gain, negligible_repair
 
 # In scaled units. A decrease between two lengths shows at the shorter one, with at least 1/15 of its size.
 _LENGTHS = 0.3 / 30.0 ** np.arange(5)
@@ -40,7 +40,7 @@ def seek_descent(work: Workspace) -> Requests[Event | None]:
     if best is None:
         return None
     length = work.length(best.x - work.point.x)
-    work.state.iterate.move_to(best)
+    work.state.iterate.point = best
     work.state.region.radius = min(length, _LENGTHS[0])
     return Event.REFUTED
 
@@ -50,7 +50,7 @@ def _down_the_slopes(work: Workspace) -> Requests[Evaluation | None]:
     for length in _LENGTHS:
         found.append((yield from _try_length(work, length)))
     for length in _BEYOND if not work.space.boxed.all() else ():
-        if found[0] is not None or not _could_gain(work, length / 30):
+        if found[0] is not None or _steepest_step(work, length / 30) is None:
             farther = yield from _try_length(work, length)
             if found[0] is not None and (farther is None or _score(work, farther) >= _score(work, found[0])):
                 break
@@ -58,18 +58,14 @@ def _down_the_slopes(work: Workspace) -> Requests[Evaluation | None]:
     return min(filter(None, found), key=lambda point: _score(work, point), default=None)
 
 
-def _could_gain(work: Workspace, length: float) -> bool:
-    return _steepest_step(work, length) is not None
-
-
 def _steepest_step(work: Workspace, length: float) -> Floats | None:
     """Return the linear model's best point at this distance along the active constraints, if it is promising."""
     space, point, scales = work.space, work.point, work.scales
     box = space.clip(point.x - length * scales), space.clip(point.x + length * scales)
     slope = float(np.abs(_residual(work) * scales).max()) or work.merit.objective_scale()
-    step = solve_step(work, work.model, np.diag(slope / length / scales**2), point, box, _movable(work))
+    step = solve_step(work, work.model, np.diag(slope / length / scales**2), point, box, work.free())
     if _is_outside(work):
-        promising = work.merit.violation(point).scaled - step.violation > _STANDS_OUT * negligible_repair(work)
+        promising = work.merit.violation(point).scaled - step.violation > _least_repair(work)
     else:
         promising = -2 * step.objective > _least_gain(work, length)
     return step.x if promising and not np.array_equal(step.x, point.x) else None
@@ -82,7 +78,8 @@ def _try_length(work: Workspace, length: float) -> Requests[Evaluation | None]:
         return None
     # A step along a curved constraint leaves it. The Lagrangian predicts whether a decrease survives restoration.
     left = not (_is_outside(work) or point.feasible or work.merit.violation(point).flat)
-    if left and _lagrangian_rise(work, point) < -_least_gain(work, length) and not _is_better(work, point):
+    change = work.lagrangian(point.outputs - work.point.outputs)
+    if left and change < -_least_gain(work, length) and not _is_better(work, point):
         point = yield from restore(work, point, _RESTORATIONS)
     return (yield from _if_better(work, point))
 
@@ -90,14 +87,14 @@ def _try_length(work: Workspace, length: float) -> Requests[Evaluation | None]:
 def _along_flat_variables(work: Workspace) -> Requests[Evaluation | None]:
     """Try long moves of zero-derivative variables, which may act in steps, past a threshold or in a product with 0."""
     space, x, jacobian = work.space, work.point.x, work.model.jacobian
-    flat = _movable(work) & (work.backend.host(work.xp.max(work.xp.abs(jacobian), axis=1)) == 0)
-    together = flat if work.model.gradient.any() else _movable(work)
+    flat = work.free() & (work.backend.host(work.xp.max(work.xp.abs(jacobian), axis=1)) == 0)
+    together = flat if work.model.gradient.any() else work.free()
     directions = np.unique(np.r_[np.eye(len(x))[flat], together[None]], axis=0) * work.scales
     for length in _BLIND_LENGTHS:
         points = space.clip(x + length * directions)
         points = points[(points != x).any(axis=1)]
-        found = (yield from work.requests.exactly(points, max_failures=1)) if len(points) else []
-        best = min(filter(None, found), key=lambda point: _score(work, point), default=None)
+        found = yield from work.requests.successes(points, max_failures=1)
+        best = min(found, key=lambda point: _score(work, point), default=None)
         if best is not None and (best := (yield from _if_better(work, best))):
             return best
     return None
@@ -113,7 +110,7 @@ def _if_better(work: Workspace, point: Evaluation) -> Requests[Evaluation | None
 
 def _is_better(work: Workspace, point: Evaluation) -> bool:
     (flat, new), (was_flat, old) = _score(work, point), _score(work, work.point)
-    margin = _STANDS_OUT * negligible_repair(work)
+    margin = _least_repair(work)
     if not _is_outside(work):
         margin = _least_gain(work, work.length(point.x - work.point.x))
     return (flat, new + margin) < (was_flat, old)
@@ -129,23 +126,17 @@ def _is_outside(work: Workspace) -> bool:
 
 
 def _least_gain(work: Workspace, length: float) -> float:
-    return _STANDS_OUT * negligible_gain(work, length) + _NOISE_ALLOWANCE * work.merit.standard_error()
+    return _STANDS_OUT * work.merit.negligible_gain(length) + _NOISE_ALLOWANCE * work.merit.standard_error()
 
 
-def _movable(work: Workspace) -> Mask:
-    return probed_variables(work.space, work.point) & work.space.continuous
+def _least_repair(work: Workspace) -> float:
+    return _STANDS_OUT * NEGLIGIBLE_REPAIR * work.merit.violation(work.point).scaled
 
 
 def _residual(work: Workspace) -> Floats:
     """Return the Lagrangian's gradient, with 0 for the variables that are not free to follow it."""
-    duals = work.state.iterate.duals
-    gradient = work.model.lagrangian_gradient(duals.rows, duals.multipliers, work.backend)
-    return np.where(_movable(work) & ~work.space.held(work.point.x, gradient), gradient, 0.0)
-
-
-def _lagrangian_rise(work: Workspace, point: Evaluation) -> float:
-    duals = work.state.iterate.duals
-    return float(work.backend.host(lagrangian(point.outputs - work.point.outputs, duals.rows, duals.multipliers)))
+    gradient = work.lagrangian(work.model.jacobian)
+    return np.where(work.free() & ~work.space.held(work.point.x, gradient), gradient, 0.0)
 
 
 def is_balanced(work: Workspace) -> bool:
@@ -153,7 +144,7 @@ def is_balanced(work: Workspace) -> bool:
     scales, central = work.scales, work.state.noise.central_differences
     bias = 0.0 if central else np.diag(work.state.quasi_newton.matrix) * widths(work, work.point.x, central=False)
     rounding = work.merit.lagrangian_noise() / (widths(work, work.point.x, central=central) + TINY)
-    doubt = (np.abs(_residual(work)) + bias + rounding) * scales * _movable(work)
+    doubt = (np.abs(_residual(work)) + bias + rounding) * scales * work.free()
     return work.point.feasible and bool(np.linalg.norm(doubt) < _BALANCED * work.merit.objective_scale())
 
 
@@ -208,8 +199,8 @@ def _second_differences(work: Workspace, moves: Floats, believed: Floats) -> Req
 def _bends(work: Workspace, moves: Floats) -> Requests[Floats | None]:
     """Return how far the Lagrangian lies above its tangent after each move."""
     gradient, x = _residual(work), work.point.x
-    points = list(filter(None, (yield from work.requests.exactly(work.space.clip(x + moves * work.scales)))))
-    bends = np.array([_lagrangian_rise(work, point) - gradient @ (point.x - x) for point in points])
+    points = yield from work.requests.successes(work.space.clip(x + moves * work.scales))
+    bends = np.array([work.lagrangian(p.outputs - work.point.outputs) - gradient @ (p.x - x) for p in points])
     return bends if len(points) == len(moves) else None
 
 
@@ -218,7 +209,7 @@ def _principal_axes(work: Workspace) -> tuple[Floats, Floats]:
     space, x, scales, rows = work.space, work.point.x, work.scales, work.state.iterate.duals.rows
     rows = np.union1d(rows, equality_rows(work))
     reach = 2 * _CURVATURE_MOVE * scales
-    free = _movable(work) & (x - reach >= space.lower) & (x + reach <= space.upper)
+    free = work.free() & (x - reach >= space.lower) & (x + reach <= space.upper)
     normals = work.backend.host(work.model.row_slopes(rows) * pick(work.model.row_scaling, rows)).T * scales
     basis = np.eye(len(x))[:, free]
     if len(rows) and free.any():
