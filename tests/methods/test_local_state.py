@@ -9,7 +9,7 @@ from harness import Harness
 from zo_plugins._backend import Backend
 from zo_plugins._engine.archive import Archive
 from zo_plugins._engine.indexed import ConstraintScanner
-from zo_plugins._methods.common.protocol import Status
+from zo_plugins._methods.common.protocol import Duals, Status
 from zo_plugins._methods.common.working_set import WorkingSet
 from zo_plugins._methods.proxlinear.constraint_generation import update_indexed
 from zo_plugins._methods.proxlinear.hessian import SecantPoint
@@ -22,7 +22,7 @@ from zo_plugins._methods.proxlinear.state import Event, GeneratedSet
 def ended_search():
     harness = Harness(lambda x: (x.sum(), [x[0]]), [0, 0])
     work, state = harness.linearize(), harness.state
-    state.quasi_newton.secant_point = SecantPoint(np.zeros(2), np.ones(2), np.zeros(0, int), np.zeros(0))
+    state.quasi_newton.secant_point = SecantPoint(np.zeros(2), np.ones(2), Duals())
     state.bundle.add_cuts(np.array([0]), work.model, work.point, work.scales, work.backend)
     state.noise.effort += 1
     state.region.radius = 1e-11

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._backend import Floats, Indices
+from ..._backend import Floats
 from ..._kernels.contracts import CHECKED
 from ..._storage import disposable
+from ..common.protocol import Duals
 
 STRETCH = (0.2, 10.0)  # limits on the factor by which one step rescales the Hessian, so a bad step cannot ruin it
 
@@ -23,8 +24,7 @@ class SecantPoint:
 
     x: Floats
     gradient: Floats
-    rows: Indices
-    multipliers: Floats
+    duals: Duals
 
 
 @disposable

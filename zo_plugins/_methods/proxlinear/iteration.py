@@ -1,5 +1,6 @@
 """One round of a local search: linearize, update B, take steps, and test for termination."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -136,7 +137,7 @@ def _measure(work: Workspace, moves: Floats, *, central: bool) -> Requests[Deriv
 
 def _update_hessian(work: Workspace, before: SecantPoint) -> None:
     state, step = work.state, work.point.x - before.x
-    change = work.model.lagrangian_gradient(before.rows, before.multipliers, work.backend) - before.gradient
+    change = work.lagrangian(work.model.jacobian, before.duals) - before.gradient
     width = widths(work, work.point.x, central=state.noise.central_differences)
     probes = float(np.linalg.norm(step[width > 0] / width[width > 0]))
     if state.noise.rough and probes < _SHORTEST_SECANT:
@@ -162,16 +163,15 @@ def _take_steps(work: Workspace, movable: Mask) -> Requests[StepResult]:
     state, probed_at, measured = work.state, work.point, work.model
     result = yield from StepLoop(work, movable).run(fresh=True)
     duals, kinked = state.iterate.duals, state.bundle.kinked
-    rows, multipliers = duals.rows, duals.multipliers
     if kinked:  # a jump in the slope is not curvature
-        multipliers = multipliers * ~np.isin(outputs_of_rows(rows), kinked)
-    gradient = measured.lagrangian_gradient(rows, multipliers, work.backend)
+        duals = replace(duals, multipliers=duals.multipliers * ~np.isin(outputs_of_rows(duals.rows), kinked))
+    gradient = work.lagrangian(measured.jacobian, duals)
     free = work.space.continuous & ~work.space.held(work.point.x, gradient)
     state.iterate.stationarity = np.nan if kinked else float(np.linalg.norm(gradient[free]))
     if state.iterate.secants_at is probed_at.x and not kinked:  # B must hold the rows that bind the relaxation
-        rows, multipliers = result.last_step.relaxed.rows, result.last_step.relaxed.multipliers
-        gradient = measured.lagrangian_gradient(rows, multipliers, work.backend)
-    state.quasi_newton.secant_point = SecantPoint(probed_at.x, gradient, rows, multipliers)
+        duals = result.last_step.relaxed
+        gradient = work.lagrangian(measured.jacobian, duals)
+    state.quasi_newton.secant_point = SecantPoint(probed_at.x, gradient, duals)
     if kinked and result.ending is Ending.MOVED:
         state.bundle.add_cuts(np.array(kinked), measured, probed_at, work.scales, work.backend)
     return result

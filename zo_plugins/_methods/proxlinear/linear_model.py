@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from ..._backend import TINY, Array, Backend, Floats, Indices, Mask, finite_or_zero, like, namespace, pick
-from ..._problem.evaluation import LARGEST_VALUE, OBJECTIVE, Evaluation, constraints_of, lagrangian, outputs_of_rows
+from ..._problem.evaluation import LARGEST_VALUE, OBJECTIVE, Evaluation, constraints_of, outputs_of_rows
 from ..._problem.space import Space
 from ..._storage import disposable
 
@@ -70,9 +70,6 @@ class LinearModel:
         jacobian += self.jacobian
         jacobian[:, OBJECTIVE] += like(shift, error)
         return replace(self, jacobian=jacobian, gradient=backend.host(jacobian[:, OBJECTIVE]).copy())
-
-    def lagrangian_gradient(self, rows: Indices, multipliers: Floats, backend: Backend) -> Floats:
-        return backend.host(lagrangian(self.jacobian, rows, multipliers))
 
 
 def _constraint_norms(jacobian: Array, scales: Floats) -> Array:

@@ -194,8 +194,8 @@ def _walk(work: Workspace, direction: Floats, offsets: Floats) -> Requests[list[
 
     points = np.array([spot(slot, 0) for slot in range(len(offsets))])
     first_probes = coming_probes(work, x) if work.state.iterate.model is None else None
-    found = yield from work.requests.successes(points, spot, max_failures=_MAX_FAILURES, speculative=first_probes)
-    return (yield from screen_line(work, found))
+    found = yield from work.requests.ask(points, spot, _MAX_FAILURES, speculative=first_probes)
+    return (yield from screen_line(work, list(filter(None, found.first()))))
 
 
 def _along(work: Workspace, line: list[Evaluation], direction: Floats) -> tuple[Floats, Array]:

@@ -81,20 +81,16 @@ class NoiseModel:
             sigma = backend.xp.where(self.estimate.sigma > 0, self.estimate.sigma, found.sigma)
             self.estimate = replace(self.estimate, sigma=sigma, objective_sigma=objective_entry(sigma, backend))
 
-    def note_outlier(self, point: Evaluation) -> None:
-        self.outliers = True
-        self._drop(point)
-
     def renew_sure_point(self, old: Evaluation, new: Evaluation, backend: Backend) -> None:
         """New values of a point replace the old. They are no lucky pick, so a smaller margin will do."""
         strictness = _STILL_SURE if self.holds(old) else 1.0
-        self._drop(old)
+        self.forget(old)
         self.keep_if_surely_feasible(new, backend, strictness)
 
     def holds(self, point: Evaluation) -> bool:
         return any(held.is_same(point) for held in self.sure_points)
 
-    def _drop(self, point: Evaluation) -> None:
+    def forget(self, point: Evaluation) -> None:
         self.sure_points = [held for held in self.sure_points if not held.is_same(point)]
 
     def pool(self, squares: Array, added: int, backend: Backend) -> None:
@@ -116,7 +112,7 @@ class NoiseModel:
                 self.sure_points = [*self.sure_points[-1:], at]  # the one before stays, in case this is an outlier
             return
 
-        self._drop(at)
+        self.forget(at)
         held = [point for point in self.sure_points if self.is_sure(point, backend, _STILL_SURE)]
         if self.is_sure(at, backend, strictness):
             held = sorted([*held, at], key=noise.pessimistic_f, reverse=True)

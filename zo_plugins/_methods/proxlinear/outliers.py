@@ -112,5 +112,6 @@ def _second_opinion(work: Workspace, point: Evaluation, usual: Floats, odd: Mask
     first, second = (_summary(point) - usual)[odd], (_summary(again) - usual)[odd]
     if (np.abs(second - first) < _SAME * np.abs(first)).all():
         return point
-    work.state.noise.note_outlier(point)
+    work.state.noise.outliers = True
+    work.state.noise.forget(point)
     return again if (np.abs(second) <= np.abs(first) * (1 + _SAME)).all() else point

@@ -59,7 +59,7 @@ def keep_an_answer(work: Workspace, *, before_steps: bool) -> Requests[None]:
     """
     if not is_due(work) or (before_steps and work.state.progress.rounds == 0):
         return
-    if _leaves_it_to_others(work):
+    if work.spare_workers and not work.state.noise.rough:  # under noise, the search must judge the point itself
         inside = None if before_steps else nearest_inside(work, work.model, work.point, 2 * _OVERSHOOT)
         work.state.iterate.planned = [] if inside is None else [inside]
         return
@@ -68,15 +68,10 @@ def keep_an_answer(work: Workspace, *, before_steps: bool) -> Requests[None]:
         work.state.iterate.point = point
 
 
-def _leaves_it_to_others(work: Workspace) -> bool:
-    """Under noise a point must be judged by the search itself."""
-    return work.spare_workers and not work.state.noise.rough
-
-
 def beside_a_step(work: Workspace, x: Floats) -> Callable[[], Floats] | None:
     """For spare workers: an answer near the iterate, for which nobody waits, and the probes of a round at `x`."""
     probes = coming_probes(work, x)
-    if probes is None or not (_leaves_it_to_others(work) and is_due(work)):
+    if probes is None or not (work.spare_workers and is_due(work)):
         return probes
     inside = nearest_inside(work, work.model, work.point)
     return probes if inside is None else lambda: np.r_[inside[None], probes()]

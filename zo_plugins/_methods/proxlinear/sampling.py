@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -14,8 +15,8 @@ from .noise_model import objective_entry
 from .state import LocalState
 
 JITTER = 1e-13  # over the scales: tells repeats of a point apart, for caches and for the user
+RETRIES = 4  # failures after which a point is given up: at one failure in five, that errs once in 600
 
-_RETRIES = 4  # failures after which a point is taken to fail for good: at one failure in five, that errs once in 600
 _CANDIDATE_RETRIES = 2  # for a point that may well lie in a failing region
 _OUTLIER = 4.0  # sigmas from the median at which a repeat is clipped, so that one wild value cannot sway the mean
 
@@ -32,11 +33,10 @@ class PointRequests:
 
     def stream(self) -> Callable[..., np.random.Generator]:
         """A family of random streams. Substitutes draw from one by (slot, k), so the order of asks cannot matter."""
-        family = next(self._streams)
-        return lambda *key: self._context.rng(family, *key)
+        return partial(self._context.rng, next(self._streams))
 
     def ask(
-        self, points: Floats, substitute: Substitute | None = None, max_failures: int = _RETRIES, **options: Any
+        self, points: Floats, substitute: Substitute | None = None, max_failures: int = RETRIES, **options: Any
     ) -> Requests[BatchResults]:
         """Evaluate a `Batch` with these `options`. By default, a substitute is the same point with a jitter."""
         state, context, members = self._state, self._context, self._state.working_set
@@ -49,11 +49,9 @@ class PointRequests:
         self.spent += len(points)
         return (yield Batch(points, substitute or self._twins(points), max_failures, **defaults | options))
 
-    def successes(
-        self, points: Floats, substitute: Substitute | None = None, **options: Any
-    ) -> Requests[list[Evaluation]]:
+    def successes(self, points: Floats, **options: Any) -> Requests[list[Evaluation]]:
         """Return one result for each of the points that has not failed."""
-        results = (yield from self.ask(points, substitute, **options)).first() if len(points) else []
+        results = (yield from self.ask(points, **options)).first() if len(points) else []
         return list(filter(None, results))
 
     def candidate_at(self, x: Floats, **options: Any) -> Requests[Evaluation | None]:

@@ -1,7 +1,4 @@
-"""The state of one local search, and the one table of what it forgets when it is reopened.
-
-Each part is written by its own methods alone. A test holds every class in `_methods` to that.
-"""
+"""The state of one dense search, and what it forgets when it is reopened."""
 
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto

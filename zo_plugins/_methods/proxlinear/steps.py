@@ -107,16 +107,14 @@ class StepLoop:
             # Gradients do not carry across a kink, and with spare workers new ones take no longer than a step.
             return after < before and not (state.bundle.kinked or work.spare_workers)
         lost = trial is None or (after.flat and not before.flat)
-        if trial is not None and fresh:
-            cuts = yield from self._kinks.cut(work, trial.point, lost=lost)
-            if cuts:
-                return True  # a null step: the same radius, with a better model
+        if trial is not None and fresh and (yield from self._kinks.cut(work, trial.point, lost=lost)):
+            return True  # a null step: the same radius, with a better model
         if state.noise.rough and not self._probed_as_rough:
             return False  # the probes were too narrow for the noise that has just been found
         if lost:
             state.obstacles.lost_steps += 1
         elif self._moved:
-            state.region.narrow_to(length)
+            state.region.radius = min(state.region.radius, length)
             return False  # the gradients are stale
         if trial is not None and not self._moved:
             self._hessian = trial.hessian

@@ -50,6 +50,3 @@ class TrustRegion:
 
     def widen_to(self, radius: float) -> None:
         self.radius = max(self.radius, radius)
-
-    def narrow_to(self, radius: float) -> None:
-        self.radius = min(self.radius, radius)

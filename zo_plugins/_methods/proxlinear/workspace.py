@@ -6,7 +6,7 @@ from ..._backend import Array, Floats, Mask
 from ..._problem.evaluation import Evaluation, lagrangian
 from ..._problem.known import Region
 from ..._storage import snapshot
-from ..common.protocol import Context
+from ..common.protocol import Context, Duals
 from .linear_model import LinearModel
 from .merit import MeritFunction
 from .sampling import PointRequests
@@ -50,9 +50,9 @@ class Workspace:
         """Return the length of `move` in the trust region's norm: the infinity norm in scaled units."""
         return float(np.abs(move / self.scales).max())
 
-    def lagrangian(self, outputs: Array) -> Floats:
-        """Return the Lagrangian of `outputs` at the current multipliers, along the last axis and on the host."""
-        duals = self.state.iterate.duals
+    def lagrangian(self, outputs: Array, duals: Duals | None = None) -> Floats:
+        """Return the Lagrangian of `outputs` along the last axis, on the host. `duals` default to the iterate's."""
+        duals = duals or self.state.iterate.duals
         return self.backend.host(lagrangian(outputs, duals.rows, duals.multipliers))
 
     def probed(self, at: Evaluation | None = None) -> Mask:

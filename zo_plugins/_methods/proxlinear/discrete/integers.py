@@ -163,10 +163,10 @@ def _is_better(work: Workspace, point: Evaluation) -> bool:
 
 def _blockers(work: Workspace, neighbours: list[Evaluation]) -> list[Culprit]:
     """The rows of discrete variables alone that forbid a better neighbour, each with the best such neighbour."""
-    duals, backend = work.state.iterate.duals, work.backend
-    found: dict[int, Culprit] = {}
     if not (work.point.feasible and work.point.row_count):
         return []
+    duals, backend = work.state.iterate.duals, work.backend
+    found: dict[int, Culprit] = {}
     discrete_only = work.model.continuous_norms == 0
     multipliers = duals.multipliers * (backend.host(pick(work.model.continuous_norms, duals.rows)) > 0)
     for point in neighbours:

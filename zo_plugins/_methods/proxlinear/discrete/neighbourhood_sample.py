@@ -48,7 +48,10 @@ def survey(work: Workspace) -> Requests[NeighbourhoodSample]:
     near = [*space.moves(at.x, ordered, (1, -1)), *space.moves(at.x, few, range(1 - _FEW_VALUES, _FEW_VALUES))]
     near += space.moves_beyond(at.x, ordered, _TELLING * work.scales)
     known = work.known
-    near += () if known is None else _beyond_the_forbidden(known, at.x, space.moves(at.x, ordered, (1, -1)))
+    if known is not None:  # where a neighbour is forbidden, try the next allowed level
+        for i, coordinate in space.moves(at.x, ordered, (1, -1)):
+            if (beyond := known.stepping_over(at.x, i, 1 if coordinate > at.x[i] else -1)) is not None:
+                near.append(Move(i, float(beyond[i])))
     measured = list(dict.fromkeys([*other_categories(space, at, rng), *near]))
     singles = np.reshape([space.moved(at.x, [move]) for move in measured], (-1, space.dimension))
     followed = compensated_moves(work, singles - at.x)
@@ -62,12 +65,6 @@ def survey(work: Workspace) -> Requests[NeighbourhoodSample]:
 
 def _taken(moves: list[Move], x: Floats) -> Mask:
     return np.array([x[variable] == coordinate for variable, coordinate in moves], bool)
-
-
-def _beyond_the_forbidden(known: Region, x: Floats, moves: list[Move]) -> Iterator[Move]:
-    for variable, coordinate in moves:
-        if (found := known.stepping_over(x, variable, 1 if coordinate > x[variable] else -1)) is not None:
-            yield Move(variable, float(found[variable]))
 
 
 def _allowed(

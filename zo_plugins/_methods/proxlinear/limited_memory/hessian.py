@@ -67,11 +67,6 @@ class Curvature:
     coupled: bool = False
     measured: bool = False
 
-    @property
-    def wants_measuring(self) -> bool:
-        """Whether second differences are needed: secants cannot give the diagonal if variables are coupled."""
-        return self.coupled and not self.measured
-
     def hessian(self) -> Hessian:
         hessian = Hessian.of(self.diagonal)
         for s, y in zip(self.steps, self.changes, strict=True):

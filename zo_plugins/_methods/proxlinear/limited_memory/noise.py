@@ -30,11 +30,7 @@ class Noise:
     slopes: Floats  # roughly, over the scales
     rough: Mask  # noisy, rounded or stepped
     random: bool  # whether the same point gives other values
-
-    @property
-    def margins(self) -> Floats:
-        margins: Floats = _SURE * constraints_of(self.sigma * self.rough)
-        return margins
+    margins: Floats  # by which a point must be inside each constraint
 
     def of_lagrangian(self, weights: Floats) -> float:
         return float(np.linalg.norm(self.sigma * weights))
@@ -70,4 +66,5 @@ def measure_noise(sampler: Sampler, at: Visit, norms: Floats) -> Requests[Noise]
         _, lines = yield from sampler.outputs(np.array([twins(0, k) for k in range(_TWINS)]))
         differing = (np.abs(lines - at.outputs) > _REPEATS * sigma).sum(axis=0)
         random = bool((rough & (2 * differing > len(lines))).any())
-    return Noise(np.maximum(sigma, np.spacing(np.abs(at.outputs))), slopes, rough, random)
+    sigma = np.maximum(sigma, np.spacing(np.abs(at.outputs)))
+    return Noise(sigma, slopes, rough, random, _SURE * constraints_of(sigma * rough))

@@ -7,10 +7,9 @@ import numpy as np
 from ...._backend import Array, Floats, Indices, finite_or_zero
 from ...._problem.evaluation import Evaluation, outputs_of_rows
 from ...common.protocol import Batch, Context, Requests
-from ..sampling import JITTER, Substitute
+from ..sampling import JITTER, RETRIES, Substitute
 from .working_set import RankedWorkingSet, Visit
 
-_RETRIES = 4  # failures after which a probe is given up: at one failure in five, that errs once in 600
 _STEP_RETRIES = 3  # for a point that may well lie in a failing region
 _DIRECTIONS = 6  # random ones, which give a slope's norm to about a third
 _SHARES = (0.5, 1.5)  # of the scales in one; equal shares would cancel in a row such as x[0] - x[1]
@@ -40,7 +39,7 @@ class Sampler:
     def probes(self, points: Floats, substitute: Substitute | None = None) -> Requests[list[Evaluation | None]]:
         """Results with the working rows alone."""
         substitute = substitute or self.twins(points)
-        results = yield Batch(points, substitute, _RETRIES, rows=self.rows.indexed, kept=self.rows.kept)
+        results = yield Batch(points, substitute, RETRIES, rows=self.rows.indexed, kept=self.rows.kept)
         return results.first()
 
     def outputs(self, points: Floats) -> Requests[tuple[Indices, Floats]]:
@@ -61,7 +60,7 @@ class Sampler:
         """Roughly, the slopes of the objective and of every whole-vector row, over the scales, on the backend."""
         directions = np.array([self.direction(at.x, _SPREAD) for _ in range(_DIRECTIONS)])
         points = self.context.space.clip(at.x + _SPREAD * directions)
-        results = yield Batch(points, self.twins(points), _RETRIES)
+        results = yield Batch(points, self.twins(points), RETRIES)
         centre, xp = at.outputs[: outputs_of_rows(self.rows.dense)], self.context.backend.xp
         squares = [finite_or_zero(point.outputs - centre) ** 2 for point in results.first() if point is not None]
         return xp.sqrt(sum(squares, xp.zeros_like(centre)) / max(len(squares), 1)) / _SPREAD

@@ -104,7 +104,9 @@ class LimitedMemorySQP(LocalSearch):
         noise = self.noise = yield from measure_noise(sampler, self.at, kept)
         self.noisy |= noise.random
         self._keep_if_sure(self.at, noise)
-        central = noise.random or self.careful or self.idle > 0 or (curvature is not None and curvature.wants_measuring)
+        # Secants cannot give the diagonal of a coupled Hessian, so second differences must.
+        unmeasured = curvature is not None and curvature.coupled and not curvature.measured
+        central = noise.random or self.careful or self.idle > 0 or unmeasured
         diagonal = None if curvature is None else curvature.diagonal
         widths, central = probe_widths(noise, self.at.point.x, self.scales, diagonal, context.space, central=central)
         self.sweep = Sweep(self._next_variables(context.space), widths, central)

@@ -52,14 +52,14 @@ class BoundaryES:
         self.idle = self.idle + 1 if negligible else 0
         self.path = self.path + (step - self.path) * 2 / (d + 2)
         self._stretch(self.path, 2 / (d * d + 6))
-        self._adapt_length(success=True, plateau=False)
+        self._adapt_length(success=True)
 
     def after_miss(self, *, plateau: bool) -> None:
         """Adapt to a step that stayed inside but did not improve. On a `plateau` it changed nothing."""
         self.idle += 1
         self._adapt_length(success=False, plateau=plateau)
 
-    def _adapt_length(self, *, success: bool, plateau: bool) -> None:
+    def _adapt_length(self, *, success: bool, plateau: bool = False) -> None:
         self.success_rate += (success - self.success_rate) / _SUCCESS_MEMORY
         growth = (self.success_rate - _TARGET_SUCCESS) / _TARGET_FAILURE / (1 + len(self.edge) / 2)
         self.shape = self.shape * min(np.exp(_PLATEAU_GROWTH if plateau else growth), 1 / np.abs(self.shape).max())

@@ -52,7 +52,7 @@ def follow_boundary(work: Workspace, strategy: BoundaryES) -> Requests[None]:
         return work.space.snap(parent.x + reach * (shape @ stream(k).standard_normal(len(reach))))
 
     x = draw(0, 0)
-    found = yield from work.requests.successes(x[None], draw, max_failures=1, candidate=True)
+    found = yield from work.requests.successes(x[None], substitute=draw, max_failures=1, candidate=True)
     child = found[0] if found else Evaluation.failure(x)
     step = (child.x - parent.x) / work.scales
     if child.failed or (parent.feasible and not child.feasible):

@@ -30,25 +30,25 @@ class KinkDetector:
         self._last_length = self._last_rate = 0.0  # of the last rejected step: its scaled model error per unit length
         self._null_steps = 0
 
-    def cut(self, work: Workspace, point: Evaluation, *, lost: bool) -> Requests[int]:
-        """Probe at `point` if a kink may lie between it and the iterate. Return the number of outputs cut."""
+    def cut(self, work: Workspace, point: Evaluation, *, lost: bool) -> Requests[bool]:
+        """Probe at `point` if a kink may lie between it and the iterate. Return whether that added cuts."""
         state = work.state
         if state.noise.rough or self._null_steps >= _NULL_STEPS or (lost and state.obstacles.flat_violation):
-            return 0
+            return False
         if not (_breaks_a_flat_row(work, point) or self._error_suggests_kink(work, point)):
-            return 0
+            return False
         beyond = yield from _linearize_at(work, point)
         outputs = _kinked_outputs(work, beyond, point)
         if not len(outputs):
             self._null_steps = _NULL_STEPS  # a false alarm: pay for no more in this round
-            return 0
+            return False
         if state.bundle.kinked:
-            state.region.narrow_to(_NULL_STEP_SHRINK * state.region.radius)
+            state.region.radius *= _NULL_STEP_SHRINK
         else:
             state.region.widen_to(_LOCAL)
         state.bundle.add_cuts(outputs, beyond, point, work.scales, work.backend)
         self._null_steps += 1
-        return len(outputs)
+        return True
 
     def _error_suggests_kink(self, work: Workspace, point: Evaluation) -> bool:
         """Return whether the model's error per unit length persists as the step shrinks, as curvature's would not."""

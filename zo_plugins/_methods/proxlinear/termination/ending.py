@@ -43,7 +43,7 @@ def confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Even
     may_reopen = state.progress.may_reopen
     if not work.space.continuous.any():  # the discrete neighbourhood search that follows is the check
         return _conclude(work, result.last_step, Status.CONVERGED)
-    if state.progress.may_reopen and (event := (yield from scaling.revise(work))):
+    if may_reopen and (event := (yield from scaling.revise(work))):
         return event
     smooth, resolved, continuous = yield from check_smoothness(work)
     settled = _has_settled(work, result)

@@ -35,17 +35,6 @@ _SOFTEST = 1e-12  # fraction of the largest curvature: anything smaller is round
 
 def seek_descent(work: Workspace) -> Requests[Event | None]:
     """Try steepest descent at lengths over six orders of magnitude, then the variables with zero derivatives."""
-    best = yield from _down_the_slopes(work)
-    best = best or (yield from _along_flat_variables(work))
-    if best is None:
-        return None
-    length = work.length(best.x - work.point.x)
-    work.state.iterate.point = best
-    work.state.region.radius = min(length, _LENGTHS[0])
-    return Event.REFUTED
-
-
-def _down_the_slopes(work: Workspace) -> Requests[Evaluation | None]:
     found = []
     for length in _LENGTHS:
         found.append((yield from _try_length(work, length)))
@@ -55,7 +44,14 @@ def _down_the_slopes(work: Workspace) -> Requests[Evaluation | None]:
             if found[0] is not None and (farther is None or _score(work, farther) >= _score(work, found[0])):
                 break
             found[0] = farther
-    return min(filter(None, found), key=lambda point: _score(work, point), default=None)
+    best = min(filter(None, found), key=lambda point: _score(work, point), default=None)
+    best = best or (yield from _along_flat_variables(work))
+    if best is None:
+        return None
+    length = work.length(best.x - work.point.x)
+    work.state.iterate.point = best
+    work.state.region.radius = min(length, _LENGTHS[0])
+    return Event.REFUTED
 
 
 def _steepest_step(work: Workspace, length: float) -> Floats | None:
