@@ -178,7 +178,7 @@ def test_indexed_rows_are_proven(solve, monkeypatch, short_pass):
 
 
 def test_many_rows_stay_on_the_backend(solve, monkeypatch):
-    monkeypatch.setattr(working_set, "_MOST_SLOPES", 16 * D)
+    monkeypatch.setattr(working_set, "_MOST_ENTRIES", 16 * D)
     backend, largest = StrictBackend(), []
 
     def function(x):

@@ -37,7 +37,7 @@ def test_a_reopened_search_runs_again_with_room_to_move(event):
     if event is Event.REFUTED:
         state.region.radius = 0.01  # the length of the step that has refuted it
     state.reopen(event)
-    assert state.progress.status == (Status.FAILING if event is Event.ROW_FAILED else Status.RUNNING)
+    assert state.progress.status == (Status.FAILING if event is Event.CONSTRAINT_FAILED else Status.RUNNING)
     assert state.region.radius > 1e-4
     assert state.iterate.point is point
 
@@ -52,7 +52,7 @@ def test_curvature_that_is_in_doubt_is_forgotten(event):
 
 def test_new_rows_void_whatever_is_numbered_by_the_old_ones_but_not_the_curvature():
     state = ended_search()
-    state.reopen(Event.ROWS_CHANGED)
+    state.reopen(Event.CONSTRAINTS_CHANGED)
     assert (state.iterate.model, state.bundle.cuts, state.bundle.kinked, state.noise.effort) == (None, [], [], 0)
     assert state.quasi_newton.hessian is not None
 
@@ -63,7 +63,7 @@ def test_two_rejected_steps_tell_a_kink_from_curvature(f, cuts):
     work, detector = harness.linearize(), KinkDetector()
     for length in (0.01, 0.003):
         harness.run(detector.cut(work, harness.evaluate(np.array([-length, 0.0])), lost=False))
-    assert [cut.slopes.round(6).tolist() for cut in harness.state.bundle.cuts] == [[-1, 0]] * cuts
+    assert [cut.gradient.round(6).tolist() for cut in harness.state.bundle.cuts] == [[-1, 0]] * cuts
 
 
 @given(old=st.sets(st.integers(0, 12)), ranking=st.lists(st.integers(0, 12)), size=st.integers(0, 9))
@@ -96,6 +96,6 @@ def test_a_slack_row_leaves_the_working_set_unless_it_has_come_back_before(kept,
     harness = Harness(lambda x: (0.0, values[:19]), [0.0])
     rows = harness.state.working_set = GeneratedSet(rows=np.arange(19), returned=np.array(kept, int))
     scanner = ConstraintScanner(lambda points, idx: values[idx][None], 20, 1, Backend(), Archive())
-    assert update_indexed(harness.work, scanner) is Event.ROWS_CHANGED
+    assert update_indexed(harness.work, scanner) is Event.CONSTRAINTS_CHANGED
     assert (0 in rows.rows, 19 in rows.rows) == (stays, True)
     assert harness.work.point.constraints.tolist() == values[rows.rows].tolist()

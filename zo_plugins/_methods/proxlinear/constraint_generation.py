@@ -45,11 +45,11 @@ def update_dense(work: Workspace) -> Requests[Event | Status | None]:
     point, members = work.point, work.state.working_set
     if members.all_dense or point.max_constraint <= max(work.backend.maximum(point.constraints), 0.0):
         return None
-    if (full := (yield from work.requests.repeat(point, 1, kept=None))) is None:
+    if (full := (yield from work.requests.replication(point, 1, kept=None))) is None:
         return Status.STALLED
     staying = _needed(work, 0, point.row_count - len(members.indexed), _dense_size(work.context) // 4)
-    work.state.change_rows(*_choose_dense(work.context, full, members, staying))
-    return Event.ROWS_CHANGED
+    work.state.change_constraints(*_choose_dense(work.context, full, members, staying))
+    return Event.CONSTRAINTS_CHANGED
 
 
 def _dense_size(context: Context) -> int:
@@ -70,7 +70,7 @@ def _choose_dense(
 def _needed(work: Workspace, first: int, end: int, nearest: int) -> Indices:
     """Return the members from position `first` to `end` that have dual weight or are among the `nearest` to active."""
     model, weighted = work.state.iterate.model, work.state.iterate.duals.rows
-    nearness: Array = (work.point.constraints * (1.0 if model is None else model.row_scaling))[first:end]
+    nearness: Array = (work.point.constraints * (1.0 if model is None else model.scaling))[first:end]
     near = first + work.backend.top(nearness, nearest)[0] if end > first else weighted[:0]
     return work.state.working_set.members[np.r_[near, weighted[(first <= weighted) & (weighted < end)]]]
 
@@ -101,7 +101,7 @@ def update_indexed(work: Workspace, oracle: IndexedOracle) -> Event | None:
     count = int(np.clip(np.count_nonzero(values > 0) + work.space.dimension, sizes.least_added, sizes.most_added))
     worst = np.argsort(-values, kind="stable")[:count]
     _add_indexed(work, np.sort(rows[worst]), values[worst][np.argsort(rows[worst])], sizes.few)
-    return Event.ROWS_CHANGED if np.isfinite(values.max(initial=0.0)) else Event.ROW_FAILED
+    return Event.CONSTRAINTS_CHANGED if np.isfinite(values.max(initial=0.0)) else Event.CONSTRAINT_FAILED
 
 
 def _add_indexed(work: Workspace, new: Indices, values: Floats, nearest: int) -> None:
@@ -117,4 +117,4 @@ def _add_indexed(work: Workspace, new: Indices, values: Floats, nearest: int) ->
     positions = np.where(sources < 0, point.row_count + np.cumsum(sources < 0) - 1, sources)
     outputs = pick(work.xp.concat([point.outputs, work.backend.asarray(values)]), objective_and_rows(positions))
     largest = float(values.max(initial=point.max_constraint))
-    work.state.change_rows(replace(point, outputs=outputs, max_constraint=largest), sources)
+    work.state.change_constraints(replace(point, outputs=outputs, max_constraint=largest), sources)

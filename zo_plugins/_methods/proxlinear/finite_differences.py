@@ -1,4 +1,4 @@
-"""Rounds of probes: along which variables, how wide, and the derivatives that follow from them."""
+"""Finite differences: the probes' directions and widths, and the derivatives that follow from them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,23 +13,23 @@ from ..._kernels.stencils import stencils
 from ..._problem.evaluation import Evaluation, constraints_of
 from ..._problem.space import Space
 from ..common.protocol import Requests
-from .known import allowed_probes, with_exact_slopes
+from .known import allowed_probes, with_exact_gradients
 from .outliers import screen_probes
 from .workspace import Workspace
 
-# Widths are over the variable's scale.
+# Widths are in scaled units. An inexact function is a noisy or quantized one.
 _NARROW = 1e-7  # widest probe of a smooth function: about the root of the rounding error
-_NARROWEST = 1e-8  # of that, however stiff B is
-_RESOLVED = 1e-11  # of the variable's size, so that rounding x spoils at most the fifth digit of a slope
+_NARROWEST = 1e-8  # fraction of that, however large the curvature is
+_RESOLVED = 1e-11  # fraction of the variable's magnitude, so that rounding x spoils at most the fifth digit
 _CENTRAL = 30.0  # central differences have no first-order bias, so they can be this much wider
-_ROUGH_CENTRAL, _WIDEST_EFFORT = 2.0, 4.0  # the same under noise, where probes are wide already; and at full effort
-_FIRST_WIDE = 0.04  # probe of a rough function before anything is known of its slopes
-_WIDEST, _WIDEST_CENTRAL = 0.12, 0.3  # beyond these, a difference is no longer a slope
+_INEXACT_CENTRAL, _WIDEST_EFFORT = 2.0, 4.0  # the same under noise, where probes are wide already; and at full effort
+_FIRST_WIDE = 0.04  # probe of an inexact function before anything is known of its derivatives
+_WIDEST, _WIDEST_CENTRAL = 0.12, 0.3  # beyond these, a difference no longer estimates a derivative
 _PROBES_IN_BOX = 3  # widths that must fit between the bounds, so that there is room for two on one side
 _MAX_FAILURES = 6  # three on each side, after which the variable is held for this round
 _SUBSTITUTE_GROWTH, _SUBSTITUTE_DAMPING = 0.13, 0.02  # each is a little wider than the last, up to 7.5 times
-_ONE_SIDED = 1.5  # widths: the place of a central probe that has had to join its partner
-_TURNED = 0.1  # of its length: a probe that a repair has moved farther has another direction
+_ONE_SIDED = 1.5  # in widths: where a central probe goes if it must join its partner's side
+_TURNED = 0.1  # fraction of its length: a probe that projection moves farther has changed direction
 _CANCELLED = 1e-12  # an entry of a projector that is this small is a rounding error
 
 _FINER = 3.0  # least ratio between the level spacings of the probed and a compensating variable
@@ -42,24 +42,24 @@ class Derivatives:
     """What one round of probes has measured."""
 
     jacobian: Array
-    second: Array | None  # second derivatives along the directions, over the scales, from central differences
-    answered: Mask  # the directions that gave a slope, or need none
-    moves: Floats  # as they were made: known constraints may have turned one, or left it at 0
+    second: Array | None  # second derivatives along the moves in scaled units, if central
+    answered: Mask  # the moves that gave a derivative, or need none
+    moves: Floats  # as evaluated: known constraints may have turned one, or left it at 0
 
 
 def widths(work: Workspace, x: Floats, *, central: bool) -> Floats:
-    """Each variable's probe: 2 sqrt(noise / curvature) balances the two errors of a forward difference."""
+    """Return each variable's probe width. 2 sqrt(noise / curvature) balances truncation error and noise."""
     state, space = work.state, work.space
     scales, noise = state.scaling.at(x, space), state.noise.estimate
     hessian = None if state.iterate.model is None else state.quasi_newton.hessian
     if noise is None:
-        # Spare workers probe before a step has corrected B, and must choose the same points.
+        # Spare workers probe before a step has corrected the Hessian, and must choose the same points.
         hessian = None if work.spare_workers and not central else hessian
         width = _smooth_widths(work, hessian, scales, space.size(x)) * (_CENTRAL if central else 1.0)
     elif hessian is None:
         width = _FIRST_WIDE * scales
     else:
-        width = scales * _rough_widths(work, np.diag(hessian) * scales**2, central=central)
+        width = scales * _inexact_widths(work, np.diag(hessian) * scales**2, central=central)
     return np.maximum(np.minimum(width, (space.upper - space.lower) / _PROBES_IN_BOX), space.spacing(x))
 
 
@@ -76,41 +76,41 @@ def _smooth_widths(work: Workspace, hessian: Floats | None, scales: Floats, size
     return np.maximum(width, _RESOLVED * sizes)
 
 
-def _rough_widths(work: Workspace, curvature: Floats, *, central: bool) -> Floats:
-    """The widths and the curvatures are over the scales."""
+def _inexact_widths(work: Workspace, curvature: Floats, *, central: bool) -> Floats:
+    """Return the widths for a noisy or quantized function. They and the curvatures are in scaled units."""
     unit = work.merit.objective_scale()
-    level = max(work.merit.lagrangian_noise(), unit * _row_noise(work))
-    factor = 1.0 if not central else _WIDEST_EFFORT if work.state.noise.at_full_effort else _ROUGH_CENTRAL
+    level = max(work.merit.lagrangian_noise(), unit * _constraint_noise(work))
+    factor = 1.0 if not central else _WIDEST_EFFORT if work.state.noise.at_full_effort else _INEXACT_CENTRAL
     balanced = 2 * factor * np.sqrt(level / np.maximum(curvature, unit))
     return np.clip(balanced, _NARROWEST, _WIDEST_CENTRAL if central else _WIDEST)
 
 
-def _row_noise(work: Workspace) -> float:
-    """Typical noise of the nearest rough rows, as a scaled distance."""
+def _constraint_noise(work: Workspace) -> float:
+    """Return the median noise of the nearest inexact constraints, as a scaled distance."""
     noise = work.state.noise.estimate
     if noise is None or not noise.row_sigma.shape[0]:
         return 0.0
     model, sigma = work.model, noise.row_sigma
-    relative = sigma * model.row_scaling
-    scaled = work.merit.tightened_values(work.point, model) * model.row_scaling
+    relative = sigma * model.scaling
+    scaled = work.merit.tightened_values(work.point, model) * model.scaling
     rows, values = work.backend.top(work.xp.where(relative > 0, scaled, like(-np.inf, sigma)), work.space.dimension)
     rows = rows[np.isfinite(values)]
     if len(rows):
         return float(np.median(work.backend.host(pick(relative, rows))))
-    # Rough rows that have shown no slope yet need wide probes to show one.
+    # Inexact constraints whose gradient has measured as zero need wide probes to show one.
     return (_FIRST_WIDE / 2) ** 2 if work.backend.maximum(sigma) > 0 else 0.0
 
 
 def axis_moves(work: Workspace, x: Floats, variables: Mask, *, central: bool = False) -> Floats:
-    """One probe along each of the variables."""
+    """Return one probe's move along each of the `variables`."""
     width = widths(work, x, central=central)
-    if work.state.noise.rough and work.state.progress.rounds % 2:
+    if work.state.noise.inexact and work.state.progress.rounds % 2:
         width = -width  # so that the bias of wide forward differences does not build up
     return np.compress(variables, np.diag(width), axis=0)
 
 
 def central_moves(work: Workspace, variables: Mask) -> Floats:
-    """Under noise they follow B's axes, so that the floor of a valley gets wider probes than its walls."""
+    """Return central moves. Under noise they follow the Hessian's axes, so a valley's floor gets the wider probes."""
     space, x, scales, state = work.space, work.point.x, work.scales, work.state
     moves = axis_moves(work, x, variables, central=True)
     room = np.minimum(x - space.lower, space.upper - x)
@@ -123,16 +123,16 @@ def central_moves(work: Workspace, variables: Mask) -> Floats:
 
 
 def moves_along(work: Workspace, axes: Floats, curvature: Floats) -> Floats:
-    """A central probe of a rough function along each of the `axes`, which are over the scales. It fits both ways."""
+    """Return an inexact function's central move along each of the scaled `axes`, within the bounds both ways."""
     x = work.point.x
-    moves = _rough_widths(work, curvature, central=True)[:, None] * axes * work.scales
+    moves = _inexact_widths(work, curvature, central=True)[:, None] * axes * work.scales
     room = np.minimum(x - work.space.lower, work.space.upper - x)
     shortened: Floats = moves / np.maximum(np.abs(moves) / (room + TINY), 1.0).max(axis=1, keepdims=True)
     return shortened
 
 
-def place(space: Space, x: Floats, moves: Floats) -> Floats:
-    """`x + move` for each move, or `x - move` where that would leave the box."""
+def displaced(space: Space, x: Floats, moves: Floats) -> Floats:
+    """Return `x + move` for each move, or `x - move` where that would leave the box."""
     outside = ((x + moves < space.lower) | (x + moves > space.upper)).any(axis=-1, keepdims=True)
     return space.snap(x + np.where(outside, -moves, moves))
 
@@ -146,18 +146,18 @@ def coming_probes(work: Workspace, x: Floats) -> Callable[[], Floats] | None:
         points = probe_points(work, centre, axis_moves(work, centre, variables))
         return np.compress((points != centre).any(axis=1), points, axis=0)
 
-    return None if work.state.noise.rough else probes
+    return None if work.state.noise.inexact else probes
 
 
 def probe_points(work: Workspace, x: Floats, moves: Floats) -> Floats:
     known = work.known
-    return place(work.space, x, moves) if known is None else allowed_probes(work, known, x, moves)
+    return displaced(work.space, x, moves) if known is None else allowed_probes(work, known, x, moves)
 
 
 def probe(
     work: Workspace, at: Evaluation, moves: Floats, known: Array | None, *, central: bool
 ) -> Requests[Derivatives]:
-    """Measure the slopes along `moves`, which are orthogonal over the scales. Other directions keep `known`."""
+    """Measure the derivatives along `moves`, orthogonal in scaled units. Other directions keep the Jacobian `known`."""
     points = probe_points(work, at.x, moves)
     if work.known is None and not work.space.has_discrete:
         return (yield from _differences(work, at, moves, points, known, central=central))
@@ -167,7 +167,7 @@ def probe(
     found = yield from _differences(work, at, moves[made], points[made], known, central=central)
     answered[made] = found.answered
     second = None if found.second is None else like(np.eye(len(moves))[:, made], found.second) @ found.second
-    return Derivatives(with_exact_slopes(work, at.x, found.jacobian), second, answered, moves)
+    return Derivatives(with_exact_gradients(work, at.x, found.jacobian), second, answered, moves)
 
 
 def _differences(
@@ -184,7 +184,7 @@ def _differences(
         # A failure may mark the edge of a region, so the sides take turns. A central pair needs its two points apart.
         side = (-1) ** k if not central else 1 if k % 2 else -_ONE_SIDED
         factor = side * (1 + _SUBSTITUTE_GROWTH * k / (1 + _SUBSTITUTE_DAMPING * k))
-        return place(space, at.x, factor * (points[slot] - at.x))
+        return displaced(space, at.x, factor * (points[slot] - at.x))
 
     planned = partial(np.array, work.state.iterate.planned)
     results = (yield from work.requests.ask(points, substitute, _MAX_FAILURES, speculative=planned)).by_slot
@@ -198,19 +198,19 @@ def _differences(
     first, second = stencils([[(sample.x - at.x) / scales for sample in group] for group in samples], units, central)
     answered = np.count_nonzero(first, axis=1) > 0
     values = work.xp.stack([sample.outputs for group in samples for sample in group] or [at.outputs])
-    # Known constraints, or followers, may have left the directions oblique.
+    # Known constraints or compensation may have left the directions oblique.
     dual = units if work.known is None and not space.has_discrete else np.linalg.pinv(units * answered[:, None]).T
-    slopes = jacobian(at.outputs, values, (dual / scales).T @ first)
+    measured = jacobian(at.outputs, values, (dual / scales).T @ first)
     if known is not None:
         unmeasured = np.eye(len(scales)) - (dual[answered] / scales).T @ (units[answered] * scales)
-        unmeasured[np.abs(unmeasured) < _CANCELLED] = 0.0  # so that a wild old slope leaves no rounding error behind
+        unmeasured[np.abs(unmeasured) < _CANCELLED] = 0.0  # so that a huge old derivative leaves no residue
         if unmeasured.any():
-            slopes = slopes + like(unmeasured, known) @ known
-    return Derivatives(slopes, jacobian(at.outputs, values, second) if central else None, answered, moves)
+            measured = measured + like(unmeasured, known) @ known
+    return Derivatives(measured, jacobian(at.outputs, values, second) if central else None, answered, moves)
 
 
 def _opposite(work: Workspace, x: Floats, points: Floats) -> Floats:
-    """The second point of each central difference: on the other side or, where a limit is near, twice as far."""
+    """Return the second point of each central difference: on the other side or, near a limit, twice as far."""
     space, known, taken = work.space, work.known, points - x
     back = space.snap(x - taken)
     cramped = np.abs(back - x).sum(axis=1, keepdims=True) < np.abs(taken).sum(axis=1, keepdims=True) / 2
@@ -229,7 +229,7 @@ def compensated_moves(work: Workspace, moves: Floats) -> Floats:
     space, model, x, scales = work.space, work.state.iterate.model, work.point.x, work.scales
     if not space.has_discrete or model is None or model.jacobian is None or not work.point.row_count:
         return moves
-    scaled = constraints_of(model.jacobian) * model.row_scaling
+    scaled = constraints_of(model.jacobian) * model.scaling
     gram = work.backend.host(scaled @ scaled.T) * np.outer(scales, scales)
     spacing, found = space.spacing(x) / scales, moves.copy()
     for k in np.flatnonzero((moves * (space.discrete & space.ordered & ~space.binary)).any(axis=1)):
@@ -239,7 +239,7 @@ def compensated_moves(work: Workspace, moves: Floats) -> Floats:
             if not (free.any() and gram[i, i] > 0 and np.isfinite(gram).all()):
                 break
             own = gram[np.ix_(free, free)] + _RIDGE * gram[i, i] * np.eye(free.sum())
-            s = (place(space, x, moves[k]) - x) / scales
+            s = (displaced(space, x, moves[k]) - x) / scales
             s[free] = -np.linalg.lstsq(own, gram[free] @ s)[0]
             wanted = x + s * scales
             s = (space.snap(wanted) - x) / scales

@@ -1,4 +1,4 @@
-"""One round of a local search: linearize, update B, take steps, and test for termination."""
+"""One round of the dense search: linearize, update the Hessian, take steps, and test for termination."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -13,7 +13,7 @@ from .discrete.integers import has_settled, search_neighbourhood
 from .finite_differences import Derivatives, axis_moves, central_moves, compensated_moves, probe, widths
 from .hessian import SecantPoint
 from .noise_estimation import estimate_noise
-from .noise_tracking import adopt_shared_noise, measure_iterate, question_a_jump
+from .noise_tracking import adopt_shared_noise, check_gradient_jump, measure_iterate
 from .nonsmooth import hidden_constraints
 from .state import Event
 from .steps import Ending, StepLoop, StepResult
@@ -21,18 +21,18 @@ from .termination.decision import check_termination
 from .workspace import Workspace
 
 _BLOCKS_FROM, _FIRST_BLOCK = 100, 10  # variables
-_BLOCKS_SHARE = 5  # the blocks cover one variable in this many, which adds that share to the first round's cost
+_BLOCKS_SHARE = 5  # the blocks cover one variable in this many, which adds that fraction to the first round's cost
 _DIAGONAL_NOISE = 2.5  # standard deviations of one value: the root of 6, that of a second difference
-# A measured curvature overrules B only beyond this factor. Under noise, secant pairs seldom correct B, so it is less.
-_SMOOTH_BAND, _ROUGH_BAND = 3.0, 1.3
-_SHORTEST_SECANT = 0.5  # probes: over a shorter step, the change in noisy slopes is all noise
-_SECANTS_HOLD = 0.1  # over the scales
-_WIDENED = 1.5  # factor by which the next probes must be wider, for these not to count
-_HEAVY_NOISE = 0.02  # of the value: forward differences would show nothing
+# Measured curvature overrules the Hessian beyond this factor. Under noise it is less: secants seldom correct it.
+_SMOOTH_BAND, _INEXACT_BAND = 3.0, 1.3
+_SHORTEST_SECANT = 0.5  # in probe widths: over a shorter step, the change in a noisy gradient is all noise
+_SECANTS_HOLD = 0.1  # in scaled units: the discrete variables' secants are reused within this distance
+_WIDENED = 1.5  # if the next probes will be wider by this factor, this round does not count as idle
+_HEAVY_NOISE = 0.02  # relative to f: forward differences would show nothing
 
 
 def run_round(work: Workspace) -> Requests[Event | Status]:
-    """Gives what the search should do next: reopen for an event, end with a status, or go on with RUNNING."""
+    """Run one round. Return an event that reopens the search, its final status, or RUNNING to continue."""
     state = work.state
     if state.progress.rounds == 0:
         yield from _prepare(work)
@@ -49,15 +49,15 @@ def run_round(work: Workspace) -> Requests[Event | Status]:
     lost_before = state.obstacles.lost_steps
     last_model = state.iterate.model
     movable = yield from _linearize(work)
-    if event := (yield from question_a_jump(work, last_model)):
+    if event := (yield from check_gradient_jump(work, last_model)):
         return event
-    yield from restoration.keep_an_answer(work, before_steps=True)
+    yield from restoration.restore_if_due(work, before_steps=True)
     before = work.point
     result = yield from _take_steps(work, movable)
     if state.obstacles.lost_steps == lost_before:
         state.obstacles.lost_steps = 0
     yield from outliers.check_answer(work)
-    yield from restoration.keep_an_answer(work, before_steps=False)
+    yield from restoration.restore_if_due(work, before_steps=False)
     state.progress.rounds += 1
     if has_settled(work, before, result) and (event := (yield from search_neighbourhood(work))):
         return event
@@ -71,8 +71,8 @@ def _prepare(work: Workspace) -> Requests[None]:
     if cold and not many:
         yield from scaling.calibrate(work)
     work.state.noise.adopt((yield from estimate_noise(work, thorough=False)))
-    work.state.noise.repeatable = not work.state.noise.random
-    if work.state.noise.rough and not many:
+    work.state.noise.deterministic = not work.state.noise.random
+    if work.state.noise.inexact and not many:
         yield from scaling.revise(work)  # the noise may have passed for a response
     if work.state.noise.random and work.merit.lagrangian_noise() > _HEAVY_NOISE * abs(work.point.f):
         work.state.noise.effort += 1
@@ -90,7 +90,7 @@ def _probe_in_blocks(work: Workspace, variables: Mask) -> Requests[None]:
 
 
 def _linearize(work: Workspace) -> Requests[Mask]:
-    """Probe, and update B. Gives the variables whose slopes are known."""
+    """Measure the Jacobian and update the Hessian. Return the variables whose derivatives are known."""
     state = work.state
     variables, central = work.probed(), state.noise.central_differences
     answered, variables = variables.copy(), variables & ~_has_secants(work)
@@ -107,13 +107,13 @@ def _linearize(work: Workspace) -> Requests[Mask]:
         _update_hessian(work, state.quasi_newton.secant_point)
     if derivatives.second is not None and not state.bundle.kinked:
         _adopt_diagonal(work, derivatives)
-        if state.noise.rough and _breadth(work, central_moves(work, variables)) > _WIDENED * _breadth(work, moves):
-            state.progress.idle_rounds = 0  # these probes were too narrow to show a gain
+        if state.noise.inexact and _breadth(work, central_moves(work, variables)) > _WIDENED * _breadth(work, moves):
+            state.progress.idle_rounds = 0  # these probes were too narrow to show a decrease
     return answered
 
 
 def _has_secants(work: Workspace) -> Mask:
-    """The slope across a whole step is too coarse for a short move of the continuous variables to matter."""
+    """Return the discrete variables whose last secants still hold, as only a short continuous move has followed."""
     iterate, space = work.state.iterate, work.space
     move = None if iterate.model is None or iterate.secants_at is None else work.point.x - iterate.secants_at
     near = move is not None and not move[space.discrete].any() and work.length(move) < _SECANTS_HOLD
@@ -121,7 +121,7 @@ def _has_secants(work: Workspace) -> Mask:
 
 
 def _breadth(work: Workspace, moves: Floats) -> float:
-    """The geometric mean of the moves' lengths."""
+    """Return the geometric mean of the moves' scaled lengths."""
     return float(np.exp(np.mean(np.log(np.linalg.norm(moves / work.scales, axis=1)))))
 
 
@@ -140,7 +140,7 @@ def _update_hessian(work: Workspace, before: SecantPoint) -> None:
     change = work.lagrangian(work.model.jacobian, before.duals) - before.gradient
     width = widths(work, work.point.x, central=state.noise.central_differences)
     probes = float(np.linalg.norm(step[width > 0] / width[width > 0]))
-    if state.noise.rough and probes < _SHORTEST_SECANT:
+    if state.noise.inexact and probes < _SHORTEST_SECANT:
         return
     doubt = work.merit.lagrangian_noise() * probes
     # The first pair spans the longest steps, and may have missed the curvature that lies between its ends.
@@ -148,27 +148,27 @@ def _update_hessian(work: Workspace, before: SecantPoint) -> None:
 
 
 def _adopt_diagonal(work: Workspace, derivatives: Derivatives) -> None:
-    """Central differences measure the curvature along their moves. Where B is far from it, they win."""
+    """Correct the Hessian where it is far from the curvature that central differences have measured."""
     made = derivatives.answered & derivatives.moves.any(axis=1)
     second = work.lagrangian(derivatives.second)[made]
     moves = derivatives.moves[made] / work.scales
     lengths = np.linalg.norm(moves, axis=1)
     doubt = _DIAGONAL_NOISE * work.merit.lagrangian_noise() / lengths**2
-    band = _ROUGH_BAND if work.state.noise.rough else _SMOOTH_BAND
+    band = _INEXACT_BAND if work.state.noise.inexact else _SMOOTH_BAND
     work.state.quasi_newton.adopt_diagonal(moves / lengths[:, None], np.abs(second), doubt, work.scales, band)
 
 
 def _take_steps(work: Workspace, movable: Mask) -> Requests[StepResult]:
-    """Step from the point that was just probed, and keep what its exact slopes are good for afterwards."""
+    """Take steps from the point just probed, and keep its gradients for the next secant pair and for cuts."""
     state, probed_at, measured = work.state, work.point, work.model
     result = yield from StepLoop(work, movable).run(fresh=True)
     duals, kinked = state.iterate.duals, state.bundle.kinked
-    if kinked:  # a jump in the slope is not curvature
+    if kinked:  # a jump in the gradient is not curvature
         duals = replace(duals, multipliers=duals.multipliers * ~np.isin(outputs_of_rows(duals.rows), kinked))
     gradient = work.lagrangian(measured.jacobian, duals)
     free = work.space.continuous & ~work.space.held(work.point.x, gradient)
     state.iterate.stationarity = np.nan if kinked else float(np.linalg.norm(gradient[free]))
-    if state.iterate.secants_at is probed_at.x and not kinked:  # B must hold the rows that bind the relaxation
+    if state.iterate.secants_at is probed_at.x and not kinked:  # the Hessian is that of the continuous relaxation
         duals = result.last_step.relaxed
         gradient = work.lagrangian(measured.jacobian, duals)
     state.quasi_newton.secant_point = SecantPoint(probed_at.x, gradient, duals)

@@ -20,11 +20,11 @@ _OFF_SURFACE = 2e-11  # in scaled units: below the steps' margin, yet enough for
 
 def allowed_probes(work: Workspace, known: Region, x: Floats, moves: Floats) -> Floats:
     """Return allowed probes that span as much of `moves` as the constraints permit. An unneeded one equals `x`."""
-    whole, points = (moves * work.space.discrete).any(axis=1), np.tile(x, (len(moves), 1))
-    if not whole.all():
-        points[~whole] = _narrow_probes(work, known, x, moves[~whole])
+    discrete, points = (moves * work.space.discrete).any(axis=1), np.tile(x, (len(moves), 1))
+    if not discrete.all():
+        points[~discrete] = _narrow_probes(work, known, x, moves[~discrete])
     steps = np.zeros((0, len(x)))
-    for i in np.flatnonzero(whole):
+    for i in np.flatnonzero(discrete):
         sides = [side for side in work.space.snap(x + np.outer([1, -1], moves[i])) if (side != x).any()]
         others = work.space.ordered & (moves[i] == 0)
         if not any(map(known.allows, sides)) and np.count_nonzero(moves[i]) == 1:
@@ -76,7 +76,7 @@ def _narrow_probes(work: Workspace, known: Region, x: Floats, moves: Floats) -> 
     return points
 
 
-def with_exact_slopes(work: Workspace, x: Floats, jacobian: Array) -> Array:
+def with_exact_gradients(work: Workspace, x: Floats, jacobian: Array) -> Array:
     """Insert the known constraints' own gradients: they need no probes, and an equality's would measure as zero."""
     known, rows = work.known, work.known_rows
     if known is None or not len(rows):
@@ -101,17 +101,17 @@ def inward(work: Workspace, direction: Floats) -> Floats:
     return mixed / (work.length(mixed) or 1.0)
 
 
-def along_the_limits(work: Workspace, direction: Floats) -> Floats:
+def tangent_component(work: Workspace, direction: Floats) -> Floats:
     """Return the component of `direction` tangent to the active known constraints, so that both ways are allowed."""
     rows, model = work.known_rows, work.model
     if not len(rows):
         return direction
-    slopes = work.backend.host(model.row_slopes(rows)) * (work.scales * (direction != 0))[:, None]
-    values, norms = work.backend.host(pick(work.point.constraints, rows)), np.linalg.norm(slopes, axis=0)
+    gradients = work.backend.host(model.gradients(rows)) * (work.scales * (direction != 0))[:, None]
+    values, norms = work.backend.host(pick(work.point.constraints, rows)), np.linalg.norm(gradients, axis=0)
     near = ((values > -_NEAR * norms) | np.isin(rows, equality_rows(work))) & (norms > 0)
     if not near.any():
         return direction
-    normals = orth(slopes[:, near] / norms[near], rcond=1e-5)
+    normals = orth(gradients[:, near] / norms[near], rcond=1e-5)
     rest: Floats = (direction - work.scales * (normals @ (normals.T @ (direction / work.scales)))) * (direction != 0)
     # A longer line would leave a curved constraint.
     return rest * (work.length(rest) > _LEAST) / max(float(np.linalg.norm(rest / work.scales)), 1.0)
@@ -124,18 +124,18 @@ def price_equalities(work: Workspace) -> Requests[None]:
     if known is None or not len(rows):
         return
     free = space.continuous & (np.minimum(point.x - space.lower, space.upper - point.x) > _OFF_SURFACE * work.scales)
-    slopes = known.slopes(point.x)[:, known.equalities.rows[::2]] * (work.scales * free)[:, None]
-    moves = np.linalg.pinv(slopes / (np.linalg.norm(slopes, axis=0) + TINY)) * work.scales * _OFF_SURFACE
+    gradients = known.slopes(point.x)[:, known.equalities.rows[::2]] * (work.scales * free)[:, None]
+    moves = np.linalg.pinv(gradients / (np.linalg.norm(gradients, axis=0) + TINY)) * work.scales * _OFF_SURFACE
     points = [x for x in space.clip(point.x + moves) if known.allows(x) and (x != point.x).any()]
     found = yield from work.requests.successes(np.array(points), max_failures=1, allowed=True)
     others = ~np.isin(duals.rows, rows)
     held, prices = duals.rows[others], duals.multipliers[others]
     if found:
         changes = work.xp.stack([each.outputs - point.outputs for each in found])
-        rises = work.backend.host(lagrangian(changes, held, prices))
-        signed = np.linalg.lstsq(work.backend.host(pick(changes, outputs_of_rows(rows[::2]))), -rises)[0]
+        of_lagrangian = work.backend.host(lagrangian(changes, held, prices))
+        signed = np.linalg.lstsq(work.backend.host(pick(changes, outputs_of_rows(rows[::2]))), -of_lagrangian)[0]
         held, prices = np.r_[held, np.where(signed >= 0, rows[::2], rows[1::2])], np.r_[prices, np.abs(signed)]
     order = np.argsort(held)
     held, prices = held[order], prices[order]
-    norms, values = work.backend.host(work.xp.stack([pick(work.model.row_norms, held), pick(point.constraints, held)]))
+    norms, values = work.backend.host(work.xp.stack([pick(work.model.norms, held), pick(point.constraints, held)]))
     work.state.iterate.duals = Duals(held, prices * norms / ((prices * norms).sum() or 1.0), prices, values)

@@ -21,10 +21,10 @@ class LinearModel:
 
     jacobian: Array  # (d, outputs), in the units of the outputs and of x; None between iterations
     gradient: Floats  # the objective's column, on the host
-    row_norms: Array  # each constraint's gradient norm in scaled units; 0 if it is flat
-    row_scaling: Array  # 1 / each constraint's scale; 0 if its gradient has always been zero
+    norms: Array  # each constraint's gradient norm in scaled units; 0 if it is flat
+    scaling: Array  # 1 / each constraint's scale; 0 if its gradient has always been zero
     idle: Mask  # the variables on which the objective did not depend at all
-    mixed_norms: Array | None  # with discrete variables: `row_norms` over the continuous ones alone
+    mixed_norms: Array | None  # with discrete variables: `norms` over the continuous ones alone
 
     @classmethod
     def fit(
@@ -32,33 +32,33 @@ class LinearModel:
     ) -> Self:
         xp = backend.xp
         norms = _constraint_norms(jacobian, scales)
-        zero, sloped = xp.zeros_like(norms), norms > 1 / LARGEST_VALUE
+        zero, has_gradient = xp.zeros_like(norms), norms > 1 / LARGEST_VALUE
         # A constraint farther than the box's diagonal counts as one diagonal away.
         sizes = xp.maximum(norms, xp.abs(finite_or_zero(at.constraints)) / len(scales) ** 0.5)
-        scaling = xp.where(sloped, 1 / xp.where(sloped, sizes, zero + 1), zero)
+        scaling = xp.where(has_gradient, 1 / xp.where(has_gradient, sizes, zero + 1), zero)
         if before is not None:
-            known = before.row_scaling > 0
-            scaling = xp.where(sloped & known, xp.minimum(scaling, before.row_scaling / _SCALE_MEMORY), scaling)
-            scaling = xp.where(sloped, scaling, before.row_scaling)
+            known = before.scaling > 0
+            scaling = xp.where(has_gradient & known, xp.minimum(scaling, before.scaling / _SCALE_MEMORY), scaling)
+            scaling = xp.where(has_gradient, scaling, before.scaling)
         # A constraint at -inf may be finite at the next point, so it borrows the mean scaling.
         mean = xp.sum(scaling) / (xp.sum(xp.astype(scaling > 0, xp.float64)) + TINY)
         scaling = xp.where((scaling == 0) & (at.constraints == -np.inf), mean, scaling)
         continuous = _constraint_norms(jacobian, scales * space.continuous) if space.has_discrete else None
         gradient = backend.host(jacobian[:, OBJECTIVE]).copy()
         idle = np.abs(gradient * scales) <= _IDLE * np.abs(gradient * scales).max()
-        return cls(jacobian, gradient, xp.where(sloped, norms, zero), scaling, idle, continuous)
+        return cls(jacobian, gradient, xp.where(has_gradient, norms, zero), scaling, idle, continuous)
 
     @property
     def continuous_norms(self) -> Array:
         """Gradient norms over the continuous variables. A purely discrete constraint has 0, and so gets no margin."""
-        return self.row_norms if self.mixed_norms is None else self.mixed_norms
+        return self.norms if self.mixed_norms is None else self.mixed_norms
 
-    def row_slopes(self, rows: Indices) -> Array:
+    def gradients(self, rows: Indices) -> Array:
         return pick(self.jacobian, outputs_of_rows(rows))
 
-    def flat_rows(self, at: Evaluation) -> Array:
+    def flat_values(self, at: Evaluation) -> Array:
         """Return the values of the constraints whose gradient has always been zero, and 0 for the others."""
-        return namespace(at.outputs).where(self.row_scaling > 0, like(0.0, at.outputs), at.constraints)
+        return namespace(at.outputs).where(self.scaling > 0, like(0.0, at.outputs), at.constraints)
 
     def error(self, start: Evaluation, end: Evaluation) -> Array:
         """Return each output at `end` minus its prediction from `start`."""

@@ -1,4 +1,4 @@
-"""The measures by which points are judged: the merit function f + beta * violation, its unit and its noise."""
+"""The merit function f + beta * violation, with its scale, its noise and its tolerances."""
 
 from typing import NamedTuple
 
@@ -22,19 +22,19 @@ _LAST_BITS = 2 * float(np.finfo(float).eps)
 
 _TOLERANCE = 1e-9  # relative to the objective's scale: the decrease at which a search ends without a user's `tol`
 _STEPS_LEFT = 30  # if steps decrease f by this many times less than `tol`, less than `tol` remains
-_GAIN_POWER = 2.5  # tolerance ** this, times f's range, ends a search whose gradient vanishes with its value
+_RANGE_POWER = 2.5  # tolerance ** this, times f's range, ends a search whose gradient vanishes with its value
 _SHORT = 1e-6  # in scaled units: a longer step matters, however small its decrease is beside f's range
 
 
 class Violation(NamedTuple):
-    """How far a point is outside, margins included."""
+    """A point's constraint violation, margins included."""
 
-    flat: bool  # whether a row without a slope is violated: that has no distance
+    flat: bool  # whether a constraint with a zero gradient is violated, which has no distance
     scaled: float  # the largest scaled violation of the others
 
 
 class Merit(NamedTuple):
-    """Lower is better, and no value makes up for a flat violation."""
+    """A point's merit. Lower is better, and no value makes up for a flat violation."""
 
     flat: bool
     value: float
@@ -50,7 +50,7 @@ def updated_penalty(beta: float, multiplier_sum: float, objective_scale: float) 
 
 
 class MeritFunction:
-    """The l-infinity exact penalty, at the present model and beta. It reads the state, and never writes it."""
+    """The l-infinity exact penalty at the current model and beta. It only reads the state."""
 
     def __init__(self, state: LocalState, context: Context, known_rows: Indices) -> None:
         self._state, self._context, self._known_rows = state, context, known_rows
@@ -64,8 +64,8 @@ class MeritFunction:
         if not at.row_count:
             return Violation(False, 0.0)
         xp, model = self._backend.xp, self._state.iterate.linear_model
-        scaled = self.tightened_values(at, model) * model.row_scaling
-        largest_flat, largest = self._backend.host(xp.stack([xp.max(model.flat_rows(at)), xp.max(scaled)]))
+        scaled = self.tightened_values(at, model) * model.scaling
+        largest_flat, largest = self._backend.host(xp.stack([xp.max(model.flat_values(at)), xp.max(scaled)]))
         return Violation(bool(largest_flat > 0), max(float(largest), 0.0))
 
     def tightened_values(self, at: Evaluation, model: LinearModel) -> Array:
@@ -87,30 +87,30 @@ class MeritFunction:
         return self._backend.xp.where(room > 0, at.constraints + room - self.inside() * norms, values)
 
     def flat_violations(self, at: Evaluation) -> tuple[Indices, Floats]:
-        """The worst rows that are violated and have no slope, and their values."""
-        rows, values = self._backend.top(self._state.iterate.linear_model.flat_rows(at), len(at.x) + 1)
+        """Return the worst violated constraints that have a zero gradient, and their values."""
+        rows, values = self._backend.top(self._state.iterate.linear_model.flat_values(at), len(at.x) + 1)
         return rows[values > 0], values[values > 0]
 
     def inside(self) -> float:
-        """The scaled distance by which steps aim inside: more than rounding x can undo."""
+        """Return the scaled distance by which steps aim inside: more than rounding x can undo."""
         x, space = self._state.iterate.point.x, self._space
         return INSIDE + _LAST_BITS * float(np.max(space.size(x) / self._state.scaling.at(x, space)))
 
     def objective_scale(self) -> float:
-        """The objective's rise across the variables' scales, leaving out those held by a bound: the unit of f."""
+        """Return the unit of f: the norm of its scaled gradient, without the variables that a bound holds."""
         iterate = self._state.iterate
-        rises = iterate.linear_model.gradient * self._state.scaling.at(iterate.point.x, self._space)
-        held = self._space.held(iterate.point.x, rises)
-        return float(np.linalg.norm(rises[~held]) or np.linalg.norm(rises) or 1.0)
+        gradient = iterate.linear_model.gradient * self._state.scaling.at(iterate.point.x, self._space)
+        held = self._space.held(iterate.point.x, gradient)
+        return float(np.linalg.norm(gradient[~held]) or np.linalg.norm(gradient) or 1.0)
 
     def objective_range(self) -> float:
-        """A size for f where its slope vanishes: its bend across the scales, or the gain so far if that is less."""
+        """Return a size for f where its gradient vanishes: its scaled curvature, or the decrease so far if less."""
         state, hessian = self._state, self._state.quasi_newton.hessian
         scales = state.scaling.at(state.iterate.point.x, self._space)
-        return min(abs(state.gain), np.inf if hessian is None else float(np.diag(hessian) @ scales**2))
+        return min(abs(state.decrease), np.inf if hessian is None else float(np.diag(hessian) @ scales**2))
 
     def lagrangian_noise(self) -> float:
-        """The standard deviation of the Lagrangian's value in one evaluation. Without noise, its rounding error."""
+        """Return the Lagrangian's standard deviation in one evaluation or, without noise, its rounding error."""
         iterate, noise = self._state.iterate, self._state.noise.estimate
         point, model = iterate.point, iterate.model
         if noise is None:
@@ -120,17 +120,17 @@ class MeritFunction:
         return float(np.hypot(noise.objective_sigma, np.linalg.norm(rows))) + noise.drift + ROUNDING * abs(point.f)
 
     def standard_error(self) -> float:
-        """That of the Lagrangian's mean over the repeats of one candidate."""
+        """Return the standard error of the Lagrangian's mean over one candidate's replications."""
         noise = self._state.noise
         drift = 0.0 if noise.estimate is None else noise.estimate.drift
         return float((self.lagrangian_noise() - drift) / noise.replicates**0.5) + drift
 
-    def unwanted_gain(self) -> float:
+    def unwanted_decrease(self) -> float:
         """Return the decrease in f per step that the user's `tol` makes negligible."""
         return self._context.unwanted_gain(self._state.iterate.point.f) / _STEPS_LEFT
 
-    def negligible_gain(self, length: float) -> float:
+    def negligible_decrease(self, length: float) -> float:
         """Return the negligible decrease in f for a step of this scaled length, ignoring noise."""
         tolerance = min(self._context.tol or _TOLERANCE, _TOLERANCE)
-        vanished = float(tolerance**_GAIN_POWER) * self.objective_range() if length < _SHORT else 0.0
-        return tolerance * self.objective_scale() + vanished + self.unwanted_gain()
+        vanished = float(tolerance**_RANGE_POWER) * self.objective_range() if length < _SHORT else 0.0
+        return tolerance * self.objective_scale() + vanished + self.unwanted_decrease()

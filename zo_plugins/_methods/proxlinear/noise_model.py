@@ -1,4 +1,4 @@
-"""What a search knows of its noise, and what follows from that: repeats, margins, and which points are feasible."""
+"""The search's noise estimate, and what follows from it: replications, margins and surely feasible points."""
 
 from dataclasses import dataclass, field, replace
 
@@ -7,28 +7,29 @@ from ..._problem.evaluation import Evaluation, objective_of
 from ..._statistics import NoiseEstimate
 from ..._storage import disposable
 
-_REPLICATES = (1, 4, 16)  # evaluations of each candidate under random noise, by effort: each halves the error
+_REPLICATES = (1, 4, 16)  # evaluations of each candidate under random noise, by effort: each level halves the error
 _MEMORY = 30.0  # degrees of freedom that an estimate keeps, since noise may vary from place to place
-_STILL_SURE = 0.8  # share of that margin at which it goes on counting, so that it is not lost to sigma's own noise
+_STILL_SURE = 0.8  # fraction of the margin at which a sure point stays sure, as sigma itself is noisy
 _RUNNERS_UP = 2
 
 
 @disposable
 @dataclass
 class NoiseModel:
-    """The noise, if any has been found, and the effort that the search spends on seeing through errors.
+    """The noise found so far, and the effort that the search spends on reducing errors.
 
-    At effort 0 it takes forward differences. From 1 on it takes central ones, and under random noise it averages.
+    Effort 0 means forward differences. From 1 on they are central, and random noise is averaged over replications.
     """
 
     estimate: NoiseEstimate | None = None  # None while every output looks smooth
     effort: int = 0
     sure_points: list[Evaluation] = field(default_factory=list)  # feasible beyond the noise, the best last
     outliers: bool = False  # whether a value has proved to be far off
-    repeatable: bool = False  # whether a repeat has been tried, and has given the same values
+    deterministic: bool = False  # whether a replication has been tried, and has given the same values
 
     @property
-    def rough(self) -> bool:
+    def inexact(self) -> bool:
+        """Whether some output is noisy or quantized."""
         return self.estimate is not None
 
     @property
@@ -52,14 +53,14 @@ class NoiseModel:
         return self.effort >= (len(_REPLICATES) - 1 if self._averages else 1)
 
     def surely_feasible(self, iterate: Evaluation) -> Evaluation | None:
-        """The best point that is known to be feasible."""
+        """Return the best point that is known to be feasible."""
         held = self.sure_points[-1] if self.sure_points else None
         if self.estimate is None and iterate.feasible and (held is None or iterate.f <= held.f):
             return iterate
         return held
 
     def is_sure(self, point: Evaluation, backend: Backend, strictness: float = 1.0) -> bool:
-        """Whether the point is feasible beyond the noise."""
+        """Return whether the point is feasible by `strictness` times the noise margin."""
         if self.estimate is None:
             return point.feasible
         if point.outputs.shape != self.estimate.sigma.shape:
@@ -76,13 +77,13 @@ class NoiseModel:
         self.estimate = estimate
 
     def add_outputs(self, found: NoiseEstimate, backend: Backend) -> None:
-        """Keep the estimate, but for the outputs that it takes to be smooth."""
+        """Take the noise in `found` for the outputs that the current estimate has as smooth."""
         if self.estimate is not None:
             sigma = backend.xp.where(self.estimate.sigma > 0, self.estimate.sigma, found.sigma)
             self.estimate = replace(self.estimate, sigma=sigma, objective_sigma=objective_entry(sigma, backend))
 
     def renew_sure_point(self, old: Evaluation, new: Evaluation, backend: Backend) -> None:
-        """New values of a point replace the old. They are no lucky pick, so a smaller margin will do."""
+        """Replace a point's values by new ones. These have no selection bias, so a smaller margin will do."""
         strictness = _STILL_SURE if self.holds(old) else 1.0
         self.forget(old)
         self.keep_if_surely_feasible(new, backend, strictness)
@@ -94,7 +95,7 @@ class NoiseModel:
         self.sure_points = [held for held in self.sure_points if not held.is_same(point)]
 
     def pool(self, squares: Array, added: int, backend: Backend) -> None:
-        """Refine sigma with each output's sum of squared deviations over the repeats of one point."""
+        """Refine sigma with each output's sum of squared deviations, which has `added` degrees of freedom."""
         xp, before = backend.xp, self.estimate
         if before is None:
             return

@@ -1,4 +1,4 @@
-"""When the noise is measured again in the course of a search, and what a new level changes."""
+"""Measure the noise again in the course of a search, and react to a new level."""
 
 from dataclasses import replace
 
@@ -12,14 +12,14 @@ from .outliers import measure_again
 from .state import Event
 from .workspace import Workspace
 
-_FALLEN = 3  # factor by which the noise must have fallen to give the search a new lease
+_FALLEN = 3  # factor by which the noise must have fallen for the search to continue
 _OTHER_SIZE = 10  # factor by which f must have changed for its noise to be measured again
-_ROUNDS_PER_ESTIMATE = 10  # repeats keep random noise up to date; rounding has to be measured again
-_PRECISE = 1e-6  # of f's range: rounding this fine leaves slopes that need no second look
+_ROUNDS_PER_ESTIMATE = 10  # replications keep random noise up to date; quantization has to be measured again
+_PRECISE = 1e-6  # relative to f's range: rounding this fine leaves the gradients reliable
 _UNMOVED = 10  # standard deviations: after a smaller change in f, rounding is as it was
 _SURPRISE = 7  # standard deviations of one value: five of a difference
 _JUMP = 1e4  # factor by which a gradient must exceed both the last one and the constraint's value
-_COLLAPSED = 1e4  # if it has fallen by this factor at once, B is of another function
+_COLLAPSED = 1e4  # if the noise falls by this factor at once, the Hessian is out of date
 
 
 def adopt_shared_noise(work: Workspace) -> Event | None:
@@ -39,7 +39,7 @@ def adopt_shared_noise(work: Workspace) -> Event | None:
 
 
 def measure_iterate(work: Workspace) -> Requests[None]:
-    """Replace the iterate's lucky values by new ones. If those are far off, the noise has grown: estimate it again."""
+    """Replicate the iterate to remove selection bias. If the values are far off, estimate the noise again."""
     xp, old, noise = work.xp, work.point, work.state.noise.estimate
     work.state.iterate.point = yield from measure_again(work, old)
     if noise is not None and noise.random:
@@ -48,16 +48,16 @@ def measure_iterate(work: Workspace) -> Requests[None]:
             work.state.noise.adopt((yield from from_replications(work, suspected=True)))
 
 
-def question_a_jump(work: Workspace, before: LinearModel | None) -> Requests[Event | None]:
+def check_gradient_jump(work: Workspace, before: LinearModel | None) -> Requests[Event | None]:
     """Test for noise if a constraint's gradient has exploded since the last round, as when a counted rate leaves 1."""
     xp, noise = work.xp, work.state.noise
-    if before is None or noise.rough or not (work.point.row_count and work.state.progress.may_reopen):
+    if before is None or noise.inexact or not (work.point.row_count and work.state.progress.may_reopen):
         return None
-    usual = xp.maximum(before.row_norms, xp.abs(finite_or_zero(work.point.constraints)))
-    if not work.backend.maximum(xp.where(usual > 0, work.model.row_norms - _JUMP * usual, usual)) > 0:
+    usual = xp.maximum(before.norms, xp.abs(finite_or_zero(work.point.constraints)))
+    if not work.backend.maximum(xp.where(usual > 0, work.model.norms - _JUMP * usual, usual)) > 0:
         return None
     noise.adopt((yield from from_replications(work, suspected=True)))
-    return Event.NOISE_CHANGED if noise.rough else None
+    return Event.NOISE_CHANGED if noise.inexact else None
 
 
 def look_for_noise(work: Workspace, *, thorough: bool) -> Requests[Event | None]:
@@ -68,8 +68,8 @@ def look_for_noise(work: Workspace, *, thorough: bool) -> Requests[Event | None]
     return Event.NOISE_CHANGED
 
 
-def follow_the_noise(work: Workspace) -> Requests[Event | Status]:
-    """Noise and rounding are often relative, so they fall with the values."""
+def track_noise(work: Workspace) -> Requests[Event | Status]:
+    """Estimate the noise again when f has fallen far, since noise and rounding are often relative."""
     noise, before = work.state.noise, work.state.noise.estimate
     if before is None:
         return Status.RUNNING
@@ -81,16 +81,16 @@ def follow_the_noise(work: Workspace) -> Requests[Event | Status]:
 
 
 def update_noise(work: Workspace) -> Requests[bool]:
-    """Gives whether it has fallen."""
+    """Estimate the noise thoroughly, and return whether it has fallen."""
     noise, before, level = work.state.noise, work.state.noise.estimate, work.merit.lagrangian_noise()
     unmoved = before and not (before.random or noise.outliers) and abs(work.point.f - before.f) < _UNMOVED * level
-    if unmoved and is_precise(work) and work.point.max_constraint != 0:  # a row at 0 may have been rounded to it
+    if unmoved and is_precise(work) and work.point.max_constraint != 0:  # a constraint at 0 may be rounded to it
         return False
     found = yield from estimate_noise(work, thorough=True)
     noise.adopt(found)
     change = work.merit.lagrangian_noise() / level
     if found is not None and before is not None and found.random and 1 / _FALLEN < change < _FALLEN:
-        noise.adopt(before)  # it rests on more repeats
+        noise.adopt(before)  # the old estimate rests on more replications
         noise.add_outputs(found, work.backend)
     return change < 1 / _FALLEN
 

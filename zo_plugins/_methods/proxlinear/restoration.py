@@ -1,6 +1,6 @@
-"""From a point just outside to one strictly inside, so that a run has an answer whenever it is stopped.
+"""Restore strict feasibility, so that a run has an answer whenever it is stopped.
 
-SQP iterates approach curved limits from outside, and may stay there until the very end.
+SQP iterates approach curved constraints from outside, and may stay there until the very end.
 """
 
 import math
@@ -19,20 +19,20 @@ from .workspace import Workspace
 LAST_TRIES = 8  # at the end of a search, when nothing else is left to spend on
 
 _NEAR = 0.05  # scaled violation beyond which the next round's step is the better way in
-_OVERSHOOT, _MOST_OVERSHOOT = 0.3, 2.0  # of the violation: carried slopes err by about so much; each miss doubles it
-_REACH = 300  # violations: rows that need a longer move are nearly parallel, and the model would not hold
-_WORTH = 1e-3  # relative gain over the answer in hand, below which a new one is not worth an evaluation
+_OVERSHOOT, _MOST_OVERSHOOT = 0.3, 2.0  # relative to the violation, about the Jacobian's error; each miss doubles it
+_REACH = 300  # in violations: constraints that need a longer move are nearly parallel, and the model would not hold
+_WORTH = 1e-3  # relative decrease from the current answer, below which a new one is not worth an evaluation
 _NOISE_COST = 5  # standard deviations
-_FAR_AHEAD = 1e-2  # and above which it is worth several
+_FAR_AHEAD = 1e-2  # relative decrease above which a new answer is worth several evaluations
 _TRIES, _TRIES_FAR_AHEAD = 2, 5
-_ROOM_THAT_COUNTS = (0.02, 0.2)  # least and most, over the scales
-_ROOM = 0.7  # share of a thin gap's half-width by which a step aims into it
-_NO_WAY_IN = 0.1  # share of the violation that no step removes; less may be the solver's own error
-_SHORTEST_SECANT = 1e-7  # a move as short as a probe says no more of the slopes than that did
+_ROOM_THAT_COUNTS = (0.02, 0.2)  # in scaled units: the range of distances to a bound that affect a move's cost
+_ROOM = 0.7  # fraction of a thin gap's half-width by which a step aims into it
+_NO_WAY_IN = 0.1  # fraction of the violation that no step removes; less may be the solver's own error
+_SHORTEST_SECANT = 1e-7  # a move as short as a probe adds nothing to the Jacobian
 
 
 def is_due(work: Workspace) -> bool:
-    """Whether the iterate is just outside, and clearly better than the answer in hand."""
+    """Return whether the iterate is slightly infeasible, and clearly better than the current answer."""
     point, violation = work.point, work.merit.violation(work.point)
     if work.state.noise.is_sure(point, work.backend) or violation.flat or violation.scaled > _NEAR:
         return False
@@ -40,26 +40,26 @@ def is_due(work: Workspace) -> bool:
 
 
 def _lead(work: Workspace) -> float:
-    """The iterate's over the answer in hand, as a share of f."""
+    """Return the iterate's relative lead in f over the current answer."""
     noise = work.state.noise
-    known = [noise.surely_feasible(work.point), None if noise.rough or noise.outliers else work.context.news.best]
+    known = [noise.surely_feasible(work.point), None if noise.inexact or noise.outliers else work.context.news.best]
     held = min((point.f for point in known if point and point.feasible), default=np.inf)
     return (held - work.point.f - noise_cost(work)) / (min(abs(work.point.f), work.merit.objective_scale()) + TINY)
 
 
 def noise_cost(work: Workspace) -> float:
-    """By how much the noise may make a sure point look worse than the iterate, or its margins make it so."""
+    """Return how much worse than the iterate a sure point may look, through noise or its margins."""
     return _NOISE_COST * work.merit.lagrangian_noise() * math.sqrt(len(work.state.iterate.duals.rows) or 1)
 
 
-def keep_an_answer(work: Workspace, *, before_steps: bool) -> Requests[None]:
-    """After the steps of a round; and if that has failed, with the exact slopes of the next, before its steps.
+def restore_if_due(work: Workspace, *, before_steps: bool) -> Requests[None]:
+    """Restore feasibility if due: after a round's steps or, failing that, with the next round's fresh Jacobian.
 
-    The search goes on from the restored point only if that has the better merit, and no slopes are wasted.
+    The search moves to the restored point only if that has the better merit, and no probes are wasted.
     """
     if not is_due(work) or (before_steps and work.state.progress.rounds == 0):
         return
-    if work.spare_workers and not work.state.noise.rough:  # under noise, the search must judge the point itself
+    if work.spare_workers and not work.state.noise.inexact:  # under noise, the search must judge the point itself
         inside = None if before_steps else nearest_inside(work, work.model, work.point, 2 * _OVERSHOOT)
         work.state.iterate.planned = [] if inside is None else [inside]
         return
@@ -68,8 +68,8 @@ def keep_an_answer(work: Workspace, *, before_steps: bool) -> Requests[None]:
         work.state.iterate.point = point
 
 
-def beside_a_step(work: Workspace, x: Floats) -> Callable[[], Floats] | None:
-    """For spare workers: an answer near the iterate, for which nobody waits, and the probes of a round at `x`."""
+def spare_points(work: Workspace, x: Floats) -> Callable[[], Floats] | None:
+    """Return a source of points for spare workers: a feasible point near the iterate, and the probes at `x`."""
     probes = coming_probes(work, x)
     if probes is None or not (work.spare_workers and is_due(work)):
         return probes
@@ -78,7 +78,7 @@ def beside_a_step(work: Workspace, x: Floats) -> Callable[[], Floats] | None:
 
 
 def restore(work: Workspace, point: Evaluation, tries: int) -> Requests[Evaluation]:
-    """Secant steps on the violated rows. Gives a point that is surely feasible, or else the nearest to that."""
+    """Take secant steps on the violated constraints. Return a surely feasible point, or else the nearest to one."""
     model, noise, overshoot = work.model, work.state.noise, _OVERSHOOT
     for _ in range(tries):
         x = None if noise.is_sure(point, work.backend) else nearest_inside(work, model, point, overshoot)
@@ -88,7 +88,7 @@ def restore(work: Workspace, point: Evaluation, tries: int) -> Requests[Evaluati
             break
         found = yield from work.requests.replicate(found)
         noise.keep_if_surely_feasible(found, work.backend)
-        if not noise.rough and not work.state.bundle.kinked:
+        if not noise.inexact and not work.state.bundle.kinked:
             move = (found.x - point.x) / work.scales
             direction = move / work.scales / (move @ move + _SHORTEST_SECANT**2)
             model = model.broyden_update(direction, model.error(point, found), 0 * move, work.backend)
@@ -99,10 +99,10 @@ def restore(work: Workspace, point: Evaluation, tries: int) -> Requests[Evaluati
 
 
 def nearest_inside(work: Workspace, model: LinearModel, at: Evaluation, overshoot: float = _OVERSHOOT) -> Floats | None:
-    """The nearest point at which the model has every row inside by `overshoot` times the present violation.
+    """Return the nearest point at which the model meets every constraint by `overshoot` times the violation.
 
-    Lengths are measured in violations, so that the solver's tolerance is relative to them. Where the rows leave less
-    room, as those of an equality do, it aims well within what there is. None if they leave none.
+    Lengths are measured in violations, so that the solver's tolerance is relative to them. Where the constraints leave
+    less room, as those of an equality do, aim well within what there is. Return None if they leave none.
     """
     space, xp, distance = work.space, work.xp, _distance(work, model, at)
     if not distance > 0:
@@ -110,16 +110,16 @@ def nearest_inside(work: Workspace, model: LinearModel, at: Evaluation, overshoo
     scales, free = work.scales * distance, work.free(at)
     lower = np.where(free, np.maximum((space.lower - at.x) / scales, -_REACH), 0.0)
     upper = np.where(free, np.minimum((space.upper - at.x) / scales, _REACH), 0.0)
-    # Functions often blow up at a bound, like 1 / x, so a variable near one is dearer to move.
+    # Functions often blow up at a bound, like 1 / x, so a variable near one costs more to move.
     room = np.minimum(at.x - space.lower, space.upper - at.x) / work.scales
     metric = np.diag(np.clip(room, *_ROOM_THAT_COUNTS) ** -2.0)
-    sloped, norms = model.row_norms > 0, _norms(work, model)
+    has_gradient, norms = model.norms > 0, _norms(work, model)
 
     def solved(margin: float) -> tuple[Floats, float]:
         values = work.merit.on_equalities(
             work.state.noise.with_margins(at.constraints) + margin * distance * norms, at, norms
         )
-        values = xp.where(sloped, values, like(-np.inf, norms))
+        values = xp.where(has_gradient, values, like(-np.inf, norms))
         rows = Rows(values, model.jacobian, 1 / (distance * norms), scales)
         found = DenseQP(np.zeros(len(scales)), metric, rows, work.backend).solve(lower, upper)
         return found.s, found.min_violation
@@ -135,10 +135,10 @@ def nearest_inside(work: Workspace, model: LinearModel, at: Evaluation, overshoo
 
 
 def _norms(work: Workspace, model: LinearModel) -> Array:
-    return work.xp.where(model.row_norms > 0, model.row_norms, like(1.0, model.row_norms))
+    return work.xp.where(model.norms > 0, model.norms, like(1.0, model.norms))
 
 
 def _distance(work: Workspace, model: LinearModel, at: Evaluation) -> float:
-    """To the farthest violated row that has a slope, over the scales."""
+    """Return the scaled distance to the farthest violated constraint that has a gradient."""
     distances = work.state.noise.with_margins(at.constraints) / _norms(work, model)
-    return work.backend.maximum(work.xp.where(model.row_norms > 0, distances, like(0.0, distances)))
+    return work.backend.maximum(work.xp.where(model.norms > 0, distances, like(0.0, distances)))

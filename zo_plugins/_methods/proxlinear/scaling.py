@@ -8,7 +8,7 @@ import numpy as np
 from ..._backend import TINY, Floats, Mask, finite_or_zero, like
 from ..._problem.evaluation import Evaluation, constraints_of
 from ..common.protocol import Requests
-from .finite_differences import place
+from .finite_differences import displaced
 from .outliers import screen_line
 from .state import Event, Scaling
 from .workspace import Workspace
@@ -38,7 +38,7 @@ def calibrate(work: Workspace) -> Requests[None]:
     """Correct the initial scales, by comparing test moves' effects with the outputs' magnitudes."""
     moved = yield from _move(work, work.scales, _unboxed(work))
     if any(point and _relative_response(work, abs(work.point.f), point) > _LIKE_AN_OUTLIER for point in moved.values()):
-        yield from screen_line(work, (yield from work.requests.repeats(work.point, 2)))
+        yield from screen_line(work, (yield from work.requests.replications(work.point, 2)))
     f = work.point.f
     # If f is 0, the other variables show what a usual change is.
     size = abs(f) or float(np.median([abs(point.f) for point in moved.values() if point and point.f] or [0.0]))
@@ -69,12 +69,13 @@ def _move(work: Workspace, scales: Floats, variables: Mask) -> Requests[dict[int
     """Evaluate a move of each of the `variables` alone."""
     if not variables.any():
         return {}
-    points = place(work.space, work.point.x, np.diag(_MOVE * scales)[variables])
+    points = displaced(work.space, work.point.x, np.diag(_MOVE * scales)[variables])
     if known := work.known:
         points = np.array([x if known.allows(x) else work.space.clip(2 * work.point.x - x) for x in points])
 
     def other_side(slot: int, k: int) -> Floats:
-        return place(work.space, work.point.x, (-1) ** k * (1 + k * _SUBSTITUTE_GROWTH) * (points[slot] - work.point.x))
+        factor = (-1) ** k * (1 + k * _SUBSTITUTE_GROWTH)
+        return displaced(work.space, work.point.x, factor * (points[slot] - work.point.x))
 
     found = yield from work.requests.ask(points, other_side, _MAX_FAILURES)
     return dict(zip(np.flatnonzero(variables).tolist(), found.first(), strict=True))
@@ -123,8 +124,8 @@ def _relative_response(work: Workspace, size: float, point: Evaluation) -> float
     """
     xp, before = work.xp, work.point
     sizes = xp.abs(finite_or_zero(before.constraints))
-    rises = constraints_of(xp.abs(finite_or_zero(point.outputs - before.outputs)))
-    shares = xp.where(sizes > 0, rises / sizes, xp.zeros_like(sizes))
+    changes = constraints_of(xp.abs(finite_or_zero(point.outputs - before.outputs)))
+    shares = xp.where(sizes > 0, changes / sizes, xp.zeros_like(sizes))
     moved = xp.astype(shares > 0, xp.float64)
     sums = [xp.sum(moved), xp.sum(xp.log(shares + (1 - moved))), xp.sum(xp.minimum(shares, moved))]
     weakest = xp.min(xp.concat([xp.where(shares > 0, shares, like(np.inf, shares)), like([np.inf], shares)]))
@@ -162,6 +163,6 @@ def _usual_effect(work: Workspace, moved: dict[int, Evaluation | None]) -> float
 def _weighted_response(work: Workspace, usual: float, point: Evaluation) -> float:
     """Return a move's effect relative to `usual`. One that noise or rounding could hide counts as too weak."""
     effect = _effect(work, point)
-    least = work.merit.lagrangian_noise() * (_VISIBLE_NOISE if work.state.noise.rough else _VISIBLE_ROUNDING)
+    least = work.merit.lagrangian_noise() * (_VISIBLE_NOISE if work.state.noise.inexact else _VISIBLE_ROUNDING)
     response = effect / (max(usual, least / _FAIR[0]) + TINY)
     return response if effect >= least else min(response, _WEAKEST / 2)

@@ -12,7 +12,7 @@ from ..._storage import disposable
 from ..common.protocol import Context, Culprit, Diagnosis, MethodReport, Requests, Status
 from ..common.search import LocalSearch, WarmStart
 from .constraint_generation import first_working_set, update_dense, update_indexed
-from .discrete.integers import SURVEY_HOLDS, is_surveyed, search_neighbourhood
+from .discrete.integers import SAMPLE_REACH, is_sampled, search_neighbourhood
 from .finite_differences import coming_probes
 from .iteration import run_round
 from .merit import BALANCED
@@ -22,10 +22,10 @@ from .state import GeneratedSet, LocalState
 from .trust_region import FIRST_RADIUS
 from .workspace import Workspace
 
-_CLEAR_GAIN = 1e-6  # over the objective's scale: a speculative probe beside the iterate gains less
+_CLEAR_DECREASE = 1e-6  # relative to the objective's scale: a speculative probe decreases f by less
 _CLEAR_OF_NOISE = 3  # standard deviations, since the best of many outside points is a lucky one
-_LEAST_ROUNDS = 3  # before its last gain says anything of how far a search will get
-_HOPELESS_GAINS = 30  # a search that trails by this many of its last gains will not catch up
+_LEAST_ROUNDS = 3  # before its last decrease says anything of how far a search will get
+_HOPELESS_ROUNDS = 30  # a search that trails by this many of its last decreases will not catch up
 _HOPELESS_NOISE = 10  # nor one that trails by this many standard deviations, once it has begun to average
 
 
@@ -59,7 +59,7 @@ class DenseSQP(LocalSearch):
         far = iterate.model is None or iterate.stationarity > BALANCED * np.linalg.norm(iterate.model.gradient)
         if state.progress.running and far:
             duals = replace(duals, multipliers=np.zeros(len(duals.rows)))
-        culprits = [Culprit(Diagnosis.KINK, output) for output in state.bundle.kinked] + obstacles.flat_rows
+        culprits = [Culprit(Diagnosis.KINK, output) for output in state.bundle.kinked] + obstacles.flat_constraints
         culprits += [] if state.progress.running else obstacles.blockers or []
         if len(state.working_set.rows):
             duals = replace(duals, rows=state.working_set.members[duals.rows])
@@ -70,7 +70,7 @@ class DenseSQP(LocalSearch):
             Diagnosis.KINK: bool(state.bundle.kinked),
             Diagnosis.HIDDEN_CONSTRAINT: obstacles.at_wall and not obstacles.flat_violation,
             Diagnosis.IMPLICIT_EQUALITY: obstacles.implicit_equality,
-            Diagnosis.ROUGH: state.noise.rough,
+            Diagnosis.ROUGH: state.noise.inexact,
             Diagnosis.OUTLIERS: state.noise.outliers,
             Diagnosis.NO_BETTER_NEIGHBOUR: obstacles.blockers is not None and not state.progress.running,
         }
@@ -120,7 +120,7 @@ class DenseSQP(LocalSearch):
             work = Workspace(state, work.context)
         model, stopped = state.iterate.model, state.progress.status not in (Status.RUNNING, Status.UNBOUNDED)
         if stopped and state.boundary_search is None and model is not None:
-            if work.space.has_discrete and model.jacobian is not None and not is_surveyed(work, SURVEY_HOLDS):
+            if work.space.has_discrete and model.jacobian is not None and not is_sampled(work, SAMPLE_REACH):
                 state.apply((yield from search_neighbourhood(work)))
             if not state.progress.running and (state.obstacles.at_wall or work.merit.violation(work.point).flat):
                 state.boundary_search = BoundaryES.begin(work.space.dimension)
@@ -136,7 +136,7 @@ class DenseSQP(LocalSearch):
         if self.state.iterate.model is None or point.outputs is None or point.row_count != work.point.row_count:
             return not (point.rank < work.point.rank and self.state.progress.rounds == 0)
         merit, own = work.merit, work.merit(work.point)
-        bar = own.value - _CLEAR_OF_NOISE * merit.lagrangian_noise() - _CLEAR_GAIN * merit.objective_scale()
+        bar = own.value - _CLEAR_OF_NOISE * merit.lagrangian_noise() - _CLEAR_DECREASE * merit.objective_scale()
         if merit(point) >= (own.flat, bar):
             return True
         if near := work.length(point.x - work.point.x) <= FIRST_RADIUS and context.is_admitted(point.x):
@@ -145,12 +145,12 @@ class DenseSQP(LocalSearch):
 
 
 def _cannot_reach(work: Workspace, before: Evaluation, target: float) -> bool:
-    """Whether, by the decrease since the point `before`, the search is settling above `target`."""
+    """Return whether, by the decrease since the point `before`, the search is settling above `target`."""
     state, merit, point = work.state, work.merit, work.point
     if state.iterate.model is None or state.progress.rounds < _LEAST_ROUNDS or point.f <= target:
         return False
-    if state.noise.rough:
+    if state.noise.inexact:
         return state.noise.central_differences and point.f > target + _HOPELESS_NOISE * merit.lagrangian_noise()
     if work.space.has_discrete or before.row_count != point.row_count:
         return False  # a discrete move may yet come, or the constraints have changed
-    return _HOPELESS_GAINS * (merit(before).value - merit(point).value) < point.f - target
+    return _HOPELESS_ROUNDS * (merit(before).value - merit(point).value) < point.f - target

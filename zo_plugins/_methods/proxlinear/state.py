@@ -27,35 +27,35 @@ _WALL = 3  # lost steps in consecutive rounds: more than random failures would e
 
 
 class Event(Enum):
-    """Something that makes a part of what the search has learned wrong."""
+    """A finding that invalidates part of what the search has learned."""
 
     BLOCKS_PROBED = auto()  # the opening steps, on a model of only some variables, are over
-    ESCAPED = auto()  # a random point meets the rows that gave no slope
-    DISCRETE_MOVE = auto()  # another integer or category has paid
+    ESCAPED = auto()  # a random point meets the violated constraints that had a zero gradient
+    DISCRETE_MOVE = auto()  # another integer or category is better
     SCALES_CHANGED = auto()
     NOISE_CHANGED = auto()  # the search had taken the values to be smooth, or far noisier
     REFUTED = auto()  # a real evaluation has beaten the point at which the search was about to end
-    CURVATURE_MEASURED = auto()  # and it promises a gain that B had hidden
-    CUTS_IN_DOUBT = auto()  # they may show a minimum that is none
-    ROWS_CHANGED = auto()  # the working set or the screen has new rows
-    ROW_FAILED = auto()  # likewise, but one is NaN here: the next search will know it from its start
+    CURVATURE_MEASURED = auto()  # it predicts a decrease that the Hessian estimate had hidden
+    CUTS_IN_DOUBT = auto()  # the cuts may show a false minimum
+    CONSTRAINTS_CHANGED = auto()  # the working set has new members
+    CONSTRAINT_FAILED = auto()  # a new member is NaN here: the next search will know it from its start
 
 
 @disposable
 @dataclass
 class Iterate:
-    """The centre of the trust region, and the first-order picture there."""
+    """The centre of the trust region, with the linear model and the multipliers there."""
 
     point: Evaluation
     model: LinearModel | None = None  # None until the first probes
-    duals: Duals = field(default_factory=Duals)  # its rows are positions in `point.constraints`
+    duals: Duals = field(default_factory=Duals)  # indexed by position in `point.constraints`
     stationarity: float = 0.0  # the norm of the Lagrangian's gradient; NaN at a kink
     secants_at: Floats | None = None  # where the discrete variables were last probed
-    planned: list[Floats] = field(default_factory=list)  # for spare workers, beside the next probes
+    planned: list[Floats] = field(default_factory=list)  # points for spare workers, alongside the next probes
 
     @property
     def linear_model(self) -> LinearModel:
-        """`model`, for the code that runs only after a round of probes."""
+        """The model, for code that runs only after a round of probes."""
         if self.model is None:
             raise RuntimeError("The search has not probed yet.")
         return self.model
@@ -89,12 +89,12 @@ class Progress:
 @disposable
 @dataclass
 class Obstacles:
-    """The obstacles that gradients cannot handle."""
+    """What has stopped the search that gradients cannot handle."""
 
     flat_violation: bool = False  # a violated constraint had a zero gradient
-    flat_rows: list[Culprit] = field(default_factory=list)  # which constraints, as far as is known
+    flat_constraints: list[Culprit] = field(default_factory=list)  # which constraints, as far as is known
     blockers: list[Culprit] | None = None  # None until the discrete neighbours have been shown to be no better
-    surveyed_at: Floats | None = None  # the point whose neighbours those were
+    sampled_at: Floats | None = None  # the point whose neighbours those were
     implicit_equality: bool = False  # two constraints leave no room between them
     lost_steps: int = 0  # to failures or zero-gradient violations, since the last round that lost none
 
@@ -105,7 +105,7 @@ class Obstacles:
 
     def note_flat_violation(self, rows: Indices) -> None:
         self.flat_violation = True
-        self.flat_rows = [Culprit(Diagnosis.FLAT_VIOLATION, output) for output in outputs_of_rows(rows).tolist()]
+        self.flat_constraints = [Culprit(Diagnosis.FLAT_VIOLATION, output) for output in outputs_of_rows(rows).tolist()]
 
 
 @disposable
@@ -155,16 +155,16 @@ class LocalState:
     @classmethod
     def begin(cls, point: Evaluation, warm: WarmStart, radius: float, working_set: GeneratedSet) -> "LocalState":
         state = cls(Iterate(point), Scaling(warm.scales, point.x), Progress(point.f), TrustRegion(radius), working_set)
-        state.quasi_newton.hessian, state.noise.repeatable = warm.hessian, warm.deterministic
+        state.quasi_newton.hessian, state.noise.deterministic = warm.hessian, warm.deterministic
         return state
 
     @property
-    def gain(self) -> float:
-        """How far f has fallen since the search began. It is negative if feasibility had a price."""
+    def decrease(self) -> float:
+        """The decrease in f since the search began. Negative if reaching feasibility has cost more."""
         return self.progress.first_value - self.iterate.point.f
 
-    def change_rows(self, point: Evaluation, sources: Indices) -> None:
-        """Follow an exchange in the working set, which kept all the constraints with weight. `point` is the iterate."""
+    def change_constraints(self, point: Evaluation, sources: Indices) -> None:
+        """Renumber the constraints after a working-set exchange that kept all with weight. `point` is the iterate."""
         stayed, duals = np.flatnonzero(sources >= 0), self.iterate.duals
         self.iterate.duals = replace(duals, rows=stayed[np.searchsorted(sources[stayed], duals.rows)])
         self.iterate.point, self.quasi_newton.secant_point = point, None
@@ -182,7 +182,7 @@ class LocalState:
 
     def reopen(self, event: Event) -> None:
         """Forget what `event` has made wrong, and continue from the iterate."""
-        self.progress.status = Status.FAILING if event is Event.ROW_FAILED else Status.RUNNING
+        self.progress.status = Status.FAILING if event is Event.CONSTRAINT_FAILED else Status.RUNNING
         if event in (Event.NOISE_CHANGED, Event.REFUTED):
             self.bundle.clear()
         match event:
@@ -207,7 +207,7 @@ class LocalState:
                 self.progress.reopenings += 1
             case Event.REFUTED:
                 self._forget_derivatives()
-            case Event.ROWS_CHANGED | Event.ROW_FAILED:
+            case Event.CONSTRAINTS_CHANGED | Event.CONSTRAINT_FAILED:
                 self._forget_constraints()
                 self.region.widen_to(_RADIUS_FOR_NEW_CONSTRAINTS)
 
@@ -221,9 +221,9 @@ class LocalState:
     def _forget_constraints(self) -> None:
         self.bundle.clear()
         self.iterate.model = self.boundary_search = None
-        if not self.noise.rough:  # effort that noise has made necessary stays necessary
+        if not self.noise.inexact:  # effort that noise has made necessary stays necessary
             self.noise.effort = 0
         self.noise.sure_points = []
-        self.obstacles = replace(self.obstacles, flat_rows=[], blockers=None, surveyed_at=None)
+        self.obstacles = replace(self.obstacles, flat_constraints=[], blockers=None, sampled_at=None)
         self.progress.idle_rounds = 0
         self.progress.least_violation = self.progress.best_f = np.inf

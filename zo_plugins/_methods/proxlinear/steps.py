@@ -36,7 +36,7 @@ class StepResult:
     """The outcome of one round's steps."""
 
     ending: Ending
-    gain: float  # decrease in merit
+    decrease: float  # decrease in merit
     first_prediction: float  # the decrease that the freshly probed model predicted
     last_step: Step
 
@@ -47,10 +47,10 @@ class StepLoop:
     def __init__(self, work: Workspace, movable: Mask) -> None:
         self._work, self._state, self._movable = work, work.state, movable
         self._hessian = work.state.quasi_newton.matrix  # the steps' updates to it last for this round only
-        self._probed_as_rough = work.state.noise.rough
+        self._probed_as_inexact = work.state.noise.inexact
         self._kinks = KinkDetector()
         self._moved = False
-        self._gain = 0.0
+        self._decrease = 0.0
 
     def run(self, *, fresh: bool, limit: int = _MOST_STEPS) -> Requests[StepResult]:
         """Take up to `limit` steps. `fresh` means that the model comes straight from probes at the iterate."""
@@ -64,10 +64,10 @@ class StepLoop:
             if self._is_negligible(step, predicted):
                 ending = Ending.STATIONARY if len(predictions) == 1 else Ending.STUCK
                 break
-            if self._moved and predicted * self._work.requests.spent < self._gain:
+            if self._moved and predicted * self._work.requests.spent < self._decrease:
                 break  # it promises less than this round's decrease per evaluation, so new probes are better value
             going_on = yield from self._take(step, predicted, fresh=fresh and not self._moved)
-        return StepResult(Ending.MOVED if self._moved else ending, self._gain, predictions[0], step)
+        return StepResult(Ending.MOVED if self._moved else ending, self._decrease, predictions[0], step)
 
     def _next_step(self) -> Step:
         """Solve the step problem, and take beta and the multipliers from it."""
@@ -84,14 +84,14 @@ class StepLoop:
     def _is_negligible(self, step: Step, predicted: float) -> bool:
         point = self._work.point
         restores_feasibility = not point.feasible and step.min_violation == 0
-        return (predicted <= self._least_gain(step) and not restores_feasibility) or np.array_equal(step.x, point.x)
+        return (predicted <= self._least_decrease(step) and not restores_feasibility) or np.array_equal(step.x, point.x)
 
-    def _least_gain(self, step: Step) -> float:
+    def _least_decrease(self, step: Step) -> float:
         work, beta = self._work, self._state.beta
-        if self._state.noise.rough:
-            return _BELOW_NOISE * work.merit.standard_error() + work.merit.unwanted_gain()
-        gain = work.merit.negligible_gain(work.length(step.x - work.point.x))
-        return gain + beta * (NEGLIGIBLE_REPAIR * step.min_violation) + work.merit.lagrangian_noise()
+        if self._state.noise.inexact:
+            return _BELOW_NOISE * work.merit.standard_error() + work.merit.unwanted_decrease()
+        decrease = work.merit.negligible_decrease(work.length(step.x - work.point.x))
+        return decrease + beta * (NEGLIGIBLE_REPAIR * step.min_violation) + work.merit.lagrangian_noise()
 
     def _take(self, step: Step, predicted: float, *, fresh: bool) -> Requests[bool]:
         """Try a step and act on the outcome. Return whether the loop should continue."""
@@ -109,7 +109,7 @@ class StepLoop:
         lost = trial is None or (after.flat and not before.flat)
         if trial is not None and fresh and (yield from self._kinks.cut(work, trial.point, lost=lost)):
             return True  # a null step: the same radius, with a better model
-        if state.noise.rough and not self._probed_as_rough:
+        if state.noise.inexact and not self._probed_as_inexact:
             return False  # the probes were too narrow for the noise that has just been found
         if lost:
             state.obstacles.lost_steps += 1
@@ -121,18 +121,18 @@ class StepLoop:
         state.region.after_rejected_step(length)
         return state.region.radius >= self._smallest_radius()
 
-    def _accept(self, trial: TrialStep, length: float, gain: float, predicted: float) -> None:
+    def _accept(self, trial: TrialStep, length: float, decrease: float, predicted: float) -> None:
         allowance = self._work.merit.standard_error()  # so that noise alone cannot shrink the radius
-        ratio = (max(gain, 0.0) + allowance) / (max(predicted, 0.0) + allowance + TINY)
+        ratio = (max(decrease, 0.0) + allowance) / (max(predicted, 0.0) + allowance + TINY)
         self._state.region.after_accepted_step(length, ratio, linear=trial.linear)
         self._state.iterate.point = trial.point
         self._state.iterate.model = trial.model
         self._hessian, self._moved = trial.hessian, True
-        self._gain += max(gain, 0.0)
+        self._decrease += max(decrease, 0.0)
 
     def _smallest_radius(self) -> float:
         work, noise = self._work, self._state.noise
-        if not noise.rough:
+        if not noise.inexact:
             return _SMALLEST_RADIUS if noise.central_differences else _FORWARD_RADIUS_FACTOR * _SMALLEST_RADIUS
         widths = finite_differences.widths(work, work.point.x, central=False) / work.scales
         return float(widths.min(where=work.space.continuous, initial=1.0)) / _RADII_IN_A_PROBE

@@ -15,11 +15,11 @@ from .workspace import Workspace
 
 Box = tuple[Floats, Floats]  # the lower and the upper corner
 
-_DEAR = 100.0  # penalty, relative to the objective's scale, up to which violation is always removed
+_LARGE_PENALTY = 100.0  # penalty, relative to the objective's scale, up to which violation is always removed
 _ON_EDGE = 1e-15  # a step that ends this near to an edge of its box differs from it by rounding alone
 _BRANCHED = 6  # integers that are rounded both ways in one step, at two solves each; others go to the nearest value
-_ON_LATTICE = 1e-12  # in scaled units: a relaxed value this near to a level needs no branching
-_LATTICE_PENALTY = 100.0  # a rounding that violates a constraint must lose to one that does not
+_ON_GRID = 1e-12  # in scaled units: a relaxed value this near to a level needs no branching
+_GRID_PENALTY = 100.0  # a rounding that violates a constraint must lose to one that does not
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class Step:
 class _Cuts(NamedTuple):
     """The bundle in the step QP's format: each row is a scaled value, then a scaled gradient."""
 
-    of_rows: Floats
-    rows: Indices  # the constraint that each row of `of_rows` belongs to
+    of_constraints: Floats
+    rows: Indices  # the constraint that each row of `of_constraints` belongs to
     of_objective: Floats
 
 
@@ -55,14 +55,14 @@ def solve_step(
 ) -> Step:
     """Solve (P) of docs/mathematics.md from `at`. `cushion` is an extra margin for each constraint."""
     xp, state, scales, unit = work.xp, work.state, work.scales, work.merit.objective_scale()
-    values, sloped = work.merit.tightened_values(at, model), model.row_norms > 0
+    values, has_gradient = work.merit.tightened_values(at, model), model.norms > 0
     cuts = _tabulate_cuts(work, model, at, unit, cushion)
     if cushion is not None:
         values = values + cushion
     rows = Rows(
-        xp.where(sloped, values, like(-np.inf, values)),
+        xp.where(has_gradient, values, like(-np.inf, values)),
         model.jacobian,
-        xp.where(sloped, model.row_scaling, like(1.0, values)),
+        xp.where(has_gradient, model.scaling, like(1.0, values)),
         scales,
     )
     problem = DenseQP(
@@ -70,12 +70,12 @@ def solve_step(
         hessian * np.outer(scales, scales / unit),
         rows,
         work.backend,
-        cuts=cuts.of_rows,
+        cuts=cuts.of_constraints,
         facets=cuts.of_objective,
         expected=state.iterate.duals.rows,
     )
     lower, upper = (np.where(movable, corner - at.x, 0.0) / scales for corner in box)
-    solution = relaxed = problem.solve(lower, upper, max(_DEAR, state.beta / unit))
+    solution = relaxed = problem.solve(lower, upper, max(_LARGE_PENALTY, state.beta / unit))
     if (work.space.discrete & movable).any():
         solution = _rounded(work, problem, solution, at.x, (lower, upper), state.beta / unit)
     # A step that ends on a bound must land on it exactly.
@@ -105,7 +105,7 @@ def _duals(work: Workspace, model: LinearModel, at: Evaluation, cuts: _Cuts, num
     rows[numbers < 0] = cuts.rows[-1 - numbers[numbers < 0]]
     rows, position = np.unique(rows, return_inverse=True)
     prices = np.bincount(position, prices).astype(float)
-    scaling, values = work.backend.host(work.xp.stack([pick(model.row_scaling, rows), pick(at.constraints, rows)]))
+    scaling, values = work.backend.host(work.xp.stack([pick(model.scaling, rows), pick(at.constraints, rows)]))
     return Duals(rows, prices / prices.sum(), prices * scaling, values)
 
 
@@ -114,26 +114,26 @@ def _tabulate_cuts(work: Workspace, model: LinearModel, at: Evaluation, unit: fl
     outputs = np.array([cut.output for cut in cuts], np.int64)
     table = np.zeros((len(cuts), len(at.x) + 1))
     if cuts:
-        scaling = join_outputs(like([1 / unit], at.outputs), model.row_scaling)
+        scaling = join_outputs(like([1 / unit], at.outputs), model.scaling)
         actual, factor = work.backend.host(work.xp.stack([pick(at.outputs, outputs), pick(scaling, outputs)]))
         for i, cut in enumerate(cuts):
             # A cut above the true value shows non-convexity: it is mirrored below, as in bundle methods.
-            gap = abs(actual[i] - cut.value - cut.slopes @ (at.x - cut.x))
+            gap = abs(actual[i] - cut.value - cut.gradient @ (at.x - cut.x))
             if cut.output == OBJECTIVE:
-                table[i] = factor[i] * np.r_[-gap, (cut.slopes - model.gradient) * scales]
+                table[i] = factor[i] * np.r_[-gap, (cut.gradient - model.gradient) * scales]
             else:
-                table[i] = factor[i] * np.r_[actual[i] - gap, cut.slopes * scales]
+                table[i] = factor[i] * np.r_[actual[i] - gap, cut.gradient * scales]
                 table[i, 0] += work.merit.inside()
-    of_rows, rows = table[outputs != OBJECTIVE], rows_of_outputs(outputs[outputs != OBJECTIVE])
+    of_constraints, rows = table[outputs != OBJECTIVE], rows_of_outputs(outputs[outputs != OBJECTIVE])
     if cushion is not None and len(rows):
-        of_rows[:, 0] += work.backend.host(pick(cushion * model.row_scaling, rows))
-    return _Cuts(of_rows, rows, table[outputs == OBJECTIVE])
+        of_constraints[:, 0] += work.backend.host(pick(cushion * model.scaling, rows))
+    return _Cuts(of_constraints, rows, table[outputs == OBJECTIVE])
 
 
 def _rounded(work: Workspace, problem: DenseQP, relaxed: Solution, x: Floats, box: Box, beta: float) -> Solution:
     """Fix the integers one by one, solving again for the rest each time. Staying put is the fallback."""
     space, scales, solution = work.space, work.scales, relaxed
-    beta = max(beta, 2 * float(relaxed.multipliers.sum()), _LATTICE_PENALTY)
+    beta = max(beta, 2 * float(relaxed.multipliers.sum()), _GRID_PENALTY)
     unfixed = space.discrete & (box[1] > box[0])
 
     def cost(found: Solution) -> float:
@@ -147,7 +147,7 @@ def _rounded(work: Workspace, problem: DenseQP, relaxed: Solution, x: Floats, bo
         target = x + scales * solution.s
         nearest = space.snap(target)
         misfit = np.abs(target - nearest) / scales * unfixed
-        if misfit.max() < _ON_LATTICE:
+        if misfit.max() < _ON_GRID:
             break
         worst = np.arange(len(x)) == misfit.argmax()
         other = space.shifted(nearest, float(np.sign((target - nearest)[worst][0])))

@@ -1,4 +1,4 @@
-"""One step, tried: evaluate it, carry the model there, and bring it back to the constraints."""
+"""Try one step: evaluate it, update the model there, and apply second-order corrections."""
 
 from dataclasses import dataclass, replace
 
@@ -10,22 +10,22 @@ from ..common.protocol import Requests
 from . import finite_differences
 from .hessian import STRETCH, stretched
 from .linear_model import LinearModel
-from .outliers import screen_gain
-from .restoration import beside_a_step
+from .outliers import screen_decrease
+from .restoration import spare_points
 from .subproblem import Box, Step, solve_step
 from .workspace import Workspace
 
-_LENGTHS = (1.0, 0.6, 0.25, 1.5, 0.1, 0.8, 0.4)  # of a step's substitutes: a line search for spare workers
+_LENGTHS = (1.0, 0.6, 0.25, 1.5, 0.1, 0.8, 0.4)  # factors on a step for its substitutes: a line search
 _NEXT_LENGTHS = 0.93  # shrinks them each time that they are used up, so that no point comes twice
 _MAX_FAILURES = 2  # the step and a shorter one; after that the radius shrinks
 _CORRECTIONS = 4  # each cuts the violation by about the step's length, so more would seldom be needed
-_CUSHION = 0.2  # a correction overshoots by this share of the error, so that it lands inside
-_CUSHION_FADING = 10  # below a step of one over this, the share falls with the length, as the next error does
+_CUSHION = 0.2  # a correction overshoots by this fraction of the error, so that it lands inside
+_CUSHION_FADING = 10  # for steps shorter than 1 / this, the fraction falls with the length, as the next error does
 _AS_PREDICTED = 1.1  # a violation within this factor of the prediction needs no correction
-_PAID = 0.5  # share of the predicted gain at which a step is good as it is
-_LONG_STEP = 0.05  # after one that has paid, the next step can do the correcting
-_LINEAR = 1e-6  # scaled error over length below which the outputs are linear: forward differences err by a tenth of it
-_LINEAR_HESSIAN = 1e-4  # factor on B then, so that the next step is the linear program's
+_GOOD_RATIO = 0.5  # fraction of the predicted decrease at which a step is good as it is
+_LONG_STEP = 0.05  # after a longer step that is good, the next step can do the correcting
+_LINEAR = 1e-6  # scaled error per unit length below which the outputs are linear: ten times a probe's error
+_LINEAR_HESSIAN = 1e-4  # factor on the Hessian then, so that the next step is the linear program's
 _NOISE_ALLOWANCE = 4  # standard deviations of a measured curvature: twice an error made of two values
 
 
@@ -42,7 +42,7 @@ class TrialStep:
 def try_step(
     work: Workspace, step: Step, predicted: float, hessian: Floats, movable: Mask, *, fresh: bool
 ) -> Requests[TrialStep | None]:
-    """None if the evaluation fails. `fresh` says that the model comes straight from probes at the iterate."""
+    """Return the trial, or None if it fails. `fresh` means that the model comes straight from probes at the iterate."""
     start, merit = TrialStep(work.point, work.model, hessian), work.merit
     box, length = work.state.region.box(work.space, start.point, work.scales), work.length(step.x - start.point.x)
     point = yield from _evaluate(work, start.point, step.x)
@@ -64,21 +64,21 @@ def try_step(
 
 def _needs_correction(work: Workspace, step: Step, predicted: float, point: Evaluation, length: float) -> bool:
     state, violation = work.state, work.merit.violation(point)
-    gain = work.merit(work.point).value - work.merit(point).value
-    paid = gain > _PAID * predicted
+    decrease = work.merit(work.point).value - work.merit(point).value
+    good = decrease > _GOOD_RATIO * predicted
     if violation.flat or violation.scaled <= step.violation * _AS_PREDICTED + work.merit.inside():
-        return False  # slopes cannot help, or have nothing to mend
-    if point.feasible and (paid or not state.noise.rough):
+        return False  # gradients cannot help, or there is nothing to correct
+    if point.feasible and (good or not state.noise.inexact):
         return False  # only a margin is missed
-    if work.spare_workers and gain > 0:
+    if work.spare_workers and decrease > 0:
         return False  # new probes take no longer
-    return not (paid and (step.min_violation > 0 or length > _LONG_STEP))
+    return not (good and (step.min_violation > 0 or length > _LONG_STEP))
 
 
 def _second_order_correction(
     work: Workspace, trial: TrialStep, error: Array, box: Box, movable: Mask, length: float
 ) -> Floats:
-    """Solve the step problem again from the trial point: the carried slopes, with the new and exact values."""
+    """Solve the step QP again from the trial point, with the updated Jacobian and the values measured there."""
     cushion = _CUSHION * min(1.0, _CUSHION_FADING * length) * work.xp.abs(constraints_of(error))
     step = solve_step(work, trial.model, trial.hessian, trial.point, box, movable, cushion)
     if step.min_violation != 0:  # the cushion may have closed a thin gap, such as an equality's
@@ -95,29 +95,29 @@ def _evaluate(work: Workspace, start: Evaluation, x: Floats) -> Requests[Evaluat
         share = _LENGTHS[k % len(_LENGTHS)] * _NEXT_LENGTHS ** (k // len(_LENGTHS))
         return space.snap(start.x + share * (x - start.x))
 
-    speculative = beside_a_step(work, x)
+    speculative = spare_points(work, x)
     results = yield from work.requests.ask(x[None], substitute, _MAX_FAILURES, candidate=True, speculative=speculative)
     if not (found := results.by_slot[0]):
         return None
-    point = yield from screen_gain(work, min(found, key=work.merit) if len(found) > 1 else found[0])
+    point = yield from screen_decrease(work, min(found, key=work.merit) if len(found) > 1 else found[0])
     point = yield from work.requests.replicate(point)
     noise.keep_if_surely_feasible(point, work.backend)
     return point
 
 
 def _carry_model(work: Workspace, start: TrialStep, point: Evaluation, *, fresh: bool) -> tuple[TrialStep, Array]:
-    """The model at `point` by Broyden's update, and its error there before that.
+    """Return the model at `point` by Broyden's update, and its error there before the update.
 
-    With s the move and u = s / |s|^2 over the scales, each output's slopes gain `factor * trust * error * u`.
-    The factor is 1 for a secant. Just after the probes it is 2: the error is then curvature, and a parabola's slope
-    changes by twice its secant's. The objective's slopes also gain B s, less the part along the step that the error
-    has supplied, since that is how the Lagrangian's gradient turns.
+    With s the move and u = s / |s|^2 in scaled units, add `factor * trust * error * u` to each output's gradient.
+    The factor is 1 for a secant. Just after the probes it is 2: the error is then curvature, and a parabola's
+    derivative changes by twice its secant's. The objective's gradient also gets `hessian @ s`, less the part along
+    the step that the error has supplied, since that is how the Lagrangian's gradient turns.
     """
     move, scales, error = point.x - start.point.x, work.scales, start.model.error(start.point, point)
     squared = float(np.sum((move / scales) ** 2))
     if squared == 0 or work.state.bundle.kinked:
         return replace(start, point=point), error
-    # A step shorter than the probes says less about the slopes than they did.
+    # A step shorter than the probes says less about the gradients than they did.
     widths = finite_differences.widths(work, start.point.x, central=False) / scales * work.space.continuous
     trust = squared / (squared + float(widths.max()) ** 2)
     if fresh:
@@ -130,10 +130,10 @@ def _carry_model(work: Workspace, start: TrialStep, point: Evaluation, *, fresh:
 
 
 def _with_curvature_along(work: Workspace, start: TrialStep, move: Floats, error: Array, length: float) -> TrialStep:
-    """Fit B along `move` to the error of a fresh model, which is half of the curvature there."""
+    """Fit the Hessian along `move` to the error of a fresh model, which is half of the curvature there."""
     curvature = 2 * float(work.lagrangian(error))
-    largest_row_error = work.backend.maximum(work.xp.abs(constraints_of(error)) * start.model.row_scaling)
-    if max(largest_row_error, abs(curvature) / work.merit.objective_scale()) < _LINEAR * length:
+    constraint_error = work.backend.maximum(work.xp.abs(constraints_of(error)) * start.model.scaling)
+    if max(constraint_error, abs(curvature) / work.merit.objective_scale()) < _LINEAR * length:
         return replace(start, hessian=start.hessian * _LINEAR_HESSIAN, linear=True)
     expected, doubt = float(move @ start.hessian @ move), _NOISE_ALLOWANCE * work.merit.lagrangian_noise()
     factor = float(np.clip((curvature + doubt) / (expected + doubt), *STRETCH))

@@ -13,7 +13,7 @@ from ...._problem.known import Region
 from ...._problem.space import Move, Space
 from ...common.protocol import Requests
 from ..finite_differences import compensated_moves, widths
-from ..outliers import screen_gain
+from ..outliers import screen_decrease
 from ..workspace import Workspace
 
 _MOST_CHOICES = 16  # of one categorical variable in one search, so that a long list cannot take the whole budget
@@ -28,7 +28,7 @@ class NeighbourhoodSample:
 
     moves: list[Move]
     points: list[Evaluation]
-    woken: dict[Move, float]  # per binary variable that activates continuous ones: f's scaled derivative along them
+    activating: dict[Move, float]  # binary moves that activate continuous variables: f's scaled derivative there
 
     def taken(self, x: Floats) -> Mask:
         return _taken(self.moves, x)
@@ -41,7 +41,7 @@ def other_categories(space: Space, at: Evaluation, rng: np.random.Generator) -> 
         yield from (moves[k] for k in rng.permutation(len(moves))[:_MOST_CHOICES])
 
 
-def survey(work: Workspace) -> Requests[NeighbourhoodSample]:
+def sample_neighbourhood(work: Workspace) -> Requests[NeighbourhoodSample]:
     space, at, rng = work.space, work.point, work.requests.stream()()
     ordered = work.probed(at) & space.discrete
     few = ordered & (space.shifted(space.lower, _FEW_VALUES - 1) >= space.upper) & (at.row_count > 0)
@@ -54,13 +54,14 @@ def survey(work: Workspace) -> Requests[NeighbourhoodSample]:
                 near.append(Move(i, float(beyond[i])))
     measured = list(dict.fromkeys([*other_categories(space, at, rng), *near]))
     singles = np.reshape([space.moved(at.x, [move]) for move in measured], (-1, space.dimension))
-    followed = compensated_moves(work, singles - at.x)
-    singles = np.where((followed != singles - at.x).any(axis=1, keepdims=True), space.snap(at.x + followed), singles)
+    compensated = compensated_moves(work, singles - at.x)
+    changed = (compensated != singles - at.x).any(axis=1, keepdims=True)
+    singles = np.where(changed, space.snap(at.x + compensated), singles)
     wanted = list(singles) if known is None else _allowed(work, known, measured, singles, rng)
     points = []
     for point in (yield from work.requests.successes(np.array(wanted), max_failures=1)):
-        points.append((yield from work.requests.replicate((yield from screen_gain(work, point)))))
-    return NeighbourhoodSample(measured, points, (yield from _woken(work, measured, points)))
+        points.append((yield from work.requests.replicate((yield from screen_decrease(work, point)))))
+    return NeighbourhoodSample(measured, points, (yield from _activating(work, measured, points)))
 
 
 def _taken(moves: list[Move], x: Floats) -> Mask:
@@ -99,7 +100,7 @@ def _allowed(
     return found
 
 
-def _woken(work: Workspace, moves: list[Move], points: list[Evaluation]) -> Requests[dict[Move, float]]:
+def _activating(work: Workspace, moves: list[Move], points: list[Evaluation]) -> Requests[dict[Move, float]]:
     """Find the binary flips that activate continuous variables with zero gradient, by one small probe after each."""
     space, known, binary = work.space, work.known, work.space.binary
     idle = work.free() & work.model.idle
@@ -112,15 +113,15 @@ def _woken(work: Workspace, moves: list[Move], points: list[Evaluation]) -> Requ
         if near is not None and (point.x != work.point.x)[binary].any() and (near != point.x).any():
             pairs.append((point, near))
     found = (yield from work.requests.ask(np.array([x for _, x in pairs]), max_failures=1)).first() if pairs else []
-    slopes = {
+    derivatives = {
         point: max(abs(after.f - point.f) - 3 * work.merit.lagrangian_noise(), 0.0) / work.length(after.x - point.x)
         for (point, _), after in zip(pairs, found, strict=True)
         if after is not None and (after.x != point.x).any()
     }
     # A move activates variables only if every point that includes it does.
     least = {
-        move: min((slopes.get(point, 0.0) for point in points if point.x[move.variable] == move.coordinate), default=0)
+        move: min((derivatives.get(p, 0.0) for p in points if p.x[move.variable] == move.coordinate), default=0)
         for move in moves
         if binary[move.variable]
     }
-    return {move: slope for move, slope in least.items() if slope > 0}
+    return {move: derivative for move, derivative in least.items() if derivative > 0}

@@ -9,7 +9,7 @@ from ...._problem.evaluation import OBJECTIVE, Evaluation, constraints_of, objec
 from .host_model import HARD, NEARLY_MET, HostModel, Proposal
 
 _NODES = 150  # branch-and-bound nodes per proposal
-_ROWS, _MOST_PLACES, _MOST_VARIABLES = 100, 16, 60  # limits on the QP; levels are counted on each side of a variable
+_CONSTRAINTS, _MOST_LEVELS, _MOST_VARIABLES = 100, 16, 60  # limits on the QP; levels count on each side
 _PRICE, _STRICT_PRICE = 1.5, 30.0  # penalty relative to the multipliers' sum: if feasible, and if infeasible
 # If no step looks good, retry optimistically: (fraction of each constraint's misfit as slack, factor on the Hessian).
 _BENEFITS = ((0.0, 1.0), (0.5, 0.4), (1.0, 0.15))
@@ -26,36 +26,38 @@ class RelaxedModel:
         self._host, space, x = host, host.space, host.at.x
         self._stepped = host.work.probed(host.at) & space.discrete & ~space.binary
         self._moving = np.flatnonzero(self._stepped | host.free)
-        self._places = np.array([space.shifted(x, k) - x for k in range(-_MOST_PLACES, _MOST_PLACES + 1)]) / host.scales
+        self._levels = np.array([space.shifted(x, k) - x for k in range(-_MOST_LEVELS, _MOST_LEVELS + 1)]) / host.scales
         self._radius, self._tried = host.radius, {(0.0,) * int(self._stepped.sum())}
-        self._slopes, self._misfits = host.slopes.copy(), np.zeros(len(host.units))
+        self._jacobian, self._misfits = host.jacobian.copy(), np.zeros(len(host.units))
         if near := [point for point in neighbours if not (point.x != x)[~(self._stepped | host.free)].any()]:
             # Both neighbours together give a central difference.
-            moves, rises = (np.array([point.x for point in near]) - x) / host.scales, np.array([*map(host.rises, near)])
-            self._slopes[self._stepped] += np.linalg.pinv(moves[:, self._stepped]) @ (rises - moves @ self._slopes)
-            self._misfits = np.sqrt(np.mean((rises - moves @ self._slopes) ** 2, axis=0))
+            moves = (np.array([point.x for point in near]) - x) / host.scales
+            changes = np.array([*map(host.changes, near)])
+            errors = changes - moves @ self._jacobian
+            self._jacobian[self._stepped] += np.linalg.pinv(moves[:, self._stepped]) @ errors
+            self._misfits = np.sqrt(np.mean((changes - moves @ self._jacobian) ** 2, axis=0))
 
-    def best(self, rise: float) -> Proposal | None:
+    def best(self, change: float) -> Proposal | None:
         """Return a proposal that is always worth a trial, since its violation has already been penalized."""
         if not self._stepped.any() or len(self._moving) > _MOST_VARIABLES:
             return None
         slack = constraints_of(self._misfits) * ~self._host.known
-        found = (self._search(rise, share * slack, softness) for share, softness in _BENEFITS)
+        found = (self._search(change, share * slack, softness) for share, softness in _BENEFITS)
         return next((Proposal(0.0, -np.inf, x) for x in found if x is not None), None)
 
-    def _search(self, rise: float, slack: Floats, softness: float) -> Floats | None:
+    def _search(self, change: float, slack: Floats, softness: float) -> Floats | None:
         host, moving = self._host, self._moving
         reach = np.maximum(self._radius, 1.01 * host.space.spacing(host.at.x) / host.scales)
         reach[host.free] /= softness
         levels = {
-            k: np.unique(self._places[np.abs(self._places[:, i]) <= reach[i], i])
+            k: np.unique(self._levels[np.abs(self._levels[:, i]) <= reach[i], i])
             for k, i in enumerate(moving)
             if self._stepped[i]
         }
         relaxed, violation = solve_qp(self._program(reach, slack, softness, HARD)), float(host.values.max(initial=0.0))
         price = max(1.0, 0.0 if relaxed is None else float(relaxed[1].sum()))
         price *= _PRICE if violation < NEARLY_MET else _STRICT_PRICE
-        program, bar = self._program(reach, slack, softness, price), rise / host.unit + price * violation
+        program, bar = self._program(reach, slack, softness, price), change / host.unit + price * violation
         for _ in range(_REFUSALS):
             if (s := best_on_levels(program, levels, self._tried, bar, _NODES)) is None:
                 return None
@@ -71,10 +73,10 @@ class RelaxedModel:
         host, count = self._host, len(stepped)
         moves = np.r_[np.eye(count), -np.eye(count), np.zeros((1, count))].astype(np.int64)
         pairs = np.unique((moves[:, None] + moves).reshape(-1, count), axis=0)
-        table, last = np.array([np.resize(each, 2 * _MOST_PLACES + 1) for each in levels]), [len(e) - 1 for e in levels]
-        places, best, calls = np.array([np.abs(each).argmin() for each in levels]), None, 0
+        table, last = np.array([np.resize(each, 2 * _MOST_LEVELS + 1) for each in levels]), [len(e) - 1 for e in levels]
+        current, best, calls = np.array([np.abs(each).argmin() for each in levels]), None, 0
         while calls < _CALLS:
-            near = (places + pairs)[((places + pairs >= 0) & (places + pairs <= last)).all(axis=1)]
+            near = (current + pairs)[((current + pairs >= 0) & (current + pairs <= last)).all(axis=1)]
             s = np.zeros((len(near), len(program.gradient)))
             s[:, stepped] = table[np.arange(count), near]
             s[:, -1] = (s @ program.matrix.T - program.limits).max(axis=1, initial=0.0)
@@ -84,7 +86,7 @@ class RelaxedModel:
                 x[self._moving] += s[k, :-1] * host.scales[self._moving]
                 key = tuple(s[k, stepped].tolist())
                 if key not in self._tried and (allowed := host.allowed(x)) is not None:
-                    places, bar, best = near[k], float(costs[k]), (key, allowed)
+                    current, bar, best = near[k], float(costs[k]), (key, allowed)
                     break
             else:
                 break
@@ -95,13 +97,13 @@ class RelaxedModel:
     def _program(self, reach: Floats, slack: Floats, softness: float, price: float) -> Program:
         """Build the relaxed QP. Its last variable is the largest violation."""
         host, moving = self._host, self._moving
-        slopes, rows = self._slopes[moving], np.argsort(-host.values, kind="stable")[:_ROWS]
+        jacobian, rows = self._jacobian[moving], np.argsort(-host.values, kind="stable")[:_CONSTRAINTS]
         lower, upper = (np.clip(corner, -reach, reach)[moving] for corner in host.box())
         hessian = softness * np.pad(host.hessian[np.ix_(moving, moving)], (0, 1))
         return Program(
             hessian + _RIDGE / host.radius * np.eye(len(hessian)),
-            np.r_[objective_of(slopes), price],
-            np.c_[constraints_of(slopes)[:, rows].T, -np.where(host.known[rows], 1 / HARD, 1.0)],
+            np.r_[objective_of(jacobian), price],
+            np.c_[constraints_of(jacobian)[:, rows].T, -np.where(host.known[rows], 1 / HARD, 1.0)],
             (slack - host.values)[rows],
             (np.r_[lower, 0.0], np.r_[upper, INFINITY]),
         )
@@ -112,6 +114,6 @@ class RelaxedModel:
         self._radius *= _SHRINK
         if point is not None:
             s = (point.x - host.at.x) / host.scales
-            steps, error = s * host.space.discrete, host.rises(point) - s @ self._slopes
+            steps, error = s * host.space.discrete, host.changes(point) - s @ self._jacobian
             error[OBJECTIVE] = 0.0
-            self._slopes += _LEARNED * np.outer(steps / (steps @ steps or 1.0), error)
+            self._jacobian += _LEARNED * np.outer(steps / (steps @ steps or 1.0), error)

@@ -47,7 +47,7 @@ class Hessian(NamedTuple):
 
 @disposable
 @dataclass(frozen=True)
-class Slope:
+class GradientPoint:
     """The Lagrangian's gradient at a point, with NaN for the variables that were not measured."""
 
     x: Floats
@@ -73,7 +73,7 @@ class Curvature:
             hessian = hessian.updated(s, y)
         return hessian
 
-    def learn(self, old: Slope, new: Slope, errors: Floats) -> None:
+    def learn(self, old: GradientPoint, new: GradientPoint, errors: Floats) -> None:
         """Update from the secant pair between two gradients. `errors` are those of their difference."""
         s, y = new.x - old.x, new.gradient - old.gradient
         moved = (s != 0) & ~np.isnan(y)

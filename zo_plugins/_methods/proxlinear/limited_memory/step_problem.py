@@ -9,7 +9,7 @@ from ...._backend import TINY, Floats
 from ...._kernels.contracts import CHECKED
 from .hessian import Hessian
 
-NO_SLOPE = 1e-75  # keeps a gradient norm above 0, and is still safe to square and divide by
+LEAST_NORM = 1e-75  # keeps a gradient norm above 0, and is still safe to square and divide by
 
 _FIRST_PENALTY = 10.0  # relative to the curvature across a constraint: a lone multiplier's error falls by this factor
 _SLOW, _STIFFEN = 0.3, 5.0  # if the error ratio exceeds the first, the penalty grows by the second
@@ -20,11 +20,11 @@ _PRICED = 0.1  # weight of the multipliers in the error, which may then cost 1% 
 
 
 class LargeQP(NamedTuple):
-    """Minimize `gradient @ s + s @ hessian @ s / 2 + caps @ max(values + slopes @ s, 0)` in the box."""
+    """Minimize `gradient @ s + s @ hessian @ s / 2 + caps @ max(values + jacobian @ s, 0)` in the box."""
 
     gradient: Floats
     hessian: Hessian
-    slopes: Floats  # Jacobian, one row per constraint
+    jacobian: Floats  # one row per constraint
     values: Floats
     caps: Floats
     box: tuple[Floats, Floats]
@@ -34,9 +34,9 @@ class LargeQP(NamedTuple):
         lower, upper = self.box
         multipliers = np.minimum(multipliers, self.caps)
         # Where the function is nearly linear, the box sets the step length instead of the curvature.
-        pull = np.abs(self.gradient + multipliers @ self.slopes)
+        pull = np.abs(self.gradient + multipliers @ self.jacobian)
         units = (self.hessian.diagonal + pull / (upper - lower + TINY)) ** -0.5
-        norms = np.sqrt(np.einsum("ji,ji,i->j", self.slopes, self.slopes, units**2)) + NO_SLOPE
+        norms = np.sqrt(np.einsum("ji,ji,i->j", self.jacobian, self.jacobian, units**2)) + LEAST_NORM
         s, penalty, error = np.zeros(len(units)), _FIRST_PENALTY, np.inf
         length = float(np.linalg.norm(np.minimum(pull * units, (upper - lower) / units)))
         length += float((self.values / norms).max(where=self.caps > 0, initial=0.0))
@@ -45,7 +45,7 @@ class LargeQP(NamedTuple):
         for _ in range(_UPDATES):
             penalties = penalty / norms**2
             s = self._minimized(s, multipliers, penalties, units, length)
-            updated = np.clip(multipliers + penalties * (self.values + self.slopes @ s), 0.0, self.caps)
+            updated = np.clip(multipliers + penalties * (self.values + self.jacobian @ s), 0.0, self.caps)
             before, error = error, float(np.linalg.norm((updated - multipliers) * norms)) / penalty
             multipliers, guess, length = updated, length, float(np.linalg.norm(s / units))
             # An active constraint's error costs its multiplier, which near an optimum far exceeds the step's length.
@@ -61,17 +61,17 @@ class LargeQP(NamedTuple):
 
     def _minimized(self, start: Floats, multipliers: Floats, penalties: Floats, units: Floats, length: float) -> Floats:
         """Return the augmented Lagrangian's minimizer, expanding about `start` to avoid cancellation."""
-        units, values = units * length, self.values + self.slopes @ start
+        units, values = units * length, self.values + self.jacobian @ start
         unclipped = multipliers + penalties * values
         first = np.clip(unclipped, 0.0, self.caps)
-        gradient = self.gradient + self.hessian.times(start) + first @ self.slopes
+        gradient = self.gradient + self.hessian.times(start) + first @ self.jacobian
 
         def augmented(u: Floats) -> tuple[float, Floats]:
             s = u * units
-            bend, shifted = self.hessian.times(s), unclipped + penalties * (self.slopes @ s)
-            rise = np.clip(shifted, 0.0, self.caps) - first
-            value = (gradient + bend / 2) @ s + (rise / penalties) @ (shifted - first - rise / 2)
-            return float(value) / length**2, (gradient + bend + rise @ self.slopes) * units / length**2
+            product, shifted = self.hessian.times(s), unclipped + penalties * (self.jacobian @ s)
+            change = np.clip(shifted, 0.0, self.caps) - first
+            value = (gradient + product / 2) @ s + (change / penalties) @ (shifted - first - change / 2)
+            return float(value) / length**2, (gradient + product + change @ self.jacobian) * units / length**2
 
         lower, upper = self.box
         found = minimize(

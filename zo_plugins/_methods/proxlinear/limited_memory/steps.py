@@ -13,12 +13,12 @@ from .model import MET, NormalizedModel
 from .noise import Noise
 from .sampling import Sampler
 from .step_problem import LargeQP
-from .working_set import Ranking, Visit
+from .working_set import HostPoint, Ranking
 
 ERROR = 4  # standard deviations by which a difference may be off
 
 _NEGLIGIBLE = 1e-9  # decrease in a round, relative to the norm of the objective's gradient
-_BEND_AS_SLOPE = 0.01  # fraction of the curvature that stands in for that norm at an unconstrained optimum
+_CURVATURE_WEIGHT = 0.01  # fraction of the curvature that stands in for that norm at an unconstrained optimum
 _ROUNDS_TO_COME = 10  # a round must decrease f by `tol` over this, since as many more like it may follow
 _LESS_VIOLATED = 1e-4  # relative change in the violation that counts as progress
 _TRIALS = 12  # in a round: enough to grow or shrink a step a millionfold
@@ -37,7 +37,7 @@ _GOOD, _GROW = 0.5, 4.0  # a step at the trust region's edge that achieves this 
 class Trial(NamedTuple):
     """A trial point, with the multipliers and the radius that produced it."""
 
-    at: Visit
+    at: HostPoint
     violation: float  # summed over the working set, plus the worst of the other constraints
     multipliers: Floats
     radius: float
@@ -52,20 +52,20 @@ class Steps:
         model: NormalizedModel,
         hessian: Hessian,
         noise: Noise,
-        start: Visit,
+        start: HostPoint,
         norms: Array | None,
     ) -> None:
         """Prepare a search. `norms` are all dense constraints' gradient norms, if some are outside the working set."""
         self.sampler, self.model, self.noise = sampler, model, noise
         self._hessian, self._start, self._norms = hessian, start, norms
-        self.sigma = noise.of_lagrangian(sampler.rows.weights)
-        size = model.slope + _BEND_AS_SLOPE * float(np.median(hessian.diagonal * model.scales**2))
+        self.sigma = noise.of_lagrangian(sampler.working.weights)
+        size = model.gradient_norm + _CURVATURE_WEIGHT * float(np.median(hessian.diagonal * model.scales**2))
         unwanted = sampler.context.unwanted_gain(start.point.f) / _ROUNDS_TO_COME
         self.negligible = max(_NEGLIGIBLE * size, ERROR * self.sigma, unwanted)  # decrease in the merit
         self._tripped = Ranking.joined()
-        self._multipliers = sampler.rows.multipliers * model.norms
-        way_in = model.targets(start).max(where=model.graded, initial=0.0)
-        needed = model.slope + np.median(hessian.diagonal * model.scales**2) * way_in
+        self._multipliers = sampler.working.multipliers * model.norms
+        way_in = model.targets(start).max(where=model.nonzero, initial=0.0)
+        needed = model.gradient_norm + np.median(hessian.diagonal * model.scales**2) * way_in
         self._cap = _CAP * float(max(needed, self._multipliers.max(initial=0.0)))
         self._beta = 0.0
         self.failures = 0
@@ -77,25 +77,26 @@ class Steps:
         problem, step = self._solved(region, stiffness)
         origin = self.origin = self.best = self._trial(self._start, region)
         # The model cannot see the cost of regaining feasibility, so a feasible search gets the largest penalty.
-        self._beta = max(self._beta, _LEAST_BETA * model.slope if origin.violation > MET else self._cap)
+        self._beta = max(self._beta, _LEAST_BETA * model.gradient_norm if origin.violation > MET else self._cap)
         for attempt in range(_TRIALS):
             if attempt:
                 problem, step = self._solved(region, stiffness)
-            bend, length = float(step @ problem.hessian.times(step)), float(np.abs(step / model.scales).max())
-            if not bend > 0:
+            curvature, length = float(step @ problem.hessian.times(step)), float(np.abs(step / model.scales).max())
+            if not curvature > 0:
                 break
             at = yield from self._moved(self._start, step)
             if at is None:
                 self.failures += 1
                 region.after_rejected_step(length)
                 continue
-            factor, predicted = self._bend_found(at, step) / bend, self._linear_gain(step) - bend / 2
+            factor = self._observed_curvature(at, step) / curvature
+            predicted = self._linear_decrease(step) - curvature / 2
             if factor < _OVERSHOT and (self._multipliers < self._cap).all():
                 at = yield from self._corrected(at, problem)
             self.trials.append(trial := self._trial(at, region))
-            if self.gain(self.best, trial) > 0:
+            if self.decrease(self.best, trial) > 0:
                 self.best = trial
-                held = self._is_held(step, problem) and self.gain(origin, trial) > _GOOD * predicted
+                held = self._is_held(step, problem) and self.decrease(origin, trial) > _GOOD * predicted
                 if not held and 1 / _ABOUT_RIGHT < factor < _ABOUT_RIGHT:
                     break
                 region.widen_to(_GROW * (region.radius if held else length))
@@ -105,39 +106,39 @@ class Steps:
                 region.after_rejected_step(length)
                 factor = max(factor, 1.0)
             stiffness *= float(np.clip(factor, _SOFTEST, _STIFFEST))
-        self.sampler.rows.tripped = self._tripped.rows
+        self.sampler.working.tripped = self._tripped.rows
 
     @property
-    def has_gained(self) -> bool:
+    def has_improved(self) -> bool:
         before, after = self.origin.violation, self.best.violation
         if before > MET:  # beta grows for as long as a constraint is violated, so the merit would always fall
             return abs(before - after) > min(_LESS_VIOLATED * before + self.model.margins.sum(), before / 2)
-        return self.gain(self.origin, self.best) > self.negligible or before > after == 0
+        return self.decrease(self.origin, self.best) > self.negligible or before > after == 0
 
-    def gain(self, old: Trial, new: Trial) -> float:
+    def decrease(self, old: Trial, new: Trial) -> float:
         """Return the decrease in the merit `f + beta * violation`."""
         return old.at.point.f - new.at.point.f + self._beta * (old.violation - new.violation)
 
-    def _linear_gain(self, step: Floats) -> float:
+    def _linear_decrease(self, step: Floats) -> float:
         model = self.model
-        left = np.maximum(model.excess(self._start) + model.slopes @ step, 0.0).sum()
+        left = np.maximum(model.excess(self._start) + model.jacobian @ step, 0.0).sum()
         return float(self._multipliers.max(initial=0.0) * (model.violation(self._start) - left) - model.gradient @ step)
 
     def _solved(self, region: TrustRegion, stiffness: float) -> tuple[LargeQP, Floats]:
         model, sampler, start = self.model, self.sampler, self._start
         box = self._box(start, *region.box(sampler.context.space, start.point, sampler.scales))
-        hessian, caps = self._hessian.scaled(stiffness), np.where(model.graded, self._cap, 0.0)
-        problem = LargeQP(model.gradient, hessian, model.slopes, model.targets(start), caps, box)
+        hessian, caps = self._hessian.scaled(stiffness), np.where(model.nonzero, self._cap, 0.0)
+        problem = LargeQP(model.gradient, hessian, model.jacobian, model.targets(start), caps, box)
         step, multipliers = problem.solve(self._multipliers)
         self._multipliers = model.netted(multipliers)
         self._beta = max(self._beta, min(_SAFETY * float(self._multipliers.max(initial=0.0)), self._cap))
         return problem, step
 
-    def _box(self, at: Visit, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+    def _box(self, at: HostPoint, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
         x, model = at.point.x, self.model
         return (lower - x)[model.variables] * model.movable, (upper - x)[model.variables] * model.movable
 
-    def _moved(self, at: Visit, step: Floats) -> Requests[Visit | None]:
+    def _moved(self, at: HostPoint, step: Floats) -> Requests[HostPoint | None]:
         space, x, variables = self.sampler.context.space, at.point.x.copy(), self.model.variables
         x[variables] += step
         for bound, way in zip((space.lower, space.upper), self._box(at, space.lower, space.upper), strict=True):
@@ -145,12 +146,12 @@ class Steps:
             x[reached] = bound[reached]  # exactly, or the bound would not count as active
         return (yield from self.sampler.candidate(x))
 
-    def _bend_found(self, at: Visit, step: Floats) -> float:
+    def _observed_curvature(self, at: HostPoint, step: Floats) -> float:
         """Return the observed curvature along `step`: twice the Lagrangian's height above its tangent."""
         model, binding = self.model, self._multipliers > 0
-        rises = constraints_of(at.outputs - self._start.outputs) / model.norms - model.slopes @ step
+        changes = constraints_of(at.outputs - self._start.outputs) / model.norms - model.jacobian @ step
         above = at.point.f - self._start.point.f - model.gradient @ step
-        return 2 * float(above + self._multipliers[binding] @ rises[binding])
+        return 2 * float(above + self._multipliers[binding] @ changes[binding])
 
     def _is_held(self, step: Floats, problem: LargeQP) -> bool:
         """Return whether the step is limited by the trust region rather than by the bounds."""
@@ -158,11 +159,11 @@ class Steps:
         sides = zip(problem.box, self._box(self._start, space.lower, space.upper), strict=True)
         return any((np.isclose(step, edge, rtol=_ON_EDGE, atol=0) & (edge != bound)).any() for edge, bound in sides)
 
-    def _corrected(self, at: Visit, problem: LargeQP) -> Requests[Visit]:
+    def _corrected(self, at: HostPoint, problem: LargeQP) -> Requests[HostPoint]:
         """Apply second-order corrections: the shortest steps back to feasibility under the model's Jacobian."""
         model, space = self.model, self.sampler.context.space
         for k in range(_CORRECTIONS):
-            worst = float(model.excess(at).max(where=model.graded, initial=0.0))
+            worst = float(model.excess(at).max(where=model.nonzero, initial=0.0))
             if worst <= 0:
                 break
             values, box = model.targets(at, _OVERSHOOT * 2**k * worst), self._box(at, space.lower, space.upper)
@@ -173,16 +174,16 @@ class Steps:
             at = moved
         return at
 
-    def _trial(self, at: Visit, region: TrustRegion) -> Trial:
+    def _trial(self, at: HostPoint, region: TrustRegion) -> Trial:
         """Build a trial whose violation includes the constraints outside the working set."""
-        model, rows, context = self.model, self.sampler.rows, self.sampler.context
-        point, others = rows.others_at(at.point, context)
-        typical = model.norms[(rows.members >= rows.dense) & model.graded]
+        model, working, context = self.model, self.sampler.working, self.sampler.context
+        point, others = working.others_at(at.point, context)
+        typical = model.norms[(working.members >= working.dense) & model.nonzero]
         others = others._replace(distances=others.distances / (np.median(typical) if len(typical) else 1.0))
         if self._norms is not None:
-            others = Ranking.joined(others, rows.nearest_dense(point, self._norms, context))
+            others = Ranking.joined(others, working.nearest_dense(point, self._norms, context))
         excess = others.distances + model.margins.max(initial=0.0)
-        violated = (excess > 0) & ~np.isin(others.rows, rows.members)
+        violated = (excess > 0) & ~np.isin(others.rows, working.members)
         self._tripped = Ranking.joined(self._tripped, Ranking(others.rows[violated], excess[violated]))
         violation = model.violation(at) + min(float(excess.max(where=violated, initial=0.0)), LARGEST_VALUE)
-        return Trial(Visit(point, at.outputs), violation, self._multipliers, region.radius)
+        return Trial(HostPoint(point, at.outputs), violation, self._multipliers, region.radius)

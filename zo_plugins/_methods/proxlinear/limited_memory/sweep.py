@@ -1,4 +1,4 @@
-"""The finite-difference probes of one round, evaluated a block at a time."""
+"""The finite-difference probes of one round: their widths, and their evaluation a block at a time."""
 
 from dataclasses import dataclass, field
 
@@ -11,7 +11,7 @@ from ...._storage import disposable
 from ...common.protocol import Requests
 from .noise import Noise
 from .sampling import Sampler
-from .working_set import Visit
+from .working_set import HostPoint
 
 _COORDINATES = 2**17  # coordinates per block, whose points are all in a saved state: 1 MB
 _VALUES = 2**22  # constraint values per block, which a vectorized function returns all at once: 32 MB
@@ -34,8 +34,8 @@ class Sweep:
     widths: Floats  # for every variable of the problem
     central: bool
     done: int = 0
-    slopes: list[Array] = field(default_factory=list)  # per block: derivatives, shaped (variables, outputs)
-    bends: list[Array] = field(default_factory=list)  # per block: the Lagrangian's second differences, if central
+    blocks: list[Array] = field(default_factory=list)  # of the Jacobian, shaped (variables, outputs)
+    curvatures: list[Array] = field(default_factory=list)  # per block: the Lagrangian's second differences, if central
     # A forward difference is the derivative half a probe away. NaN where all of a variable's probes failed.
     offsets: list[Floats] = field(default_factory=list)
 
@@ -45,8 +45,8 @@ class Sweep:
 
     def jacobian(self, backend: Backend) -> Floats:
         """Return the Jacobian on the host, one row per output."""
-        jacobian, first = np.empty((self.slopes[0].shape[1], self.done)), 0
-        for block in self.slopes:
+        jacobian, first = np.empty((self.blocks[0].shape[1], self.done)), 0
+        for block in self.blocks:
             jacobian[:, first : first + block.shape[0]] = backend.host(block).T
             first += block.shape[0]
         return jacobian
@@ -57,9 +57,9 @@ class Sweep:
         spread[self.variables] = np.where(self.measured, values, np.nan)
         return spread
 
-    def probe_block(self, sampler: Sampler, at: Visit) -> Requests[None]:
+    def probe_block(self, sampler: Sampler, at: HostPoint) -> Requests[None]:
         context, x, sides = sampler.context, at.point.x, 1 + self.central
-        size = min(_COORDINATES // len(x), _VALUES // (sampler.rows.dense + 1))
+        size = min(_COORDINATES // len(x), _VALUES // (sampler.working.dense + 1))
         block = self.variables[self.done :][: max(size, _LEAST_BLOCK * context.news.workers) // sides]
         lower, upper = context.space.lower[block], context.space.upper[block]
         down, up, widths = x[block] - lower, upper - x[block], self.widths[block]
@@ -78,21 +78,21 @@ class Sweep:
         results = yield from sampler.probes(np.array([probe(slot, 0) for slot in range(len(moves))]), probe)
         self._record(block, results, at, sampler)
 
-    def _record(self, block: Indices, results: list[Evaluation | None], at: Visit, sampler: Sampler) -> None:
+    def _record(self, block: Indices, results: list[Evaluation | None], at: HostPoint, sampler: Sampler) -> None:
         backend, x, count = sampler.context.backend, at.point.x, len(block)
         centre, variables = backend.asarray(at.outputs), np.resize(block, len(results))
         moves = np.array([0.0 if r is None else r.x[i] - x[i] for r, i in zip(results, variables, strict=True)])
-        rises = finite_or_zero(backend.xp.stack([centre if r is None else r.outputs for r in results]) - centre)
-        slopes = rises * like(np.where(moves != 0, 1 / moves, 0.0)[:, None], rises)
+        changes = finite_or_zero(backend.xp.stack([centre if r is None else r.outputs for r in results]) - centre)
+        jacobian = changes * like(np.where(moves != 0, 1 / moves, 0.0)[:, None], changes)
         a, b = moves[:count], moves[-count:]
         both = (a != 0) & (b != 0) & (a != b)
         if self.central:  # the parabola through both, or the line through the one that has a value
-            shares = like(np.where(both, a / (a - b), a == 0)[:, None], slopes)
-            difference = slopes[count:, :] - slopes[:count, :]
-            bends = difference @ like(sampler.rows.weights, slopes)
-            self.bends.append(bends * like(np.where(both, 2 / (b - a), np.nan), bends))
-            slopes = slopes[:count, :] + shares * difference
-        self.slopes.append(slopes)
+            shares = like(np.where(both, a / (a - b), a == 0)[:, None], jacobian)
+            difference = jacobian[count:, :] - jacobian[:count, :]
+            curvatures = difference @ like(sampler.working.weights, jacobian)
+            self.curvatures.append(curvatures * like(np.where(both, 2 / (b - a), np.nan), curvatures))
+            jacobian = jacobian[:count, :] + shares * difference
+        self.blocks.append(jacobian)
         self.offsets.append(np.where(both, 0.0, np.where(a != 0, a, np.where(b != 0, b, np.nan)) / 2))
         self.done += count
 
@@ -101,11 +101,11 @@ def probe_widths(
     noise: Noise, x: Floats, scales: Floats, diagonal: Floats | None, space: Space, *, central: bool
 ) -> tuple[Floats, bool]:
     """Return widths that balance truncation and noise for the noisiest output, and whether to difference centrally."""
-    sizes, uneven = noise.slopes / len(scales) ** 0.5, np.ones(len(scales))
+    sizes, uneven = noise.norms / len(scales) ** 0.5, np.ones(len(scales))
     if diagonal is not None:
-        bends = diagonal * scales**2
-        sizes[OBJECTIVE] += np.median(bends)  # its gradient may vanish at an optimum
-        uneven = np.clip(np.sqrt(np.median(bends) / bends), 1 / _UNEVEN, _UNEVEN)
+        curvatures = diagonal * scales**2
+        sizes[OBJECTIVE] += np.median(curvatures)  # its gradient may vanish at an optimum
+        uneven = np.clip(np.sqrt(np.median(curvatures) / curvatures), 1 / _UNEVEN, _UNEVEN)
     error = float((noise.sigma / (sizes + noise.sigma + TINY)).max())
     central = central or error > _COARSE
     widths = scales * np.clip(2 * error ** (1 / 3 if central else 1 / 2) * uneven, _NARROWEST, _WIDEST)

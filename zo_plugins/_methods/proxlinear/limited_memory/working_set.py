@@ -10,19 +10,19 @@ from ...._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, j
 from ...._storage import disposable
 from ...common.protocol import Context, IndexedOracle
 from ...common.working_set import WorkingSet
-from .step_problem import NO_SLOPE
+from .step_problem import LEAST_NORM
 
-_MOST_SLOPES = 2**24  # 128 MB
-_FREE_SLOPES = 2**20  # 8 MB: dense constraints cost no evaluations, so this much is kept even if none is near
+_MOST_ENTRIES = 2**24  # 128 MB
+_FREE_ENTRIES = 2**20  # 8 MB: dense constraints cost no evaluations, so this much is kept even if none is near
 _LEAST_INDEXED = 32  # constraints, each of which costs d queries a round
 _SPARE = 2  # constraints per active or violated one, since the next step will reach its neighbours
 _SHORT_PASS = 2**21  # up to this many indexed constraints are checked in full at every step
-_LEAST_AUDITS = 8  # a longer cycle is scanned in at least this many parts
+_LEAST_SCANS = 8  # a longer cycle is scanned in at least this many parts
 
 
 @disposable
 @dataclass(frozen=True)
-class Visit:
+class HostPoint:
     """An evaluation, with its objective and its working-set constraints on the host."""
 
     point: Evaluation
@@ -62,15 +62,15 @@ class RankedWorkingSet(WorkingSet):
         weights: Floats = join_outputs(np.ones(1), self.multipliers)
         return weights
 
-    def visit(self, point: Evaluation, context: Context) -> Visit:
+    def to_host(self, point: Evaluation, context: Context) -> HostPoint:
         """Copy the working outputs to the host. `point` has all dense constraints, then this set's indexed ones."""
-        places = np.r_[self.kept, self.dense + np.arange(len(self.indexed))]
-        outputs = context.backend.host(pick(point.outputs, objective_and_rows(places)))
-        return Visit(point, np.maximum(outputs, -LARGEST_VALUE))
+        indices = np.r_[self.kept, self.dense + np.arange(len(self.indexed))]
+        outputs = context.backend.host(pick(point.outputs, objective_and_rows(indices)))
+        return HostPoint(point, np.maximum(outputs, -LARGEST_VALUE))
 
     def nearest_dense(self, point: Evaluation, norms: Array, context: Context) -> Ranking:
         """Rank as many dense constraints as could join the set. `norms` are the gradient norms of them all."""
-        distances = point.constraints[: self.dense] / (finite_or_zero(norms) + NO_SLOPE)
+        distances = point.constraints[: self.dense] / (finite_or_zero(norms) + LEAST_NORM)
         return Ranking(*context.backend.top(distances, _room(context))) if self.dense else Ranking.joined()
 
     def others_at(self, point: Evaluation, context: Context) -> tuple[Evaluation, Ranking]:
@@ -93,13 +93,13 @@ class RankedWorkingSet(WorkingSet):
     def _stretch(self, oracle: IndexedOracle, context: Context) -> int:
         """Return a scan's length. For a long cycle it starts at one round's probe queries and then doubles."""
         first = context.space.dimension * _LEAST_INDEXED
-        return oracle.m if oracle.m <= _SHORT_PASS else min(max(first, self.position), oracle.m // _LEAST_AUDITS)
+        return oracle.m if oracle.m <= _SHORT_PASS else min(max(first, self.position), oracle.m // _LEAST_SCANS)
 
-    def choose(self, point: Evaluation, norms: Array, context: Context) -> Visit:
+    def choose(self, point: Evaluation, norms: Array, context: Context) -> HostPoint:
         """Choose the set for a round at `point`. `norms` are the dense constraints' gradient norms."""
         oracle, heaviest = context.oracle, np.argsort(-self.multipliers)[: np.count_nonzero(self.multipliers)]
         wanted, nearest = np.r_[self.rows[heaviest], self.tripped], self.nearest_dense(point, norms, context)
-        numbers = _chosen(wanted[wanted < self.dense], nearest, _FREE_SLOPES // len(point.x), _room(context))
+        numbers = _chosen(wanted[wanted < self.dense], nearest, _FREE_ENTRIES // len(point.x), _room(context))
         outputs = context.backend.host(pick(point.outputs, objective_and_rows(numbers)))
         if oracle is not None:
             point, indexed, values = self._choose_indexed(point, wanted[wanted >= self.dense], oracle, context)
@@ -107,7 +107,7 @@ class RankedWorkingSet(WorkingSet):
         finite = np.isfinite(outputs)  # infinite values have no gradient
         self.multipliers = np.r_[self.multipliers, 0.0][self.exchange(numbers[constraints_of(finite)])]
         self.tripped = no_rows()
-        return Visit(point, outputs[finite])
+        return HostPoint(point, outputs[finite])
 
     def _choose_indexed(
         self, point: Evaluation, wanted: Indices, oracle: IndexedOracle, context: Context
@@ -119,14 +119,14 @@ class RankedWorkingSet(WorkingSet):
         values = context.backend.host(oracle.query(point.x[None], old - self.dense))[0]
         found = Ranking.joined(Ranking(scan.rows, scan.values), Ranking(old, values))
         chosen = _chosen(wanted, found, _LEAST_INDEXED, _room(context))
-        _, places, _ = np.intersect1d(found.rows, chosen, return_indices=True)
-        return point, chosen, found.distances[places]
+        _, indices, _ = np.intersect1d(found.rows, chosen, return_indices=True)
+        return point, chosen, found.distances[indices]
 
 
 def _room(context: Context) -> int:
     """Return the capacity for dense or for indexed constraints. At most d are active, however many are violated."""
     d, kinds = context.space.dimension, 1 if context.oracle is None else 2
-    return max(min(_MOST_SLOPES // d // kinds, _SPARE * d), 1)
+    return max(min(_MOST_ENTRIES // d // kinds, _SPARE * d), 1)
 
 
 def _chosen(wanted: Indices, nearest: Ranking, least: int, most: int) -> Indices:

@@ -47,7 +47,7 @@ class BoundaryES:
         self.edge = self.edge + (step - self.edge) / (d + 2)
         self._stretch(self.edge, -_EDGE_SHRINK / (d + 2))
 
-    def after_gain(self, step: Floats, *, negligible: bool) -> None:
+    def after_success(self, step: Floats, *, negligible: bool) -> None:
         d = len(step)
         self.idle = self.idle + 1 if negligible else 0
         self.path = self.path + (step - self.path) * 2 / (d + 2)

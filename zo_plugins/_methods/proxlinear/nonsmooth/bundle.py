@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.linalg import norm
 
 from ...._backend import Backend, Floats, Indices, pick
 from ...._problem.evaluation import OBJECTIVE, Evaluation
@@ -23,7 +24,7 @@ class Cut:
     output: int
     x: Floats
     value: float
-    slopes: Floats
+    gradient: Floats
 
 
 @disposable
@@ -39,11 +40,11 @@ class Bundle:
         self.kinked = sorted({*self.kinked, *outputs.tolist()})
         table = backend.host(backend.xp.concat([pick(at.outputs, outputs)[None, :], pick(model.jacobian, outputs)]))
         values, cuts = table[0], self.cuts
-        for output, value, slopes in zip(outputs.tolist(), values.tolist(), table[1:].T, strict=True):
-            if output == OBJECTIVE or slopes.any():
-                close = _SAME_SIDE * np.linalg.norm(slopes * scales)
-                cuts = [c for c in cuts if c.output != output or np.linalg.norm((c.slopes - slopes) * scales) > close]
-                cuts.append(Cut(output, at.x, value, slopes))
+        for output, value, gradient in zip(outputs.tolist(), values.tolist(), table[1:].T, strict=True):
+            if output == OBJECTIVE or gradient.any():
+                close = _SAME_SIDE * norm(gradient * scales)
+                cuts = [c for c in cuts if c.output != output or norm((c.gradient - gradient) * scales) > close]
+                cuts.append(Cut(output, at.x, value, gradient))
         self.cuts = cuts[-(_CUTS_PER_VARIABLE * len(at.x) + _SPARE_CUTS) :]
 
     def near_cuts(self, x: Floats, scales: Floats) -> list[Cut]:

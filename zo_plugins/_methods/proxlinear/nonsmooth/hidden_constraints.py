@@ -10,7 +10,7 @@ from .boundary_es import BoundaryES
 _PATIENCE = 3  # rounds in which meeting the other constraints may still remove a zero-gradient violation
 _SAMPLES, _SPARE_VARIABLES = 6, 3  # 6 * (d + 3) samples: about the cost of a short search
 _FIRST_SPREAD, _LAST_SPREAD, _WIDENING = 0.1, 0.5, 30  # in scaled units, and the samples over which it grows by 1
-_NEGLIGIBLE_GAIN = 1e-7  # relative to the objective's scale: such small decreases could go on for ever
+_NEGLIGIBLE_DECREASE = 1e-7  # relative to the objective's scale: such small decreases could go on for ever
 
 
 def is_trapped(work: Workspace) -> bool:
@@ -60,7 +60,7 @@ def follow_boundary(work: Workspace, strategy: BoundaryES) -> Requests[None]:
     elif child.rank < parent.rank:
         work.state.iterate.point = child
         work.state.noise.keep_if_surely_feasible(child, work.backend)
-        small = parent.f - child.f < _NEGLIGIBLE_GAIN * work.merit.objective_scale()
-        strategy.after_gain(step, negligible=small and child.violation == parent.violation)
+        small = parent.f - child.f < _NEGLIGIBLE_DECREASE * work.merit.objective_scale()
+        strategy.after_success(step, negligible=small and child.violation == parent.violation)
     else:
         strategy.after_miss(plateau=child.rank == parent.rank)

@@ -33,9 +33,9 @@ class KinkDetector:
     def cut(self, work: Workspace, point: Evaluation, *, lost: bool) -> Requests[bool]:
         """Probe at `point` if a kink may lie between it and the iterate. Return whether that added cuts."""
         state = work.state
-        if state.noise.rough or self._null_steps >= _NULL_STEPS or (lost and state.obstacles.flat_violation):
+        if state.noise.inexact or self._null_steps >= _NULL_STEPS or (lost and state.obstacles.flat_violation):
             return False
-        if not (_breaks_a_flat_row(work, point) or self._error_suggests_kink(work, point)):
+        if not (_breaks_a_flat_constraint(work, point) or self._error_suggests_kink(work, point)):
             return False
         beyond = yield from _linearize_at(work, point)
         outputs = _kinked_outputs(work, beyond, point)
@@ -53,7 +53,7 @@ class KinkDetector:
     def _error_suggests_kink(self, work: Workspace, point: Evaluation) -> bool:
         """Return whether the model's error per unit length persists as the step shrinks, as curvature's would not."""
         length, error = work.length(point.x - work.point.x), work.model.error(work.point, point)
-        scaled = constraints_of(error) * work.model.row_scaling
+        scaled = constraints_of(error) * work.model.scaling
         violated = work.backend.maximum(work.xp.where(point.constraints > 0, scaled, work.xp.zeros_like(scaled)))
         rate = max(objective_entry(error, work.backend) / work.merit.objective_scale(), violated) / max(length, TINY)
         persists = rate > _PERSISTS * self._last_rate and length < min(_SHORTER * self._last_length, _LOCAL)
@@ -62,9 +62,9 @@ class KinkDetector:
         return length > _SHORTEST and rate > _LEAST_JUMP and (persists or bool(work.state.bundle.kinked))
 
 
-def _breaks_a_flat_row(work: Workspace, point: Evaluation) -> bool:
+def _breaks_a_flat_constraint(work: Workspace, point: Evaluation) -> bool:
     """Return whether a constraint that is flat at the iterate is violated at `point`, as a clipped one would be."""
-    xp, norms = work.xp, work.model.row_norms
+    xp, norms = work.xp, work.model.norms
     flat = (norms == 0) & xp.isfinite(work.point.constraints)
     broken = work.backend.maximum(xp.where(flat, point.constraints, xp.zeros_like(norms))) > 0
     return broken and point.max_constraint > work.point.max_constraint
@@ -76,15 +76,15 @@ def _linearize_at(work: Workspace, point: Evaluation) -> Requests[LinearModel]:
     moves = axis_moves(work, point.x, work.free(point))
     derivatives = yield from probe(work, point, moves, None, central=False)
     model = LinearModel.fit(derivatives.jacobian, point, work.scales, space, None, work.backend)
-    own = work.model.row_scaling
-    state.iterate.model = replace(work.model, row_scaling=work.xp.where(own > 0, own, model.row_scaling))
+    own = work.model.scaling
+    state.iterate.model = replace(work.model, scaling=work.xp.where(own > 0, own, model.scaling))
     still_flat = work.merit.violation(point).flat and not work.merit.violation(work.point).flat
     if still_flat and not state.obstacles.flat_violation:
         # Either pass/fail, or a staircase that wider probes can climb.
         there = work.branch()
         there.state.iterate.point = point
         state.noise.adopt((yield from estimate_noise(there, thorough=True)))
-        if not state.noise.rough:
+        if not state.noise.inexact:
             state.obstacles.note_flat_violation(work.merit.flat_violations(point)[0])
     return model
 
@@ -93,13 +93,13 @@ def _kinked_outputs(work: Workspace, beyond: LinearModel, point: Evaluation) -> 
     """Return the outputs to cut at `point`: the objective and violated constraints whose gradient has jumped."""
     model, xp, move, violated = work.model, work.xp, point.x - work.point.x, no_rows()
     if point.row_count:
-        rows, values = work.backend.top(work.merit.tightened_values(point, beyond) * beyond.row_scaling, _WATCHED)
+        rows, values = work.backend.top(work.merit.tightened_values(point, beyond) * beyond.scaling, _WATCHED)
         violated = rows[values > 0]
     outputs = objective_and_rows(violated)
-    slopes_here = pick(model.jacobian, outputs)
+    jacobian_here = pick(model.jacobian, outputs)
     errors = pick(finite_or_zero(model.error(work.point, point)), outputs)
-    jumps = like(move, point.outputs) @ (pick(beyond.jacobian, outputs) - slopes_here)
-    errors, jumps, steepest = work.backend.host(xp.stack([errors, jumps, xp.max(xp.abs(slopes_here), axis=0)]))
+    jumps = like(move, point.outputs) @ (pick(beyond.jacobian, outputs) - jacobian_here)
+    errors, jumps, steepest = work.backend.host(xp.stack([errors, jumps, xp.max(xp.abs(jacobian_here), axis=0)]))
     jumped = (errors > _JUMP_BAND[0] * jumps) & (errors < _JUMP_BAND[1] * jumps) & (work.length(move) < _LOCAL)
     unclipped = (steepest == 0) & (jumps > 0) & (outputs != OBJECTIVE)
     found: Indices = outputs[jumped | unclipped | np.isin(outputs, work.state.bundle.kinked)]

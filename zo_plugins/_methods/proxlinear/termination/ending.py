@@ -1,4 +1,4 @@
-"""Termination checks for a search on noise-free values."""
+"""The final tests of a search, on exact or on noisy and quantized values, and the status that results."""
 
 from dataclasses import replace
 
@@ -23,18 +23,18 @@ from ..workspace import Workspace
 from . import verification
 
 # A first predicted decrease below the sum of these three terms is no reason to doubt convergence.
-_SETTLED_SLOPE = 1e-6  # relative to the objective's scale: ten times the error of a forward difference
-_SETTLED_GAIN = 1e-18  # fraction of the decrease so far, for a minimum at which the gradient vanishes too
+_SETTLED_GRADIENT = 1e-6  # relative to the objective's scale: ten times the error of a forward difference
+_SETTLED_DECREASE = 1e-18  # fraction of the decrease so far, for a minimum at which the gradient vanishes too
 _SETTLED_NOISE = 10  # standard deviations
 
 _VANISHED = 1e-24  # fraction of the decrease so far: f is then 0, even as a sum of squares of 12 digits
 _NO_ROOM = 100 * INSIDE  # constraints that conflict by less do so only through their margins
-_LANDINGS = 20  # tries at hitting an equality exactly, each of which has a fair chance
+_PROJECTIONS = 20  # tries at hitting an equality exactly, each of which has a fair chance
 
-_CONFIRMATIONS = 4  # of the answer, before the search admits that it has none to vouch for
+_CONFIRMATIONS = 4  # attempts to confirm the answer, before the search ends as stalled
 
-_TWIN = 1e-5  # constraints whose scaled values and gradients agree this well are duplicates, as from symmetry
-_TWINS_PER_ROW, _SPARE_TWINS = 8, 20  # candidates for duplicates: a square's 8 symmetries, and a few more
+_DUPLICATE = 1e-5  # constraints whose scaled values and gradients agree this well are duplicates, as from symmetry
+_DUPLICATES_EACH, _SPARE_DUPLICATES = 8, 20  # candidates for duplicates: a square's 8 symmetries, and a few more
 
 
 def confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Event | Status]:
@@ -71,7 +71,7 @@ def confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Even
         doubt = yield from verification.measure_curvature(work)
         if doubt and may_reopen:
             return doubt
-        if abs(work.point.f) < _VANISHED * abs(state.gain):
+        if abs(work.point.f) < _VANISHED * abs(state.decrease):
             doubt = None  # at a singular minimum of 0, each Newton step removes a fixed fraction for ever
     explained = cuts_are_near and settled and not smooth if bundle.kinked else smooth
     proven = explained and continuous and not doubt and work.point.feasible and not state.obstacles.at_wall
@@ -83,8 +83,8 @@ def confirm_smooth_minimum(work: Workspace, result: StepResult) -> Requests[Even
 def _has_settled(work: Workspace, result: StepResult) -> bool:
     """Return whether the freshly probed model predicted almost no decrease."""
     negligible = (
-        _SETTLED_SLOPE * work.merit.objective_scale()
-        + _SETTLED_GAIN * abs(work.state.gain)
+        _SETTLED_GRADIENT * work.merit.objective_scale()
+        + _SETTLED_DECREASE * abs(work.state.decrease)
         + _SETTLED_NOISE * work.merit.lagrangian_noise()
     )
     return result.ending is Ending.STATIONARY or result.first_prediction < negligible
@@ -94,11 +94,11 @@ def _project_onto_equality(work: Workspace) -> Requests[None]:
     """Try Newton steps to meet two opposite constraints. Both must be exactly 0, which such steps often achieve."""
     space, point, rng = work.space, work.point, work.requests.stream()()
     free = space.continuous & (point.x > space.lower) & (point.x < space.upper)
-    for _ in range(_LANDINGS):
+    for _ in range(_PROJECTIONS):
         rows, values = work.backend.top(point.constraints, space.dimension)
-        slopes = work.backend.host(work.model.row_slopes(rows[values > 0])).T * free
+        jacobian = work.backend.host(work.model.gradients(rows[values > 0])).T * free
         last_bits = np.spacing(point.x) * rng.integers(-1, 2, len(free))
-        move = np.linalg.lstsq(slopes, -values[values > 0])[0] + last_bits
+        move = np.linalg.lstsq(jacobian, -values[values > 0])[0] + last_bits
         (found,) = (yield from work.requests.ask(space.clip(point.x + move * free)[None])).first()
         if found is None:
             return
@@ -108,27 +108,27 @@ def _project_onto_equality(work: Workspace) -> Requests[None]:
         point = found
 
 
-def confirm_rough_minimum(work: Workspace, result: StepResult) -> Requests[Event | Status]:
-    """Rule out a wrong scale and an outdated noise level, then look harder, and at last try other lengths."""
+def confirm_inexact_minimum(work: Workspace, result: StepResult) -> Requests[Event | Status]:
+    """Rule out wrong scales and an outdated noise level, then raise the effort, and finally try other step lengths."""
     state, noise = work.state, work.state.noise
     fallen = yield from update_noise(work)
     if state.progress.may_reopen and (event := (yield from scaling.revise(work))):
         return event
     state.progress.least_violation = state.progress.best_f = np.inf
     state.region.widen_to(2 * probe_length(work))
-    if not noise.rough:
+    if not noise.inexact:
         return Event.NOISE_CHANGED
     if fallen and (noise.central_differences or not is_precise(work)):
         state.progress.reopenings = 0
         return Status.RUNNING
-    precise_enough = work.merit.lagrangian_noise() < work.merit.unwanted_gain()
+    precise_enough = work.merit.lagrangian_noise() < work.merit.unwanted_decrease()
     if not (noise.at_full_effort or (precise_enough and noise.central_differences)):
         noise.effort += 1
         return Status.RUNNING
-    return (yield from _end_rough_search(work, result, Status.CONVERGED if precise_enough else Status.NOISE))
+    return (yield from _end_inexact_search(work, result, Status.CONVERGED if precise_enough else Status.NOISE))
 
 
-def _end_rough_search(work: Workspace, result: StepResult, status: Status) -> Requests[Event | Status]:
+def _end_inexact_search(work: Workspace, result: StepResult, status: Status) -> Requests[Event | Status]:
     noise = work.state.noise
     yield from restore(work, work.point, LAST_TRIES)
     if event := (yield from verification.seek_descent(work)):
@@ -141,7 +141,7 @@ def _end_rough_search(work: Workspace, result: StepResult, status: Status) -> Re
     for _ in range(_CONFIRMATIONS):
         # The answer is the best of many, so it must pass once more, on new values alone.
         answer = noise.surely_feasible(work.point)
-        if answer is not None and answer.f < work.point.f + 2 * (noise_cost(work) + work.merit.unwanted_gain()):
+        if answer is not None and answer.f < work.point.f + 2 * (noise_cost(work) + work.merit.unwanted_decrease()):
             answer = yield from measure_again(work, answer)
             if noise.holds(answer):
                 return _conclude(work, result.last_step, status)
@@ -160,22 +160,22 @@ def _conclude(work: Workspace, last_step: Step, status: Status) -> Status:
         if last_step.conflict is not None:
             iterate.duals = replace(last_step.conflict, multipliers=np.zeros(len(last_step.conflict.rows)))
         return Status.INFEASIBLE
-    if len(iterate.duals.rows) and not state.noise.rough and not state.bundle.kinked:
-        iterate.duals = _shared_with_twins(work, iterate.duals)
+    if len(iterate.duals.rows) and not state.noise.inexact and not state.bundle.kinked:
+        iterate.duals = _shared_with_duplicates(work, iterate.duals)
     return status
 
 
-def _shared_with_twins(work: Workspace, duals: Duals) -> Duals:
+def _shared_with_duplicates(work: Workspace, duals: Duals) -> Duals:
     """Share each multiplier among duplicate constraints: all are active, but the step QP weights only one."""
     backend, model, values = work.backend, work.model, work.point.constraints
-    scaled = work.xp.where(model.row_norms > 0, values * model.row_scaling, like(-np.inf, values))
-    near, distances = backend.top(scaled, _TWINS_PER_ROW * len(duals.rows) + _SPARE_TWINS)
-    rows = np.union1d(duals.rows, near[distances > -_TWIN])
+    scaled = work.xp.where(model.norms > 0, values * model.scaling, like(-np.inf, values))
+    near, distances = backend.top(scaled, _DUPLICATES_EACH * len(duals.rows) + _SPARE_DUPLICATES)
+    rows = np.union1d(duals.rows, near[distances > -_DUPLICATE])
     weighted = np.searchsorted(rows, duals.rows)
-    table = Rows(values, model.jacobian, model.row_scaling, work.scales).gather(rows, backend)
-    twins = cdist(table[weighted], table, "chebyshev") < _TWIN
-    shares = twins / twins.sum(axis=1, keepdims=True)
-    row_scaling, values = backend.host(work.xp.stack([pick(model.row_scaling, rows), pick(values, rows)]))
-    multipliers = (duals.multipliers / row_scaling[weighted] @ shares) * row_scaling
-    held = twins.any(axis=0)
+    table = Rows(values, model.jacobian, model.scaling, work.scales).gather(rows, backend)
+    duplicates = cdist(table[weighted], table, "chebyshev") < _DUPLICATE
+    shares = duplicates / duplicates.sum(axis=1, keepdims=True)
+    factors, values = backend.host(work.xp.stack([pick(model.scaling, rows), pick(values, rows)]))
+    multipliers = (duals.multipliers / factors[weighted] @ shares) * factors
+    held = duplicates.any(axis=0)
     return Duals(rows[held], (duals.p @ shares)[held], multipliers[held], values[held])

@@ -27,7 +27,7 @@ _BALANCED = 2e-4  # fraction of the objective's scale: the most that f can fall 
 _FLAT = 1e-6  # the same as a fraction of f itself, where no constraint is active
 _AS_BELIEVED, _WELL_CONDITIONED = 3.0, 1e3  # a Hessian this accurate and this well conditioned hides no valley
 _MOST_CROSSED = 12  # free directions, up to which their cross terms are measured too: 66 more evaluations
-_BEND_NOISE = 2  # standard deviations of one value: that of a second difference
+_CURVATURE_NOISE = 2  # standard deviations of one value: that of a second difference
 _SOFTER = 5  # factor by which curvature must have been overestimated for wider probes to be worth their cost
 _WIDE_ENOUGH = 0.1  # in scaled units: such moves cannot grow much
 _SOFTEST = 1e-12  # fraction of the largest curvature: anything smaller is rounding
@@ -58,12 +58,12 @@ def _steepest_step(work: Workspace, length: float) -> Floats | None:
     """Return the linear model's best point at this distance along the active constraints, if it is promising."""
     space, point, scales = work.space, work.point, work.scales
     box = space.clip(point.x - length * scales), space.clip(point.x + length * scales)
-    slope = float(np.abs(_residual(work) * scales).max()) or work.merit.objective_scale()
-    step = solve_step(work, work.model, np.diag(slope / length / scales**2), point, box, work.free())
+    derivative = float(np.abs(_residual(work) * scales).max()) or work.merit.objective_scale()
+    step = solve_step(work, work.model, np.diag(derivative / length / scales**2), point, box, work.free())
     if _is_outside(work):
         promising = work.merit.violation(point).scaled - step.violation > _least_repair(work)
     else:
-        promising = -2 * step.objective > _least_gain(work, length)
+        promising = -2 * step.objective > _least_decrease(work, length)
     return step.x if promising and not np.array_equal(step.x, point.x) else None
 
 
@@ -75,7 +75,7 @@ def _try_length(work: Workspace, length: float) -> Requests[Evaluation | None]:
     # A step along a curved constraint leaves it. The Lagrangian predicts whether a decrease survives restoration.
     left = not (_is_outside(work) or point.feasible or work.merit.violation(point).flat)
     change = work.lagrangian(point.outputs - work.point.outputs)
-    if left and change < -_least_gain(work, length) and not _is_better(work, point):
+    if left and change < -_least_decrease(work, length) and not _is_better(work, point):
         point = yield from restore(work, point, _RESTORATIONS)
     return (yield from _if_better(work, point))
 
@@ -108,7 +108,7 @@ def _is_better(work: Workspace, point: Evaluation) -> bool:
     (flat, new), (was_flat, old) = _score(work, point), _score(work, work.point)
     margin = _least_repair(work)
     if not _is_outside(work):
-        margin = _least_gain(work, work.length(point.x - work.point.x))
+        margin = _least_decrease(work, work.length(point.x - work.point.x))
     return (flat, new + margin) < (was_flat, old)
 
 
@@ -121,8 +121,8 @@ def _is_outside(work: Workspace) -> bool:
     return not work.point.feasible and work.state.noise.surely_feasible(work.point) is None
 
 
-def _least_gain(work: Workspace, length: float) -> float:
-    return _STANDS_OUT * work.merit.negligible_gain(length) + _NOISE_ALLOWANCE * work.merit.standard_error()
+def _least_decrease(work: Workspace, length: float) -> float:
+    return _STANDS_OUT * work.merit.negligible_decrease(length) + _NOISE_ALLOWANCE * work.merit.standard_error()
 
 
 def _least_repair(work: Workspace) -> float:
@@ -149,25 +149,26 @@ def measure_curvature(work: Workspace) -> Requests[Event | None]:
 
     In a narrow valley steepest descent fails, and a Hessian that is too large along the floor predicts no decrease.
     """
-    scales, quasi_newton, rough = work.scales, work.state.quasi_newton, work.state.noise.rough
+    scales, quasi_newton, inexact = work.scales, work.state.quasi_newton, work.state.noise.inexact
     believed, axes = _principal_axes(work)
-    slopes = axes @ (_residual(work) * scales)
-    if not len(axes) or (not rough and (is_balanced(work) or np.linalg.norm(slopes) <= _FLAT * abs(work.point.f))):
+    gradient = axes @ (_residual(work) * scales)
+    if not len(axes) or (not inexact and (is_balanced(work) or np.linalg.norm(gradient) <= _FLAT * abs(work.point.f))):
         return None
-    moves = moves_along(work, axes, believed) / scales / (1 + (len(axes) > 1)) if rough else _CURVATURE_MOVE * axes
+    moves = moves_along(work, axes, believed) / scales / (1 + (len(axes) > 1)) if inexact else _CURVATURE_MOVE * axes
     measured = yield from _second_differences(work, moves, believed)
     if measured is None:
         return None
     # In units of the moves, every entry has the same error.
-    bends, turn = np.linalg.eigh(measured)
-    floor = _SOFTEST * np.abs(bends).max() + _BEND_NOISE * work.merit.lagrangian_noise() + TINY
+    curvatures, turn = np.linalg.eigh(measured)
+    floor = _SOFTEST * np.abs(curvatures).max() + _CURVATURE_NOISE * work.merit.lagrangian_noise() + TINY
     lengths = np.linalg.norm(moves, axis=1)
-    curvature = (turn * np.maximum(np.abs(bends), floor)) @ turn.T / np.outer(lengths, lengths)
-    step = -np.linalg.solve(curvature, slopes)
-    gain = -slopes @ step / 2
+    curvature = (turn * np.maximum(np.abs(curvatures), floor)) @ turn.T / np.outer(lengths, lengths)
+    step = -np.linalg.solve(curvature, gradient)
+    decrease = -gradient @ step / 2
     # Under noise the gradient is only as good as its probes, which a smaller Hessian will widen.
-    softer = rough and _SOFTER * np.linalg.eigvalsh(curvature / np.sqrt(np.outer(believed, believed)))[0] < 1
-    if gain <= _least_gain(work, float(np.abs(step @ axes).max())) and not (softer and lengths.min() < _WIDE_ENOUGH):
+    softer = inexact and _SOFTER * np.linalg.eigvalsh(curvature / np.sqrt(np.outer(believed, believed)))[0] < 1
+    may_widen = softer and lengths.min() < _WIDE_ENOUGH
+    if decrease <= _least_decrease(work, float(np.abs(step @ axes).max())) and not may_widen:
         return None
     quasi_newton.adopt_curvature(axes, curvature, scales)
     return Event.CURVATURE_MEASURED
@@ -178,26 +179,26 @@ def _second_differences(work: Workspace, moves: Floats, believed: Floats) -> Req
 
     Off-diagonal terms are left at 0 if they would cost too much, or if the diagonal confirms the estimate.
     """
-    own = yield from _bends(work, moves)
+    own = yield from _above_tangent(work, moves)
     if own is None:
         return None
     ratios = np.abs(2 * own / np.sum(moves**2, axis=1) / believed) + TINY
     plausible = np.abs(np.log(ratios)).max() < np.log(_AS_BELIEVED) and believed[-1] < _WELL_CONDITIONED * believed[0]
     found, (i, j) = np.diag(2 * own), np.triu_indices(len(moves), 1)
     if len(i) and len(moves) <= _MOST_CROSSED and (work.state.noise.random or not plausible):
-        both = yield from _bends(work, moves[i] + moves[j])
+        both = yield from _above_tangent(work, moves[i] + moves[j])
         if both is None:
             return None
         found[i, j] = found[j, i] = both - own[i] - own[j]
     return found
 
 
-def _bends(work: Workspace, moves: Floats) -> Requests[Floats | None]:
+def _above_tangent(work: Workspace, moves: Floats) -> Requests[Floats | None]:
     """Return how far the Lagrangian lies above its tangent after each move."""
     gradient, x = _residual(work), work.point.x
     points = yield from work.requests.successes(work.space.clip(x + moves * work.scales))
-    bends = np.array([work.lagrangian(p.outputs - work.point.outputs) - gradient @ (p.x - x) for p in points])
-    return bends if len(points) == len(moves) else None
+    heights = np.array([work.lagrangian(p.outputs - work.point.outputs) - gradient @ (p.x - x) for p in points])
+    return heights if len(points) == len(moves) else None
 
 
 def _principal_axes(work: Workspace) -> tuple[Floats, Floats]:
@@ -206,7 +207,7 @@ def _principal_axes(work: Workspace) -> tuple[Floats, Floats]:
     rows = np.union1d(rows, equality_rows(work))
     reach = 2 * _CURVATURE_MOVE * scales
     free = work.free() & (x - reach >= space.lower) & (x + reach <= space.upper)
-    normals = work.backend.host(work.model.row_slopes(rows) * pick(work.model.row_scaling, rows)).T * scales
+    normals = work.backend.host(work.model.gradients(rows) * pick(work.model.scaling, rows)).T * scales
     basis = np.eye(len(x))[:, free]
     if len(rows) and free.any():
         basis = basis @ null_space(normals[:, free])
