@@ -46,7 +46,8 @@ class AdditiveModel:
         host, sample, known = self._host, self._sample, self._host.work.known
         moved = np.reshape([host.space.moved(host.at.x, [move]) for move in sample.moves], (-1, len(host.scales)))
         effects: Floats = (moved - host.at.x) / host.scales * host.space.ordered @ host.jacobian
-        if points := [point for point in sample.points if self._is_made_of_moves(point.x)]:
+        # Compensated points also move variables to levels that are not among the moves.
+        if points := [p for p in sample.points if (self._moved(sample.taken(p.x)) == p.x)[host.space.discrete].all()]:
             taken = np.array([sample.taken(point.x) for point in points], float)
             effects += np.linalg.pinv(taken) @ (np.array([*map(self._discrete_part, points)]) - taken @ effects)
         if known is not None and host.known.any() and len(moved):
@@ -59,9 +60,6 @@ class AdditiveModel:
         for move, derivative in sample.activating.items():  # a Newton step's decrease, assuming the median curvature
             effects[sample.moves.index(move), OBJECTIVE] -= (derivative / host.unit) ** 2 / (2 * curvature)
         return effects
-
-    def _is_made_of_moves(self, x: Floats) -> bool:
-        return not (self._moved(self._sample.taken(x)) != x)[self._host.space.discrete].any()
 
     def learn(self, proposal: Proposal, point: Evaluation | None) -> None:
         """Spread a trial's prediction error over its moves, so that similar combinations are not misjudged again."""
