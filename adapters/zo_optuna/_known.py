@@ -27,7 +27,7 @@ class Declared:
         self.parameters = Parameters({}, []).including(self.distributions)
         region = self.region(self.parameters)
         self.families = [] if region is None else region.layout.families
-        self.count = 0 if region is None else region.layout.whole_size
+        self.count = 0 if region is None else region.layout.dense_size
 
     def region(self, parameters: Parameters) -> Region | None:
         """Return the known feasible region; None without known constraints, or if a declared parameter is missing."""

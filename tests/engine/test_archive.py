@@ -57,7 +57,7 @@ def test_what_a_method_sees_changes_only_when_an_iteration_begins():
     archive = filled([(1.0, 0.0)])
     seen = archive.entries
     for i in range(50):
-        archive.add(Entry(evaluation([i], -1.0 * i, [0.0]), Purpose.UNSOLICITED, i), SMALL)
+        archive.add(Entry(evaluation([i], -1.0 * i, [0.0]), Purpose.EXTERNAL, i), SMALL)
     assert archive.entries is seen
     assert len(seen) == 1
     news = archive.begin_iteration(SMALL, np.zeros((0, 1)))

@@ -42,7 +42,7 @@ def test_spare_workers_get_the_next_probes_and_then_stand_ins():
         busy.add(spares[-1].key)
     assert [ticket.x.tolist() for ticket in spares] == [[7, 7], [0, 1], [1, 1], [0, 2]]
     purposes = [batch.record(ticket, evaluation(ticket.x, 0.0)) for ticket in spares[:3]]
-    assert purposes == [Purpose.UNSOLICITED, Purpose.CANDIDATE, Purpose.PROBE]
+    assert purposes == [Purpose.EXTERNAL, Purpose.CANDIDATE, Purpose.PROBE]
 
 
 def test_a_ticket_of_another_batch_fills_no_slot():

@@ -40,9 +40,9 @@ class Capacity:
 
     @classmethod
     @lru_cache
-    def of(cls, d: int, m: int, *, lattice: bool, front: bool = False) -> "Capacity":
+    def of(cls, d: int, m: int, *, integer_grid: bool, front: bool = False) -> "Capacity":
         latest, whole = max(min(_LATEST, _NUMBERS // d), 1), _NUMBERS // max(m, 1)
-        if lattice:  # on an integer grid, the last round of probes and its step can be reused
+        if integer_grid:  # the last round of probes and its step can be reused
             latest = max(min(_LATEST_ON_GRID, _COORDINATES_ON_GRID // d), 1)
             whole = max(whole, cls.of_a_round(d, m))
         if front:  # a front's local models are fitted to a round of probes and the steps since
@@ -207,7 +207,7 @@ class Archive:
             return
         self.first = self.first or point.summary()
         self.keep_if_best(point)
-        if self.leader is entry.point and entry.purpose in (Purpose.UNSOLICITED, Purpose.IMPORTED):
+        if self.leader is entry.point and entry.purpose in (Purpose.EXTERNAL, Purpose.IMPORTED):
             self.best_unsolicited = point
 
     def note_pass(self, point: Evaluation, sample: Floats) -> None:
@@ -250,7 +250,7 @@ class Archive:
     def reusable(self, *, successes: bool) -> list[Evaluation]:
         """Return the pruned points, and with `successes` the complete ones; none if keys alone detect duplicates."""
         entries = self.all_entries
-        if not any(_is_pruned(entry) or entry.point.has_twins for entry in entries):
+        if not any(_is_pruned(entry) or entry.point.has_duplicates for entry in entries):
             return []
         return [e.point for e in entries if _is_pruned(e) or (successes and e.point.outputs is not None)]
 

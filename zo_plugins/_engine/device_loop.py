@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend import Array, Floats
-from .._kernels.branchless import at_least, downloaded, largest_of_lines, line
+from .._kernels.branchless import at_least, downloaded, line, row_maxima
 from .._methods.common.protocol import Entry, Purpose
 from .._problem.constraints import ConstraintLayout, check_same_families, join, omission
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, join_outputs
@@ -80,14 +80,14 @@ class DeviceLoop:
             values = Failure(omission(lacking), seconds=values.seconds)
         if isinstance(values, Failure):
             self._raised += [values._replace(seconds=(values.seconds or 0.0) / count)] * count
-            width = 1 + engine.whole_rows + (0 if rows is None else rows.shape[0])
+            width = 1 + engine.dense_rows + (0 if rows is None else rows.shape[0])
             outputs = xp.broadcast_to(points[:, :1] * math.nan, (count, width))
             return outputs, xp.isfinite(outputs[:, 0])
         if values.families != layout.families:
             check_same_families(values.families, layout.families)
         self._seconds += values.seconds or 0.0
         dense = join(values.parts, layout, engine.backend, (count,))
-        outputs, largest = join_outputs(values.f[:, None], dense), largest_of_lines(dense)
+        outputs, largest = join_outputs(values.f[:, None], dense), row_maxima(dense)
         valid = _succeeded(values.f, largest)
         violations = xp.where(valid, at_least(largest, 0.0), math.inf)
         best = xp.argmin(xp.where(violations == xp.min(violations), values.f, math.inf))
@@ -97,7 +97,7 @@ class DeviceLoop:
         if rows is None:
             return outputs, valid
         indexed = self.query(points, rows)
-        largest = largest_of_lines(indexed)
+        largest = row_maxima(indexed)
         self._rounds[-1] = self._rounds[-1]._replace(largest_indexed=largest)
         return xp.concat([outputs, indexed], axis=1), valid & (largest < LARGEST_VALUE)
 

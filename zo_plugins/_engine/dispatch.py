@@ -178,7 +178,7 @@ class PendingBatch:
         self.progress.answered, own = True, self._own(ticket)
         self.progress.explored += own is not None and own.slot == EXPLORING
         if own is None or own.slot in (SPECULATIVE, EXPLORING):
-            return Purpose.UNSOLICITED
+            return Purpose.EXTERNAL
         for slot in self.slots_by_key.get(ticket.key, [own.slot]):
             self._fill(slot, own.substitute, result)
         return Purpose.CANDIDATE if own.slot == 0 and self.batch.candidate else Purpose.PROBE

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import TINY, Backend, Floats, no_rows
-from .._kernels.branchless import largest_of_lines
+from .._kernels.branchless import row_maxima
 from .._kernels.contracts import CHECKED
 from .._methods.common.protocol import (
     ArchiveUpdate,
@@ -114,7 +114,7 @@ class Engine:
     ) -> None:
         def read(source_id: int) -> Entry | None:
             told = reread(source_id)
-            return None if told is None else archive_entry(told, self.evaluation_of(told), Purpose.UNSOLICITED)
+            return None if told is None else archive_entry(told, self.evaluation_of(told), Purpose.EXTERNAL)
 
         self.archive.rebuild(outline, read, earlier, self.backend)
 
@@ -280,7 +280,7 @@ class Engine:
         if self.scanner is not None and rows is not None and flat:
             xp, values = self.backend.xp, self.scanner.query(np.array([result.x for result in flat]), rows)
             outputs = xp.concat([xp.stack([result.outputs for result in flat]), values], axis=1)
-            largest = self.backend.host(largest_of_lines(constraints_of(outputs))).tolist()
+            largest = self.backend.host(row_maxima(constraints_of(outputs))).tolist()
             if finished.batch.kept is not None:  # a constraint that was left out may be the largest
                 largest = np.maximum(largest, [result.max_constraint for result in flat]).tolist()
             extended = {
@@ -369,7 +369,7 @@ class Engine:
     @property
     def rows_charged(self) -> int:
         """The constraint values that one evaluation adds to the count. Known ones are free."""
-        return self.layout.whole_size - self.gate.size_in(self.layout) if self.layout else 0
+        return self.layout.dense_size - self.gate.size_in(self.layout) if self.layout else 0
 
     def evaluation_of(self, told: TrialResult) -> Evaluation:
         return self._evaluation_of(self._with_known_rows(told))
@@ -410,7 +410,7 @@ class Engine:
         self.retire(told.ticket.key)
         ticket, cause = self._pending.pop(told.ticket.key, told.ticket), self.cause_of(told, result)
         self.counts.ncev += (told.rows is not None) * self.rows_charged + told.info.queries
-        purpose, shown = Purpose.CHECK if check else Purpose.UNSOLICITED, self._shown(result)
+        purpose, shown = Purpose.CHECK if check else Purpose.EXTERNAL, self._shown(result)
         blank = shown.failed and cause != PRUNED and (shown is result or is_marker(result))
         self.archive.count(result, cause, blank=blank)
         self.recheck.note_result(self.counts.failures_in_a_row)
@@ -458,7 +458,7 @@ class Engine:
 
     def _pass_on(self, ticket: Ticket, result: Evaluation, *, pruned: bool) -> None:
         """Pass a result to the other requests that it answers, now or in a later batch."""
-        if (pruned or result.has_twins) and self._in_flight is not None:
+        if (pruned or result.has_duplicates) and self._in_flight is not None:
             self._reuse_results(self._in_flight)
         if ticket.slot == SPECULATIVE and not result.failed:
             self._search.speculative[ticket.key] = result
@@ -475,13 +475,16 @@ class Engine:
         return self._search.recheck
 
     @property
-    def whole_rows(self) -> int:
-        return self.layout.whole_rows if self.layout else 0
+    def dense_rows(self) -> int:
+        return self.layout.dense_rows if self.layout else 0
 
     @property
     def capacity(self) -> Capacity:
         return Capacity.of(
-            self.space.dimension, self.whole_rows, lattice=self.space.has_discrete, front=self.problem.multiobjective
+            self.space.dimension,
+            self.dense_rows,
+            integer_grid=self.space.has_discrete,
+            front=self.problem.multiobjective,
         )
 
 

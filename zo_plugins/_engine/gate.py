@@ -26,7 +26,7 @@ class Gate:
         return no_rows() if self.known is None else self.known.rows_in(layout)
 
     def size_in(self, layout: ConstraintLayout) -> int:
-        return self.known.layout.whole_size if self.known is not None and len(self.rows_in(layout)) else 0
+        return self.known.layout.dense_size if self.known is not None and len(self.rows_in(layout)) else 0
 
     def with_known(
         self, parts: Mapping[str, Array], families: list[ConstraintFamily]

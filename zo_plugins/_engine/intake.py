@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._backend import Array, Floats
-from .._kernels.branchless import largest_of_lines
+from .._kernels.branchless import row_maxima
 from .._methods.common.protocol import Purpose
 from .._problem.constraints import ConstraintLayout, check_same_families, check_size, join, omission
 from .._problem.evaluation import LARGEST_VALUE, has_value, join_outputs
@@ -74,7 +74,7 @@ def tell_many(engine: Engine, tickets: list[Ticket], values: Values | Failure, *
     rows = engine.gate.filled(rows, np.array([ticket.x for ticket in tickets]), engine.layout)
     objective_values = values.f[:, None] if values.f.ndim == 1 else values.f
     cause = omission(lacking) if lacking else None
-    outputs, largest = join_outputs(objective_values[:, :1], rows), largest_of_lines(rows)
+    outputs, largest = join_outputs(objective_values[:, :1], rows), row_maxima(rows)
     worst = xp.astype(xp.argmax(rows, axis=1), xp.float64) if rows.shape[1] else xp.zeros_like(largest)
     table = engine.backend.host(xp.concat([objective_values, largest[:, None], worst[:, None]], axis=1))
     for i, (*found, max_constraint, row) in enumerate(table.tolist()):

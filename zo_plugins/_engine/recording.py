@@ -113,7 +113,7 @@ class _Reader:
     @cached_property
     def places(self) -> Indices:
         if self._old == self._new:
-            return np.arange(self._new.whole_rows)
+            return np.arange(self._new.dense_rows)
         names = self._old.row_names
         exact, loose = {name: i for i, name in enumerate(names)}, {column_key(n): i for i, n in enumerate(names)}
         taken = {exact.get(name) for name in self._new.row_names}
@@ -139,7 +139,7 @@ def fill_from_archive(
     entries = [Entry(point, Purpose.CANDIDATE, None) for point in kept if point and point.repeats == 1]
     entries += archive.all_entries
     entries += [Entry(archive.best, Purpose.CANDIDATE, None)] if archive.best else []
-    whole = layout.whole_rows if layout else 0
+    whole = layout.dense_rows if layout else 0
     for number, entry in sorted({each.point.source_id: each for each in entries if each.point.source_id >= 0}.items()):
         point = entry.point
         objectives = point.objective_values

@@ -104,7 +104,7 @@ def _rebuild_archive(engine: Engine, old: Archive, since: int | None) -> Archive
 def _results_since(engine: Engine, since: int) -> Iterator[tuple[TrialResult, Purpose]]:
     if isinstance(engine.log, Log):
         return reread(engine.log, since, engine.space, engine.layout, engine.backend)
-    return ((told, Purpose.UNSOLICITED) for told in engine.log(since))
+    return ((told, Purpose.EXTERNAL) for told in engine.log(since))
 
 
 def _noise_of(report: MethodReport, engine: Engine) -> MethodReport | None:
@@ -116,7 +116,7 @@ def _noise_of(report: MethodReport, engine: Engine) -> MethodReport | None:
     if sure is not None and counts:
         counts = np.array_equal(engine.space.snap(sure.x), sure.x) and engine.gate.allows(sure.x)
         counts = counts and archive.best is not None and archive.best.feasible
-        sure = sure if sure.outputs is None or sure.row_count == engine.whole_rows else sure.summary()
+        sure = sure if sure.outputs is None or sure.row_count == engine.dense_rows else sure.summary()
     return MethodReport(noisy=True, surely_feasible=sure if counts else None, diagnoses=[Diagnosis.ROUGH])
 
 

@@ -107,7 +107,7 @@ class SavedRun:
     def new(cls, problem: Problem, settings: Settings, known: Region | None, *, restarts: bool = True) -> "SavedRun":
         """Return a run without evaluations, whose start meets the `known` constraints."""
         if known is not None:
-            problem = replace(problem, start=known.admitted(problem.start), known=known.layout.whole_size)
+            problem = replace(problem, start=known.admitted(problem.start), known=known.layout.dense_size)
         name = choose_method(settings.method, settings.options, problem)
         method = new_method(name, settings.options)
         return cls(problem, settings, restarts, SavedSearch(name, method.revision, SearchState(ReplayLog(method))))

@@ -191,7 +191,7 @@ def judge(
         if engine.recheck.failing == comparison.old.source_id:
             engine.recheck.failing = None
         scales = engine.problem.first_scales
-        verdict = recheck.verdict(comparison, engine.archive, engine.whole_rows, scales, engine.backend)
+        verdict = recheck.verdict(comparison, engine.archive, engine.dense_rows, scales, engine.backend)
         if verdict is Verdict.OPEN:
             return None
         if verdict is Verdict.REFUTED:

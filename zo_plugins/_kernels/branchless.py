@@ -42,7 +42,7 @@ def line(array: Array, position: Array) -> Array:
     return xp.take(array, xp.reshape(position, (1,)), axis=0)[0, ...]
 
 
-def largest_of_lines(rows: Array) -> Array:
+def row_maxima(rows: Array) -> Array:
     """Return the maximum along the last axis: -inf for an empty row, and NaN for a row that contains one."""
     if isinstance(rows, np.ndarray):
         return np.maximum.reduce(rows, axis=-1, initial=-np.inf)

@@ -1,4 +1,4 @@
-"""The step problem of the local search (docs/mathematics.md, equation P):
+"""The step problem of the local search (docs/algorithm.md, equation P):
 
     min over s in a box   max over p in the simplex   g.s + s.B.s / 2 + beta * sum_j p_j (c_j + J_j.s)
 

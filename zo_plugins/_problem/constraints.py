@@ -67,11 +67,11 @@ class ConstraintLayout:
     families: list[ConstraintFamily]
 
     @cached_property
-    def whole_rows(self) -> int:
+    def dense_rows(self) -> int:
         return sum(family.rows for family in self.families if not family.indexed)
 
     @cached_property
-    def whole_size(self) -> int:
+    def dense_size(self) -> int:
         return sum(family.size for family in self.families if not family.indexed)
 
     @cached_property
@@ -81,7 +81,7 @@ class ConstraintLayout:
 
     def spans(self) -> Iterator[tuple[ConstraintFamily, int, int]]:
         """Yield each family, its offset in the flat vector, and the user's index of its first constraint."""
-        next_row, index = [0, self.whole_rows], 0
+        next_row, index = [0, self.dense_rows], 0
         for family in self.families:
             yield family, next_row[family.indexed], index
             next_row[family.indexed] += family.rows
@@ -260,7 +260,7 @@ def most_values(dimension: int) -> int:
 
 
 def check_size(layout: ConstraintLayout, dimension: int) -> ConstraintLayout:
-    _check_count(layout.whole_rows, most_values(dimension))
+    _check_count(layout.dense_rows, most_values(dimension))
     return layout
 
 

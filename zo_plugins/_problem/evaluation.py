@@ -96,7 +96,7 @@ class Evaluation:
         return self.f == np.inf
 
     @property
-    def has_twins(self) -> bool:
+    def has_duplicates(self) -> bool:
         """Whether other points would pass the same arguments to the function."""
         return self.inactive is not None or self.cell is not None
 

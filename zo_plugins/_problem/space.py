@@ -14,7 +14,7 @@ from .._storage import durable
 # A box more than this many times wider than a variable's size says little about its scale.
 _WIDEST_USEFUL_BOX = 100.0
 _LEAST_LATTICE_SCALE = 4  # levels: an unbounded integer must be able to move by a quarter of its scale
-_ON_LATTICE = 1e-8  # of a step: a value this close to an allowed one differs by rounding alone
+_ON_GRID = 1e-8  # of a step: a value this close to an allowed one differs by rounding alone
 _AS_GOOD_AS_ZERO = 1e-40  # no unit makes a quantity so small, and the square of such a scale could underflow
 _HELD_AT_ZERO = 1e-9  # in scaled units: ten times the margin by which steps aim inside the constraints
 _UNBOXED_SPREAD = 2  # scales: the standard deviation that stands in for a missing box
@@ -182,8 +182,8 @@ class Space:
         """Return the coordinates nearest to the user's `values`, and whether `values` is in bounds and on the grid."""
         inside = np.clip(values, self.low, self.high)
         x = self.snap(self.coordinates(inside))
-        off_lattice = (self.step > 0) & (np.abs(self.values(x) - values) > _ON_LATTICE * self.step)
-        return x, bool((inside == values).all() and not off_lattice.any())
+        off_grid = (self.step > 0) & (np.abs(self.values(x) - values) > _ON_GRID * self.step)
+        return x, bool((inside == values).all() and not off_grid.any())
 
     def shifted(self, x: Floats, steps: float) -> Floats:
         """Return `x` with every discrete variable moved by `steps` levels, as far as its bounds allow."""

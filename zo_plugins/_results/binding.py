@@ -17,7 +17,7 @@ _SAME_POINT = 1e-6  # in scaled units: points this close are replications
 
 def binding_rows(run: RunView, points: list[Evaluation]) -> list[tuple[Indices, Floats]]:
     """Return the indices and values of the binding constraints at each point, the tightest first."""
-    dense = run.layout.whole_rows
+    dense = run.layout.dense_rows
     candidates = [_largest(run, point, dense) for point in points]
     indices = np.unique(np.concatenate([indices for indices, _ in candidates]))
     indices = indices[indices < dense]

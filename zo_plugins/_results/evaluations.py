@@ -76,9 +76,9 @@ class LogView:
 
     def _row(self, entry: LogEntry, layout: ConstraintLayout | None, refuted: bool) -> Line:
         constraints, failed = entry.rows, entry.state == State.FAIL
-        names = [] if layout is None or layout.whole_rows > LONGEST_KEPT else layout.row_names
+        names = [] if layout is None or layout.dense_rows > LONGEST_KEPT else layout.row_names
         worst, largest = None, entry.largest
-        if entry.worst is not None and layout is not None and layout.whole_rows:
+        if entry.worst is not None and layout is not None and layout.dense_rows:
             worst = layout.name_at(entry.worst)
         if constraints is not None and not np.isnan(constraints).all():
             i = int(np.nanargmax(constraints))

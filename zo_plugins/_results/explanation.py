@@ -20,7 +20,7 @@ def explain(run: RunView, point: Evaluation | None, status: Status) -> Duals:
     duals, iterate = run.report.duals, run.report.iterate
     if point is None or is_paper_method(run.method_name):
         return _heaviest_first(_priced(run, duals, status))
-    dense = run.layout.whole_rows
+    dense = run.layout.dense_rows
     if not point.feasible and not (status == Status.INFEASIBLE and len(duals.rows)):
         return _violated(run, point, dense)
     scales = run.space.scales_at(point.x, run.problem.first_scales)

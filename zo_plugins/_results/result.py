@@ -145,7 +145,7 @@ def _family_values(run: RunView, layout: ConstraintLayout, point: Evaluation | N
     if point.outputs is None and point.repeats == 1:  # a method may hold only a summary of its answer
         stored = [*run.archive.points(), *run.archive.front.points]
         point = next((each for each in stored if each.is_same(point) and each.outputs is not None), point)
-    dense = layout.whole_rows
+    dense = layout.dense_rows
     values = np.full(dense, np.nan) if point.outputs is None else run.backend.host(point.constraints[:dense])
     sample = run.archive.sample if point is run.archive.best else None
     for family, first, _ in layout.spans():

@@ -22,7 +22,7 @@ def evidence(run: RunView, answer: Evaluation | None, *, noisy: bool) -> dict[st
     """Return the evaluations from which `candidates` chooses, as plain arrays with the answer first."""
     if answer is None:
         return None
-    backend, archive, dense = run.backend, run.archive, run.layout.whole_rows
+    backend, archive, dense = run.backend, run.archive, run.layout.dense_rows
     others = [p for p in archive.points() if p.fully_checked and p.source_id not in (answer.source_id, *archive.struck)]
     # Under noise, the best points alone would be a biased sample.
     points = [answer, *(others[::-1] if noisy else sorted(others, key=lambda point: point.rank))[: _POINTS - 1]]

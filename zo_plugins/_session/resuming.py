@@ -189,7 +189,7 @@ class FunctionCheck:
         engine, front = self._engine, self._engine.archive.front
         if not front.members:
             return []
-        dense = [point.constraints[: engine.whole_rows] for point in front.members if point.outputs is not None]
+        dense = [point.constraints[: engine.dense_rows] for point in front.members if point.outputs is not None]
         some = front.spread(len(front.members[0].objective_values) + 1)
         if len(dense) < 2 or not engine.rows_charged:
             return some

@@ -167,7 +167,7 @@ class Session:
         if outside is None:
             self.tell(told)
         else:
-            result = engine.note(told, Purpose.UNSOLICITED, outside)
+            result = engine.note(told, Purpose.EXTERNAL, outside)
             engine.archive.count(result, engine.cause_of(told, result), blank=False)
         if told.unobserved and self._names.pending and not engine.recheck.comparison and (answer := engine.answer()):
             engine.recheck.begin(answer)
@@ -199,7 +199,7 @@ class Session:
 
     def redefine(self, known: Region | None, *, multiobjective: bool) -> None:
         """Change the known constraints, or whether there are several objectives. Every evaluation still counts."""
-        engine, count = self._engine, 0 if known is None else known.layout.whole_size
+        engine, count = self._engine, 0 if known is None else known.layout.dense_size
         engine.gate = Gate(known)
         reopen(engine, engine.layout, problem=replace(engine.problem, known=count, multiobjective=multiobjective))
 

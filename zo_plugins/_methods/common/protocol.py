@@ -198,7 +198,7 @@ class Purpose(StrEnum):
 
     CANDIDATE = "candidate"  # the method hoped that it would be the answer
     PROBE = "probe"  # the method wanted to learn from it
-    UNSOLICITED = "unsolicited"  # external: the user's own point, a late result, or a spare worker's point
+    EXTERNAL = "unsolicited"  # external: the user's own point, a late result, or a spare worker's point
     CHECK = "check"  # an old point again, to see whether the function has changed
     IMPORTED = "imported"  # a row of the user's table of earlier runs
 

@@ -1,4 +1,4 @@
-"""The default iteration: the method of multipliers (docs/mathematics.md, equations S1 to S3).
+"""The default iteration: the method of multipliers (docs/algorithm.md, equations S1 to S3).
 
 Each constraint is shifted so that its squared penalty has its minimum on the boundary. Lengths are in scaled units, and
 each output is divided by its gradient norm.
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._backend import TINY, Array, Floats, Indices, finite_or_zero, namespace, pick
 from ..._kernels import estimates
-from ..._kernels.branchless import at_least, at_most, either, largest_of_lines
+from ..._kernels.branchless import at_least, at_most, either, row_maxima
 from ..._problem.evaluation import constraints_of, join_outputs, objective_and_rows, objective_of
 from ..._storage import disposable
 from . import update
@@ -108,7 +108,7 @@ class AugmentedLagrangian:
         factor = xp.where(agreement == 0, 1.0, xp.exp(_ADAPTATION * faintness**0.5 * (agreement - _DECAY / faintness)))
         rate = _HELD_RATE * min(1.0, 2 * settings.options["q"] / settings.dimension)
         multipliers, held = shifts * prices, self.held + rate * (gradient - self.held)
-        last, travel = largest_of_lines(scaled), self.travel + abs(primal.last_move)
+        last, travel = row_maxima(scaled), self.travel + abs(primal.last_move)
         least = xp.minimum(self.least, last)
         after = AugmentedLagrangian(multipliers, norms, held, travel, crowding, path, last, least, self.tuning)
         step = PrimalStep(gradient, z, at_most(eta * factor, self.tuning.ceiling), move)

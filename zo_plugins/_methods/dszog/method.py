@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._backend import Array, Floats, finite_or_zero, pick
 from ..._kernels import estimates
-from ..._kernels.branchless import downloaded, largest_of_lines
+from ..._kernels.branchless import downloaded, row_maxima
 from ..._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, objective_and_rows, objective_of
 from ..._storage import disposable
 from ..common.protocol import Batch, Context, DeviceOracle, Handover, MethodReport, Requests, Status
@@ -217,7 +217,7 @@ class DSZOG:
         """Adopt the state after the steps on the device, and report the last one."""
         primal, dual, dual_report, steps, w, outputs, draws = last
         values = constraints_of(outputs)
-        centre = {"x": w, "f": objective_of(outputs), "largest": largest_of_lines(values)}
+        centre = {"x": w, "f": objective_of(outputs), "largest": row_maxima(values)}
         seen = device.settle(readings(primal, dual_report(), values, draws.rows, settings) | dual.readings() | centre)
         if seen is None:
             return

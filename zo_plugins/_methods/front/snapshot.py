@@ -107,7 +107,7 @@ class FrontSnapshot:
         context = self.context
         points = [*self.front, *(entry.point for entry in context.archive)]
         x = np.reshape([*(point.x for point in points), *context.news.pending], (-1, self.space.dimension))
-        return x, [point for point in points if point.has_twins]
+        return x, [point for point in points if point.has_duplicates]
 
     def onto_bounds(self, x: Floats) -> Floats:
         """Snap `x` to very near bounds at which a point has succeeded: a poor point on a bound beats all beside it."""

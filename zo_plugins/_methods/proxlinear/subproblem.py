@@ -53,7 +53,7 @@ def solve_step(
     movable: Mask,
     cushion: Array | None = None,
 ) -> Step:
-    """Solve (P) of docs/mathematics.md from `at`. `cushion` is an extra margin for each constraint."""
+    """Solve (P) of docs/algorithm.md from `at`. `cushion` is an extra margin for each constraint."""
     xp, state, scales, unit = work.xp, work.state, work.scales, work.merit.objective_scale()
     values, has_gradient = work.merit.tightened_values(at, model), model.norms > 0
     cuts = _tabulate_cuts(work, model, at, unit, cushion)

@@ -113,7 +113,7 @@ class Rules:
         # One list of families for each rule.
         self.groups = [[replace(family, name=next(names), known=True) for family, _ in group] for group in groups]
         self.layout = ConstraintLayout([family for group in self.groups for family in group])
-        _check_size(self.layout.whole_size)
+        _check_size(self.layout.dense_size)
         kept = (np.resize(rule.kept, f.rows) for rule, group in zip(rules, self.groups, strict=True) for f in group)
         self.kept: Mask = np.concatenate([np.zeros(0, bool), *kept])
 
