@@ -101,7 +101,7 @@ def _cases(count, first_seed):
 
 def claims():
     """1,050 runs. A front counts as one claim, which is false by the share of its points that are infeasible."""
-    _table(_cases(6, 100_000))
+    _table(_cases(6, 200_000))
 
 
 def quick():

@@ -21,6 +21,7 @@ OUTAGE = 8  # failures in a row, two of them at an old point
 
 _SAME_POINT = 1e-10  # in scaled units: closer points count as the same
 _BESIDE, _FAR_OUTSIDE = 1e-5, 1e-3  # in scaled units; and relative to the imported constraint values
+_AFTER_TEST = 2  # evaluations after a test for noise in which the start may be replicated
 _BETWEEN_TESTS = (10, 96)  # evaluations between two tests for noise: the archive then always holds the last
 _REPLICATION_TRIES = 4
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly over [0, 1)
@@ -54,16 +55,30 @@ def schedule_checks(engine: Engine) -> None:
     count = engine.counts.nfev - max(recheck.tested_at, engine.settings.startup or 0)
     # Without constraints, one test will do: it tells a model-based search whether to average.
     due = count >= np.clip(recheck.tested_at, *_BETWEEN_TESTS) and (engine.rows_charged or not recheck.tested_at)
-    if not (due and best is not None and best.feasible) or recheck.comparison is not None or problem.data_size:
+    if best is None or not best.feasible or recheck.comparison is not None or problem.data_size:
+        return
+    if not due:
+        if recheck.tested_at and count <= _AFTER_TEST and recheck.replication is None:
+            _secure_the_start(engine)
         return
     recheck.tested_at, recheck.replication = engine.counts.nfev, None
     recent = [point for point in engine.archive.latest(_BETWEEN_TESTS[1]) if not point.failed]
     if recent and not has_tested_for_noise(engine.archive.points(), count, problem.first_scales):
         # On a front the latest feasible point, since the end with the least f may be far from every limit.
-        best = min(recent, key=lambda point: point.rank[: 1 if problem.multiobjective else 2])
-        rng = np.random.default_rng([engine.settings.seed, recheck.tested_at, 5])
-        x = engine.space.around(best.x, REPLICATION_STEP * problem.first_scales * movable(best, engine.space), rng)
-        recheck.replication = engine.gate.admitted(x)
+        _replicate(engine, min(recent, key=lambda point: point.rank[: 1 if problem.multiobjective else 2]))
+
+
+def _secure_the_start(engine: Engine) -> None:
+    """Replicate a start that looked feasible until noise was found, since the noise there may be far less."""
+    test = engine.feasibility(engine.archive.all_entries)
+    if test.has_noisy_constraints and test.points[0].feasible and not test.passes(test.points[0]):
+        _replicate(engine, test.points[0])
+
+
+def _replicate(engine: Engine, point: Evaluation) -> None:
+    rng = np.random.default_rng([engine.settings.seed, engine.counts.nfev, 5])
+    spread = REPLICATION_STEP * engine.problem.first_scales * movable(point, engine.space)
+    engine.recheck.replication = engine.gate.admitted(engine.space.around(point.x, spread, rng))
 
 
 def _next_to_check(engine: Engine, answer: Evaluation) -> Evaluation:

@@ -11,9 +11,7 @@ from .._kernels.pareto import most_balanced
 from .._methods import is_paper_method
 from .._methods.common.protocol import Diagnosis, Status
 from .._problem.evaluation import Evaluation
-from .._statistics import SURE, FeasibilityTest
-
-_SURE_OF_THE_START = 0.9  # it was not picked for its values, so a lower probability is as safe
+from .._statistics import FeasibilityTest
 
 
 class Answer(NamedTuple):
@@ -61,9 +59,8 @@ def _passing(test: FeasibilityTest, candidates: list[Evaluation], start: int | N
     """Return those that pass the test and that no other such point dominates. `start` is the start's `source_id`."""
     found: list[Evaluation] = []
     for point in sorted(candidates, key=lambda point: point.objective_values.tolist()):
-        level = _SURE_OF_THE_START if point.source_id == start else SURE
         if not any((each.objective_values <= point.objective_values).all() for each in found):
-            found += [point] * test.passes(point, level)
+            found += [point] * test.passes(point, is_start=point.source_id == start)
     return found
 
 

@@ -22,6 +22,7 @@ from .replications import PROBE, SAME_POINT, Findings, noise_in, offsets, with_l
 
 _NEIGHBOURS, _CONSTRAINTS = 48, 32  # the nearest evaluations, and the constraints that are nearest to their limits
 _BEYOND_DOUBT = 0.9999  # a point whose own values show this probability needs no neighbours
+_SURE_OF_THE_START = 0.9
 _RATIOS = np.logspace(-1, 8, 19)  # of the unknown function's variance to that of the noise
 _LENGTHS = (10.0, 1.5, 0.5)  # of its smooth kernels, over the farthest neighbour's distance
 _OUTLIER_ODDS, _OUTLIER_SIZE = 0.05, 5.0  # that a value has so many times the usual noise
@@ -65,11 +66,17 @@ class FeasibilityTest:
         """Return the `findings` together with those of these points' replications."""
         return findings.including(self.points, self._scales, self._exact, self._backend)
 
-    def passes(self, point: Evaluation, level: float = SURE) -> bool:
-        return point.feasible and point.fully_checked and self.chance(point) >= level
+    def passes(self, point: Evaluation, *, is_start: bool = False) -> bool:
+        """Whether the point counts as feasible. The start was not picked for its values, so those alone may do."""
+        if not (point.feasible and point.fully_checked):
+            return False
+        chance = self.chance(point)
+        if is_start and chance > 0.5:
+            return max(chance, self.chance(point, reach=PROBE)) >= _SURE_OF_THE_START
+        return chance >= SURE
 
-    def chance(self, point: Evaluation) -> float:
-        """Return the probability that the point truly meets every constraint."""
+    def chance(self, point: Evaluation, reach: float = np.inf) -> float:
+        """Return the probability that the point truly meets every constraint, from the values within `reach` of it."""
         if not self.has_noisy_constraints:
             return float(point.feasible)
         backend, (point, points, noise) = self._backend, self._evidence(point)
@@ -82,7 +89,7 @@ class FeasibilityTest:
         rows, scores = backend.top(xp.where(sigma > 0, values / (sigma + TINY), like(-np.inf, values)), _CONSTRAINTS)
         if not len(rows := rows[scores > -np.inf]):
             return 1.0
-        return float(np.prod(self._posterior(point, points, noise, objective_and_rows(rows)[1:])[1]))
+        return float(np.prod(self._posterior(point, points, noise, objective_and_rows(rows)[1:], reach)[1]))
 
     def objective(self, point: Evaluation) -> float:
         """Return an estimate of the true objective at the point."""
@@ -99,7 +106,7 @@ class FeasibilityTest:
         return with_largest_only(point, self._backend), *self._largest
 
     def _posterior(
-        self, point: Evaluation, points: list[Evaluation], noise: NoiseEstimate, outputs: Indices
+        self, point: Evaluation, points: list[Evaluation], noise: NoiseEstimate, outputs: Indices, reach: float = np.inf
     ) -> tuple[Floats, Floats]:
         """Return the estimate of each of those outputs at the point, and the probability that it is at most 0."""
         backend, z = self._backend, offsets(points, self._scales) - offsets([point], self._scales)
@@ -109,6 +116,7 @@ class FeasibilityTest:
             points = [point, *(each for each, same in zip(points, there, strict=True) if not same)]
             z = np.r_[np.zeros((1, z.shape[1])), z[~there]]
         nearest = np.argsort(np.einsum("ij,ij->i", z, z), kind="stable")[:_NEIGHBOURS].tolist()
+        nearest = [i for i in nearest if np.abs(z[i]).max() < reach]
         table = backend.host(backend.xp.stack([pick(points[i].outputs, outputs) for i in nearest]))
         finite = np.isfinite(table)
         table = np.where(finite, table, np.minimum(np.where(finite, table, 0.0).min(axis=0), 0.0))  # -inf means "met"
