@@ -55,7 +55,9 @@ def test_every_branch_is_tried_early_and_one_repeat_shows_that_there_is_no_noise
 
 
 def test_the_local_search_does_not_vary_what_is_not_read():
-    assert repeats(run(models, 100, method="proxlinear")) <= 100 // (7 + 12)
+    assert (
+        repeats(run(models, 100, method="proxlinear")) <= 100 // (7 + 12) + 3
+    )  # the checks for a change and for noise
 
 
 @pytest.mark.parametrize("method", ["auto", "surrogate"])

@@ -80,3 +80,29 @@ def test_a_clearly_feasible_start_outlives_the_archive_and_noise_that_grows(seed
     assert result.feasible
     assert result.fun <= 3.8
     assert np.exp(12 * (0.6 - result.x.min())) < 5.5
+
+
+@pytest.mark.parametrize("budget", [810, 870, 900, 960])
+def test_noise_stays_known_whenever_a_long_run_stops(budget):
+    rng = np.random.default_rng(3)
+
+    def counted(x):
+        return np.sum((x - 0.85) ** 2), [0.8 - rng.binomial(100, 1 - x.mean() / 2) / 100]
+
+    result = minimize(counted, [0.05, 0.05], bounds=[(0, 1)] * 2, method="adszog", max_evals=budget, seed=3)
+    assert result.feasible and result.x.mean() <= 0.4
+    assert 0.9 <= result.shortlist(1)[0]["chance_feasible"] < 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_that_starts_after_the_first_replication_is_found_by_the_second(seed):
+    rng = np.random.default_rng(seed)
+
+    def objective(trial):
+        a, b = trial.suggest_float("a", 0, 1), trial.suggest_float("b", 0, 1)
+        set_constraints(trial, [(a + b) / 2 - 0.5 + 0.05 * rng.normal() * (trial.number > 11)])
+        return (a - 0.9) ** 2 + (b - 0.8) ** 2 + 0.1 * trial.suggest_categorical("k", [0, 1, 2])
+
+    study = optuna.create_study(sampler=ZOMinimaxSampler(seed=seed))
+    study.optimize(objective, 24)
+    assert "noisy" in study_result(study).message

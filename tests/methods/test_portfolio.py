@@ -69,7 +69,8 @@ class Guesses(Search):
         self.best = context.news.best
 
     def step(self, context, rng):
-        x = context.space.around(self.best.x, np.full(2, 0.1), rng)
+        centre = context.problem.start if self.best is None else self.best.x  # None until an evaluation succeeds
+        x = context.space.around(centre, np.full(2, 0.1), rng)
         yield Batch(x[None], lambda *_: x, 1, candidate=True, impatient=True)
 
     def report(self):
@@ -81,8 +82,9 @@ def stairs(x):
 
 
 def test_a_new_row_is_a_method_and_takes_turns_in_the_default(monkeypatch):
+    for name in [name for name, row in SEARCHES.items() if issubclass(row.search, Search)]:
+        monkeypatch.delitem(SEARCHES, name)
     monkeypatch.setitem(SEARCHES, "guesses", Row(Guesses, 10, 10))
-    monkeypatch.delitem(SEARCHES, "surrogate")
     call = {"x0": [0.2, 0.2], "bounds": [(0, 1)] * 2, "seed": 0, "max_evals": 40}
     for result in (minimize(stairs, method="guesses", **call), minimize(stairs, restarts=True, **call)):
         assert (result.method, result.fun < 0.02) == ("guesses", True)

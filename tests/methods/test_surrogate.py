@@ -75,7 +75,7 @@ def test_the_conditions_of_a_tree_are_learned():
 
 
 def test_each_front_end_comes_near_the_optimum(front_end):
-    result = front_end(bowl, [0.1] * 3, [(0, 1)] * 3, 30, method="surrogate")
+    result = front_end(bowl, [0.1] * 3, [(0, 1)] * 3, 33, method="surrogate")
     assert (result.feasible, result.method, result.names[0]) == (True, "surrogate", "c[0]")
     assert result.fun == pytest.approx(0.18, abs=0.01)
 

@@ -78,7 +78,7 @@ def _comparable(point: Evaluation, size: int, example: Evaluation) -> Array:
     return join_outputs(point.outputs[:size], rest)
 
 
-def _test(changes: Array, tolerance: Array, noise: Array | None, backend: Backend) -> Verdict:
+def _test(changes: Array, tolerance: Array, noise: Array | None, backend: Backend, *, noisy: bool) -> Verdict:
     """Test whether the changes exceed the tolerance and the noise. `noise` comes from earlier replications."""
     xp, count = backend.xp, changes.shape[0]
     allowed = tolerance if noise is None else tolerance + _USUAL_NOISE * noise
@@ -87,7 +87,7 @@ def _test(changes: Array, tolerance: Array, noise: Array | None, backend: Backen
     if count < 2:
         return Verdict.OPEN
     scatter = xp.std(changes, axis=0, correction=1)
-    steady = backend.maximum(scatter - tolerance) <= 0
+    steady = not noisy and backend.maximum(scatter - tolerance) <= 0  # two noisy counts are often equal
     if count < _MOST_REPLICATIONS and not steady:
         return Verdict.OPEN
     # Student's prediction interval for the old value, with a Bonferroni correction over the outputs.
@@ -131,6 +131,7 @@ class Recheck:
     refuted: Comparison | None = None  # the answer's, while `comparison` is another point's
     waiting: list[Evaluation] = field(default_factory=list)  # the points to try after that one
     noise: Array | None = None  # standard deviations, from earlier replications
+    noisy: bool = False  # whether the evaluations before the check show noise
     replication: Floats | None = None  # a point that is to be evaluated again, only to test for noise
     tested_at: int = 0  # the number of evaluations at the last such test
     patience: int = _STREAK  # failures in a row that call for a check
@@ -168,7 +169,7 @@ class Recheck:
         with np.errstate(all="ignore"):  # a constraint may be -inf
             tolerance = _tolerance(comparison, archive, rows, scales)
             changes = comparison.changes(tolerance.shape[0])
-            verdict = _test(changes, tolerance, self.noise, backend)
+            verdict = _test(changes, tolerance, self.noise, backend, noisy=self.noisy)
             if verdict is Verdict.CONFIRMED and len(comparison.new) == _MOST_REPLICATIONS:
                 scatter = backend.xp.std(changes, axis=0, correction=1)
                 self.noise = scatter if self.noise is None else backend.xp.maximum(scatter, self.noise)
@@ -178,8 +179,11 @@ class Recheck:
         """Return the `source_id` of a measurement that contradicts the answer beyond noise, or None."""
         if self.refuted is not None:
             return self.refuted.new[0].source_id
-        new = [] if self.comparison is None else self.comparison.new
-        return new[0].source_id if len(new) == 1 and self.noise is None and not report.noisy else None
+        if self.comparison is None or not (new := self.comparison.new) or self.noise is not None or self.noisy:
+            return None
+        violations = np.array([point.violation for point in new])
+        steady = np.ptp(violations) < _SAME * violations.min()  # so noise does not explain them
+        return new[0].source_id if steady or (len(new) == 1 and not report.noisy) else None
 
     def end(self) -> None:
         self.comparison, self.refuted, self.waiting = None, None, []

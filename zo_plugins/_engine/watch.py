@@ -63,7 +63,8 @@ def schedule_checks(engine: Engine) -> None:
         return
     recheck.tested_at, recheck.replication = engine.counts.nfev, None
     recent = [point for point in engine.archive.latest(_BETWEEN_TESTS[1]) if not point.failed]
-    if recent and not has_tested_for_noise(engine.archive.points(), count, problem.first_scales):
+    # Only the later half counts, or the previous test would excuse this one.
+    if recent and not has_tested_for_noise(recent[::-1], count // 2, problem.first_scales):
         # On a front the latest feasible point, since the end with the least f may be far from every limit.
         _replicate(engine, min(recent, key=lambda point: point.rank[: 1 if problem.multiobjective else 2]))
 
@@ -205,14 +206,16 @@ def judge(
         comparison.new.append(result)
         if engine.recheck.failing == comparison.old.source_id:
             engine.recheck.failing = None
-        scales = engine.problem.first_scales
+        scales, began = engine.problem.first_scales, (refuted or comparison).new[0].source_id
+        earlier = [entry for entry in engine.archive.all_entries if entry.point.source_id < began]
+        recheck.noisy = engine.feasibility(earlier).noise is not None
         verdict = recheck.verdict(comparison, engine.archive, engine.dense_rows, scales, engine.backend)
         if verdict is Verdict.OPEN:
             return None
         if verdict is Verdict.REFUTED:
             others = [] if decisive or refuted is not None else _second_opinions(engine, comparison)
             if not others:
-                return (refuted or comparison).new[0].source_id
+                return began
             recheck.refuted, recheck.waiting = comparison, others
     if recheck.waiting:
         recheck.comparison = Comparison(recheck.waiting.pop(0))

@@ -78,6 +78,8 @@ def message(run: RunView, status: Status, answer: Answer) -> str:
         )
     if run.report.noisy and run.report.search is not None:
         parts.append("The values are noisy: a model chose x, and `shortlist()` has its estimate of the value there.")
+    elif answer.noisy and not archive.front.points and status == Status.BUDGET:
+        parts.append("The values are noisy.")
     if answer.noisy and archive.front.points:
         parts.append(
             "The values are noisy. Each point of the front has passed the test of feasibility, but its objectives "

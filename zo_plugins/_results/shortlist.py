@@ -13,7 +13,7 @@ from .._problem.evaluation import Evaluation, join_outputs
 from .._problem.space import Space
 from .._statistics import SURE, FeasibilityTest
 
-_POINTS = 128  # the best are kept or, under noise, the latest
+_POINTS = 200  # the best are kept or, under noise, the latest
 _CONSTRAINTS = 48  # those that are tightest at the answer are kept
 _DISTINCT = 0.02  # the least distance between two candidates, in scaled units
 
@@ -23,9 +23,10 @@ def evidence(run: RunView, answer: Evaluation | None, *, noisy: bool) -> dict[st
     if answer is None:
         return None
     backend, archive, dense = run.backend, run.archive, run.layout.dense_rows
-    others = [p for p in archive.points() if p.fully_checked and p.source_id not in (answer.source_id, *archive.struck)]
-    # Under noise, the best points alone would be a biased sample.
-    points = [answer, *(others[::-1] if noisy else sorted(others, key=lambda point: point.rank))[: _POINTS - 1]]
+    # Under noise, the best points alone would be a biased sample, so those that the answer was tested on are kept.
+    others = run.feasibility.points[::-1] if noisy else sorted(archive.points(), key=lambda point: point.rank)
+    others = [p for p in others if p.fully_checked and p.source_id not in (answer.source_id, *archive.struck)]
+    points = [answer, *others[: _POINTS - 1]]
     tightest = no_rows()
     if noisy and dense and answer.outputs is not None:  # without noise, the largest constraint is enough
         tightest = backend.top(answer.constraints[:dense], _CONSTRAINTS)[0]
