@@ -206,7 +206,7 @@ def test_a_space_too_large_for_the_surrogate():
     def objective(trial):
         return sum(trial.suggest_int(f"n{i}", 0, 9) for i in range(51))
 
-    assert study_result(run(objective, 5)).method == "proxlinear"
+    assert study_result(run(objective, 5)).method == "regression"
     with pytest.raises(ValueError, match="at most 50 variables"):
         run(objective, 2, method="surrogate")
 

@@ -16,8 +16,8 @@ from support import StrictBackend, to_host
 from zo_plugins import IndexedConstraints, Solver, minimize
 from zo_plugins._kernels import gaussian_process
 from zo_plugins._kernels.gaussian_process import Kernel, Process, loss_and_gradient
+from zo_plugins._methods.common.features import Encoder
 from zo_plugins._methods.surrogate.acquisition import log_improvement
-from zo_plugins._methods.surrogate.features import Encoder
 from zo_plugins._methods.surrogate.observations import CAPACITY
 from zo_plugins._methods.surrogate.warping import constraint_warps
 from zo_plugins._problem.space import Space

@@ -8,7 +8,8 @@ from itertools import chain, islice
 import numpy as np
 
 from .._backend import Backend, Floats
-from .._methods.common.protocol import ArchiveUpdate, Entry, Purpose
+from .._methods.common.protocol import ArchiveUpdate, Entry, Purpose, history_length, keeps_history
+from .._methods.searches import SEARCHES
 from .._problem.evaluation import Evaluation
 from .._storage import durable
 from .front import Front, slim
@@ -21,7 +22,6 @@ _LATEST_ON_GRID = 1024
 _COORDINATES_ON_GRID = 2**20  # 8 MB: a round of probes at the default method's 1,000 variables
 _NUMBERS_OF_A_ROUND = 2**25  # 268 MB
 _NUMBERS_IN_FRONT = 2**20  # 8 MB
-_STEPS_IN_A_MODEL = 24
 _FIRST = 5  # entries that are always kept: under noise, they show that the start is feasible
 _SAFE = 6  # older entries that are kept for being well inside the feasible region
 _CAUSES = 8  # kinds of failure that are counted, since an exception's text may differ each time
@@ -45,9 +45,9 @@ class Capacity:
         if integer_grid:  # the last round of probes and its step can be reused
             latest = max(min(_LATEST_ON_GRID, _COORDINATES_ON_GRID // d), 1)
             whole = max(whole, cls.of_a_round(d, m))
-        if front:  # a front's local models are fitted to a round of probes and the steps since
-            needed = 2 * d + _STEPS_IN_A_MODEL
-            latest, whole = max(latest, needed), max(whole, min(needed, _NUMBERS_OF_A_ROUND // max(m, 1)))
+        if front or d <= SEARCHES["regression"].most_variables:
+            latest = max(latest, needed := history_length(d))
+            whole = max(whole, min(needed, _NUMBERS_OF_A_ROUND // max(m, 1)) * (front or keeps_history(d, m)))
         return cls(latest, whole, _NUMBERS_IN_FRONT // max(m, 1))
 
     @staticmethod

@@ -16,7 +16,18 @@ from ..._problem.space import Space
 from ..._statistics import REPLICATION_STEP, FeasibilityTest
 from ..._storage import disposable, durable
 
+_NUMBERS_IN_A_HISTORY, _LONGEST_IN_A_HISTORY = 2**20, 10_000  # 8 MB; a study does not store much longer vectors
 _DIVERGED = 1e12  # in scaled units
+
+
+def history_length(dimension: int) -> int:
+    """Return how many of the latest evaluations a local model needs: two rounds of points, and a few more."""
+    return 2 * dimension + 24
+
+
+def keeps_history(dimension: int, constraints: int) -> bool:
+    """Whether the archive keeps all the dense constraint values of those evaluations, for one objective."""
+    return constraints <= min(_NUMBERS_IN_A_HISTORY // history_length(dimension), _LONGEST_IN_A_HISTORY)
 
 
 class Status(IntEnum):

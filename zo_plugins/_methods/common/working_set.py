@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..._backend import TINY, Floats, Indices, no_rows, pick
+from ..._backend import TINY, Floats, Indices, finite_or_zero, no_rows, pick
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
 from .protocol import Context, IndexedOracle, ScanResult
@@ -15,6 +15,7 @@ from .protocol import Context, IndexedOracle, ScanResult
 SHORTEST_SCAN, RANKED = 4096, 256  # constraints that a scan checks at least; and the largest that it returns
 
 _RECENT = 48  # points that decide which constraints are slackest, and get dropped
+_NEW_CONSTRAINTS, _SAMPLE = 16, 8  # dense constraints that one point may add; evaluations that estimate their spreads
 
 
 def thinning_ranks(count: int, total: int) -> Indices:
@@ -84,6 +85,22 @@ class TrackedSet(WorkingSet):
         ranking = self.rows[np.argsort(-np.nan_to_num(tightness, nan=np.inf), kind="stable")]
         sources = self.exchange(np.r_[rows, ranking], self.size(context))
         self.table = np.c_[self.table, np.full(len(self.ids), np.nan)][:, sources]
+
+    def renumber(self, point: Evaluation) -> None:
+        """Number the indexed constraints after the dense ones, whose count the first evaluation shows."""
+        self.rows, self.dense = self.rows + (point.row_count - self.dense), point.row_count
+
+    def track_dense(self, context: Context, point: Evaluation) -> None:
+        """Add the dense constraints that are tightest at `point`; at first, as many as there is room for."""
+        values, xp = point.constraints, context.backend.xp
+        if np.count_nonzero(self.rows < self.dense) == self.dense:
+            return
+        others = [entry.point for entry in context.archive[-_SAMPLE:] if entry.point.outputs is not None]
+        if len(others) > 2:  # else they are compared in the user's units
+            spread = xp.std(xp.stack([finite_or_zero(other.constraints) for other in others]), axis=0)
+            values = values / xp.where(spread > 0, spread, xp.ones_like(spread))
+        count = max(self.size(context) - len(self.rows), _NEW_CONSTRAINTS)
+        self.track(context, context.backend.top(values, count)[0])
 
     def track_some(self, context: Context, ranking: Indices) -> None:
         """Add the first few of `ranking` and ever sparser later ones, since the first tend to be neighbours."""

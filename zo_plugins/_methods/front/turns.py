@@ -43,7 +43,7 @@ def least_shares(view: FrontSnapshot, method: str) -> dict[Arm, float]:
         return {Arm.SURROGATE: 0.99}
     count = view.complete[-1].row_count if view.complete else 0
     floors = _TUNING if is_tuning(context, count, like_a_model=view.inexact) else _DESIGN
-    if method != "auto" or "surrogate" not in model_searches(context):
+    if method != "auto" or context.oracle is not None or "surrogate" not in model_searches(context):
         floors = {arm: floor for arm, floor in _DESIGN.items() if arm != Arm.SURROGATE}
     return {arm: floor for arm, floor in floors.items() if view.front or arm != Arm.FILL}
 

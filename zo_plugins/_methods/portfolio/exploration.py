@@ -1,16 +1,18 @@
 """When the model-based searches have their turn, and for how long: evaluations go to whichever search is improving."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..._backend import Floats
+from ..._backend import Floats, Indices, no_rows
 from ..._problem.evaluation import Evaluation
 from ..._statistics import Findings
 from ..._storage import disposable
-from ..common.protocol import Context, Purpose, Requests
+from ..common.protocol import Context, MethodReport, Purpose, Requests, Status
 from ..common.search import Search, single_batch
 from ..searches import SEARCHES, search_class, suited
+from .roughness import Probes, is_rough
 from .starts import Stream
 
 _FEW_CONSTRAINTS = 3  # with more, and only plain floats, the feasible set is taken to be narrow
@@ -21,15 +23,17 @@ _REPLICATION_TRIES = 3
 # Evaluations without an improvement that end a turn: per variable, plus a constant.
 _PATIENCE_INEXACT, _PATIENCE_OTHER = (4, 30), (2, 12)
 _PATIENCE_LOCAL = (2, 6)  # about two rounds
+_STINT = 10  # the same, until the next model-based search takes over
+_FEW_VARIABLES = 24  # up to here, the local search can afford the rounds in which it finds a width for its probes
+_TESTED_FROM = 8  # variables: with fewer, a round of probes costs little more than a test for roughness
 
 
 def model_searches(context: Context) -> dict[str, type[Search]]:
     """Return the searches that may take turns with a local one, by name."""
-    if context.oracle is not None:
-        return {}
+    found = suited(Search, context.space) if context.problem.has_telling_box else {}
     if context.startup is not None and not SEARCHES["surrogate"].refusal(context.space):
-        return {"surrogate": search_class("surrogate", Search)}
-    return suited(Search, context.space) if context.problem.has_telling_box else {}
+        found = {"surrogate": search_class("surrogate", Search)} | found
+    return found
 
 
 def is_tuning(context: Context, constraints: int, *, like_a_model: bool = False) -> bool:
@@ -48,6 +52,10 @@ class Exploration:
     searches: list[Search] = field(default_factory=list)  # the first has the turn, or gets the next one
     findings: Findings = field(default_factory=Findings)
     decided: bool = False
+    rough: bool = False  # whether a test has shown that narrow probes mislead
+    seen: int = 0  # evaluations in all
+    tested_at: float = 0  # their number at the last test after the start; infinite once no more are needed
+    stint: int = 0  # steps of the first search since it took over or improved
     active: bool = False
     on_trial: int = 0  # replications left that may show that the local search alone suits the problem
     spent: int = 0  # evaluations in this turn, or since the last
@@ -56,25 +64,54 @@ class Exploration:
     fruitless: int = 0  # consecutive turns without an improvement
     waited: int = 0  # local searches since the last turn
 
-    def open(self, context: Context, first: Evaluation, *, cold: bool) -> None:
-        """Choose the searches from the space and the first evaluation."""
+    def open(self, context: Context, first: Evaluation, probes: Probes, *, cold: bool) -> Requests[None]:
+        """Choose the searches from the space, the first evaluation and, in many variables, a test for roughness."""
         space, self.decided = context.space, True
         count = first.row_count - (0 if context.known is None else len(context.known.graded))
         tuning = is_tuning(context, count, like_a_model=space.has_discrete and not first.row_count)
         worth_a_trial = space.continuous.any() and (_is_mixed(context) or count <= _FEW_CONSTRAINTS)
-        if context.portfolio and context.restarts and (tuning or worth_a_trial):
-            self.searches = [each.begin(context, self.first_points) for each in model_searches(context).values()]
+        if not (context.portfolio and model_searches(context)):
+            return
+        if cold and space.dimension >= _TESTED_FROM and not (tuning and context.restarts):
+            yield from self._test(context, first, no_rows(), probes)
+            self.on_trial = (_REPLICATION_TRIES + 1) * (self.rough and _widens_cheaply(context))
+        if not self.rough and context.restarts and context.oracle is None and (tuning or worth_a_trial):
+            names = [name for name in model_searches(context) if name != "regression"]
+            self._begin(context, names or ["regression"] * tuning)
             self.active, self.on_trial = cold and bool(self.searches), 0 if tuning else _REPLICATION_TRIES + 1
 
-    def read(self, context: Context) -> None:
-        if not self.searches:
+    def _begin(self, context: Context, names: Iterable[str]) -> None:
+        self.searches = [search_class(name, Search).begin(context, self.first_points) for name in names]
+
+    def _test(self, context: Context, point: Evaluation, rows: Indices, probes: Probes = None) -> Requests[None]:
+        """Give the model-based searches a turn if narrow probes are misleading at `point`."""
+        self.rough = yield from is_rough(context, point, rows, context.rng(Stream.ROUGHNESS), probes)
+        if self.rough:
+            self._begin(context, model_searches(context))
+            self.active, self.spent, self.idle, self.fruitless = True, 0, 0, 0
+
+    def review(self, context: Context, found: MethodReport) -> Requests[None]:
+        """Test for roughness if the local search is idle or has ended, each time that the run has doubled."""
+        point, converged = found.iterate, found.status == Status.CONVERGED and not found.rough
+        stuck = found.status != Status.RUNNING or self.idle >= _count(_PATIENCE_LOCAL, context)
+        if self.rough or found.noisy or point is None or not stuck or self.seen < 2 * self.tested_at:
             return
+        # A run that ends by itself takes the local search's word, if that has converged or allowed for rounding.
+        content = converged or (found.rough and point.feasible) or found.status == Status.UNBOUNDED
+        if context.portfolio and model_searches(context) and (context.restarts or not content):
+            self.tested_at = np.inf if converged else self.seen
+            whole = (entry.point for entry in context.archive if entry.point.source_id == point.source_id)
+            yield from self._test(context, next(whole, point.summary()), found.duals.rows)
+
+    def read(self, context: Context) -> None:
+        self.seen += context.news.arrivals
         for search in self.searches:
             search.read(context)
-        self.findings = context.feasibility.including(self.findings)
+        if self.searches:
+            self.findings = context.feasibility.including(self.findings)
         self.spent, self.idle = self.spent + context.news.arrivals, self.idle + context.news.arrivals
         if (best := context.news.best) is not None and self._is_improvement(context, best):
-            self.mark, self.idle = best.summary(), 0
+            self.mark, self.idle, self.stint = best.summary(), 0, 0
 
     def _is_improvement(self, context: Context, best: Evaluation) -> bool:
         if self.mark is None or not self.mark.feasible:
@@ -87,6 +124,8 @@ class Exploration:
         found, best = self.findings, context.news.best
         if not (self.on_trial and found.replicated):
             return False
+        if self.rough:
+            return found.noisy or found.flat  # the local search sees that too, and widens its probes
         only_objective_is_noisy = found.noisy_objective and not found.noisy_constraints
         constrained = best is not None and best.max_constraint > -np.inf
         return found.smooth or (constrained and not _is_mixed(context) and not only_objective_is_noisy)
@@ -95,7 +134,7 @@ class Exploration:
         if self._is_dismissed(context):
             return True
         feasible = self.mark is not None and self.mark.feasible
-        inexact = context.space.continuous.any() and not self.findings.smooth and feasible
+        inexact = self.rough or (context.space.continuous.any() and not self.findings.smooth and feasible)
         patience = _count(_PATIENCE_INEXACT if inexact else _PATIENCE_OTHER, context)
         return self.idle >= patience and len(context.archive) >= (context.startup or 0)
 
@@ -103,6 +142,9 @@ class Exploration:
         best, rng = context.news.best, context.rng(Stream.SURROGATE)
         due = self.on_trial > _REPLICATION_TRIES or (self.on_trial > 1 and not len(context.news.pending))
         if best is None or self.findings.replicated or not due or (x := context.replication(best, rng)) is None:
+            if self.stint >= _STINT:
+                self.searches, self.stint = [*self.searches[1:], self.searches[0]], 0
+            self.stint += 1
             yield from self.searches[0].step(context, rng)
             return
         self.on_trial -= 1
@@ -112,23 +154,28 @@ class Exploration:
         """Return the search's best point, if it was found in this turn."""
         search, improved = self.searches[0], self.idle < self.spent
         self.searches = [] if self._is_dismissed(context) else [*self.searches[1:], search]
+        self.rough &= bool(self.searches)
         self.active, self.spent, self.idle, self.waited, self.on_trial = False, 0, 0, 0, 0
         self.fruitless = 0 if improved else self.fruitless + 1
         return search.report().iterate if improved else None
 
-    def after_search(self) -> None:
+    def after_search(self, context: Context) -> None:
         self.waited += 1
-        if self.waited >= 2**self.fruitless:
+        if context.restarts and self.waited >= 2**self.fruitless:
             self.active, self.spent, self.idle = bool(self.searches), 0, 0
 
     def after_round(self, context: Context) -> None:
         """Interrupt a local search that is idle. It goes on later, unless the turn finds a better start."""
-        if self.idle >= _count(_PATIENCE_LOCAL, context) * 2**self.fruitless:
-            self.active, self.spent, self.idle = bool(self.searches), 0, 0
+        if self.searches and self.idle >= _count(_PATIENCE_LOCAL, context) * 2**self.fruitless:
+            self.active, self.spent, self.idle = True, 0, 0
 
 
 def _is_mixed(context: Context) -> bool:
     return context.space.has_discrete or bool(context.space.log.any())
+
+
+def _widens_cheaply(context: Context) -> bool:
+    return context.space.dimension <= _FEW_VARIABLES and not _is_mixed(context)
 
 
 def _count(rule: tuple[int, int], context: Context) -> int:

@@ -53,7 +53,7 @@ class Portfolio:
 
     @property
     def finished(self) -> bool:
-        if self.local is not None or self.review_due or self.best is None:
+        if self.local is not None or self.review_due or self.best is None or self.exploration.active:
             return False
         lost = self.best.status in (Status.INFEASIBLE, Status.FAILING)
         return not lost or self.searches + self.failed_starts >= _LOST_SEARCHES
@@ -137,6 +137,8 @@ class Portfolio:
             best, current = self.exploration.end_turn(context), self.local.report().iterate if self.local else None
             if best is not None and not (current and current.is_same(best)):
                 return Start.at(best)
+            if self.finished and not context.restarts:
+                return None
         if self.local is not None:
             yield from self._continue_search(context, self.local)
             return None
@@ -168,7 +170,8 @@ class Portfolio:
         self.local = search_class(self.name, LocalSearch).begin(context, point, start.radius, warm)
         self.failed_starts = 0
         if not self.exploration.decided:
-            self.exploration.open(context, point, cold=warm.hessian is None)
+            probes = search_class(self.name, LocalSearch).first_probes(context, point.x, warm.scales)
+            yield from self.exploration.open(context, point, probes, cold=warm.hessian is None)
 
     def _is_trusted(self, context: Context, point: Evaluation) -> bool:
         """Whether the point needs no second evaluation."""
@@ -202,6 +205,7 @@ class Portfolio:
         self.noisy |= found.noisy
         self.outliers |= Diagnosis.OUTLIERS in found.diagnoses
         self.starts.note_gradient(warm.gradient)
+        yield from self.exploration.review(context, found)
         if found.status == Status.RUNNING or found.iterate is None:
             self.exploration.after_round(context)
             return
@@ -212,7 +216,7 @@ class Portfolio:
         self.objective_range, self.review_due = max(self.objective_range, warm.objective_range), not found.rough
         if self.best is found and (found.surely_feasible is not None or self.explored_value == np.inf):
             self.explored = None  # the search has started there, and knows more
-        self.exploration.after_search()
+        self.exploration.after_search(context)
 
     def _deserves_a_search(self, context: Context, point: Evaluation, best: MethodReport) -> bool:
         holder, unreliable = best.surely_feasible, self.noisy or self.outliers

@@ -49,6 +49,7 @@ class Stream(IntEnum):
     SURROGATE = 3
     SCAN = 4
     REVIEW = 5
+    ROUGHNESS = 6
 
 
 @dataclass(frozen=True)

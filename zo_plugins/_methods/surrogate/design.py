@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 from ..._backend import Floats, Mask
 from ..._problem.space import Space
-from .features import Encoder
+from ..common.features import Encoder
 
 _MARGIN = 1e-6  # fraction of a range: many objectives fail at its very ends, which Optuna's samplers avoid
 _CANDIDATES = 64

@@ -8,7 +8,7 @@ from scipy.special import log_ndtr
 from ..._backend import Floats, Indices, Mask
 from ..._kernels.gaussian_process import Kernel, Process, prior_mean, refined
 from ..._problem.space import Space
-from .features import Encoder
+from ..common.features import Encoder
 from .observations import Observations
 from .warping import ObjectiveWarp, around_limits, constraint_warps, filled
 

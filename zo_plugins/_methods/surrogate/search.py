@@ -14,12 +14,12 @@ from ..._problem.repeats import among
 from ..._problem.space import Space
 from ..._statistics import SURE, Findings
 from ..._storage import disposable
+from ..common.features import Encoder
 from ..common.protocol import Context, Diagnosis, Duals, Entry, MethodReport, Purpose, Requests
 from ..common.search import MOST_PROPOSALS, Search, proposal_batch
 from ..common.working_set import TrackedSet
 from .acquisition import Acquisition, HypervolumeImprovement
 from .design import has_untried_choice, opening, uniform
-from .features import Encoder
 from .model import SurrogateModel, first_hyperparameters
 from .observations import Observations
 
@@ -28,7 +28,6 @@ _LEAST_VALUES = 2  # successful ones among them
 _MOST_CHOICES = 1000  # of all the categories together: each is a column of the features
 _NEAR = 0.15  # a constraint is reported if its slack at the best point is below this fraction of its spread
 _TESTED = 12  # best points that are tested for feasibility under noise
-_NEW_CONSTRAINTS, _SAMPLE = 16, 8  # constraints that one point may add; evaluations that estimate their spreads
 
 
 def surrogate_refusal(space: Space) -> str | None:
@@ -77,7 +76,8 @@ class SurrogateSearch(Search):
         for entry in (entry for entry in entries if not entry.point.sampled):
             point, best = entry.point, context.news.best
             if point.outputs is not None:
-                self._track_dense(context, point)
+                self.tracked.renumber(point)
+                self.tracked.track_dense(context, point)
             if not point.failed and entry.estimate is None:
                 rivals = context.front or ([best] if best is not None and best.feasible else [])
                 beaten = any((rival.objective_values < point.objective_values).all() for rival in rivals)
@@ -86,19 +86,6 @@ class SurrogateSearch(Search):
         self.data = self.data.with_values(context, self.tracked)
         if not (self.findings.noisy or context.problem.multiobjective) and (best := context.news.best) is not None:
             self.leader, self.leader_value = best, best.f if best.feasible else np.inf
-
-    def _track_dense(self, context: Context, point: Evaluation) -> None:
-        """Track the dense constraints that are tightest at `point`; at first, as many as there is room for."""
-        tracked, values, xp = self.tracked, point.constraints, context.backend.xp
-        tracked.rows, tracked.dense = tracked.rows + (point.row_count - tracked.dense), point.row_count
-        if np.count_nonzero(tracked.rows < tracked.dense) == tracked.dense:
-            return
-        others = [entry.point for entry in context.archive[-_SAMPLE:] if entry.point.outputs is not None]
-        if len(others) > 2:  # else they are compared in the user's units
-            spread = xp.std(xp.stack([finite_or_zero(other.constraints) for other in others]), axis=0)
-            values = values / xp.where(spread > 0, spread, xp.ones_like(spread))
-        count = max(tracked.size(context) - len(tracked.rows), _NEW_CONSTRAINTS)
-        tracked.track(context, context.backend.top(values, count)[0])
 
     def step(
         self, context: Context, rng: np.random.Generator, hypervolume: HypervolumeImprovement | None = None

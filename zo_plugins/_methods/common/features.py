@@ -1,11 +1,13 @@
 """The encoding of points as kernel features, with rules for the variables that a conditional function ignores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ..._backend import Floats, Indices, Mask
+from ..._backend import TINY, Floats, Indices, Mask
+from ..._problem.evaluation import Evaluation
 from ..._problem.space import Space
 
 _CATEGORY = 0.7  # two choices are then as far apart as the two ends of a range
@@ -37,6 +39,44 @@ class Encoder:
         found = (_condition(space, x, inactive, child, order) for child in order if 0 < unread[child] < len(x))
         return cls(space, [each for each in found if each], (unread == len(x)) & (len(x) > 0))
 
+    @classmethod
+    def learn_from(cls, space: Space, points: Sequence[Evaluation]) -> "Encoder":
+        return cls.learn(space, np.array([point.x for point in points]), _unread(points))
+
+    def of(self, points: Sequence[Evaluation]) -> Floats:
+        return self.features(np.array([point.x for point in points]), _unread(points))
+
+    @cached_property
+    def box(self) -> Floats:
+        """The least and the largest value of each feature."""
+        space = self.space
+        ranges = np.where(space.categorical, [[0.0], [_CATEGORY]], [[-0.5], [0.5]])
+        return np.where(space.upper > space.lower, ranges, self.features(space.lower[None])[:, self._firsts])[
+            :, self.variables
+        ]
+
+    @cached_property
+    def _firsts(self) -> Indices:
+        """The first column of each variable."""
+        firsts: Indices = np.cumsum(self.choices) - self.choices
+        return firsts
+
+    def tangent(self, slopes: Floats) -> Floats:
+        """Project rows of slopes so that a step along them keeps the sum of each category's columns."""
+        means = np.add.reduceat(slopes, self._firsts, axis=1) / self.choices * self.space.categorical
+        projected: Floats = slopes - means[:, self.variables]
+        return projected
+
+    def point(self, features: Floats, rng: np.random.Generator) -> Floats:
+        """Return a point whose features are these on average: levels and choices are drawn."""
+        space, features = self.space, np.clip(features, *self.box)
+        positions = features[self._firsts] + 0.5
+        for i in np.flatnonzero(space.categorical & (self.choices > 1)):
+            weights = features[self.variables == i] ** 2 + TINY
+            positions[i] = rng.choice(len(weights), p=weights / weights.sum()) / (len(weights) - 1)
+        x = space.lower + positions * (space.upper - space.lower)
+        return space.snap(x + rng.uniform(-0.5, 0.5, len(x)) * space.spacing(space.snap(x)) * space.ordered)
+
     @cached_property
     def variables(self) -> Indices:
         """The variable that each feature column belongs to."""
@@ -60,11 +100,15 @@ class Encoder:
         positions = ((x - space.lower) / np.where(space.upper > space.lower, space.upper - space.lower, 1.0))[
             :, columns
         ]
-        choice = np.arange(len(columns)) - (np.cumsum(self.choices) - self.choices)[columns]
+        choice = np.arange(len(columns)) - self._firsts[columns]
         chosen = np.round(positions * (self.choices[columns] - 1)) == choice
         read = ~((self.inactive(x) if inactive is None else inactive) | self.never_read)[:, columns]
         found: Floats = np.where(space.categorical[columns], _CATEGORY * chosen, positions - 0.5) * read
         return found
+
+
+def _unread(points: Sequence[Evaluation]) -> Mask:
+    return np.array([np.zeros(len(point.x), bool) if point.inactive is None else point.inactive for point in points])
 
 
 def _condition(space: Space, x: Floats, inactive: Mask, child: int, order: list[int]) -> Condition | None:
