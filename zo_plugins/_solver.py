@@ -18,7 +18,7 @@ from ._problem.scipy_forms import listed
 from ._problem.start import Setting, read_start
 from ._problem.table import read_table
 from ._problem.variables import Variables
-from ._session import Result, SavedRun, Session, Settings, Ticket, with_log
+from ._session import Result, SavedRun, Session, Settings, Ticket, TrialInfo, with_log
 from ._storage import Checkpoint
 
 
@@ -74,14 +74,17 @@ class Solver:
         if not np.isfinite(given).all():
             raise ValueError("x must be finite.")
         with np.errstate(invalid="ignore"):
-            asked, (point, allowed) = session.pending_at(space.coordinates(given)), space.locate(given)
+            (asked, exact), (point, allowed) = session.pending_at(space.coordinates(given)), space.locate(given)
         value, extras = np.nan if f is None else objective_value(f), read_extras(outputs)
         if has_value(value):
             values: Values | Failure = session.read_values(value, constraints, extras)
         else:
             values = Failure("no value was told" if f is None else objective_fault(value), extras)
         try:
-            session.take(asked or Ticket.unasked(point), values, outside=None if asked or allowed else given)
+            if asked is not None and (exact or allowed):
+                session.take(asked, values, TrialInfo(actual=None if exact else point))
+            else:
+                session.take(Ticket.unasked(point), values, outside=None if allowed else given)
         finally:
             session.write_checkpoint()
 

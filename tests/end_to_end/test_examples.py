@@ -30,6 +30,7 @@ def python(*arguments, cwd=ROOT):
         ("examples/model_front.py 8", r"(?s)value: 0\.\d+, \d+, .*best trials"),
         ("examples/truss_front.py", r"(?s)weight per sway.*gives 3[89]\d lb"),
         ("examples/thresholds.py", r"value: 0\.1[678]\d*, feasible"),
+        ("examples/bit_widths.py", r"value: [234]\.\d*, feasible"),
         ("examples/million.py --backend numpy", r"value: 5\.8463\d*, feasible"),
         ("examples/pairwise.py --steps 300", r"0\.9\d\d in the test"),
         ("examples/fairness.py", r"(?s)Converged.*, feasible"),

@@ -69,6 +69,7 @@ class BatchProgress:
     failures: list[int]
     explored: int = 0
     answered: bool = False  # whether any evaluation has come in
+    spoiled: bool = False  # as in `BatchResults`
 
 
 class PendingBatch:
@@ -102,7 +103,7 @@ class PendingBatch:
 
     @property
     def complete(self) -> bool:
-        interrupted = self.batch.impatient and self.progress.answered
+        interrupted = self.progress.spoiled or (self.batch.impatient and self.progress.answered)
         return interrupted or not self._open or self.progress.explored >= _EXPLORERS
 
     @cached_property

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import warnings
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 from typing import Any
@@ -55,7 +56,8 @@ TOLD_PENDING = 64  # how many of the latest pending points a method sees
 _BLOCKS, _KEYS_IN_BLOCK = 9, 128
 _MOST_PENDING = 16_384  # far beyond any pool of workers: older tickets belong to dead ones
 _PRINTED = 1e-11  # relative error of a number that was printed with 12 digits or more
-_COARSELY_PRINTED = 1e-4  # and with 5 or more
+_DISPLACED, _NEARBY = 1e-9, 0.05  # in scaled units: between these, a point was run as nearly as the user could
+_HABIT = 2  # such points show that the user cannot run any exactly
 _DRAWS = 200  # random points that must all be old before an integer grid counts as exhausted
 
 # A study is its own log. This yields its finished trials from a given number on, as results of the present problem.
@@ -218,6 +220,7 @@ class Engine:
             self.archive.front = self.archive.front.tidied(self.capacity.whole_in_front, self.backend)
             points = np.reshape(pending, (-1, self.space.dimension))
             news = self.archive.begin_iteration(self.capacity, points, self.workers)
+            news = replace(news, displaced=self._search.displaced >= _HABIT)
         return self._replayer.begin(self._context(news))
 
     def _context(self, news: ArchiveUpdate) -> Context:
@@ -296,7 +299,7 @@ class Engine:
                 if not finished.complete:
                     return None
             by_slot = [[extended[result] for result in slot if result in extended] for slot in by_slot]
-        return BatchResults(by_slot, progress.fingerprint)
+        return BatchResults(by_slot, progress.fingerprint, progress.spoiled)
 
     # Handing out points
 
@@ -304,19 +307,24 @@ class Engine:
         self._pending[ticket.key] = ticket
         _drop_oldest(self._pending, _MOST_PENDING)
 
-    def pending_at(self, x: Floats) -> Ticket | None:
-        """Return the ticket that was handed out as `x`, which may have lost its last digits as text."""
+    def pending_at(self, x: Floats) -> tuple[Ticket | None, bool]:
+        """Return the pending ticket that `x` answers, and whether `x` is that very point, up to its printed digits."""
         if (exact := self._pending.get(key_of(x))) or not self._pending:
-            return exact
+            return exact, exact is not None
         tickets = list(self._pending.values())
-        errors = (np.abs(np.array([ticket.x for ticket in tickets]) - x) / (self.space.size(x) + TINY)).max(axis=1)
-        if _PRINTED < errors.min() < _COARSELY_PRINTED:
+        errors = np.abs(np.array([ticket.x for ticket in tickets]) - x)
+        if (relative := (errors / (self.space.size(x) + TINY)).max(axis=1)).min() <= _PRINTED:
+            return tickets[int(relative.argmin())], True
+        distances = np.where(self.space.discrete & (errors > 0), np.inf, errors / self.problem.first_scales).max(axis=1)
+        if distances.min() >= _NEARBY:
+            return None, False
+        if not self.problem.has_telling_box or self.settings.method not in ("auto", "regression", "surrogate"):
             warnings.warn(
-                "x is nearly, but not quite, a point that was asked for, so it counts as a point of your own. "
-                "If x passes through text, give it at least 12 digits.",
+                "x is nearly, but not quite, a point that was asked for, which spoils finite differences. "
+                "Give x at least 12 digits, or bound every variable and use the default method.",
                 stacklevel=4,
             )
-        return tickets[int(errors.argmin())] if errors.min() <= _PRINTED else None
+        return tickets[int(distances.argmin())], False
 
     def needed(self, taken: Container[int] = ()) -> Iterator[Ticket]:
         """Yield the points that the method is waiting for, other than those that are pending or `taken`."""
@@ -414,12 +422,18 @@ class Engine:
         blank = shown.failed and cause != PRUNED and (shown is result or is_marker(result))
         self.archive.count(result, cause, blank=blank)
         self.recheck.note_result(self.counts.failures_in_a_row)
+        if ticket.asked and not check:
+            error = (np.abs(told.x - ticket.x) / self.problem.first_scales * self.space.continuous).max()
+            moved = _DISPLACED < error < _NEARBY and told.info.cell is None
+            self._search.displaced = self._search.displaced + 1 if moved else self._search.displaced // 2
         # Neither a failed check nor a failure in an outage says anything about its point.
         withheld = (check and (blank or cause == PRUNED)) or (blank and self.recheck.outage)
         self.counts.set_aside += shown is not result
         if not withheld and result.source_id >= self.archive.since:
             if self._in_flight is not None and not check:
                 purpose = self._in_flight.record(ticket, shown)
+                blind = cause == PRUNED or self._search.displaced >= _HABIT
+                self._in_flight.progress.spoiled |= blind and self._in_flight.batch.precise
             purpose = Purpose.PROBE if ticket.slot == SPECULATIVE else purpose
             self.archive.add(archive_entry(told, shown, purpose), self.capacity, result)
             self._pass_on(ticket, shown, pruned=told.info.estimate is not None)

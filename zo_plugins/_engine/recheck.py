@@ -54,7 +54,7 @@ class Comparison:
         """Yield points right beside the old one. They differ for each attempt, since some noise depends only on x."""
         rng, space = np.random.default_rng([*seed, self.old.source_id, self.attempts, 3]), problem.space
         while True:
-            yield space.around(self.old.x, _JITTER * problem.first_scales * space.continuous, rng)
+            yield space.beside(self.old.x, _JITTER * problem.first_scales * space.continuous, rng)
 
     def changes(self, size: int) -> Array:
         """Return new minus old values, a row per replication. A missing value gives 0, unless -inf is now violated."""

@@ -74,6 +74,7 @@ class SearchState:
     inherited: MethodReport | None = None  # the last report of a state that was dropped
     recheck: Recheck = field(default_factory=Recheck)
     workers: int = 1  # the most that were lately seen at work at once
+    displaced: int = 0  # results at a point near the one asked for; each exact one halves the count
 
 
 @durable("saved search")

@@ -10,7 +10,7 @@ from .._methods.common.protocol import Purpose
 from .._problem.evaluation import Evaluation
 from .._problem.repeats import movable
 from .._statistics import REPLICATION_STEP, has_tested_for_noise
-from .dispatch import CHECK, EXPLORING, Ticket
+from .dispatch import CHECK, EXPLORING, Ticket, key_of
 from .engine import Engine
 from .recheck import Comparison, Recheck, Verdict, distance
 from .renewal import reopen
@@ -79,7 +79,7 @@ def _secure_the_start(engine: Engine) -> None:
 def _replicate(engine: Engine, point: Evaluation) -> None:
     rng = np.random.default_rng([engine.settings.seed, engine.counts.nfev, 5])
     spread = REPLICATION_STEP * engine.problem.first_scales * movable(point, engine.space)
-    engine.recheck.replication = engine.gate.admitted(engine.space.around(point.x, spread, rng))
+    engine.recheck.replication = engine.gate.admitted(engine.space.beside(point.x, spread, rng))
 
 
 def _next_to_check(engine: Engine, answer: Evaluation) -> Evaluation:
@@ -132,7 +132,7 @@ def tell(engine: Engine, told: TrialResult) -> None:
     """Record a result. One at the answer is also compared with the old values, whoever asked for it."""
     recheck, wanted = engine.recheck, check_ticket(engine)
     checking = wanted is not None and wanted.key == told.ticket.key
-    if checking and recheck.comparison is None:
+    if recheck.replication is not None and key_of(recheck.replication) == told.ticket.key:
         recheck.replication = None
     if wanted is not None and checking and not _is_at(engine, told, wanted.x):
         checking = False  # the user has overridden the point

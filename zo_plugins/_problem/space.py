@@ -261,6 +261,11 @@ class Space:
         uniform = rng.uniform(lower, upper, near.shape)
         return self.snap(np.where(self.boxed, uniform, self.around(near, _UNBOXED_SPREAD * scale, rng)))
 
+    def beside(self, x: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
+        """Draw a replication of `x`. If it can, it leaves variables on their bounds, where simulators often jump."""
+        inner = spread * (self.lower < x) * (x < self.upper)
+        return self.around(x, inner if inner.any() else spread, rng)
+
     def around(self, x: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
         """Draw a Gaussian neighbour of `x` with the same categories."""
         move = spread * rng.standard_normal(x.shape) * self.ordered

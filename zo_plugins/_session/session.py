@@ -146,8 +146,8 @@ class Session:
             del self._asked_at[next(iter(self._asked_at))]
         return ticket
 
-    def pending_at(self, x: Floats) -> Ticket | None:
-        """Return the pending ticket for `x`, allowing for digits that were lost in printing."""
+    def pending_at(self, x: Floats) -> tuple[Ticket | None, bool]:
+        """Return the pending ticket that `x` answers, and whether `x` is that very point."""
         return self._engine.pending_at(x)
 
     def take(

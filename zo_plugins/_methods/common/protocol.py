@@ -138,6 +138,7 @@ class Batch:
     speculative: Callable[[], Floats] | None = None  # points that will probably be needed next, for spare workers
     fresh: bool = False  # whether a point that has been evaluated before is to be evaluated again
     impatient: bool = False  # whether any result ends it, for a method that reads its results in the archive
+    precise: bool = False  # whether a pruned or displaced result ends it, so that another search can take over
     scales: Floats | None = None  # the metric in which a point is projected onto the known constraints
     allowed: bool = False  # whether the points need only meet the known constraints, and not lie on their equalities
 
@@ -149,6 +150,7 @@ class BatchResults:
 
     by_slot: list[list[Evaluation]]  # the point that was asked for first, then its substitutes
     fingerprint: int  # of the batch's points, so that a replay notices if it diverges
+    spoiled: bool = False  # whether a `precise` batch has ended early
 
     def first(self) -> list[Evaluation | None]:
         return [slot[0] if slot else None for slot in self.by_slot]
@@ -237,6 +239,7 @@ class ArchiveUpdate:
     pending: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # the latest points that are being evaluated
     workers: int = 1
     front: int = 0  # how many of the archive's points were on the Pareto front
+    displaced: bool = False  # whether points are being run only roughly as asked, which spoils narrow probes
 
 
 @dataclass(frozen=True)
@@ -276,7 +279,7 @@ class Context:
     def replication(self, point: Evaluation, rng: np.random.Generator) -> Floats | None:
         """Return a point that replicates `point`. An exact copy is left to the engine's checks, where there are any."""
         free = movable(point, self.space)
-        x = self.space.around(point.x, REPLICATION_STEP * self.problem.first_scales * free, rng)
+        x = self.space.beside(point.x, REPLICATION_STEP * self.problem.first_scales * free, rng)
         return x if free.any() or not self.restarts else None
 
     def unwanted_gain(self, f: float) -> float:

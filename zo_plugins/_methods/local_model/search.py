@@ -22,6 +22,7 @@ from .step import Step, solve_step
 
 _FIRST_RADIUS, _RADII = 0.15, (2e-3, 0.2)  # the root mean square move of a variable, as a share of its range
 _SPREAD = 0.5  # of the random offsets, in radii
+_CHOICE_SPREAD = 0.4  # of those of a category, in feature space: about one point in four tries another choice
 _LEAST_POINTS = 5  # before the first step
 _CAUTION = 0.3  # typical errors by which a step stays inside each limit
 _SHARE, _MOST_SHARE = 6.0, 0.3  # of a step by which the centre moves: so much over d, since d points renew the slopes
@@ -129,7 +130,10 @@ class RegressionSearch(Search):
             self._move(context, encoder, step.move, incumbent if beaten else None)
         share = 0.5 if model is None else float(model.correlated.mean())
         offsets = _offsets(prior, share, rng)
-        scattered = (centre + move + _SPREAD * radius / context.space.dimension**0.5 * each for each in offsets)
+        spread, categorical = _SPREAD * radius / context.space.dimension**0.5, context.space.categorical
+        choices = _CHOICE_SPREAD / max(categorical.sum(), 1) ** 0.25  # a choice cannot change by a little
+        spreads = np.where(categorical, max(spread, choices), spread)[encoder.variables]
+        scattered = (centre + move + spreads * each for each in offsets)
         return _new_points(context, encoder, chain(aims, scattered), incumbent, rng)
 
     def _solve(
@@ -175,8 +179,8 @@ def _duals(sample: Sample, step: Step, position: int | None) -> Duals:
     if position is None or not weights.any():
         return Duals()
     values = sample.values[position]
-    multipliers = step.multipliers[:-1] / np.hypot(sample.widths, values)  # the derivative of `compressed`
-    return Duals(sample.rows, weights / weights.sum(), multipliers, values)[(weights > 0) & np.isfinite(values)]
+    prices = np.zeros(len(weights))  # the multipliers also reflect the radius, so they would mislead
+    return Duals(sample.rows, weights / weights.sum(), prices, values)[(weights > 0) & np.isfinite(values)]
 
 
 def _offsets(prior: Floats, share: float, rng: np.random.Generator) -> Iterator[Floats]:

@@ -22,7 +22,6 @@ class Step(NamedTuple):
 
     move: Floats
     weights: Floats  # the multipliers of the normalized constraints
-    multipliers: Floats  # in the model's units
 
 
 def solve_step(gradient: Floats, jacobian: Floats, values: Floats, lower: Floats, upper: Floats) -> Step:
@@ -38,4 +37,4 @@ def solve_step(gradient: Floats, jacobian: Floats, values: Floats, lower: Floats
         (np.r_[lower, np.zeros(k)], np.r_[upper, np.full(k, INFINITY)]),
     )
     move, weights[near] = solve_qp(program) or (np.zeros(d), np.zeros(k))
-    return Step(move[:d] / max(1.0, float(np.linalg.norm(move[:d]))), weights, weights * size / (norms + TINY))
+    return Step(move[:d] / max(1.0, float(np.linalg.norm(move[:d]))), weights)

@@ -23,7 +23,8 @@ _REPLICATION_TRIES = 3
 # Evaluations without an improvement that end a turn: per variable, plus a constant.
 _PATIENCE_INEXACT, _PATIENCE_OTHER = (4, 30), (2, 12)
 _PATIENCE_LOCAL = (2, 6)  # about two rounds
-_STINT = 10  # the same, until the next model-based search takes over
+_CREEP = 0.03  # in scaled units: a local search that moves less may be on one tread of the stairs
+_STINT = 10  # steps without an improvement, after which the next model-based search takes over
 _FEW_VARIABLES = 24  # up to here, the local search can afford the rounds in which it finds a width for its probes
 _TESTED_FROM = 8  # variables: with fewer, a round of probes costs little more than a test for roughness
 
@@ -55,6 +56,8 @@ class Exploration:
     rough: bool = False  # whether a test has shown that narrow probes mislead
     seen: int = 0  # evaluations in all
     tested_at: float = 0  # their number at the last test after the start; infinite once no more are needed
+    anchor: Floats | None = None  # the local search's iterate after its last long move
+    moved_at: int = 0
     stint: int = 0  # steps of the first search since it took over or improved
     active: bool = False
     on_trial: int = 0  # replications left that may show that the local search alone suits the problem
@@ -91,13 +94,17 @@ class Exploration:
             self.active, self.spent, self.idle, self.fruitless = True, 0, 0, 0
 
     def review(self, context: Context, found: MethodReport) -> Requests[None]:
-        """Test for roughness if the local search is idle or has ended, each time that the run has doubled."""
+        """Test for roughness if the local search is stuck or has ended, each time that the run has doubled."""
         point, converged = found.iterate, found.status == Status.CONVERGED and not found.rough
-        stuck = found.status != Status.RUNNING or self.idle >= _count(_PATIENCE_LOCAL, context)
-        if self.rough or found.noisy or point is None or not stuck or self.seen < 2 * self.tested_at:
+        if self.rough or found.noisy or point is None:
             return
-        # A run that ends by itself takes the local search's word, if that has converged or allowed for rounding.
-        content = converged or (found.rough and point.feasible) or found.status == Status.UNBOUNDED
+        if self.anchor is None or (np.abs(point.x - self.anchor) > _CREEP * context.problem.first_scales).any():
+            self.anchor, self.moved_at = point.x, self.seen
+        stuck = max(self.idle, self.seen - self.moved_at) >= _count(_PATIENCE_LOCAL, context)
+        if (found.status == Status.RUNNING and not stuck) or self.seen < 2 * self.tested_at:
+            return
+        # A run that ends by itself takes the local search's word that it has done all it can.
+        content = found.status in (Status.CONVERGED, Status.NOISE, Status.UNBOUNDED)
         if context.portfolio and model_searches(context) and (context.restarts or not content):
             self.tested_at = np.inf if converged else self.seen
             whole = (entry.point for entry in context.archive if entry.point.source_id == point.source_id)
@@ -112,6 +119,13 @@ class Exploration:
         self.spent, self.idle = self.spent + context.news.arrivals, self.idle + context.news.arrivals
         if (best := context.news.best) is not None and self._is_improvement(context, best):
             self.mark, self.idle, self.stint = best.summary(), 0, 0
+
+    def take_over(self, context: Context) -> None:
+        """Call in the model-based searches, since probes that are pruned or displaced teach the local one nothing."""
+        if not self.searches:
+            names = list(model_searches(context))
+            self._begin(context, names if context.space.dimension >= _TESTED_FROM else names[-1:])
+        self.active, self.spent, self.idle, self.on_trial = True, 0, 0, 0
 
     def _is_improvement(self, context: Context, best: Evaluation) -> bool:
         if self.mark is None or not self.mark.feasible:
@@ -133,6 +147,8 @@ class Exploration:
     def is_over(self, context: Context) -> bool:
         if self._is_dismissed(context):
             return True
+        if context.news.displaced:
+            return False
         feasible = self.mark is not None and self.mark.feasible
         inexact = self.rough or (context.space.continuous.any() and not self.findings.smooth and feasible)
         patience = _count(_PATIENCE_INEXACT if inexact else _PATIENCE_OTHER, context)

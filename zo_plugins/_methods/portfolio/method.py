@@ -14,7 +14,7 @@ from ..common.search import LocalSearch, WarmStart
 from ..common.working_set import WorkingSet
 from ..proxlinear import JITTER
 from ..searches import SEARCHES, search_class
-from .exploration import Exploration
+from .exploration import Exploration, model_searches
 from .starts import Start, Starts, Stream, second_evaluation
 
 _START_TRIES = 5  # in one iteration
@@ -143,7 +143,8 @@ class Portfolio:
             yield from self._continue_search(context, self.local)
             return None
         if self.best is None or self.best.iterate is None or self.best.status == Status.FAILING:
-            return Start(context.problem.start)
+            found = context.news.best if self.exploration.searches and self.best is None else None
+            return Start(context.problem.start) if found is None else Start.at(found)
         return (yield from self.starts.choose(context, self._local_report(), self.best.iterate))
 
     def _note_exploration(self) -> None:
@@ -153,7 +154,9 @@ class Portfolio:
             ahead = search.value < rival.f - _WORTH_A_SEARCH * self._resolution(rival)
         else:
             ahead = self.best is None or search.value < np.inf
-        if (ahead or self.explored is not None) and (report := search.report()).iterate is not None:
+        point = (report := search.report()).iterate
+        rounded = point is not None and point.max_constraint == 0 and self._local_report().rough  # it may be outside
+        if (ahead or self.explored is not None) and point is not None and not rounded:
             self.explored, self.explored_value = report, search.value
 
     def _begin_search(self, context: Context, start: Start) -> Requests[None]:
@@ -200,7 +203,13 @@ class Portfolio:
     def _continue_search(self, context: Context, search: LocalSearch) -> Requests[None]:
         best = self.best
         solved = best is not None and best.status not in (Status.INFEASIBLE, Status.FAILING)
-        yield from search.step(context, best.iterate.f if best and best.iterate and solved else np.inf)
+        step = search.step(context, best.iterate.f if best and best.iterate and solved else np.inf)
+        if not (context.portfolio and model_searches(context)):
+            yield from step
+        elif not (yield from _unless_spoiled(step)):
+            self.local = None
+            self.exploration.take_over(context)
+            return
         found, warm = search.report(), search.warm_start
         self.noisy |= found.noisy
         self.outliers |= Diagnosis.OUTLIERS in found.diagnoses
@@ -244,3 +253,16 @@ class Portfolio:
 
     def _resolution(self, at: Evaluation) -> float:
         return _SAME * (abs(at.f) + _RANGE_SHARE * self.objective_range)
+
+
+def _unless_spoiled(step: Requests[None]) -> Requests[bool]:
+    """Run a local search's step, and return whether it got through without pruned or displaced results."""
+    batch = next(step, None)
+    while batch is not None:
+        if (results := (yield replace(batch, precise=True))).spoiled:
+            return False
+        try:
+            batch = step.send(results)
+        except StopIteration:
+            break
+    return True

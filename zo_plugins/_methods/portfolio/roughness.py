@@ -13,7 +13,7 @@ _STEP, _BESIDE = 0.01, 1e-7  # of each range: along the line, and to a substitut
 # Third differences over the largest first difference. A smooth output has about the square of the step's share of
 # its own scale. A step of one level may be long, so more is allowed for it.
 _ROUGH, _ROUGH_BY_LEVELS = 0.07, 0.5
-_CURVED = 0.5  # of the second differences: less is a smooth bend, on a line that runs along a contour
+_CURVED = 0.25  # of the second differences: less is a smooth bend, on a line that runs along a contour
 _CONSTRAINTS = 32  # that are looked at
 
 Probes = Callable[[], Floats] | None

@@ -134,7 +134,7 @@ def second_evaluation(context: Context, point: Evaluation) -> Requests[Evaluatio
     spread = JITTER * context.problem.first_scales * space.continuous
 
     def replication(_: int, k: int) -> Floats:
-        return space.around(point.x, spread, context.rng(Stream.REVIEW, k))
+        return space.beside(point.x, spread, context.rng(Stream.REVIEW, k))
 
     return (yield Batch(replication(0, 0)[None], replication, max_failures=2, fresh=True)).first()[0]
 

@@ -101,4 +101,4 @@ class PointRequests:
     def _jittered(self, points: Floats) -> Substitute:
         space, stream = self._context.space, self.stream()
         spread = JITTER * self._state.scaling.at(self._state.iterate.point.x, space) * space.continuous
-        return lambda slot, k: space.around(points[slot], spread, stream(slot, k))
+        return lambda slot, k: space.beside(points[slot], spread, stream(slot, k))
