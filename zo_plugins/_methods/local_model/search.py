@@ -26,10 +26,11 @@ _CHOICE_SPREAD = 0.4  # of those of a category, in feature space: about one poin
 _LEAST_POINTS = 5  # before the first step
 _CAUTION = 0.3  # typical errors by which a step stays inside each limit
 _SHARE, _MOST_SHARE = 6.0, 0.3  # of a step by which the centre moves: so much over d, since d points renew the slopes
-_PULL = 1.0  # toward an incumbent that beats the centre, relative to that share
+_PULL = 0.3  # toward an incumbent that beats the centre, relative to that share
 _STRAIGHT = 0.45  # the length of the mean step, in radii, above which the radius grows
 _EXPLOIT_EVERY, _PLAIN_EVERY = 3, 4  # points between steps from the incumbent, and between steps with no offset
 _GROWTH, _SHRINKAGE, _REACHES = 1.6, 0.8, (0.02, 3.0)  # of a step from the incumbent, whose length is in radii
+_REPAIR, _STUCK = 0.9, (0.3, 20)  # the violation must fall so far in so many steps: per variable, plus a constant
 _TRIES = 30  # to round a step to a new point of the grid
 _TESTED = 8  # best points that are tested for feasibility under noise
 
@@ -46,6 +47,9 @@ class RegressionSearch(Search):
     trend: Floats | float = 0.0  # a running mean of the steps, in radii
     reach: float = 1.0  # of a step from the incumbent, in radii
     steps: int = 0
+    restoring: bool = False  # whether the steps ignore the objective
+    violation: float = np.inf  # the incumbent's, at step `repaired`
+    repaired: int = 0
     challenged: int | None = None  # the `source_id` of the incumbent from which the last step was taken
     tracked: TrackedSet = field(default_factory=TrackedSet)
     findings: Findings = field(default_factory=Findings)
@@ -108,6 +112,7 @@ class RegressionSearch(Search):
         points = [entry.point for entry in context.archive if not entry.point.failed]
         encoder, best = Encoder.learn_from(context.space, points), self.leader or min(points, key=lambda p: p.rank)
         incumbent = encoder.of([best])[0]
+        self._escape(context, best)
         centre = incumbent if self.centre is None else self.centre
         sample = Sample.near(context, encoder, centre, self.radius, self.tracked)
         prior = neighbour_prior(context.space.ordered[encoder.variables])
@@ -136,6 +141,15 @@ class RegressionSearch(Search):
         scattered = (centre + move + spreads * each for each in offsets)
         return _new_points(context, encoder, chain(aims, scattered), incumbent, rng)
 
+    def _escape(self, context: Context, best: Evaluation) -> None:
+        """If the violation is stuck, widen the radius and switch the objective off or on: either may lead out."""
+        d = context.space.dimension
+        if best.violation <= _REPAIR * self.violation:
+            self.violation, self.repaired = best.violation, self.steps
+            self.restoring &= not best.feasible
+        elif self.steps - self.repaired > _STUCK[0] * d + _STUCK[1]:
+            self.restoring, self.repaired, self.radius = not self.restoring, self.steps, _FIRST_RADIUS * d**0.5
+
     def _solve(
         self,
         context: Context,
@@ -150,7 +164,9 @@ class RegressionSearch(Search):
         inexact = np.r_[~np.isin(sample.rows, context.known_rows), False]
         values = values + _CAUTION * min(reach, 1.0) * model.errors[1:] * inexact
         slopes, (lower, upper) = encoder.tangent(model.slopes) * reach, (encoder.box - start) / (self.radius * reach)
-        return solve_step(slopes[0], slopes[1:], values, np.minimum(lower, 0.0), np.maximum(upper, 0.0))
+        return solve_step(
+            slopes[0] * (not self.restoring), slopes[1:], values, np.minimum(lower, 0.0), np.maximum(upper, 0.0)
+        )
 
     def _move(self, context: Context, encoder: Encoder, step: Floats, better: Floats | None) -> None:
         """Move the centre by a share of the step. A straight path lengthens the radius, and a zigzag shortens it."""
