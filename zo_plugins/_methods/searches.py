@@ -40,7 +40,7 @@ SEARCHES = {
     "proxlinear": Row(DenseSQP, 5000, 1000),  # it factors d x d matrices, which take 200 MB each at the limit
     "limited-memory proxlinear": Row(LimitedMemorySQP, inf, inf, 500, _unless_continuous, shown_as="proxlinear"),
     "regression": Row(RegressionSearch, 400, 400, 25, surrogate_refusal),  # its fit has 400 points at most
-    "surrogate": Row(SurrogateSearch, 50, 30, 25, surrogate_refusal),  # more variables leave too few points for a fit
+    "surrogate": Row(SurrogateSearch, 50, 50, 25, surrogate_refusal),  # more variables leave too few points for a fit
     "dszog": Row(DSZOG, inf, 0),
     "adszog": Row(DSZOG, inf, inf),
 }

@@ -24,7 +24,6 @@ _REPLICATION_TRIES = 3
 _PATIENCE_INEXACT, _PATIENCE_OTHER = (4, 30), (2, 12)
 _PATIENCE_LOCAL = (2, 6)  # about two rounds
 _CREEP = 0.03  # in scaled units: a local search that moves less may be on one tread of the stairs
-_STINT = 10  # steps without an improvement, after which the next model-based search takes over
 _FEW_VARIABLES = 24  # up to here, the local search can afford the rounds in which it finds a width for its probes
 _TESTED_FROM = 8  # variables: with fewer, a round of probes costs little more than a test for roughness
 
@@ -58,7 +57,6 @@ class Exploration:
     tested_at: float = 0  # their number at the last test after the start; infinite once no more are needed
     anchor: Floats | None = None  # the local search's iterate after its last long move
     moved_at: int = 0
-    stint: int = 0  # steps of the first search since it took over or improved
     active: bool = False
     on_trial: int = 0  # replications left that may show that the local search alone suits the problem
     spent: int = 0  # evaluations in this turn, or since the last
@@ -79,7 +77,7 @@ class Exploration:
             yield from self._test(context, first, no_rows(), probes)
             self.on_trial = (_REPLICATION_TRIES + 1) * (self.rough and _widens_cheaply(context))
         if not self.rough and context.restarts and context.oracle is None and (tuning or worth_a_trial):
-            names = [name for name in model_searches(context) if name != "regression"]
+            names = [name for name in model_searches(context) if name != "regression"]  # that one needs a reason
             self._begin(context, names or ["regression"] * tuning)
             self.active, self.on_trial = cold and bool(self.searches), 0 if tuning else _REPLICATION_TRIES + 1
 
@@ -118,7 +116,7 @@ class Exploration:
             self.findings = context.feasibility.including(self.findings)
         self.spent, self.idle = self.spent + context.news.arrivals, self.idle + context.news.arrivals
         if (best := context.news.best) is not None and self._is_improvement(context, best):
-            self.mark, self.idle, self.stint = best.summary(), 0, 0
+            self.mark, self.idle = best.summary(), 0
 
     def take_over(self, context: Context) -> None:
         """Call in the model-based searches, since probes that are pruned or displaced teach the local one nothing."""
@@ -158,9 +156,9 @@ class Exploration:
         best, rng = context.news.best, context.rng(Stream.SURROGATE)
         due = self.on_trial > _REPLICATION_TRIES or (self.on_trial > 1 and not len(context.news.pending))
         if best is None or self.findings.replicated or not due or (x := context.replication(best, rng)) is None:
-            if self.stint >= _STINT:
-                self.searches, self.stint = [*self.searches[1:], self.searches[0]], 0
-            self.stint += 1
+            # A search goes on while it improves. The first gets a round of points before it is judged.
+            if self.idle and self.spent > context.space.dimension:
+                self.searches = [*self.searches[1:], self.searches[0]]
             yield from self.searches[0].step(context, rng)
             return
         self.on_trial -= 1
