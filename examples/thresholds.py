@@ -1,6 +1,6 @@
 """Tune one decision threshold for each of eight sites through Optuna, so that their error rates are alike.
 
-The scores are synthetic. Every output is a staircase, and few points are feasible, so this is the local search's job.
+The scores are synthetic. Every output is a staircase, and few points are feasible.
 """
 
 import numpy as np
