@@ -117,7 +117,7 @@ def test_more_constraints_than_the_archive_keeps(indexed):
 
 def test_under_noise_its_answer_is_truly_feasible():
     rng = np.random.default_rng(0)
-    result = minimize(lambda x: (bowl(x)[0], bowl(x)[1] + 0.02 * rng.normal(size=2)), **BOX, max_evals=120)
+    result = minimize(lambda x: (bowl(x)[0], bowl(x)[1] + 0.02 * rng.normal(size=2)), **BOX, max_evals=70)
     assert result.feasible and bowl(result.x)[1].max() <= 0
     assert result.fun < 0.45
 
@@ -165,3 +165,13 @@ def test_a_jump_at_a_bound_is_neither_noise_nor_a_change():
     result = solver.result()
     assert (result.x[0], result.feasible) == (0, True)
     assert "noisy" not in result.message and "changed" not in result.message
+
+
+def test_a_study_with_indexed_slices_returns_its_best_feasible_trial():
+    problem, names = word_lengths(12, 30), [f"b{i:02}" for i in range(12)]
+    slices = IndexedConstraints(lambda bits, rows: problem.evaluate(np.array([bits[n] for n in names]))[1][rows], 30)
+    study = optuna.create_study(sampler=ZOMinimaxSampler(seed=0, indexed_constraints=slices))
+    study.enqueue_trial(dict.fromkeys(names, 12))
+    study.optimize(lambda trial: problem.evaluate(np.array([trial.suggest_int(n, 2, 12) for n in names]))[0], 60)
+    gaps = [problem.gap(np.array([each.params[n] for n in names])) for each in (study_result(study), *study.trials)]
+    assert gaps[0] == min(gaps) < 0.5

@@ -350,9 +350,6 @@ class Engine:
     def is_done(self, ticket: Ticket) -> bool:
         return ticket.key in self._recent
 
-    def is_old(self, ticket: Ticket) -> bool:
-        return self.is_done(ticket) or ticket.key in self._pending
-
     def is_busy(self, taken: Container[int], key: int) -> bool:
         return key in self._pending or key in taken
 

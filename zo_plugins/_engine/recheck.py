@@ -46,15 +46,11 @@ class Comparison:
     failures: int = 0
     yields: bool = False  # whether it keeps failing, so that another point comes before its next attempt
 
-    @property
-    def attempts(self) -> int:
-        return len(self.new) + self.failures
-
     def replications(self, problem: Problem, seed: list[int]) -> Iterator[Floats]:
         """Yield points right beside the old one. They differ for each attempt, since some noise depends only on x."""
-        rng, space = np.random.default_rng([*seed, self.old.source_id, self.attempts, 3]), problem.space
+        rng = np.random.default_rng([*seed, self.old.source_id, len(self.new) + self.failures, 3])
         while True:
-            yield space.beside(self.old.x, _JITTER * problem.first_scales * space.continuous, rng)
+            yield problem.space.beside(self.old.x, _JITTER * problem.first_scales * problem.space.continuous, rng)
 
     def changes(self, size: int) -> Array:
         """Return new minus old values, a row per replication. A missing value gives 0, unless -inf is now violated."""

@@ -122,7 +122,7 @@ class Runner:
                 ticket = needed[count]
             elif batch is None or workers.running >= self._affordable() // _LEAST_ROUNDS:
                 break
-            elif engine.is_old(ticket := engine.next_ticket()):
+            elif engine.is_done(ticket := engine.next_ticket()) or engine.is_busy((), ticket.key):
                 break  # a small integer grid has run out of points
             elif not (ticket.slot == SPECULATIVE or batch.impatient or self._races(workers)):
                 break

@@ -68,7 +68,8 @@ class FeasibilityChecker:
             beaten = engine.archive.front.beats(f)
         else:
             beaten = best is not None and best.feasible and f >= best.f - _WORTH_A_PASS * abs(best.f)
-        return not beaten and engine.is_candidate(ticket)
+        # A probe on an integer grid moves by a whole level, and may well be the best point so far.
+        return not beaten and (engine.is_candidate(ticket) or not engine.space.continuous.any())
 
 
 def label(max_constraint: float, info: TrialInfo) -> float:

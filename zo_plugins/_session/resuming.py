@@ -160,7 +160,7 @@ class FunctionCheck:
                 recheck.note_result(self._streak)
                 continue
             nearby = comparison.replications(engine.problem, [engine.settings.seed])
-            result = self._evaluate(next(nearby) if comparison.attempts else comparison.old.x)
+            result = self._evaluate(next(nearby) if comparison.new or comparison.failures else comparison.old.x)
             if engine.archive.epochs is not epochs:
                 return True
             if watch.judge(engine, recheck, comparison, result, self._streak, decisive=decisive) is not None:
