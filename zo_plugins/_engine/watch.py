@@ -66,7 +66,9 @@ def schedule_checks(engine: Engine) -> None:
     # Only the later half counts, or the previous test would excuse this one.
     if recent and not has_tested_for_noise(recent[::-1], count // 2, problem.first_scales):
         # On a front the latest feasible point, since the end with the least f may be far from every limit.
-        _replicate(engine, min(recent, key=lambda point: point.rank[: 1 if problem.multiobjective else 2]))
+        # Not the start, since round numbers often lie on a step of the function, which would pass for noise.
+        others = [p for p in recent if distance(p.x, problem.start, problem.first_scales) > _BESIDE] or recent
+        _replicate(engine, min(others, key=lambda point: point.rank[: 1 if problem.multiobjective else 2]))
 
 
 def _secure_the_start(engine: Engine) -> None:

@@ -154,6 +154,9 @@ class Exploration:
 
     def step(self, context: Context) -> Requests[None]:
         best, rng = context.news.best, context.rng(Stream.SURROGATE)
+        self.on_trial *= not (self.rough and self.findings.replicated)
+        if self.rough and self.on_trial:  # not the start: round numbers often lie on a step, which would pass for noise
+            best = next((entry.point for entry in reversed(context.archive) if not entry.point.failed), best)
         due = self.on_trial > _REPLICATION_TRIES or (self.on_trial > 1 and not len(context.news.pending))
         if best is None or self.findings.replicated or not due or (x := context.replication(best, rng)) is None:
             # A search goes on while it improves. The first gets a round of points before it is judged.
