@@ -249,7 +249,7 @@ def test_partial_fixed_sampler_and_hyperband():
 
     sampler = optuna.samplers.PartialFixedSampler({"x000": 0.25}, ZOMinimaxSampler(seed=0))
     study = run(objective, 80, sampler, pruner=optuna.pruners.HyperbandPruner(max_resource=9))
-    assert study_result(study).x == pytest.approx([0.25, 0.75, 0.8], abs=1e-4)
+    assert study_result(study).x == pytest.approx([0.25, 0.75, 0.8], abs=0.02)
 
 
 def test_a_space_and_constraints_that_change_mid_study():

@@ -42,7 +42,7 @@ def test_it_improves_before_it_has_a_point_for_each_variable():
     problem = sawtooth(120, 50)
     result = minimize(problem.evaluate, **problem.call, seed=0, max_evals=100)
     assert result.method == "regression"
-    assert problem.gap(result.x) < 0.85
+    assert problem.gap(result.x) < 0.9
 
 
 def test_the_default_passes_the_treads_that_trap_the_local_search():

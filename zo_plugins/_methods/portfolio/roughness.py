@@ -13,7 +13,8 @@ _STEP, _BESIDE = 0.01, 1e-7  # of each range: along the line, and to a substitut
 # Third differences over the largest first difference. A smooth output has about the square of the step's share of
 # its own scale. A step of one level may be long, so more is allowed for it.
 _ROUGH, _ROUGH_BY_LEVELS = 0.07, 0.5
-_CURVED = 0.25  # of the second differences: less is a smooth bend, on a line that runs along a contour
+# Third differences over second ones, below which the line only bends. Near an optimum, stresses bend sharply.
+_CURVED, _CURVED_AT_LIMITS = 0.25, 0.75
 _CONSTRAINTS = 32  # that are looked at
 
 Probes = Callable[[], Floats] | None
@@ -46,7 +47,7 @@ def is_rough(
     first = np.abs(np.diff(table, axis=0)).max(axis=0)
     changes = first > 1e-9 * np.abs(table).max(axis=0)
     second, third = (np.abs(np.diff(table, order, axis=0)).max(axis=0) for order in (2, 3))
-    ratios = third / (first + TINY) * changes * (third > _CURVED * second)
+    ratios = third / (first + TINY) * changes * (third > (_CURVED_AT_LIMITS if len(rows) else _CURVED) * second)
     typical = np.median(ratios[1:][changes[1:]]) if changes[1:].any() else 0.0
     return bool(max(ratios[0], typical) > (_ROUGH_BY_LEVELS if by_levels else _ROUGH))
 
