@@ -1,6 +1,6 @@
 """Rough functions of 10 to 300 variables, through Optuna. usage: rough.py [gaps] [overhead]
 
-No constant was chosen on these problems.
+Only the wide sawtooth has led to a change of the search. The others were kept aside.
 """
 
 import sections  # isort: skip

@@ -25,6 +25,7 @@ _SPREAD = 0.5  # of the random offsets, in radii
 _CHOICE_SPREAD = 0.4  # of those of a category, in feature space: about one point in four tries another choice
 _LEAST_POINTS = 5  # before the first step
 _CAUTION = 0.3  # typical errors by which a step stays inside each limit
+_WARINESS, _MOST_CAUTION = 1.3, 4.0  # where many limits bind, one or another is broken unless the margin grows
 _SHARE, _MOST_SHARE = 6.0, 0.3  # of a step by which the centre moves: so much over d, since d points renew the slopes
 _PULL = 0.3  # toward an incumbent that beats the centre, relative to that share
 _STRAIGHT = 0.45  # the length of the mean step, in radii, above which the radius grows
@@ -47,6 +48,8 @@ class RegressionSearch(Search):
     trend: Floats | float = 0.0  # a running mean of the steps, in radii
     reach: float = 1.0  # of a step from the incumbent, in radii
     steps: int = 0
+    caution: float = _CAUTION  # of a step with no offset, which is meant to be feasible
+    careful: bool = False  # whether the last step was of that kind
     restoring: bool = False  # whether the steps ignore the objective
     violation: float = np.inf  # the incumbent's, at step `repaired`
     repaired: int = 0
@@ -85,6 +88,9 @@ class RegressionSearch(Search):
             won = best is not None and best.source_id != self.challenged
             self.reach = float(np.clip(self.reach * (_GROWTH if won else _SHRINKAGE), *_REACHES))
             self.challenged = None
+        if self.careful and entries:
+            factor = 1 / _WARINESS if entries[0].point.feasible else _WARINESS
+            self.caution, self.careful = float(np.clip(self.caution * factor, _CAUTION, _MOST_CAUTION)), False
         if not self.findings.noisy_constraints:
             self.leader, self.sure = best, best is not None and best.feasible
 
@@ -116,30 +122,39 @@ class RegressionSearch(Search):
         centre = incumbent if self.centre is None else self.centre
         sample = Sample.near(context, encoder, centre, self.radius, self.tracked)
         prior = neighbour_prior(context.space.ordered[encoder.variables])
-        model, move, radius = None, np.zeros_like(centre), self.radius
-        self.centre, self.steps, aims = centre, self.steps + 1, []
-        if np.isfinite(sample.f).sum() >= _LEAST_POINTS:
-            model = sample.model(centre, radius, prior)
-            solve = partial(self._solve, context, encoder, sample, model)
-            step = solve(centre, model.values[1:], 1.0)
-            move, position = radius * step.move, _position(sample, incumbent)
-            self.duals = _duals(sample, step, position)
-            if self.steps % _EXPLOIT_EVERY == 1 and position is not None:
-                measured = np.r_[sample.compressed(sample.values[position]), model.values[-1]]
-                values = np.where(np.isfinite(measured), measured, model.values[1:])
-                aims.append(incumbent + radius * self.reach * solve(incumbent, values, self.reach).move)
-                self.challenged = best.source_id
-            elif self.steps % _PLAIN_EVERY == 0:
-                aims.append(centre + move)
-            beaten = best.feasible and model.slopes[0] @ (incumbent - centre) < 0
-            self._move(context, encoder, step.move, incumbent if beaten else None)
-        share = 0.5 if model is None else float(model.correlated.mean())
-        offsets = _offsets(prior, share, rng)
-        spread, categorical = _SPREAD * radius / context.space.dimension**0.5, context.space.categorical
-        choices = _CHOICE_SPREAD / max(categorical.sum(), 1) ** 0.25  # a choice cannot change by a little
-        spreads = np.where(categorical, max(spread, choices), spread)[encoder.variables]
-        scattered = (centre + move + spreads * each for each in offsets)
+        self.centre, self.steps = centre, self.steps + 1
+        if np.isfinite(sample.f).sum() < _LEAST_POINTS:
+            return _new_points(context, encoder, self._scattered(encoder, centre, prior, 0.5, rng), incumbent, rng)
+        model, position = sample.model(centre, self.radius, prior), _position(sample, incumbent)
+        errors = model.errors[1:] * np.r_[~np.isin(sample.rows, context.known_rows), False]
+        solve, aims = partial(self._solve, encoder, model), []
+        step = solve(centre, model.values[1:] + _CAUTION * errors, 1.0)
+        self.duals = _duals(sample, step, position)
+        if self.steps % _EXPLOIT_EVERY == 1 and position is not None:
+            measured = np.r_[sample.compressed(sample.values[position]), model.values[-1]]
+            values = (
+                np.where(np.isfinite(measured), measured, model.values[1:]) + _CAUTION * min(self.reach, 1) * errors
+            )
+            aims.append(incumbent + self.radius * self.reach * solve(incumbent, values, self.reach).move)
+            self.challenged = best.source_id
+        elif self.steps % _PLAIN_EVERY == 0:
+            aims.append(centre + self.radius * solve(centre, model.values[1:] + self.caution * errors, 1.0).move)
+            self.careful = True
+        scattered = self._scattered(encoder, centre + self.radius * step.move, prior, model.correlated.mean(), rng)
+        beaten = best.feasible and model.slopes[0] @ (incumbent - centre) < 0
+        self._move(context, encoder, step.move, incumbent if beaten else None)
         return _new_points(context, encoder, chain(aims, scattered), incumbent, rng)
+
+    def _scattered(
+        self, encoder: Encoder, aim: Floats, prior: Floats, share: float, rng: np.random.Generator
+    ) -> Iterator[Floats]:
+        """Return Gaussian points around `aim`. That share move neighbours together, to learn their common slope."""
+        space, root = encoder.space, np.linalg.cholesky(prior)
+        spread = _SPREAD * self.radius / space.dimension**0.5
+        choices = _CHOICE_SPREAD / max(space.categorical.sum(), 1) ** 0.25  # a choice cannot change by a little
+        spreads = np.where(space.categorical, max(spread, choices), spread)[encoder.variables]
+        offsets = (rng.standard_normal(len(aim)) for _ in count())
+        return (aim + spreads * (root @ offset if rng.random() < share else offset) for offset in offsets)
 
     def _escape(self, context: Context, best: Evaluation) -> None:
         """If the violation is stuck, widen the radius and switch the objective off or on: either may lead out."""
@@ -150,19 +165,8 @@ class RegressionSearch(Search):
         elif self.steps - self.repaired > _STUCK[0] * d + _STUCK[1]:
             self.restoring, self.repaired, self.radius = not self.restoring, self.steps, _FIRST_RADIUS * d**0.5
 
-    def _solve(
-        self,
-        context: Context,
-        encoder: Encoder,
-        sample: Sample,
-        model: LinearModel,
-        start: Floats,
-        values: Floats,
-        reach: float,
-    ) -> Step:
+    def _solve(self, encoder: Encoder, model: LinearModel, start: Floats, values: Floats, reach: float) -> Step:
         """Solve the step problem from `start`, where the constraints have those values, for `reach` radii."""
-        inexact = np.r_[~np.isin(sample.rows, context.known_rows), False]
-        values = values + _CAUTION * min(reach, 1.0) * model.errors[1:] * inexact
         slopes, (lower, upper) = encoder.tangent(model.slopes) * reach, (encoder.box - start) / (self.radius * reach)
         return solve_step(
             slopes[0] * (not self.restoring), slopes[1:], values, np.minimum(lower, 0.0), np.maximum(upper, 0.0)
@@ -197,14 +201,6 @@ def _duals(sample: Sample, step: Step, position: int | None) -> Duals:
     values = sample.values[position]
     prices = np.zeros(len(weights))  # the multipliers also reflect the radius, so they would mislead
     return Duals(sample.rows, weights / weights.sum(), prices, values)[(weights > 0) & np.isfinite(values)]
-
-
-def _offsets(prior: Floats, share: float, rng: np.random.Generator) -> Iterator[Floats]:
-    """Yield Gaussian offsets. That share of them move neighbours together, to learn what those have in common."""
-    root = np.linalg.cholesky(prior)
-    for _ in count():
-        offset = rng.standard_normal(len(prior))
-        yield root @ offset if rng.random() < share else offset
 
 
 def _new_points(
