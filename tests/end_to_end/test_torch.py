@@ -321,7 +321,7 @@ def test_an_equality_keeps_its_tolerance_in_bfloat16(foreign):
 def test_booleans_and_complex_numbers_are_told_apart_as_in_numpy(library, backend):
     with pytest.raises(TypeError, match="is complex"):
         minimize(lambda x: (0, library.asarray([1j])), [0.0], backend=backend)
-    with pytest.warns(UserWarning, match="is boolean"):
+    with pytest.raises(TypeError, match="boolean"):
         minimize(lambda x: (0, library.asarray([True])), [0.0], backend=backend, max_evals=1)
     rule = {"known_constraints": lambda x: library.asarray(bool(x[0] <= 1)), "backend": backend, "max_evals": 12}
     assert 0 < minimize(distance, [0.0], **rule).x[0] <= 1
