@@ -23,6 +23,7 @@ _REPLICATION_TRIES = 3
 # Evaluations without an improvement that end a turn: per variable, plus a constant.
 _PATIENCE_INEXACT, _PATIENCE_OTHER = (4, 30), (2, 12)
 _PATIENCE_LOCAL = (2, 6)  # about two rounds
+_VARIABLES_PER_LINE, _MOST_LINES = 32, 3  # one line may look smooth by chance, and a miss costs rounds of probes
 _CREEP = 0.03  # in scaled units: a local search that moves less may be on one tread of the stairs
 _FEW_VARIABLES = 24  # up to here, the local search can afford the rounds in which it finds a width for its probes
 _TESTED_FROM = 8  # variables: with fewer, a round of probes costs little more than a test for roughness
@@ -86,7 +87,9 @@ class Exploration:
 
     def _test(self, context: Context, point: Evaluation, rows: Indices, probes: Probes = None) -> Requests[None]:
         """Give the model-based searches a turn if narrow probes are misleading at `point`."""
-        self.rough = yield from is_rough(context, point, rows, context.rng(Stream.ROUGHNESS), probes)
+        for line in range(min(1 + context.space.dimension // _VARIABLES_PER_LINE, _MOST_LINES)):
+            rng = context.rng(Stream.ROUGHNESS, line)
+            self.rough = self.rough or (yield from is_rough(context, point, rows, rng, probes))
         if self.rough:
             self._begin(context, model_searches(context))
             self.active, self.spent, self.idle, self.fruitless = True, 0, 0, 0
