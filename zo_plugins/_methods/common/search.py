@@ -15,6 +15,7 @@ from .protocol import Batch, Context, MethodReport, Requests
 from .working_set import WorkingSet
 
 MOST_PROPOSALS = 64  # per iteration; further workers get random points
+REPAIR = 0.9  # a violation must fall to this fraction to count as an improvement
 
 
 @disposable

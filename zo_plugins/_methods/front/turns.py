@@ -10,6 +10,7 @@ from ..._backend import Floats
 from ..._kernels.pareto import additive_epsilon
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
+from ..common.search import REPAIR
 from ..portfolio.exploration import is_tuning, model_searches
 from .snapshot import FrontSnapshot
 
@@ -17,7 +18,6 @@ RESOLUTION = {2: 0.005, 3: 0.03, 4: 0.06}  # in normalized objectives, by their 
 
 _ADVANCE = 0.2  # a point that dominates an old one suggests that this fraction of the front can follow
 _LARGEST = 0.3  # cap on a distance in normalized objectives
-_REPAIR = 0.9  # a violation must fall to this fraction
 _MEMORY = 0.75  # fraction of an arm's record that is kept at each of its turns
 _FADING = 0.98  # decay of all rewards per evaluation: the front gets ever harder to improve
 _MOST_CREDIT = 3.0
@@ -64,7 +64,7 @@ class FrontProgress:
         self.quiet += 1
         if not len(self.values):
             decrease = 1 - point.violation / self.violation if 0 < self.violation < np.inf else 0.0
-            if point.violation < _REPAIR * self.violation:
+            if point.violation < REPAIR * self.violation:
                 self.violation, self.quiet = point.violation, 0
             return 0.01 * max(decrease, 0.0) ** 2
         if not (point.feasible and point.fully_checked):

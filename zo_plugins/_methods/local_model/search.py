@@ -14,7 +14,7 @@ from ..._statistics import Findings
 from ..._storage import disposable
 from ..common.features import Encoder
 from ..common.protocol import Context, Diagnosis, Duals, Entry, MethodReport, Purpose, Requests, keeps_history
-from ..common.search import Search, proposal_batch
+from ..common.search import REPAIR, Search, proposal_batch
 from ..common.working_set import TrackedSet
 from .regression import LinearModel, neighbour_prior
 from .sample import CLOSE, Sample
@@ -31,7 +31,7 @@ _PULL = 0.3  # toward an incumbent that beats the centre, relative to that share
 _STRAIGHT = 0.45  # the length of the mean step, in radii, above which the radius grows
 _EXPLOIT_EVERY, _PLAIN_EVERY = 3, 4  # points between steps from the incumbent, and between steps with no offset
 _GROWTH, _SHRINKAGE, _REACHES = 1.6, 0.8, (0.02, 3.0)  # of a step from the incumbent, whose length is in radii
-_REPAIR, _STUCK = 0.9, (0.3, 20)  # the violation must fall so far in so many steps: per variable, plus a constant
+_STUCK = (0.3, 20)  # steps in which the violation must fall: per variable, plus a constant
 _TRIES = 30  # to round a step to a new point of the grid
 _TESTED = 8  # best points that are tested for feasibility under noise
 
@@ -159,7 +159,7 @@ class RegressionSearch(Search):
     def _escape(self, context: Context, best: Evaluation) -> None:
         """If the violation is stuck, widen the radius and switch the objective off or on: either may lead out."""
         d = context.space.dimension
-        if best.violation <= _REPAIR * self.violation:
+        if best.violation <= REPAIR * self.violation:
             self.violation, self.repaired = best.violation, self.steps
             self.restoring &= not best.feasible
         elif self.steps - self.repaired > _STUCK[0] * d + _STUCK[1]:

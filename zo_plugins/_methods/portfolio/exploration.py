@@ -10,7 +10,7 @@ from ..._problem.evaluation import Evaluation
 from ..._statistics import Findings
 from ..._storage import disposable
 from ..common.protocol import Context, MethodReport, Purpose, Requests, Status
-from ..common.search import Search, single_batch
+from ..common.search import REPAIR, Search, single_batch
 from ..searches import SEARCHES, search_class, suited
 from .roughness import Probes, is_rough
 from .starts import Stream
@@ -18,7 +18,6 @@ from .starts import Stream
 _FEW_CONSTRAINTS = 3  # with more, and only plain floats, the feasible set is taken to be narrow
 _MANY_CONSTRAINTS = 100  # with more, even a space with categories is likelier to be a design than a model
 _IMPROVEMENT = 2e-3  # of the spread of the objective's values: a smaller decrease does not count
-_REPAIR = 0.9  # a violation must fall to this fraction
 _REPLICATION_TRIES = 3
 # Evaluations without an improvement that end a turn: per variable, plus a constant.
 _PATIENCE_INEXACT, _PATIENCE_OTHER = (4, 30), (2, 12)
@@ -85,6 +84,9 @@ class Exploration:
     def _begin(self, context: Context, names: Iterable[str]) -> None:
         self.searches = [search_class(name, Search).begin(context, self.first_points) for name in names]
 
+    def _begin_turn(self) -> None:
+        self.active, self.spent, self.idle = bool(self.searches), 0, 0
+
     def _test(self, context: Context, point: Evaluation, rows: Indices, probes: Probes = None) -> Requests[None]:
         """Give the model-based searches a turn if narrow probes are misleading at `point`."""
         for line in range(min(1 + context.space.dimension // _VARIABLES_PER_LINE, _MOST_LINES)):
@@ -92,7 +94,8 @@ class Exploration:
             self.rough = self.rough or (yield from is_rough(context, point, rows, rng, probes))
         if self.rough:
             self._begin(context, model_searches(context))
-            self.active, self.spent, self.idle, self.fruitless = True, 0, 0, 0
+            self._begin_turn()
+            self.fruitless = 0
 
     def review(self, context: Context, found: MethodReport) -> Requests[None]:
         """Test for roughness if the local search is stuck or has ended, each time that the run has doubled."""
@@ -126,11 +129,12 @@ class Exploration:
         if not self.searches:
             names = list(model_searches(context))
             self._begin(context, names if context.space.dimension >= _TESTED_FROM else names[-1:])
-        self.active, self.spent, self.idle, self.on_trial = True, 0, 0, 0
+        self._begin_turn()
+        self.on_trial = 0
 
     def _is_improvement(self, context: Context, best: Evaluation) -> bool:
         if self.mark is None or not self.mark.feasible:
-            return self.mark is None or best.violation < _REPAIR * self.mark.violation
+            return self.mark is None or best.violation < REPAIR * self.mark.violation
         values = [e.point.f for e in context.archive if e.purpose != Purpose.PROBE and not e.point.failed]
         return self.mark.f - best.f > _IMPROVEMENT * abs(float(np.median(values or [best.f])) - best.f)
 
@@ -157,7 +161,8 @@ class Exploration:
 
     def step(self, context: Context) -> Requests[None]:
         best, rng = context.news.best, context.rng(Stream.SURROGATE)
-        self.on_trial *= not (self.rough and self.findings.replicated)
+        if self.rough and self.findings.replicated:
+            self.on_trial = 0
         if self.rough and self.on_trial:  # not the start: round numbers often lie on a step, which would pass for noise
             best = next((entry.point for entry in reversed(context.archive) if not entry.point.failed), best)
         due = self.on_trial > _REPLICATION_TRIES or (self.on_trial > 1 and not len(context.news.pending))
@@ -182,12 +187,12 @@ class Exploration:
     def after_search(self, context: Context) -> None:
         self.waited += 1
         if context.restarts and self.waited >= 2**self.fruitless:
-            self.active, self.spent, self.idle = bool(self.searches), 0, 0
+            self._begin_turn()
 
     def after_round(self, context: Context) -> None:
         """Interrupt a local search that is idle. It goes on later, unless the turn finds a better start."""
         if self.searches and self.idle >= _count(_PATIENCE_LOCAL, context) * 2**self.fruitless:
-            self.active, self.spent, self.idle = True, 0, 0
+            self._begin_turn()
 
 
 def _is_mixed(context: Context) -> bool:
