@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime, linprog
 
-from zo_plugins._methods.front.model import LocalModel, processes
-from zo_plugins._methods.front.step import ModelSubproblem
-from zo_plugins._methods.front.targets import Scalarization
+from zo_plugins._methods.local_model.processes import LocalModel, processes
+from zo_plugins._methods.local_model.subproblem import ModelSubproblem, Scalarization
 
 BOX = np.full(2, -0.5), np.full(2, 0.5)
 

@@ -9,10 +9,11 @@ from ..._backend import Floats
 from ..._kernels.pareto import additive_epsilon
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
-from .model import LocalCoordinates
+from ..local_model.processes import LocalCoordinates
+from ..local_model.subproblem import Scalarization
 from .neighbourhood import Neighbourhood
 from .snapshot import FrontSnapshot
-from .targets import Scalarization, Target, Visits, end_directions, targets
+from .targets import Target, Visits, end_directions, targets
 
 _FIRST_RADIUS, _RADII = 0.25, (1e-4, 1.0)  # in scaled units
 _FIRST_CAUTION, _CAUTIONS = 1.0, (0.2, 4.0)  # standard deviations
@@ -174,7 +175,7 @@ class LocalModelSearch:
             merit = Scalarization.below(front[row].objective_values, scaling.span)
             for direction in end_directions(points.shape[1]) if len(front) > 1 and self.sites else ():
                 if points[row] @ direction < (points @ direction).min() + 1e-3:
-                    merit = Scalarization.along(direction, front[row].objective_values, scaling)
+                    merit = Scalarization.along(direction, front[row].objective_values, scaling.span)
         self.sites = [*self.sites[1 - _SITES :], front[row].objective_values.tolist()]
         self.radius = self.first_radius
         self.queue.append(StepRequest(numbers[row], merit, self.radius, True))

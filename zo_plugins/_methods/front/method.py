@@ -13,11 +13,12 @@ from ..._statistics import Findings
 from ..._storage import disposable, snapshot
 from ..common.protocol import Batch, Context, Diagnosis, Handover, MethodReport, Purpose, Requests, Status
 from ..common.search import MOST_PROPOSALS
+from ..local_model.processes import LocalCoordinates
 from ..portfolio.method import Portfolio
 from ..surrogate import SurrogateSearch
 from ..surrogate.acquisition import HypervolumeImprovement
 from .local import LocalModelSearch, PendingStep
-from .model import LocalCoordinates
+from .regression import WeightedRegression
 from .sampling import candidate_batch, opening, variations
 from .snapshot import FrontSnapshot, Window
 from .turns import Arm, FrontProgress, Turns, least_shares
@@ -46,7 +47,7 @@ class Offer:
 class FrontSearch:
     """A bandit over ways to propose points. One iteration is one proposal or one round of probes, seen by all arms."""
 
-    revision: ClassVar[int] = 2 + Portfolio.revision
+    revision: ClassVar[int] = 3 + Portfolio.revision
     names: ClassVar[tuple[str, ...]] = ("auto", "proxlinear", "surrogate")
 
     name: str  # the method that the user chose
@@ -63,6 +64,7 @@ class FrontSearch:
     working_set: FrontWorkingSet = field(default_factory=FrontWorkingSet)
     local: LocalModelSearch = field(default_factory=LocalModelSearch)
     surrogate: SurrogateSearch | None = None
+    regression: WeightedRegression | None = None
     restoration: Portfolio | None = None  # minimizes the first objective, for as long as nothing is feasible
     nearest: Evaluation | None = None  # the least violating point, while there is no front
 
@@ -117,13 +119,15 @@ class FrontSearch:
             self.surrogate.take(context, entries)
         elif Arm.SURROGATE in floors and view.points:
             self.surrogate = SurrogateSearch.begin(context)
+        if self.regression is not None:
+            self.regression.read(view)
         judged = {point.source_id: point for point in view.points}
         for point in (judged.get(point.source_id, point) for point in arrivals):
             same = [np.abs((offer.x - point.x) / scales).max() < _SAME for offer in self.offers]
             offer = self.offers.pop(same.index(True)) if any(same) else Offer(point.x, self.arm)
             reward = self.progress.reward(point, view)
             if self.seen > 2:
-                self.turns.charge(Arm(offer.arm), reward, floors)
+                self.turns.charge(Arm(offer.arm), reward, floors, self.progress.hope)
             if offer.pending is not None:
                 self.local.learn(offer.pending, point, view)
         self.progress.note(view)
@@ -166,11 +170,11 @@ class FrontSearch:
         for arm in dict.fromkeys([*self.turns.order(floors), Arm.VARIATION]):
             if len(offers) >= wanted:
                 break
-            if offers and arm in (Arm.SURROGATE, Arm.DESCENT):  # each needs the iteration to itself
+            if offers and arm not in (Arm.FILL, Arm.VARIATION):  # each needs the iteration to itself
                 continue
             self.turns.begin(arm)
             self.arm, before = arm.value, len(offers)
-            if arm == Arm.SURROGATE and (batch := self._surrogate_batch(view, rng)):
+            if arm in (Arm.SURROGATE, Arm.REGRESSION) and (batch := self._model_batch(arm, view, rng)):
                 self._note([Offer(batch.points[0], arm.value)])
                 yield batch
                 return
@@ -182,7 +186,7 @@ class FrontSearch:
             if arm == Arm.VARIATION:
                 offers += [Offer(x, arm.value) for x in islice(variations(view, rng), wanted - len(offers))]
             if len(offers) == before:
-                self.turns.charge(arm, 0.0, floors)
+                self.turns.charge(arm, 0.0, floors, self.progress.hope)
         self._note(offers)
         yield candidate_batch(view, [offer.x for offer in offers], self._spares(view))
 
@@ -220,14 +224,19 @@ class FrontSearch:
         scales = LocalCoordinates(view.context.problem, base.x).scales
         return Batch(points, substitute, max_failures=2, speculative=speculative, scales=scales)
 
-    def _surrogate_batch(self, view: FrontSnapshot, rng: np.random.Generator) -> Batch | None:
+    def _model_batch(self, arm: Arm, view: FrontSnapshot, rng: np.random.Generator) -> Batch | None:
+        if arm == Arm.REGRESSION:
+            self.regression = self.regression or WeightedRegression.begin(view)
+            return self.regression.step(view, rng)
         if self.surrogate is None:
             return None
         hypervolume = None
         if view.front:
             # The farther the reference, the more the ends count.
             window = Window.of(view.scaled, 1 + 10 ** rng.uniform(-1, 1), rng)
-            hypervolume = HypervolumeImprovement(view.scaled[window.rows], window.reference, *view.scaling)
+            hypervolume = HypervolumeImprovement(
+                view.scaled[window.rows], window.reference, view.scaling.ideal, view.scaling.span
+            )
         batch = next(self.surrogate.step(view.context, rng, hypervolume))
         x = view.onto_bounds(batch.points[0])
-        return replace(batch, points=x[None]) if view.is_new(x) else None
+        return replace(batch, points=x[None]) if view.is_new(x) and not view.shuns(x, rng) else None

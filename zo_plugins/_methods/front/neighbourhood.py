@@ -9,10 +9,10 @@ from scipy.spatial.distance import cdist
 from ..._backend import TINY, Array, Floats, Indices, Mask, finite_or_zero, like, pick
 from ..._problem.evaluation import Evaluation
 from ..common.working_set import thinning_ranks
-from .model import LocalCoordinates, LocalModel, processes
+from ..local_model.edge import Edge
+from ..local_model.processes import LocalCoordinates, LocalModel, processes
+from ..local_model.subproblem import ModelSubproblem, Scalarization, Solution
 from .snapshot import FrontSnapshot
-from .step import ModelSubproblem, Solution
-from .targets import Scalarization
 
 _POINTS = (3, 40)  # points in a model: per variable, plus a constant
 _CONSTRAINTS = (1, 24)  # added in each round: per variable, plus a constant
@@ -50,7 +50,7 @@ class Neighbourhood:
         self._processes = processes(z[rows], self._coordinates.growth, radius / 2, inexact=inexact)
         self._first, self._values = z[rows[0]], np.array([point.objective_values for point in points])
         self._dense: Array = view.context.backend.xp.stack([point.constraints for point in points])
-        self._distances = np.linalg.norm(z[rows], axis=1)
+        self._distances, self._edge = np.linalg.norm(z[rows], axis=1), self._edge_near(z[rows])
         ids, tracked = np.array([point.source_id for point in points]), view.working_set
         self._indexed = tracked.values(view.context, ids, view.complete_x[rows]) if len(tracked.rows) else z[rows, :0]
 
@@ -74,6 +74,12 @@ class Neighbourhood:
         rows = rows[~self._are_wild([self._view.complete[i] for i in rows], z[rows])]
         rows = rows[~np.tril(cdist(z[rows], z[rows]) < _DUPLICATE, -1).any(axis=1)][:count]
         return np.take(rows, np.argsort(np.linalg.norm(z[rows], axis=1), kind="stable"))
+
+    def _edge_near(self, successes: Floats) -> Edge | None:
+        failures = self._features(self._view.failures)
+        nearest = np.argsort(cdist(failures, self._anchors).min(axis=1), kind="stable")[: _POINTS[1]]
+        z = np.r_[successes, failures[nearest]]
+        return Edge.between(z, np.arange(len(z)) >= len(successes)) if len(nearest) else None
 
     def _are_wild(self, points: list[Evaluation], z: Floats) -> Mask:
         """Flag objective outliers, as near a pole. One such value would dominate a Gaussian process."""
@@ -131,8 +137,11 @@ class Neighbourhood:
         room = np.where(paired, -(table[0] + table[0][:, None]), np.inf).min(axis=1, initial=np.inf)
         narrow = room < 0.05 * np.abs(changes).max(axis=0)
         model = LocalModel(self._processes, self._first, np.c_[self._values, table], self._values.shape[1])
-        margins = np.where(narrow, 0.45 * room, 0.0)
-        return ModelSubproblem(model, merit, np.where(known | narrow, 0.0, caution), margins, len(self._first))
+        cautions, margins = np.where(known | narrow, 0.0, caution), np.where(narrow, 0.45 * room, 0.0)
+        if self._edge is not None:
+            model.add(self._edge)
+            cautions, margins = np.r_[cautions, 0.0], np.r_[margins, 0.0]
+        return ModelSubproblem(model, merit, cautions, margins, len(self._first))
 
     def _solve(self, problem: ModelSubproblem, start: Floats, rng: np.random.Generator) -> Solution:
         """Solve the relaxation and, if there are integer variables, round its solution in several random ways."""

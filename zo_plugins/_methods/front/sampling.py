@@ -4,8 +4,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from ..._backend import Floats
+from ..._kernels.pareto import additive_epsilon
+from ..._problem.space import Space
 from ..._statistics import REPLICATION_STEP
 from ..common.protocol import Batch
 from ..common.search import MOST_PROPOSALS, proposal_batch
@@ -14,6 +17,10 @@ from .snapshot import FrontSnapshot
 _SECOND = 0.1  # the second point's distance from the start, in scaled units
 _TRIES = 30  # consecutive duplicates after which the front's surroundings count as exhausted
 _KNEE, _CROSSED = 0.5, 0.3  # probabilities of starting from a knee of the front, and of crossover
+_TOWARD = 0.35  # the probability of a move toward an infeasible point
+_ANYWHERE, _TO_A_BOUND = 0.25, 0.4  # probabilities of those moves in a mutation
+_LEAPS = 8  # drawn at once: the first whose nearest evaluation is ahead of the front is taken
+_AHEAD = 0.05  # in normalized objectives
 _SPREADS = (0.02, 0.5)  # in scaled units
 
 
@@ -39,8 +46,11 @@ def candidate_batch(view: FrontSnapshot, first: list[Floats], later: Iterable[Fl
 
 
 def variations(view: FrontSnapshot, rng: np.random.Generator) -> Iterator[Floats]:
-    """Yield new points from crossover and mutation of the front's points."""
+    """Yield new points: mutations of the front's points, moves toward infeasible points ahead of it, and leaps."""
     space, front, d, old = view.space, view.leaders, view.space.dimension, 0
+    tried, values = np.array([p.x for p in view.points]), np.array([p.objective_values for p in view.points])
+    leads = additive_epsilon(view.scaling.scaled(values), view.scaled)
+    ahead = tried[(leads > _AHEAD) & [bool(view.front) and not point.feasible for point in view.points]]
     while old < _TRIES:
         x, other = (front[i].x for i in rng.integers(len(front), size=2))
         if rng.random() < _KNEE:  # favour a knee of the front, where the search has made most progress
@@ -48,13 +58,26 @@ def variations(view: FrontSnapshot, rng: np.random.Generator) -> Iterator[Floats
         if rng.random() < _CROSSED:
             x = np.where(rng.random(d) < 0.5, x, other)
         scales = space.scales_at(x, view.context.problem.first_scales)
-        spread = np.maximum(scales * np.exp(rng.uniform(*np.log(_SPREADS))), space.spacing(x))
-        anywhere = space.categorical | (rng.random(d) < 0.25)
-        moved = np.where(anywhere, space.anywhere(x, scales, rng), space.around(x, spread, rng))
-        chosen = rng.random(d) < (0.3 + old / 4) / d
-        chosen[rng.integers(d)] = True
-        x = view.context.admitted(np.where(chosen, moved, x))
-        old += 1
-        if view.is_new(x):
+        if len(ahead) and rng.random() < _TOWARD:
+            x = space.snap(x + rng.random(d) * (rng.choice(ahead) - x) * space.ordered)
+        elif rng.random() < d**-0.5:  # the fewer the variables, the more a uniform sample finds
+            leaps = space.anywhere(np.tile(x, (_LEAPS, 1)), scales, rng)
+            leaps = np.where(rng.random(d) < rng.uniform(0.3, 1.3), leaps, x)
+            x = leaps[np.argmax(leads[cdist(leaps / scales, tried / scales).argmin(axis=1)] > 0)]
+        else:
+            x = _mutated(space, x, scales, (0.3 + old / 4) / d, rng)
+        x, old = view.context.admitted(x), old + 1
+        if view.is_new(x) and not view.shuns(x, rng):
             old = 0
             yield x
+
+
+def _mutated(space: Space, x: Floats, scales: Floats, rate: float, rng: np.random.Generator) -> Floats:
+    """Move one variable, and each other one at that rate: a little, anywhere, or to a bound, where fronts often end."""
+    d = len(x)
+    spread = np.maximum(scales * np.exp(rng.uniform(*np.log(_SPREADS))), space.spacing(x))
+    anywhere = space.categorical | (rng.random(d) < _ANYWHERE)
+    moved = np.where(anywhere, space.anywhere(x, scales, rng), space.around(x, spread, rng))
+    bounds = np.where(rng.random(d) < 0.5, space.lower, space.upper)
+    moved = np.where((rng.random(d) < _TO_A_BOUND) & space.boxed & space.ordered & (bounds != x), bounds, moved)
+    return np.where((rng.random(d) < rate) | (np.arange(d) == rng.integers(d)), moved, x)

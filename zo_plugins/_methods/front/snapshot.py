@@ -16,6 +16,7 @@ from .working_set import FrontWorkingSet
 
 _SAME = 1e-9  # in scaled units
 _BESIDE = 1e-5  # fraction of a variable's range
+_WARY = 0.85
 _COLLAPSED = 1e-3  # fraction of the other points' distance from the front: a smaller range is no guide to the units
 _WINDOW = {2: 96, 3: 48, 4: 24}  # points, by number of objectives: more objectives mean many more boxes
 _CLUSTER = 0.1  # fraction of the mean spacing: of points this close, such as probes, only one is kept
@@ -26,6 +27,7 @@ class Normalization(NamedTuple):
 
     ideal: Floats
     span: Floats
+    usual: Floats  # the other points' typical distance from the ideal point
 
     @classmethod
     def of(cls, front: Floats, others: Floats) -> "Normalization":
@@ -36,7 +38,7 @@ class Normalization(NamedTuple):
         for fallback in (distances.max(axis=0), np.abs(ideal), np.ones(len(ideal))):
             usual = np.where(usual > 0, usual, fallback)
         span = ranges(front, usual)
-        return cls(ideal, np.where(span > _COLLAPSED * usual, span, usual))
+        return cls(ideal, np.where(span > _COLLAPSED * usual, span, usual), usual)
 
     def scaled(self, values: Floats) -> Floats:
         return (values - self.ideal) / self.span
@@ -85,6 +87,11 @@ class FrontSnapshot:
         return np.reshape([point.x for point in self.complete], (-1, self.space.dimension))
 
     @cached_property
+    def failures(self) -> Floats:
+        """The points that have failed or were pruned."""
+        return np.reshape([e.point.x for e in self.context.archive if e.point.failed], (-1, self.space.dimension))
+
+    @cached_property
     def leaders(self) -> Sequence[Evaluation]:
         """The front or, while there is none, the least violating point."""
         return self.front or [min(self.points, key=lambda point: point.rank)]
@@ -116,6 +123,12 @@ class FrontSnapshot:
             beside = np.abs(x - bound) < _BESIDE * (space.upper - space.lower)
             x = np.where(beside & (tried == bound).any(0), bound, x)
         return x
+
+    def shuns(self, x: Floats, rng: np.random.Generator) -> bool:
+        """Decide whether to pass over `x`: mostly yes if the nearest evaluation has failed, and otherwise no."""
+        tried = np.r_[[point.x for point in self.points], self.failures]
+        nearest = np.linalg.norm((tried - x) / self.context.problem.first_scales, axis=1).argmin()
+        return bool(nearest >= len(self.points) and rng.random() < _WARY)
 
     def is_new(self, x: Floats, offered: Sequence[Floats] = ()) -> bool:
         """Return whether `x` is neither evaluated, pending, nor in `offered`."""

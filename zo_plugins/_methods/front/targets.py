@@ -11,34 +11,14 @@ from ..._backend import Floats
 from ..._kernels.pareto import BoxDecomposition
 from ..._problem.evaluation import Evaluation
 from ..._storage import disposable
+from ..local_model.subproblem import TILT, Scalarization
 from .snapshot import FrontSnapshot, Normalization, Window
 
-_TILT = 3e-3  # small weight on the other objectives, so that they are not sacrificed for nothing
 _BEYOND = 1.1  # in normalized objectives: how far the edges of a front count as gaps
 _END_SIZES = (0.7, 0.3)  # gap sizes with which an untried step at an end, and a leap beyond it, are ranked
 _NEAR = 0.25  # fraction of a gap's size within which an earlier visit counts as one to the same gap
 _NARROWEST = 0.003  # floor on a gap's sides, as a fraction of the longest
 _REMEMBERED = 256  # visits
-
-
-@disposable
-@dataclass(frozen=True)
-class Scalarization:
-    """A Chebyshev scalarization. Each row of `weights` becomes a constraint; a negative merit is an improvement."""
-
-    weights: Floats
-    level: Floats
-
-    @classmethod
-    def below(cls, level: Floats, sides: Floats) -> "Scalarization":
-        return cls((np.eye(len(level)) + _TILT) / sides, level)
-
-    @classmethod
-    def along(cls, direction: Floats, level: Floats, scaling: Normalization) -> "Scalarization":
-        return cls(((direction + _TILT) / scaling.span)[None], level)
-
-    def at(self, values: Floats) -> float:
-        return float((self.weights @ (values - self.level)).max())
 
 
 class Target(NamedTuple):
@@ -84,7 +64,7 @@ def targets(view: FrontSnapshot, visits: Visits, rng: np.random.Generator) -> It
     """Yield the targets, most promising first."""
     points, scaling, front = view.scaled, view.scaling, view.leaders
     directions = end_directions(points.shape[1])
-    ends = (points @ (directions + _TILT).T).argmin(axis=0)
+    ends = (points @ (directions + TILT).T).argmin(axis=0)
     corners, sides, owners = _gaps(points, Window.of(points, _BEYOND, rng))
     longest = sides.max(axis=1, initial=0.0)
     sides = np.maximum(sides, _NARROWEST * longest[:, None])
@@ -97,7 +77,7 @@ def targets(view: FrontSnapshot, visits: Visits, rng: np.random.Generator) -> It
     for i in np.argsort(-sizes / (1 + counts) ** np.where(leaps, 2.0, 1.5), kind="stable").tolist():
         level, gap, end = scaling.unscaled(positions[i]), i - 2 * len(ends), i % len(ends)
         if gap < 0:
-            merit = Scalarization.along(directions[end], level, scaling)
+            merit = Scalarization.along(directions[end], level, scaling.span)
             yield Target(merit, [front[ends[end]]], sizes[i], counts[i], leaps[i])
         else:
             owning = [front[j] for j in owners[gap]]

@@ -21,6 +21,8 @@ _LARGEST = 0.3  # cap on a distance in normalized objectives
 _MEMORY = 0.75  # fraction of an arm's record that is kept at each of its turns
 _FADING = 0.98  # decay of all rewards per evaluation: the front gets ever harder to improve
 _MOST_CREDIT = 3.0
+_HOPE, _CELL = 0.15, 0.1  # the reward assumed for a variation while the front fills one cell of that side
+_MANY_VARIABLES = 32  # from here on, a round of probes costs so much that the regression search pays
 
 
 class Arm(StrEnum):
@@ -29,11 +31,12 @@ class Arm(StrEnum):
     FILL = "fill"  # local steps into the gaps and beyond the ends
     DESCENT = "descent"  # probes, and local steps straight ahead
     SURROGATE = "surrogate"
+    REGRESSION = "regression"
     VARIATION = "variation"
 
 
-_DESIGN = {Arm.DESCENT: 0.1, Arm.FILL: 0.25, Arm.SURROGATE: 0.07, Arm.VARIATION: 0.06}
-_TUNING = {Arm.SURROGATE: 0.5, Arm.FILL: 0.05, Arm.VARIATION: 0.02, Arm.DESCENT: 0.02}
+_DESIGN = {Arm.DESCENT: 0.1, Arm.FILL: 0.25, Arm.SURROGATE: 0.07, Arm.REGRESSION: 0.15, Arm.VARIATION: 0.06}
+_TUNING = {Arm.SURROGATE: 0.5, Arm.FILL: 0.05, Arm.VARIATION: 0.02, Arm.DESCENT: 0.02, Arm.REGRESSION: 0.15}
 
 
 def least_shares(view: FrontSnapshot, method: str) -> dict[Arm, float]:
@@ -42,10 +45,14 @@ def least_shares(view: FrontSnapshot, method: str) -> dict[Arm, float]:
     if method == "surrogate":
         return {Arm.SURROGATE: 0.99}
     count = view.complete[-1].row_count if view.complete else 0
-    floors = _TUNING if is_tuning(context, count, like_a_model=view.inexact) else _DESIGN
-    if method != "auto" or context.oracle is not None or "surrogate" not in model_searches(context):
-        floors = {arm: floor for arm, floor in _DESIGN.items() if arm != Arm.SURROGATE}
-    return {arm: floor for arm, floor in floors.items() if view.front or arm != Arm.FILL}
+    searches = model_searches(context) if method == "auto" else {}
+    usable = {
+        Arm.SURROGATE: "surrogate" in searches and context.oracle is None,
+        Arm.REGRESSION: "regression" in searches and view.space.dimension >= _MANY_VARIABLES,
+        Arm.FILL: bool(view.front),
+    }
+    floors = _TUNING if usable[Arm.SURROGATE] and is_tuning(context, count, like_a_model=view.inexact) else _DESIGN
+    return {arm: floor for arm, floor in floors.items() if usable.get(arm, True)}
 
 
 @disposable
@@ -56,6 +63,7 @@ class FrontProgress:
     values: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     violation: float = np.inf
     quiet: int = 0  # successful evaluations since the last significant improvement
+    hope: float = 0.0  # a front of a few clusters probably lacks pieces, which only a variation can find
 
     def reward(self, point: Evaluation, view: FrontSnapshot) -> float:
         """Estimate the hypervolume that `point` added or opened up; without a front, the decrease in violation."""
@@ -69,8 +77,7 @@ class FrontProgress:
             return 0.01 * max(decrease, 0.0) ** 2
         if not (point.feasible and point.fully_checked):
             return 0.0
-        old = view.scaling.scaled(self.values)
-        new = view.scaling.scaled(point.objective_values)
+        old, new = self.values / _units(view), point.objective_values / _units(view)
         k = len(new)
         ahead = float(np.clip(additive_epsilon(new[None], old)[0], 0.0, _LARGEST))
         # On a flat stretch, a point that is barely ahead may still fill a long gap.
@@ -83,6 +90,13 @@ class FrontProgress:
     def note(self, view: FrontSnapshot) -> None:
         if view.front:
             self.values = view.values
+            cells = np.unique(np.floor((view.values - view.scaling.ideal) / _units(view) / _CELL), axis=0)
+            self.hope = _HOPE / len(cells) ** 1.25
+
+
+def _units(view: FrontSnapshot) -> Floats:
+    """Return sizes for the objectives. By its own ranges, a front that has shrunk to a point would seem to gain."""
+    return np.maximum(view.scaling.span, view.scaling.usual)
 
 
 @disposable
@@ -102,7 +116,7 @@ class Turns:
         self.rewards[arm.value] = _MEMORY * self.rewards.get(arm, 0.0)
         self.costs[arm.value] = _MEMORY * self.costs.get(arm, 0.0)
 
-    def charge(self, arm: Arm, reward: float, floors: Mapping[Arm, float]) -> None:
+    def charge(self, arm: Arm, reward: float, floors: Mapping[Arm, float], hope: float) -> None:
         """Record one evaluation for `arm`. `floors` has each arm's least fraction of the evaluations."""
         self.rewards = {name: _FADING * value for name, value in self.rewards.items()}
         self.rewards[arm.value] = self.rewards.get(arm, 0.0) + reward**0.5
@@ -110,6 +124,7 @@ class Turns:
         if arm == Arm.DESCENT:  # steps into gaps can spread what a descent has found
             self.rewards[Arm.FILL.value] = self.rewards.get(Arm.FILL, 0.0) + reward**0.5
         rates = {each: (self.rewards.get(each, 0.0) / (self.costs.get(each, 0.0) + 0.1)) ** 2 for each in floors}
+        rates = {each: rate + hope**2 * (each == Arm.VARIATION) for each, rate in rates.items()}
         total, free = sum(rates.values()), 1 - sum(floors.values())
         for each, floor in floors.items():
             share = floor + free * rates[each] / total if total else floor / (1 - free)

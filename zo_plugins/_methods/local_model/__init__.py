@@ -1,4 +1,7 @@
-"""The regression search: a trust-region method for rough functions, whose slopes are fitted to widely spread points."""
+"""Trust-region steps on models of the nearby evaluations, for one objective or for a scalarization of several.
+
+A regression on widely spread points suits rough functions. Gaussian processes that interpolate suit smooth ones.
+"""
 
 from .search import RegressionSearch
 

@@ -72,7 +72,7 @@ class SurrogateSearch(Search):
 
     def take(self, context: Context, entries: Sequence[Entry]) -> None:
         self.findings = context.feasibility.including(self.findings)
-        scales = context.space.upper - context.space.lower + TINY
+        scales, noisy = context.space.upper - context.space.lower + TINY, self.findings.noisy
         for entry in (entry for entry in entries if not entry.point.sampled):
             point, best = entry.point, context.news.best
             if point.outputs is not None:
@@ -82,7 +82,9 @@ class SurrogateSearch(Search):
                 rivals = context.front or ([best] if best is not None and best.feasible else [])
                 beaten = any((rival.objective_values < point.objective_values).all() for rival in rivals)
                 point = self.tracked.check(context, point, promising=point.feasible and not beaten)
-            self.data = self.data.including(replace(entry, point=point), scales, noisy=self.findings.noisy)
+            # A pruned trial has no estimate of several objectives, so it tells no more than a failure.
+            estimate = None if point.failed and context.problem.multiobjective else entry.estimate
+            self.data = self.data.including(replace(entry, point=point, estimate=estimate), scales, noisy=noisy)
         self.data = self.data.with_values(context, self.tracked)
         if not (self.findings.noisy or context.problem.multiobjective) and (best := context.news.best) is not None:
             self.leader, self.leader_value = best, best.f if best.feasible else np.inf

@@ -9,6 +9,7 @@ import numpy as np
 from ..._backend import TINY, Floats, Indices
 from ..._kernels.gaussian_process import Kernel, Process
 from ..._problem.problem import Problem
+from .edge import Edge
 
 _WIDE = 10.0  # a variable whose positive bounds differ by this factor is treated as a physical size
 _DECADE = 2.3  # change in a size's logarithm per scaled unit
@@ -120,6 +121,12 @@ class LocalModel:
         self.commonest = candidates[int(np.bincount(chosen).argmax())]
         exact = np.array([each.process.kernel.noise < 1e-7 for each in candidates])[chosen]
         self._offsets = table[0] + exact * (table[0] - self.predict(first).means)
+
+    def add(self, edge: Edge) -> None:
+        """Append the edge as one more constraint."""
+        process, output = Candidate(edge.process, np.zeros(edge.process.known.shape[1])), len(self._offsets)
+        self._groups.append(_Group(process, np.array([output]), edge.weights[:, None], np.zeros(1)))
+        self._offsets = np.r_[self._offsets, edge.offset]
 
     def predict(self, z: Floats) -> Prediction:
         size = len(self._offsets)

@@ -1,6 +1,7 @@
-"""The step subproblem: minimize a scalarization subject to the modelled constraints, with margins for model error."""
+"""The step on Gaussian processes: minimize a scalarization subject to the constraints, with margins for model error."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,8 +10,10 @@ from scipy.optimize import minimize
 
 from ..._backend import TINY, Floats, Mask
 from ..._kernels.contracts import CHECKED
-from .model import LocalModel, Prediction
-from .targets import Scalarization
+from ..._storage import disposable
+from .processes import LocalModel, Prediction
+
+TILT = 3e-3  # small weight on the other objectives, so that they are not sacrificed for nothing
 
 _PENALTY = 100.0  # per unit of scaled violation; the merit is normalized to a gradient norm of 1
 _INSIDE = 1e-7  # constraint margin, in scaled units
@@ -18,6 +21,26 @@ _OVERSHOOT, _FAR = 0.3, 0.02  # an infeasible start aims inside by this fraction
 _WORK, _ITERATIONS = 600, (8, 25)  # SLSQP iterations times variables, and their range: the model is inexact anyway
 _CORRECTIONS = 4
 _DOUBT = 0.3  # standard deviations added to the predicted objectives
+
+
+@disposable
+@dataclass(frozen=True)
+class Scalarization:
+    """A Chebyshev scalarization. Each row of `weights` becomes a constraint; a negative merit is an improvement."""
+
+    weights: Floats
+    level: Floats
+
+    @classmethod
+    def below(cls, level: Floats, sides: Floats) -> "Scalarization":
+        return cls((np.eye(len(level)) + TILT) / sides, level)
+
+    @classmethod
+    def along(cls, direction: Floats, level: Floats, span: Floats) -> "Scalarization":
+        return cls(((direction + TILT) / span)[None], level)
+
+    def at(self, values: Floats) -> float:
+        return float((self.weights @ (values - self.level)).max())
 
 
 class Solution(NamedTuple):
