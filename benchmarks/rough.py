@@ -62,15 +62,25 @@ def gaps():
 
 
 def overhead():
-    """CPU time of a trial at d = 100 and m = 1,000, over the last hundred trials before each count."""
+    """CPU time of a trial at d = 100 and m = 1,000, over the last trials before each count."""
     problem = sawtooth(100, 1000)
-    for name, counts in (("default", (300, 1000)), ("TPE", (300, 1000))):
-        study, objective = study_of(problem, SAMPLERS[name](0))
-        for count in counts:
-            study.optimize(objective, count - 100 - len(study.trials))
-            began = time.process_time()
-            study.optimize(objective, 100)
-            print(f"{name} at {count}: {10 * (time.process_time() - began):.0f} ms", flush=True)
+    ours, objective = study_of(problem, SAMPLERS["default"](0))
+    for count in (300, 1000, 10_000):
+        ours.optimize(objective, count - 100 - len(ours.trials))
+        mine = milliseconds(ours, objective, 100)
+        theirs, their_objective = study_of(
+            problem, optuna.samplers.RandomSampler(0)
+        )  # TPE would take hours to get here
+        theirs.optimize(their_objective, count - 10)
+        theirs.sampler = SAMPLERS["TPE"](0)
+        peer = milliseconds(theirs, their_objective, 10)
+        print(f"at {count}: {mine:.0f} ms, {mine / peer:.3f} times TPE's {peer:.0f} ms", flush=True)
+
+
+def milliseconds(study, objective, trials):
+    began = time.process_time()
+    study.optimize(objective, trials)
+    return 1e3 * (time.process_time() - began) / trials
 
 
 if __name__ == "__main__":

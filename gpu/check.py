@@ -105,11 +105,11 @@ def has_sound_draws(backend):
 
 def agrees_on(device, method, indexed):
     """The paper's methods draw other directions on another backend, so only their outcomes can be compared."""
-    d, m, exact = 5, 3000, method == "proxlinear"
-    ends = []
+    d, m, exact = 5, 3000, not method.endswith("dszog")
+    ends, budget = [], {"proxlinear": 600, "regression": 15}.get(method, 350)
     for backend in (Backend(), device):
         constraints = IndexedConstraints(half_spaces(backend, d), m) if indexed else whole_vector(backend, d, m)
-        ends.append(solve(backend, constraints, d, method, 600 if exact else 350, None if exact else STEADY).x_last)
+        ends.append(solve(backend, constraints, d, method, budget, None if exact else STEADY).x_last)
     if exact:
         return np.allclose(*ends, atol=1e-3)
     x = np.array(ends)
@@ -125,7 +125,7 @@ def disagreements(device):
     wrong += [] if has_sound_draws(device) else ["draws"]
     return wrong + [
         f"{method} ({'indexed' if indexed else 'whole vector'})"
-        for method in ("proxlinear", "dszog", "adszog")
+        for method in ("proxlinear", "regression", "dszog", "adszog")
         for indexed in (False, True)
         if not agrees_on(device, method, indexed)
     ]

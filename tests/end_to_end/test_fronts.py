@@ -178,6 +178,36 @@ def test_a_nan_in_any_objective_is_a_failure():
     assert "objective f1 was NaN" in result.message
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_front_on_the_edge_of_failures_is_traced_with_few_of_them(seed):
+    def inside_fails(x):
+        return x if x @ x >= 1 else [np.nan] * 2
+
+    result = pareto_front(inside_fails, [1, 1], bounds=[(0, 1.2)] * 2, max_evals=120, restarts=True, seed=seed)
+    assert lag(result, ARC) < 0.1
+    assert result.nfail < 0.35 * 120  # random points fail in 55%
+
+
+def test_a_front_that_has_shrunk_to_a_point_finds_its_other_end():
+    def lopsided(x):
+        angle = np.pi / 2 * x[0] ** 100
+        return (1 + np.sum((x[1:] - 0.5) ** 2)) * np.array([np.cos(angle), np.sin(angle)])
+
+    result = pareto_front(lopsided, [0.4] * 5, bounds=[(0, 1)] * 5, max_evals=90, restarts=True, **LOCAL)
+    assert values_of(result).min(axis=0).max() < 0.01
+
+
+def test_a_rough_front_in_many_variables_is_approached_before_a_second_round_of_probes():
+    ends = np.random.default_rng(0).uniform(0.1, 0.9, (2, 60))
+
+    def stairs(x):
+        return np.sum(((np.floor(30 * x) + 0.5 - 0.3 * (30 * x % 1)) / 30 - ends) ** 2, axis=1)
+
+    result = pareto_front(stairs, np.zeros(60), bounds=[(0, 1)] * 60, max_evals=120, seed=0)
+    least, first = np.sum(np.diff(ends, axis=0) ** 2) / 2, stairs(np.zeros(60)).sum()
+    assert values_of(result).sum(axis=1).min() - least < 0.15 * (first - least)
+
+
 def test_a_function_that_always_fails():
     result = pareto_front(lambda x: [np.nan, 1], [1, 1], seed=0)
     assert (result.status.name, result.front, result.feasible) == ("FAILING", [], False)

@@ -37,7 +37,7 @@ torch, jnp = optional_library("torch"), optional_library("jax.numpy")
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # torch only warns of a read-only array, or a gradient
 
 CHECK = Path(__file__).parents[2] / "gpu" / "check.py"
-METHODS = ["proxlinear", "surrogate", "dszog", "adszog"]
+METHODS = ["proxlinear", "surrogate", "regression", "dszog", "adszog"]
 STEADY = {"beta": 5, "lam": 1, "eta_w": 0.02, "q": 6}  # with these, the end of a run hardly depends on its draws
 KINDS = {
     "gradient": lambda values: torch.tensor(np.array(values, float), requires_grad=True) * 1,
@@ -82,7 +82,9 @@ def test_every_method_ends_where_it_does_on_numpy(method, indexed, vectorized):
         return circle(torch.as_tensor(x), torch.as_tensor(idx))
 
     constraints = IndexedConstraints(rows, 5000) if indexed else lambda x: rows(x, torch.arange(5000))
-    budget, slack = {"proxlinear": (100, 1e-6), "surrogate": (16, 0.05)}.get(method, (280, 0.05))
+    budget, slack = {"proxlinear": (100, 1e-6), "surrogate": (16, 0.05), "regression": (16, 0.05)}.get(
+        method, (280, 0.05)
+    )
     settings = {"bounds": [(-3, 3)] * 2, "method": method, "vectorized": vectorized, "seed": 0, "max_evals": budget}
     settings["options"] = STEADY if method.endswith("dszog") else None
     ours, host = (
@@ -150,7 +152,7 @@ def test_a_finite_sum_from_a_dict_start_within_known_constraints(method, vectori
         backend="torch",
         vectorized=vectorized,
         seed=0,
-        max_evals=8 if method == "surrogate" else 100,
+        max_evals=8 if method in ("surrogate", "regression") else 100,
     )
     assert result.feasible
     assert 0.735 < result.fun < (0.737 if method == "proxlinear" else 2)  # from 2.42

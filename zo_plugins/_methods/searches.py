@@ -23,6 +23,7 @@ class Row(NamedTuple):
     rounds: int = 500  # its default budget, in units of d + 1 evaluations
     other_refusal: Callable[[Space], str | None] = lambda _: None
     shown_as: str | None = None  # for a search that the user cannot ask for: the name that a result gives
+    local: bool = False  # whether "auto" keeps this `Search` for when probes fail, or no global one takes the space
 
     def refusal(self, space: Space) -> str | None:
         """Return why the search cannot take this space, or None if it can."""
@@ -39,7 +40,7 @@ def _unless_continuous(space: Space) -> str | None:
 SEARCHES = {
     "proxlinear": Row(DenseSQP, 5000, 1000),  # it factors d x d matrices, which take 200 MB each at the limit
     "limited-memory proxlinear": Row(LimitedMemorySQP, inf, inf, 500, _unless_continuous, shown_as="proxlinear"),
-    "regression": Row(RegressionSearch, 400, 400, 25, surrogate_refusal),  # its fit has 400 points at most
+    "regression": Row(RegressionSearch, 400, 400, 25, surrogate_refusal, local=True),  # it fits 400 points at most
     "surrogate": Row(SurrogateSearch, 50, 50, 25, surrogate_refusal),  # more variables leave too few points for a fit
     "dszog": Row(DSZOG, inf, 0),
     "adszog": Row(DSZOG, inf, inf),

@@ -20,6 +20,7 @@ _ADVANCE = 0.2  # a point that dominates an old one suggests that this fraction 
 _LARGEST = 0.3  # cap on a distance in normalized objectives
 _MEMORY = 0.75  # fraction of an arm's record that is kept at each of its turns
 _FADING = 0.98  # decay of all rewards per evaluation: the front gets ever harder to improve
+_NARROWING = 0.98  # per iteration
 _MOST_CREDIT = 3.0
 _HOPE, _CELL = 0.15, 0.1  # the reward assumed for a variation while the front fills one cell of that side
 _MANY_VARIABLES = 32  # from here on, a round of probes costs so much that the regression search pays
@@ -63,6 +64,7 @@ class FrontProgress:
     values: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     violation: float = np.inf
     quiet: int = 0  # successful evaluations since the last significant improvement
+    usual: Floats | float = 0.0  # the points' distance from the front, which is slow to follow as they gather there
     hope: float = 0.0  # a front of a few clusters probably lacks pieces, which only a variation can find
 
     def reward(self, point: Evaluation, view: FrontSnapshot) -> float:
@@ -77,7 +79,7 @@ class FrontProgress:
             return 0.01 * max(decrease, 0.0) ** 2
         if not (point.feasible and point.fully_checked):
             return 0.0
-        old, new = self.values / _units(view), point.objective_values / _units(view)
+        old, new = self.values / self._units(view), point.objective_values / self._units(view)
         k = len(new)
         ahead = float(np.clip(additive_epsilon(new[None], old)[0], 0.0, _LARGEST))
         # On a flat stretch, a point that is barely ahead may still fill a long gap.
@@ -89,14 +91,14 @@ class FrontProgress:
 
     def note(self, view: FrontSnapshot) -> None:
         if view.front:
-            self.values = view.values
-            cells = np.unique(np.floor((view.values - view.scaling.ideal) / _units(view) / _CELL), axis=0)
-            self.hope = _HOPE / len(cells) ** 1.25
+            self.values, self.usual = view.values, np.maximum(view.scaling.usual, _NARROWING * self.usual)
+            cells = np.floor((view.values - view.scaling.ideal) / self._units(view) / _CELL)
+            spread = np.sort(np.ptp(cells, axis=0))[-2] > 0  # a trade-off takes two objectives
+            self.hope = _HOPE / (len(np.unique(cells, axis=0)) if spread else 1) ** 1.25
 
-
-def _units(view: FrontSnapshot) -> Floats:
-    """Return sizes for the objectives. By its own ranges, a front that has shrunk to a point would seem to gain."""
-    return np.maximum(view.scaling.span, view.scaling.usual)
+    def _units(self, view: FrontSnapshot) -> Floats:
+        """Return sizes for the objectives. By its own ranges, a front that has shrunk to a point would seem to gain."""
+        return np.maximum(view.scaling.span, self.usual)
 
 
 @disposable

@@ -90,7 +90,7 @@ def _constraints(context: Context, entries: list[Entry], tracked: TrackedSet) ->
     table = xp.stack([points[i].constraints for i in whole])
     finite = finite_or_zero(table)
     spreads = xp.std(finite, axis=0) + 1e-9 * xp.max(xp.abs(finite), axis=0) + TINY**0.5
-    rows = np.sort(backend.top(xp.max(table[:_RECENT, :], axis=0) / spreads, _CONSTRAINTS)[0])
+    rows = np.sort(backend.top(xp.max(table[: min(_RECENT, len(whole)), :], axis=0) / spreads, _CONSTRAINTS)[0])
     dense = np.full((len(points), len(rows)), np.nan)
     dense[whole] = backend.host(pick(table, rows))
     return np.r_[rows, tracked.rows], np.c_[dense, values]

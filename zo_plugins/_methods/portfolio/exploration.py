@@ -36,6 +36,10 @@ def model_searches(context: Context) -> dict[str, type[Search]]:
     return found
 
 
+def _global_searches(context: Context) -> list[str]:
+    return [name for name in model_searches(context) if not SEARCHES[name].local]
+
+
 def is_tuning(context: Context, constraints: int, *, like_a_model: bool = False) -> bool:
     """Whether the problem looks like the tuning of a model, which suits a global surrogate, rather than a design."""
     space = context.space
@@ -77,8 +81,7 @@ class Exploration:
             yield from self._test(context, first, no_rows(), probes)
             self.on_trial = (_REPLICATION_TRIES + 1) * (self.rough and _widens_cheaply(context))
         if not self.rough and context.restarts and context.oracle is None and (tuning or worth_a_trial):
-            names = [name for name in model_searches(context) if name != "regression"]  # that one needs a reason
-            self._begin(context, names or ["regression"] * tuning)
+            self._begin(context, _global_searches(context) or (model_searches(context) if tuning else ()))
             self.active, self.on_trial = cold and bool(self.searches), 0 if tuning else _REPLICATION_TRIES + 1
 
     def _begin(self, context: Context, names: Iterable[str]) -> None:
@@ -127,8 +130,8 @@ class Exploration:
     def take_over(self, context: Context) -> None:
         """Call in the model-based searches, since probes that are pruned or displaced teach the local one nothing."""
         if not self.searches:
-            names = list(model_searches(context))
-            self._begin(context, names if context.space.dimension >= _TESTED_FROM else names[-1:])
+            few = context.space.dimension < _TESTED_FROM
+            self._begin(context, _global_searches(context) if few else model_searches(context))
         self._begin_turn()
         self.on_trial = 0
 
