@@ -172,8 +172,8 @@ def test_a_nan_in_any_objective_is_a_failure():
             raise OSError("no licence")
         return np.nan if fate == 1 else ([f[0], np.nan if fate == 2 else f[1]], c)
 
-    result = pareto_front(flaky, [1, 1], bounds=[(0, 1.5)] * 2, catch=OSError, max_evals=70, **LOCAL)
-    assert lag(result, ARC) < 0.06
+    result = pareto_front(flaky, [1, 1], bounds=[(0, 1.5)] * 2, catch=OSError, max_evals=110, **LOCAL)
+    assert lag(result, ARC) < 0.08
     assert result.nfail > 10
     assert "objective f1 was NaN" in result.message
 

@@ -79,14 +79,11 @@ class FrontProgress:
             return 0.01 * max(decrease, 0.0) ** 2
         if not (point.feasible and point.fully_checked):
             return 0.0
-        old, new = self.values / self._units(view), point.objective_values / self._units(view)
-        k = len(new)
-        ahead = float(np.clip(additive_epsilon(new[None], old)[0], 0.0, _LARGEST))
-        # On a flat stretch, a point that is barely ahead may still fill a long gap.
-        ahead = (ahead * min(float(np.abs(old - new).max(axis=1).min()), _LARGEST)) ** 0.5
-        advance = float(np.clip((old - new).min(axis=1).max(), 0.0, _LARGEST))
+        k, span, units = len(point.objective_values), view.scaling.span, self._units(view)
+        ahead, advance = _gains(self.values / span, point.objective_values / span)
         if max(ahead, 2 * advance) > (view.context.tol or RESOLUTION[k]):
             self.quiet = 0
+        ahead, advance = _gains(self.values / units, point.objective_values / units)
         return float(ahead**k + _ADVANCE * advance * ahead ** ((k - 2) / 2))
 
     def note(self, view: FrontSnapshot) -> None:
@@ -99,6 +96,14 @@ class FrontProgress:
     def _units(self, view: FrontSnapshot) -> Floats:
         """Return sizes for the objectives. By its own ranges, a front that has shrunk to a point would seem to gain."""
         return np.maximum(view.scaling.span, self.usual)
+
+
+def _gains(front: Floats, new: Floats) -> tuple[float, float]:
+    """Return how far `new` lies outside the front, and by how much it beats one of the front's points."""
+    ahead = float(np.clip(additive_epsilon(new[None], front)[0], 0.0, _LARGEST))
+    # On a flat stretch, a point that is barely ahead may still fill a long gap.
+    ahead = (ahead * min(float(np.abs(front - new).max(axis=1).min()), _LARGEST)) ** 0.5
+    return ahead, float(np.clip((front - new).min(axis=1).max(), 0.0, _LARGEST))
 
 
 @disposable
