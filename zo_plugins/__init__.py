@@ -9,6 +9,7 @@ from ._pickles import install_moved_names
 from ._problem.constraints import equality
 from ._problem.functions import FiniteSum, IndexedConstraints
 from ._problem.ranges import Catalogue, LogRange
+from ._problem.scenarios import Scenarios
 from ._scipy_method import scipy_method
 from ._solver import Solver
 
@@ -20,6 +21,7 @@ __all__ = [
     "FiniteSum",
     "IndexedConstraints",
     "LogRange",
+    "Scenarios",
     "Solver",
     "ZOMinimaxSampler",
     "equality",

@@ -20,6 +20,8 @@ from ._problem.evaluator import Evaluator, read_constraints
 from ._problem.functions import FiniteSum
 from ._problem.known import Region
 from ._problem.problem import Problem
+from ._problem.scenarios import Scenarios, case_sets, read_scenarios
+from ._problem.scipy_forms import listed
 from ._problem.start import Setting, read_start
 from ._problem.table import read_table
 from ._problem.workers import Workers, check_start_method, check_workers
@@ -43,7 +45,7 @@ _OUT_OF_TIME = "The time limit `max_time` was reached before the search converge
 
 
 def minimize(
-    fun: Callable[..., Any] | FiniteSum,
+    fun: Callable[..., Any] | FiniteSum | Scenarios,
     x0: Any,
     *,
     constraints: Any = None,
@@ -54,6 +56,7 @@ def minimize(
     options: Mapping[str, float] | None = None,
     max_evals: int | None = None,
     max_constraint_evals: int | None = None,
+    max_simulations: int | None = None,
     max_time: float | None = None,
     evaluated: Any = None,
     tol: float | None = None,
@@ -73,11 +76,11 @@ def minimize(
 
     Args:
         fun: `fun(x)` returns f, or `(f, c)` when one simulation gives both, or `(f, c, outputs)` with a dict of
-            extra outputs to keep in the log; or a `FiniteSum`.
+            extra outputs to keep in the log; or `Scenarios`; or a `FiniteSum`.
         x0: The start: a vector, or a dict, in which case the functions get dicts too. If it violates the bounds or
             the known constraints, it is moved inside them, with a warning.
-        constraints: `c(x)`, `IndexedConstraints`, a SciPy constraint object or dict (with SciPy's signs, and
-            equalities met to 1e-6), or a list of these. `c` returns a scalar, an array, or a mapping of them.
+        constraints: `c(x)`, `Scenarios`, `IndexedConstraints`, a SciPy constraint object or dict (with SciPy's signs,
+            and equalities met to 1e-6), or a list of these. `c` returns a scalar, an array, or a mapping of them.
         known_constraints: Cheap constraints, in the same forms, that no evaluated point may break. True means allowed.
         bounds: As in SciPy, or a dict by name; a `LogRange` or a `Catalogue` may stand for a pair. No point
             outside them is evaluated.
@@ -87,6 +90,7 @@ def minimize(
         max_evals: Limit on evaluations of the objective. For d variables the default is 500 (d + 1); 25 (d + 1) for
             "surrogate"; and 2,000 steps of a paper's method.
         max_constraint_evals: Limit on scalar constraint values.
+        max_simulations: Limit on the calls of `simulate`. Enough for one check of all the scenarios is held back.
         max_time: Seconds from the start of this call after which no new evaluation begins.
         evaluated: A table of earlier runs, with the columns of `result.evaluations()`. They are not evaluated again.
         tol: The relative decrease in the objective that is too small to pursue. It never loosens feasibility.
@@ -110,7 +114,7 @@ def minimize(
 
 
 def pareto_front(
-    fun: Callable[..., Any],
+    fun: Callable[..., Any] | Scenarios,
     x0: Any,
     *,
     constraints: Any = None,
@@ -121,6 +125,7 @@ def pareto_front(
     options: Mapping[str, float] | None = None,
     max_evals: int | None = None,
     max_constraint_evals: int | None = None,
+    max_simulations: int | None = None,
     max_time: float | None = None,
     evaluated: Any = None,
     tol: float | None = None,
@@ -159,14 +164,17 @@ def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
     """Set up and solve the problem. `call` holds the arguments of `minimize`."""
     began = time.monotonic()
     settings, arrays = Settings.read(call.method, call.options, call.seed, call.tol), load_backend(call.backend)
-    executor, workers, timeout, callback = call.executor, call.workers, call.timeout, call.callback
+    executor, workers, timeout = call.executor, call.workers, call.timeout
     check_start_method(executor, arrays)
     space, start, variables = setting = read_start(call.x0, call.bounds, call.integrality)
     parts, rules = read_constraints(
         call.constraints, call.known_constraints, setting, arrays if call.vectorized else None
     )
-    evaluator = Evaluator(call.fun, parts, setting, arrays, call.vectorized, call.catch, multiobjective=multiobjective)
-    _check_arguments(call.max_evals, call.max_constraint_evals, call.max_time, callback)
+    given = [each for each in (call.fun, *listed(call.constraints)) if isinstance(each, Scenarios)]
+    scenarios = read_scenarios(given, "constraints", to_call=True)
+    functions = call.fun, parts, setting, arrays, call.vectorized, call.catch
+    evaluator = Evaluator(*functions, multiobjective=multiobjective, scenarios=scenarios)
+    _check_arguments(call, scenarios)
     table = read_table(call.evaluated, setting, multiobjective=multiobjective)
     check_workers(executor, workers, timeout, vectorized=call.vectorized)
     problem = Problem(
@@ -176,6 +184,7 @@ def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
         evaluator.data_size,
         variables=variables.storable(),
         multiobjective=multiobjective,
+        scenarios=case_sets(scenarios),
     )
     known = None if rules is None else Region(rules, space, start)
     if known is not None:
@@ -188,8 +197,9 @@ def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
     with contextlib.closing(file) if file else contextlib.nullcontext():
         session = Session.begin(run, arrays, rows, known, file, table)
         max_evals = int(call.max_evals or session.default_budget)
-        budget = Budget(max_evals, call.max_constraint_evals or np.inf, began + (call.max_time or np.inf))
-        return _solve(call, session, setting, evaluator, pool, budget)
+        deadline = began + (call.max_time or np.inf)
+        budget = Budget(max_evals, call.max_constraint_evals or np.inf, deadline, call.max_simulations or np.inf)
+        return _solve(call, session, setting, evaluator, scenarios, pool, budget)
 
 
 def _solve(
@@ -197,6 +207,7 @@ def _solve(
     session: Session,
     setting: Setting,
     evaluator: Evaluator,
+    scenarios: list[Scenarios],
     pool: Workers | None,
     budget: Budget,
 ) -> Result:
@@ -213,12 +224,13 @@ def _solve(
         except StopIteration:
             raise Stopped from None
 
-    bar = tqdm(total=budget.max_evals, unit="eval") if call.progress else None
+    total, unit = (call.max_simulations, "sim") if scenarios else (budget.max_evals, "eval")
+    bar = tqdm(total=total, unit=unit) if call.progress else None
     on_iteration = None if call.callback is None else after_iteration
     result = None
     try:
         try:
-            result = session.run(evaluator, pool, budget, after_evaluation, on_iteration)
+            result = session.run(evaluator, scenarios, pool, budget, after_evaluation, on_iteration)
             described(result)
         finally:
             session.write_checkpoint()
@@ -240,10 +252,12 @@ def _solve(
 def _show_progress(bar: "tqdm[Any] | None", session: Session) -> None:
     if bar is not None:
         archive, counts = session.archive, session.archive.counts
-        violation, f = (np.nan, np.nan) if archive.leader is None else archive.leader.rank
+        leader, simulated = archive.checked or archive.leader, bool(session.problem.scenarios)
+        violation, f = (np.nan, np.nan) if leader is None else leader.rank
         found = f"front={len(archive.front.members):,}" if session.problem.multiobjective else f"best={f:.6g}"
+        found += " (unchecked)" * (simulated and archive.checked is None)
         bar.set_postfix_str(f"{found}, violation={violation:.2g}, queries={counts.ncev:,}", refresh=False)
-        bar.update(counts.nfev - counts.renewed_at - bar.n)
+        bar.update((counts.nsim - counts.nsim_renewed_at if simulated else counts.nfev - counts.renewed_at) - bar.n)
 
 
 def notify(callback: Callable[..., Any], result: Result) -> None:
@@ -258,12 +272,18 @@ def notify(callback: Callable[..., Any], result: Result) -> None:
         callback(result.get("params", result.x))
 
 
-def _check_arguments(max_evals: Any, max_constraint_evals: Any, max_time: Any, callback: Any) -> None:
+def _check_arguments(call: SimpleNamespace, scenarios: list[Scenarios]) -> None:
+    max_time, callback = call.max_time, call.callback
+    if call.max_simulations is not None and not scenarios:
+        raise ValueError("max_simulations limits the simulations of Scenarios, and there are none. Use max_evals.")
+    if call.evaluated is not None and scenarios:
+        raise ValueError("`evaluated` cannot be used with Scenarios. To go on from an earlier run, use `checkpoint`.")
     if max_time is not None and (
         isinstance(max_time, bool) or not (isinstance(max_time, Real) and float(max_time) > 0)
     ):
         raise ValueError(f"max_time must be a positive number of seconds, not {max_time!r}.")
-    for name, limit in (("max_evals", max_evals), ("max_constraint_evals", max_constraint_evals)):
+    for name in ("max_evals", "max_constraint_evals", "max_simulations"):
+        limit = getattr(call, name)
         if limit is not None and not (isinstance(limit, Real) and 1 <= float(limit) < np.inf and float(limit) % 1 == 0):
             raise ValueError(f"{name} must be a positive whole number, not {limit!r}.")
     if callback is not None and not callable(callback):

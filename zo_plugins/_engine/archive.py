@@ -91,6 +91,11 @@ def _is_pruned(entry: Entry) -> bool:
     return entry.estimate is not None and entry.point.failed
 
 
+def _is_whole(point: Evaluation) -> bool:
+    """Whether it has all the values that a search would get if it were evaluated now."""
+    return point.outputs is not None and (point.simulations is None or point.fully_checked)
+
+
 @durable("counts")
 @dataclass
 class Counts:
@@ -103,6 +108,11 @@ class Counts:
     failures_in_a_row: int = 0
     set_aside: int = 0  # objective values that looked like penalties for failure
     renewed_at: int = 0  # `nfev` at the last change of the function or the arguments: a budget counts from there
+    nsim: int = 0  # simulations of scenarios
+    nsim_renewed_at: int = 0
+
+    def renew(self) -> None:
+        self.renewed_at, self.nsim_renewed_at = self.nfev, self.nsim
 
 
 @durable("outline")
@@ -142,6 +152,7 @@ class Archive:
     front: Front = field(default_factory=Front)  # empty for one objective
     epochs: list[int] = field(default_factory=list)  # for each change of the function, the first `source_id` after it
     passes: dict[int, float] = field(default_factory=dict)  # by `source_id`: the largest constraint after a full pass
+    checked: Evaluation | None = None  # with scenarios: the best point that is feasible in all of them
 
     @property
     def since(self) -> int:
@@ -185,6 +196,7 @@ class Archive:
     def strike(self, source_ids: list[int]) -> None:
         """Bar refuted evaluations from being the answer. They stay in the entries, which a replay may be reading."""
         self.struck = sorted({*self.struck, *source_ids})
+        self.checked = None if self.checked and self.checked.source_id in source_ids else self.checked
         if self.best is not None and self.best.source_id in source_ids:
             struck = set(self.struck)
             valid = [point for point in self.points() if point.fully_checked and point.source_id not in struck]
@@ -225,14 +237,44 @@ class Archive:
     def keep_if_best(self, point: Evaluation, sample: Floats | None = None) -> None:
         if point.objectives is not None:
             self.front = self.front.including(point)
+        found, checked = point.simulations, self.checked
+        if found and found.complete and found.largest <= 0 and (checked is None or point.f < checked.f):
+            self.checked = replace(point, max_constraint=found.largest, fully_checked=True)
+            self.history.note_best(self.counts.nfev, self.checked)
         holder = self.best if point.fully_checked else self.best_unchecked
         if holder is not None and point.rank >= holder.rank:
             return
         if point.fully_checked:
             self.best, self.sample = point, sample
-            self.history.note_best(self.counts.nfev, point)
         else:
             self.best_unchecked = point
+        if point.fully_checked and (found is None or (self.checked is None and not point.feasible)):
+            self.history.note_best(self.counts.nfev, point)
+
+    def revise(self, change: Callable[[Evaluation], Evaluation], new: Evaluation | None = None) -> None:
+        """Apply `change` to every evaluation, and choose the best ones again. The front keeps its points."""
+        self.entries, self.arrivals = (
+            [replace(entry, point=change(entry.point)) for entry in entries]
+            for entries in (self.entries, self.arrivals)
+        )
+        self.front = replace(self.front, points=[*map(change, self.front.points)])
+        held = [change(point) for point in (self.best, self.checked) if point]
+        if new is not None and not new.failed:  # first, so that the history has it
+            self.keep_if_best(new)
+        self.best = self.best_unchecked = self.best_unsolicited = None
+        if self.checked is not None:
+            self.checked = replace(self.checked, outputs=change(self.checked).outputs)
+        front, history, self.history = self.front, self.history, History()
+        for point in [*held, *self.points()]:
+            if not (point.failed or point.source_id in self.struck):
+                self.front = Front()
+                self.keep_if_best(point)
+        self.front, self.history = front, history
+
+    def undo(self, news: ArchiveUpdate) -> None:
+        """Make the arrivals of an iteration that is given up arrive again."""
+        first = len(self.entries) - news.arrivals
+        self.entries, self.arrivals = self.entries[:first], self.entries[first:] + self.arrivals
 
     def begin_iteration(self, capacity: Capacity, pending: Floats, workers: int = 1) -> ArchiveUpdate:
         """Move the arrivals into `entries`, and return the update for the method."""
@@ -245,20 +287,20 @@ class Archive:
     def look_up(self, keys: Container[int], purpose: Purpose | None = None) -> dict[int | None, Evaluation]:
         """Return, for each of `keys` that has one, the latest evaluation that kept its constraint values."""
         found = (e for e in self.all_entries if e.key in keys and purpose in (None, e.purpose))
-        return {e.key: e.point for e in found if e.point.outputs is not None and not e.point.sampled}
+        return {e.key: e.point for e in found if _is_whole(e.point) and not e.point.sampled}
 
     def reusable(self, *, successes: bool) -> list[Evaluation]:
         """Return the pruned points, and with `successes` the complete ones; none if keys alone detect duplicates."""
         entries = self.all_entries
         if not any(_is_pruned(entry) or entry.point.has_duplicates for entry in entries):
             return []
-        return [e.point for e in entries if _is_pruned(e) or (successes and e.point.outputs is not None)]
+        return [e.point for e in entries if _is_pruned(e) or (successes and _is_whole(e.point))]
 
     def summarized(self) -> "Archive":
         """Return a copy whose best points lack their constraint values."""
-        points = self.best, self.best_unchecked, self.best_unsolicited
-        best, unchecked, external = (point and point.summary() for point in points)
-        return replace(self, best=best, best_unchecked=unchecked, best_unsolicited=external)
+        points = self.best, self.best_unchecked, self.best_unsolicited, self.checked
+        best, unchecked, external, checked = (point and point.summary() for point in points)
+        return replace(self, best=best, best_unchecked=unchecked, best_unsolicited=external, checked=checked)
 
     def outlined(self) -> tuple["Archive", Outline]:
         """Return a copy without the entries and the front, and the outline from which `rebuild` restores them."""

@@ -31,6 +31,7 @@ from .._problem.evaluation import LARGEST_VALUE, Evaluation, constraints_of, joi
 from .._problem.functions import RowFunction
 from .._problem.known import Region
 from .._problem.repeats import recall
+from .._problem.simulations import Simulations
 from .._problem.space import Space
 from .._statistics import FeasibilityTest
 from .archive import Archive, Capacity, Outline
@@ -44,6 +45,8 @@ from .recheck import Recheck
 from .recording import archive_entry, evaluation, log_entry
 from .replay import Replayer
 from .saved_run import SavedRun, SavedSearch, SearchState
+from .scenarios.composing import composed
+from .scenarios.state import ScenarioState
 from .trial_result import PRUNED, TrialResult
 
 logger = logging.getLogger("zo_plugins")
@@ -76,6 +79,7 @@ class Engine:
         self.rows, self.gate = rows, Gate(known)
         self.layout = self.gate.marked(run.layout) if run.log is None else run.layout
         self.scanner: ConstraintScanner | None = None
+        self.members = run.members
         self._restarts, self._pending, self._stored_report = run.restarts, run.pending, run.report
         self._blocks = run.recent_keys
         self._recent = {key for block in self._blocks for key in block.tolist()}
@@ -109,6 +113,7 @@ class Engine:
             pending=self._pending,
             recent_keys=self._blocks,
             log=self.log.index if isinstance(self.log, Log) else None,
+            members=self.members,
         )
 
     def rebuild_archive(
@@ -131,8 +136,16 @@ class Engine:
         return self._search.workers
 
     @property
+    def is_open_ended(self) -> bool:
+        return self._restarts
+
+    @property
     def finished(self) -> bool:
-        return not self._restarts and self._search.log.method.finished
+        return not (self._restarts or self.scenarios.revised) and self._search.log.method.finished
+
+    @property
+    def scenarios(self) -> ScenarioState:
+        return self._search.scenarios
 
     @property
     def has_begun(self) -> bool:
@@ -220,8 +233,24 @@ class Engine:
             self.archive.front = self.archive.front.tidied(self.capacity.whole_in_front, self.backend)
             points = np.reshape(pending, (-1, self.space.dimension))
             news = self.archive.begin_iteration(self.capacity, points, self.workers)
-            news = replace(news, displaced=self._search.displaced >= _HABIT)
+            state, displaced = self.scenarios, self._search.displaced >= _HABIT
+            news = replace(news, displaced=displaced, recomposed=state.recomposed, revised=state.revised)
+            state.recomposed = state.revised = False
         return self._replayer.begin(self._context(news))
+
+    def recompose(self) -> None:
+        """Show the search its points under the present members. An iteration that has had no reply begins again."""
+        log, state = self._search.log, self.scenarios
+        if log.news is not None:
+            self.archive.undo(log.news)
+            state.revised, log.news = state.revised or log.news.revised, None
+            self.go_on_with(replace(self._search, batch=None))
+        state.recomposed, self._search.speculative, self.recheck.answer = True, {}, None
+        self.archive.revise(lambda point: self._composed(point, point.simulations))
+
+    def _composed(self, point: Evaluation, found: Simulations | None) -> Evaluation:
+        dense = self.layout.dense_rows if self.layout else 0
+        return composed(point, found or Simulations([], False), self.members, dense, self.backend)
 
     def _context(self, news: ArchiveUpdate) -> Context:
         settings = self.settings
@@ -307,6 +336,9 @@ class Engine:
         self._pending[ticket.key] = ticket
         _drop_oldest(self._pending, _MOST_PENDING)
 
+    def withdraw(self, key: int) -> None:
+        self._pending.pop(key, None)
+
     def pending_at(self, x: Floats) -> tuple[Ticket | None, bool]:
         """Return the pending ticket that `x` answers, and whether `x` is that very point, up to its printed digits."""
         if (exact := self._pending.get(key_of(x))) or not self._pending:
@@ -361,8 +393,35 @@ class Engine:
 
     def tell(self, told: TrialResult, *, check: bool = False) -> Evaluation:
         """Record a result and return its evaluation. A `check` is not passed to the method."""
-        told = self._with_known_rows(told)
-        return self.record(told, self._evaluation_of(told), check=check)
+        told, reviewed = self._with_known_rows(told), self._learn(told)
+        return self.record(told, self._evaluation_of(told), check=check or reviewed)
+
+    def amend(self, told: TrialResult, source_id: int) -> None:
+        """Record further scenarios at an evaluated point. That is no new evaluation."""
+        self._learn(told)
+        self.withdraw(told.ticket.key)
+        result = self._evaluation_of(told)
+        self.archive.revise(lambda point: result if point.source_id == source_id else point, result)
+        if (cause := self.cause_of(told, result)) is not None:
+            self.archive.note_late_failure(cause)
+        if isinstance(log := self.log, Log):
+            logged = told._replace(cause=cause), replace(result, source_id=self.next_number), Purpose.CHECK
+            entry = log_entry(log, *logged, self.layout, self.space.values(result.x), self.backend)
+            log.append(replace(entry, amends=source_id))
+
+    def _learn(self, told: TrialResult) -> bool:
+        """Pass a point's simulations to the members, and return whether they end the review."""
+        state, digests = self.scenarios, told.simulations.digests if told.simulations else []
+        reviewed = state.review is not None and state.review.ticket.key == told.ticket.key
+        for members, digest in zip(self.members, digests, strict=False):
+            members.learn(digest, self.counts.nfev, self.space.dimension)
+            if self.archive.first is None:
+                members.make_room(self.space.dimension)
+            if not isinstance(self.log, Log):  # else each was counted as it came
+                self.counts.nsim, self.counts.ncev = self.counts.nsim + digest.calls, self.counts.ncev + digest.values
+        if reviewed:
+            state.review, state.planned_at = None, -1
+        return reviewed
 
     def note(self, told: TrialResult, purpose: Purpose, point: Floats | None = None) -> Evaluation:
         """Log an evaluation without archiving it. `point` has its variables' values, if they lie outside the space."""
@@ -395,6 +454,11 @@ class Engine:
     def evaluation(self, told: TrialResult, outputs: Any, largest: float) -> Evaluation:
         """Build an evaluation, and check the number of objectives. `largest` is the largest dense constraint value."""
         result = evaluation(told, outputs, largest, self.next_number, self.problem)
+        if self.members:
+            digests = [digest.unscored() for digest in told.simulations.digests] if told.simulations else []
+            complete = len(digests) == len(self.members) and all(digest.complete for digest in digests)
+            found = Simulations(digests, complete and result.fully_checked, result.max_constraint)
+            result = self._composed(result, found)
         first = self.archive.first
         if first is not None and not result.failed and len(result.objective_values) != len(first.objective_values):
             raise ValueError(
@@ -408,7 +472,8 @@ class Engine:
         return self.log.index.count if isinstance(self.log, Log) else self.counts.nfev
 
     def cause_of(self, told: TrialResult, result: Evaluation) -> str | None:
-        return told.cause or cause_of(told.f, told.rows, self.layout, self.backend) if result.failed else None
+        given = told.cause or (told.simulations.cause if told.simulations else None)
+        return given or cause_of(told.f, told.rows, self.layout, self.backend) if result.failed else None
 
     def record(self, told: TrialResult, result: Evaluation, *, check: bool = False) -> Evaluation:
         self.resume()
@@ -427,7 +492,12 @@ class Engine:
         withheld = (check and (blank or cause == PRUNED)) or (blank and self.recheck.outage)
         self.counts.set_aside += shown is not result
         if not withheld and result.source_id >= self.archive.since:
-            if self._in_flight is not None and not check:
+            # A point that was planned under other members lacks values that a probe must have.
+            if (
+                self._in_flight is not None
+                and not check
+                and (self._is_current(shown) or self._in_flight.batch.impatient)
+            ):
                 purpose = self._in_flight.record(ticket, shown)
                 blind = cause == PRUNED or self._search.displaced >= _HABIT
                 self._in_flight.progress.spoiled |= blind and self._in_flight.batch.precise
@@ -436,6 +506,10 @@ class Engine:
             self._pass_on(ticket, shown, pruned=told.info.estimate is not None)
         self._append(told if cause is None else told._replace(cause=cause), result, purpose)
         return result
+
+    def _is_current(self, point: Evaluation) -> bool:
+        digests = point.simulations.digests if point.simulations else []
+        return all(members.covers(each, point.source_id) for members, each in zip(self.members, digests, strict=False))
 
     def file(self, told: TrialResult, purpose: Purpose) -> None:
         """Put an evaluation that is in the log already into the archive."""
@@ -487,7 +561,7 @@ class Engine:
 
     @property
     def dense_rows(self) -> int:
-        return self.layout.dense_rows if self.layout else 0
+        return (self.layout.dense_rows if self.layout else 0) + sum(members.width for members in self.members)
 
     @property
     def capacity(self) -> Capacity:

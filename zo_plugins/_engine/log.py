@@ -18,6 +18,7 @@ from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import LARGEST_VALUE
 from .._problem.extras import Extras, size_of
 from .._problem.functions import objective_fault
+from .._problem.simulations import Simulation, Simulations
 from .._storage import durable
 
 # docs/storage.md states these three.
@@ -59,10 +60,14 @@ class LogEntry:
     replication: int | None = None
     seconds: float | None = None
     extras: Extras | None = None
+    simulation: Simulation | None = None  # if the entry is one scenario at the point
+    simulations: Simulations | None = None  # if it is the point itself: `rows` and `largest` leave those out
+    amends: int | None = None  # the number of an earlier entry for this point, to which it adds scenarios
 
     @property
     def size(self) -> int:
         arrays = [array for array in (self.point, self.x, self.rows) if array is not None]
+        arrays += [each.values for each in (self.simulations.kept if self.simulations else [self.simulation]) if each]
         return sum(array.shape[0] for array in arrays) + (size_of(self.extras) if self.extras else 0)
 
 

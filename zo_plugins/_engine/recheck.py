@@ -66,7 +66,8 @@ def distance(x: Floats, other: Floats, scales: Floats) -> float:
 
 def _comparable(point: Evaluation, size: int, example: Evaluation) -> Array:
     """Return the outputs, the largest constraint value and any further objectives, with NaN for what is unknown."""
-    largest = point.max_constraint if point.fully_checked or not point.feasible else np.nan
+    covers_all = point.simulations is None and (point.fully_checked or not point.feasible)
+    largest = point.max_constraint if covers_all else np.nan
     rest = like(np.r_[largest, point.objective_values[1:]], example.outputs)
     size -= rest.shape[0]
     if point.outputs is None:

@@ -11,6 +11,7 @@ from .._methods.common.protocol import Entry, MethodReport, Purpose
 from .._problem.constraints import ConstraintLayout
 from .._problem.evaluation import LARGEST_VALUE, Evaluation, has_value
 from .._problem.problem import Problem
+from .._problem.scenarios import Outcome
 from .._problem.space import Space
 from .._problem.table import column_key
 from .archive import Archive
@@ -58,7 +59,22 @@ def log_entry(
     largest = np.nan if result.failed else result.max_constraint
     values = np.array(told.f, float, ndmin=1), state, purpose, place, rows, largest, worst, result.fully_checked
     request = x, result.inactive, ticket.scenario, ticket.replication
-    return LogEntry(result.source_id, point, *values, told.cause, *request, told.seconds, told.extras or None)
+    entry = LogEntry(result.source_id, point, *values, told.cause, *request, told.seconds, told.extras or None)
+    if (found := result.simulations or told.simulations) is None:
+        return entry
+    found = replace(found, digests=[digest.unscored() for digest in found.digests])
+    kept = found if log.keeps_rows(0) else found.summary()
+    return replace(entry, largest=np.nan if result.failed else found.others, checked=found.complete, simulations=kept)
+
+
+def simulation_entry(log: Log, ticket: Ticket, point: Floats, outcome: Outcome) -> LogEntry:
+    each = outcome.simulation
+    state, f = State.FAIL if each.cause else State.COMPLETE, each.f if len(each.f) else np.full(1, np.nan)
+    worst = int(each.values.argmax()) if len(each.values) else None
+    kept = each if log.keeps_rows(len(each.values)) else replace(each, values=np.zeros(0))
+    found = log.index.count, point, f, state, Purpose.PROBE, None, None, np.nan if each.cause else each.largest, worst
+    request = None, None, ticket.scenario, ticket.replication
+    return LogEntry(*found, False, each.cause, *request, outcome.seconds, outcome.extras or None, kept)
 
 
 def reread(
@@ -66,11 +82,14 @@ def reread(
 ) -> Iterator[tuple[TrialResult, Purpose]]:
     """Yield the results from number `since` on that lie in the space, except failed checks, which prove nothing."""
     readers = [_Reader(old, layout or old) for old in log.index.layouts]
-    for entry in log.entries():
+    amended = {entry.amends: entry for entry in log.entries() if entry.amends is not None}
+    for entry in (entry for entry in log.entries() if entry.simulation is None and entry.amends is None):
         if entry.number < since or entry.point is None or (entry.cause and entry.purpose == Purpose.CHECK):
             continue
         if (x := _coordinates(entry, entry.point, space)) is None:
             continue
+        if entry.number in amended:
+            entry = replace(amended[entry.number], number=entry.number, purpose=entry.purpose)
         ticket = replace(Ticket.unasked(x), scenario=entry.scenario, replication=entry.replication)
         f = entry.objectives if len(entry.objectives) > 1 else float(entry.objectives[0])
         info = TrialInfo(entry.number, inactive=entry.inactive, indexed_checked=entry.checked)
@@ -79,7 +98,7 @@ def reread(
             told = told._replace(largest=entry.largest, unobserved=True)
         elif entry.cause is None and entry.layout is not None:
             told = readers[entry.layout].with_values(told, entry, backend)
-        yield told, entry.purpose
+        yield told._replace(simulations=entry.simulations), entry.purpose
 
 
 def _coordinates(entry: LogEntry, point: Floats, space: Space) -> Floats | None:

@@ -20,6 +20,7 @@ from .log import Log
 from .recording import reread
 from .replay import ReplayLog
 from .saved_run import SavedRun, SearchState
+from .scenarios.members import Members
 from .trial_result import TrialResult
 
 _SAME = 1e-9  # relative change of a known constraint that the last digits of x can explain
@@ -41,8 +42,10 @@ def reopen(
     """
     run, restart_point, old = engine.saved(), engine.restart_point, engine.archive
     engine.problem, engine.layout = problem or engine.problem, engine.gate.placed(layout)
+    if engine.problem.scenarios != run.problem.scenarios:
+        engine.members = [*map(Members.of, engine.problem.scenarios)]
     _rebuild_archive(engine, old, since)
-    best, rules = engine.archive.best, engine.problem.known or run.problem.known
+    best, rules = engine.archive.best, engine.problem.known or run.problem.known or engine.members
     if best and old.best and best.source_id == old.best.source_id and engine.layout == run.layout and not rules:
         engine.archive.best = old.best  # it may have values that the log did not keep
     leader = engine.archive.leader
@@ -59,6 +62,7 @@ def reopen(
 
 def take_over(engine: Engine, old: SavedRun, *, same_variables: bool, since: int | None) -> None:
     """Warm-start a new engine from the `old` run of a study whose parameters or constraints have changed."""
+    engine.members = old.members if engine.problem.scenarios == old.problem.scenarios else engine.members
     archive = _rebuild_archive(engine, old.archive, since)
     if engine.layout != old.layout:  # the weights refer to constraints by index
         archive.history = replace(archive.history, weights=History().weights)
@@ -96,7 +100,7 @@ def _rebuild_archive(engine: Engine, old: Archive, since: int | None) -> Archive
     best = archive.best
     if best is not None and old.best is not None and best.source_id == old.best.source_id:
         archive.sample = old.sample
-    elif best is not None:
+    elif best is not None and best.simulations is None:
         history.note_best(engine.counts.nfev, best)
     return archive
 

@@ -21,6 +21,8 @@ from .dispatch import BatchProgress, Ticket
 from .log import LogIndex
 from .recheck import Recheck
 from .replay import ReplayLog
+from .scenarios.members import Members
+from .scenarios.state import ScenarioState
 
 logger = logging.getLogger("zo_plugins")
 
@@ -75,6 +77,7 @@ class SearchState:
     recheck: Recheck = field(default_factory=Recheck)
     workers: int = 1  # the most that were lately seen at work at once
     displaced: int = 0  # results at a point near the one asked for; each exact one halves the count
+    scenarios: ScenarioState = field(default_factory=ScenarioState)
 
 
 @durable("saved search")
@@ -103,6 +106,7 @@ class SavedRun:
     pending: dict[int, Ticket] = field(default_factory=dict)  # by key
     recent_keys: list[Indices] = field(default_factory=list)  # of the latest points, which are not handed out again
     log: LogIndex | None = None  # None in a study, which is its own log, and in formats 1 and 2
+    members: list[Members] = field(default_factory=list)  # for each of `problem.scenarios`
 
     @classmethod
     def new(cls, problem: Problem, settings: Settings, known: Region | None, *, restarts: bool = True) -> "SavedRun":
@@ -111,7 +115,8 @@ class SavedRun:
             problem = replace(problem, start=known.admitted(problem.start), known=known.layout.dense_size)
         name = choose_method(settings.method, settings.options, problem)
         method = new_method(name, settings.options)
-        return cls(problem, settings, restarts, SavedSearch(name, method.revision, SearchState(ReplayLog(method))))
+        search = SavedSearch(name, method.revision, SearchState(ReplayLog(method)))
+        return cls(problem, settings, restarts, search, members=[*map(Members.of, problem.scenarios)])
 
     def open_search(self, backend: Backend) -> SearchState:
         """Return the stored state or, if another revision of the method wrote it, a warm start from the archive."""

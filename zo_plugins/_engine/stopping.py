@@ -18,6 +18,7 @@ class Budget:
     max_evals: int
     max_queries: float
     deadline: float  # by `time.monotonic`
+    max_simulations: float = float("inf")
 
     @property
     def is_late(self) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._backend import Array, Floats, Mask
 from .._problem.extras import Extras
+from .._problem.simulations import Simulations
 from .._storage import durable
 from .dispatch import Ticket
 
@@ -46,6 +47,7 @@ class TrialResult(NamedTuple):
     extras: Extras | None = None
     seconds: float | None = None
     worst: int | None = None  # the index of the largest constraint, if already computed
+    simulations: Simulations | None = None
 
     @property
     def x(self) -> Floats:

@@ -13,6 +13,7 @@ from .archive import Archive
 from .engine import Engine
 from .log import Log, LogIndex
 from .recheck import Recheck
+from .scenarios.composing import with_slots
 from .stopping import verdict
 
 
@@ -33,6 +34,8 @@ class RunView:
     report: MethodReport
     stopped_by: Status  # the verdict of a stopping rule, or RUNNING
     feasibility: FeasibilityTest
+    tol: float | None
+    own_families: int  # the first of `layout`, which belong to no scenario
 
     @classmethod
     def of(cls, engine: Engine) -> "RunView":
@@ -41,7 +44,7 @@ class RunView:
             engine.problem,
             engine.space,
             engine.backend,
-            engine.layout or ConstraintLayout([]),
+            with_slots(engine.layout or ConstraintLayout([]), engine.members),
             engine.gate.known,
             engine.gate.rows_in(engine.layout),
             archive,
@@ -51,4 +54,6 @@ class RunView:
             report,
             Status.RUNNING if status is None else status,
             engine.feasibility([entry for entry in archive.all_entries if entry.point.source_id not in archive.struck]),
+            engine.settings.tol,
+            len(engine.layout.families) if engine.layout else 0,
         )

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, Backend, Floats
+from .._backend import Array, Backend, Floats, Indices
 from .._foreign import to_host
 from .constraints import UNNAMED, ConstraintFamily, distinct_names, most_values
 from .evaluation import has_value
@@ -31,6 +31,7 @@ from .functions import (
     objective_values,
 )
 from .known import Rule, Rules, kept_rule, read_rules
+from .scenarios import Case, Outcome, Scenarios, simulate
 from .scipy_forms import kept_feasible, listed, read_constraint
 from .start import Setting
 from .whole_vector import WholeConstraints, flat_families
@@ -48,7 +49,10 @@ def read_constraints(
     constraints: Any, known_constraints: Any, setting: Setting, vectorized: Backend | None = None
 ) -> tuple[list[Part], Rules | None]:
     """Return the constraints that an evaluation computes, in the user's order, and the known constraints."""
-    items, dimension = listed(constraints), setting.space.dimension
+    items, dimension = (
+        [each for each in listed(constraints) if not isinstance(each, Scenarios)],
+        setting.space.dimension,
+    )
     parts: list[Part] = []
     kept: dict[int, Rule] = {}
     for i, item in enumerate(items):
@@ -72,6 +76,16 @@ def _may_be_objective(value: Any, lead: int) -> bool:
     if value is None or isinstance(value, Mapping | list | tuple | str):
         return False
     return math.prod(getattr(value, "shape", ())) == max(lead, 1)
+
+
+def _placeholder(multiobjective: bool, _: Any) -> Any:
+    """Stand in for `fun`, when the scenarios give the objective."""
+    return [0.0, 0.0] if multiobjective else 0.0
+
+
+def _check_one(count: int) -> None:
+    if count > 1:
+        raise ValueError(f"The objective must be one number, but simulate gave {count}. For several, see pareto_front.")
 
 
 class Values(NamedTuple):
@@ -105,9 +119,14 @@ class Evaluator:
         catch: Any,
         *,
         multiobjective: bool = False,
+        scenarios: Sequence[Scenarios] = (),
     ) -> None:
+        """`scenarios` has all the problem's `Scenarios`, with `fun` first if it is one."""
+        # Without their cases, which would be sent to a worker with each call.
+        self._simulators, self._simulates_f = [each.simulate for each in scenarios], isinstance(fun, Scenarios)
+        fun = partial(_placeholder, multiobjective) if self._simulates_f else fun
         if not (callable(fun) or isinstance(fun, FiniteSum)):
-            raise TypeError(f"fun must be a function or a FiniteSum, not {type(fun).__name__}.")
+            raise TypeError(f"fun must be a function, Scenarios or a FiniteSum, not {type(fun).__name__}.")
         if multiobjective and isinstance(fun, FiniteSum):
             raise TypeError("A FiniteSum is one objective. For a front, fun must return all the objectives.")
         self._multiobjective = multiobjective
@@ -121,11 +140,24 @@ class Evaluator:
         self.indexed = sum(family.size for family, _ in self._indexed)
         check_count(self.indexed, "The total number of indexed constraints", 0)
         self.data_size = int(fun.n) if isinstance(fun, FiniteSum) else None
+        others = {"vectorized=True": vectorized, "IndexedConstraints": self.indexed, "a FiniteSum": self.data_size}
+        if scenarios and (other := next(filter(others.get, others), None)):
+            raise ValueError(f"Scenarios cannot be combined with {other}: each simulation is a call of its own.")
 
     @property
     def takes_device_points(self) -> bool:
         """Whether `points` and `data` may be on the backend. Integers and categories must be decoded on the host."""
         return self.vectorized and not (self._setting.space.step.any() or self._setting.variables.choices)
+
+    def run(self, x: Floats, request: Case | Indices | None) -> Values | Failure | Outcome:
+        """Simulate one scenario, or else `evaluate` on the terms `request`."""
+        if not isinstance(request, Case):
+            return self.evaluate(x, request)
+        function, objective = self._simulators[request.family], self._simulates_f and not request.family
+        found = simulate(function, self._setting.present(x), request, self._catch, objective=objective)
+        if objective and not found.simulation.cause:
+            (check_objective_count if self._multiobjective else _check_one)(len(found.simulation.f))
+        return found
 
     def evaluate(self, points: Array, data: Array | None) -> Values | Failure:
         """Evaluate the objective and dense constraints at one point or, with `vectorized`, at a matrix of points."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._backend import Floats
 from .._storage import durable
+from .simulations import CaseSet
 from .space import Space
 from .variables import Variables
 
@@ -25,6 +26,7 @@ class Problem:
     known: int = 0  # the number of known constraints
     variables: Variables = field(default_factory=Variables)
     multiobjective: bool = False  # the first successful evaluation shows how many objectives there are
+    scenarios: list[CaseSet] = field(default_factory=list)
 
     @cached_property
     def first_scales(self) -> Floats:

@@ -17,6 +17,7 @@ import numpy as np
 
 from .._backend import Array, Backend, Floats, Indices
 from .evaluator import Evaluator, Failure, Values
+from .scenarios import Case, Outcome
 
 _GRACE = 10.0  # seconds that a worker in another process may take to start, and to report its own timeout
 _GRACE_ON_DASK = 1.0  # seconds: Dask's workers are already running, and cannot stop a task
@@ -126,7 +127,7 @@ class Workers:
             return self.free()
         return self.count - len(self._jobs) - len(self._abandoned)
 
-    def submit(self, tag: Any, x: Floats, data: Indices | None) -> None:
+    def submit(self, tag: Any, x: Floats, data: Case | Indices | None) -> None:
         job = _Job(tag, time.monotonic(), [])
         arguments = self._evaluator, x, data, self._timeout, job.started
         self._jobs[self._executor.submit(_evaluate, *arguments, **self._options)] = job
@@ -185,20 +186,20 @@ def _expire(*_: Any) -> None:
 
 
 def _evaluate(
-    evaluator: Evaluator, x: Floats, data: Indices | None, timeout: float | None, started: list[float]
-) -> Values | Failure:
+    evaluator: Evaluator, x: Floats, data: Case | Indices | None, timeout: float | None, started: list[float]
+) -> Values | Failure | Outcome:
     """Evaluate on the worker. In a main thread, a signal enforces the timeout; `subprocess.run` kills its child."""
     started.append(begun := time.monotonic())
     if timeout is None:
-        return evaluator.evaluate(x, data)
+        return evaluator.run(x, data)
     if not (hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()):
-        values = evaluator.evaluate(x, data)
+        values = evaluator.run(x, data)
         return values if time.monotonic() - begun <= timeout else _timed_out(timeout)
     before = signal.signal(signal.SIGALRM, _expire)
     try:
         try:
             signal.setitimer(signal.ITIMER_REAL, timeout)
-            return evaluator.evaluate(x, data)
+            return evaluator.run(x, data)
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
     except _Expired:

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -11,6 +12,7 @@ from .._backend import Floats
 from .._engine.archive import Archive
 from .._engine.log import LONGEST_KEPT, Log, LogEntry, State
 from .._problem.constraints import ConstraintLayout, distinct_names
+from .._problem.simulations import layout_of
 
 MOST_COLUMNS = 200  # of constraints
 VERDICT = ("feasible", "worst_constraint", "worst_value")
@@ -65,7 +67,11 @@ class LogView:
             if entry.number >= self._count:
                 break
             yield from map(self._lost, range(number, entry.number))
-            yield self._row(entry, None if entry.layout is None else layouts[entry.layout], entry.number in struck)
+            layout = None if entry.layout is None else layouts[entry.layout]
+            if (each := entry.simulation) is not None:
+                layout = layout_of(each.shape)
+                entry = replace(entry, rows=each.values if len(each.values) else None)
+            yield self._row(entry, layout, entry.number in struck)
             number = entry.number + 1
         yield from map(self._lost, range(number, self._count))
 
@@ -85,6 +91,8 @@ class LogView:
             worst, largest = (names[i], float(constraints[i])) if not largest > constraints[i] else ("indexed", largest)
         if self._passes.get(entry.number, -np.inf) > largest:
             worst, largest = "indexed", self._passes[entry.number]
+        if entry.simulations is not None and entry.simulations.largest > largest:
+            worst, largest = "scenarios", entry.simulations.largest
         checked = entry.checked or entry.number in self._passes
         # A failure may be logged as one NaN, however many objectives there are.
         objectives = entry.objectives.tolist() * (1 if len(entry.objectives) > 1 else self._objectives)
@@ -100,6 +108,8 @@ class LogView:
             "seconds": entry.seconds,
             "cause": entry.cause,
         }
+        if entry.simulation is not None:  # one scenario says nothing of the point's feasibility
+            cells |= {"scenario": entry.simulation.name, "feasible": None}
         if entry.point is not None:
             cells |= {f"params_{name}": value for name, value in self._describe(entry.point).items()}
         cells |= {f"outputs_{name}": deepcopy(value) for name, value in (entry.extras or {}).items()}

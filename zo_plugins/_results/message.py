@@ -7,6 +7,7 @@ from .._engine.view import RunView
 from .._methods.common.protocol import Culprit, Diagnosis, Status
 from .._problem.constraints import OMITTED, ConstraintLayout
 from .._problem.evaluation import OBJECTIVE, Evaluation, rows_of_outputs
+from .._problem.simulations import Name, title_of
 from .selection import Answer
 
 _NAMED = 3  # culprits or causes in one sentence
@@ -67,6 +68,7 @@ def message(run: RunView, status: Status, answer: Answer) -> str:
         )
     elif answer.point is not None and not answer.feasible:
         parts.append(_why_not_feasible(answer.point))
+    parts += _scenarios(run, answer)
     for diagnosis, text in _DIAGNOSES.items():
         if diagnosis in run.report.diagnoses and not recheck.outage:
             names = [_name(each, layout) for each in run.report.culprits if each.diagnosis == diagnosis]
@@ -102,6 +104,32 @@ def message(run: RunView, status: Status, answer: Answer) -> str:
         parts.append("A constraint that is left out is not known to be met. Give it as -inf where it does not apply.")
         parts += ["If the study has dropped it, call `mark_changed(study)`."] * (run.log is None)
     return " ".join(parts + _failures(archive))
+
+
+def broken_at(point: Evaluation | None) -> list[Name]:
+    return (
+        [name for digest in point.simulations.digests for name in digest.broken] if point and point.simulations else []
+    )
+
+
+def _scenarios(run: RunView, answer: Answer) -> list[str]:
+    if answer.point is None or (found := answer.point.simulations) is None:
+        return []
+    total, count = sum(cases.count for cases in run.problem.scenarios), sum(each.count for each in found.digests)
+    broken, parts = [repr(title_of(name)) for name in broken_at(answer.point)], []
+    listed = ", ".join(broken[:_NAMED]) + (" and others; see `broken`" if len(broken) > _NAMED else "")
+    if answer.feasible and broken:
+        parts.append(f"x breaks {len(broken):,} of the {total:,} scenarios, as `may_fail` allows: {listed}.")
+    elif broken:
+        parts.append(f"x breaks {listed}.")
+    if not found.complete:
+        parts.append(f"Only {count:,} of the {total:,} scenarios have run at x.")
+    if found.cause:
+        parts.append(f"At x, {found.cause}.")
+    return (
+        parts
+        + ["A better point is still unchecked, so x is the best at which all scenarios have run."] * answer.lagging
+    )
 
 
 def _dropped_constraints(run: RunView, layout: ConstraintLayout) -> list[str]:

@@ -62,10 +62,11 @@ def _summary(result: Any) -> dict[str, str]:
         point = _shortened(result["params"])
     else:
         point = np.array2string(result.x, precision=6, threshold=_VARIABLES_SHOWN)
+    cost = f"{result.nsim:,} simulations" if result.get("nsim") else f"{result.ncev:,} constraint values"
     return {
         "value": f"{', '.join(f'{value:.10g}' for value in np.ravel(result.fun))}, {verdict}",
         "point": " ".join(point.split()),
-        "cost": f"{result.nfev:,} evaluations, {result.ncev:,} constraint values, method {result.method}",
+        "cost": f"{result.nfev:,} evaluations, {cost}, method {result.method}",
     }
 
 

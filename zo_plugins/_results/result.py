@@ -1,6 +1,7 @@
 """The result of every front end: the answer, its status, and the constraints that explain it."""
 
 from collections.abc import Iterable
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -18,7 +19,7 @@ from .._problem.evaluation import Evaluation
 from .evaluations import MOST_COLUMNS, VERDICT, Line, columns_of
 from .explanation import explain, residuals
 from .front_views import columns, spread
-from .message import message
+from .message import broken_at, message
 from .report import constraint_table, html_tables, plain_text
 from .selection import Answer, choose_answer, choose_status
 from .shortlist import candidates, evidence
@@ -60,6 +61,7 @@ class Result(OptimizeResult):  # type: ignore[misc]
         values = [f"values_{i}" for i in range(np.size(self.fun))] if "front" in self else ["value"]
         lines = vars(self)["lines"]
         first = ["number", "state", *(vars(self)["value_columns"] or values), *VERDICT, "epoch", "seconds", "cause"]
+        first[1:1] = ["scenario"] * ("broken" in self and vars(self)["value_columns"] is None)
         return columns_of(lines, first, int(max_constraints))
 
     def _repr_html_(self) -> str:
@@ -119,10 +121,13 @@ def build_result(
         nfev=counts.nfev,
         nfail=counts.nfail - run.archive.causes.get(PRUNED, 0),
         ncev=counts.ncev,
+        nsim=counts.nsim,
         method=report.search or public_name(run.method_name),
         options=dict(report.options),
         maximize=maximize,
     )
+    if run.problem.scenarios:
+        result.update(broken=broken_at(point))
     if not brief:
         history = _history(run.archive.history, layout, sign) | {"evidence": evidence(run, point, noisy=answer.noisy)}
         result.update(constraints=_family_values(run, layout, point), history=history)
@@ -148,7 +153,7 @@ def _family_values(run: RunView, layout: ConstraintLayout, point: Evaluation | N
     dense = layout.dense_rows
     values = np.full(dense, np.nan) if point.outputs is None else run.backend.host(point.constraints[:dense])
     sample = run.archive.sample if point is run.archive.best else None
-    for family, first, _ in layout.spans():
+    for family, first, _ in islice(layout.spans(), run.own_families):
         if not family.indexed:
             sides = values[first : first + family.rows].reshape(2 if family.sides == "both" else 1, *family.shape)
             found[family.name] = sides.max(axis=0)
@@ -157,7 +162,8 @@ def _family_values(run: RunView, layout: ConstraintLayout, point: Evaluation | N
             rows, where = np.unique(sampled_rows.astype(np.int64) + dense - first, return_index=True)
             inside = (rows >= 0) & (rows < family.rows)
             found[family.name] = (rows[inside], sampled_values[where[inside]])
-    return found
+    simulated = point.simulations.by_name() if point.simulations else {}
+    return found | {name: values.copy()[()] for name, values in simulated.items()}
 
 
 def _history(history: History, layout: ConstraintLayout, sign: float) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """The choice of the returned point and its status. A method's own claim is only part of the evidence."""
 
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from .._engine.front import Front
+from .._engine.scenarios.checks import gain_over
 from .._engine.view import RunView
 from .._kernels.pareto import most_balanced
 from .._methods import is_paper_method
@@ -21,10 +23,32 @@ class Answer(NamedTuple):
     feasible: bool  # whether it is known to be feasible
     front: Front = Front()
     noisy: bool = False
+    lagging: bool = False  # whether the search has a better point, at which not all the scenarios have run
 
 
 def choose_answer(run: RunView) -> Answer:
     """Return the best feasible point (under noise, by the feasibility test), or else the least violating one."""
+    found = _best_seen(run)
+    if not run.problem.scenarios or found.point is None or found.front.members:
+        return found
+    # The search has seen only the members, so its own best point may be unchecked.
+    since, noisy = run.recheck.doubts_before(run.report) or 0, run.feasibility.has_noisy_constraints
+    held = filter(None, [run.archive.checked, *(run.archive.points() if noisy or since else ())])
+    points = [_in_truth(each) for each in held if each.source_id >= since and each.source_id not in run.archive.struck]
+    points = sorted((each for each in points if each.feasible and each.fully_checked), key=lambda each: each.f)
+    if (checked := next((each for each in points if not noisy or run.feasibility.passes(each)), None)) is None:
+        return found._replace(point=_in_truth(found.point), feasible=False)
+    lagging = found.feasible and not found.noisy and gain_over(checked, found.point.f, run.tol) > 0
+    return Answer(checked, True, noisy=found.noisy, lagging=lagging)
+
+
+def _in_truth(point: Evaluation) -> Evaluation:
+    """Return the point as all its scenarios show it, rather than the members."""
+    found = point.simulations
+    return point if found is None else replace(point, max_constraint=found.largest, fully_checked=found.complete)
+
+
+def _best_seen(run: RunView) -> Answer:
     archive, problem, since = run.archive, run.problem, run.recheck.doubts_before(run.report)
     points = [point for point in archive.points() if point.source_id not in archive.struck]
     test = run.feasibility
@@ -88,6 +112,8 @@ def choose_status(run: RunView, answer: Answer) -> Status:
     if run.recheck.doubts_before(run.report) is not None:
         return Status.BUDGET
     if status == Status.RUNNING and (status := run.stopped_by) == Status.RUNNING:
+        return Status.BUDGET
+    if answer.lagging and status in (Status.CONVERGED, Status.NOISE):
         return Status.BUDGET
     if status == Status.INFEASIBLE and answer.feasible:
         return Status.STALLED

@@ -18,6 +18,7 @@ from .._engine.recheck import Recheck
 from .._engine.recording import fill_from_archive
 from .._engine.renewal import reopen, rules_have_changed
 from .._engine.saved_run import SavedRun
+from .._engine.scenarios.driver import Driver
 from .._engine.stopping import FAILING, Budget, verdict
 from .._methods.common.protocol import Diagnosis, Purpose, Status
 from .._problem.constraints import have_same_names
@@ -31,6 +32,7 @@ from .._storage import decode, format_of, migrate, reading, unpack
 
 _SAME = 1e-9  # relative change of an indexed constraint that rounding can explain
 _OMISSIONS = 3  # evaluations of old points that must lack a name before it counts as removed
+_FRONT_CHECKS = 3  # points of a stored front at which all the scenarios run again
 _MOST_QUERIES = 10**8  # in the passes over a stored front
 
 
@@ -76,13 +78,13 @@ def adapt(engine: Engine, call: SavedRun, what: str) -> None:
     tighter = tol != engine.settings.tol and (tol or 0.0) < (engine.settings.tol or np.inf)
     engine.settings = replace(engine.settings, tol=tol, absolute=call.settings.absolute)
     engine.problem = replace(old, known=new.known)
-    if (old.indexed, old.data_size) != (new.indexed, new.data_size):
+    if (old.indexed, old.data_size, old.scenarios) != (new.indexed, new.data_size, new.scenarios):
         reopen(engine, None, problem=new, since=engine.next_number)
     elif tighter or not old.space.is_same(new.space) or rules_have_changed(engine, thorough=True):
         reopen(engine, engine.layout, problem=new)
     else:
         return
-    engine.counts.renewed_at = engine.counts.nfev
+    engine.counts.renew()
 
 
 class NameCheck:
@@ -116,8 +118,15 @@ class FunctionCheck:
     """Re-evaluates a few stored points, and restarts the search if their values differ. The log keeps the results."""
 
     def __init__(
-        self, engine: Engine, names: NameCheck, evaluator: Evaluator, workers: Workers | None, save: Callable[[], None]
+        self,
+        engine: Engine,
+        names: NameCheck,
+        evaluator: Evaluator,
+        workers: Workers | None,
+        driver: Driver | None,
+        save: Callable[[], None],
     ) -> None:
+        self._driver = driver
         self._engine, self._names, self._vectorized, self._save = engine, names, evaluator.vectorized, save
         self._call = evaluator.evaluate if workers is None or evaluator.vectorized else workers.evaluate
         self._valued: list[int] = []  # the numbers of this check's successful evaluations
@@ -133,7 +142,7 @@ class FunctionCheck:
             return
         engine.recheck.end()
         first, epochs = engine.next_number, engine.archive.epochs
-        changed = self._is_refuted(answer, budget) or (self._valued and self._indexed_have_changed())
+        changed = self._is_refuted(answer, budget) or (self._valued and self._others_have_changed())
         if changed:
             self._renew(start=answer.x, since=first if engine.archive.epochs is epochs else None)
             today = sum(number >= engine.archive.since for number in self._valued)
@@ -144,7 +153,7 @@ class FunctionCheck:
 
     def _renew(self, start: Floats | None = None, since: int | None = None) -> None:
         reopen(self._engine, self._engine.layout, start=start, since=since)
-        self._engine.counts.renewed_at = self._engine.counts.nfev
+        self._engine.counts.renew()
 
     def _is_refuted(self, answer: Evaluation, budget: Budget) -> bool:
         """Whether the old points now have other values or other constraints."""
@@ -207,12 +216,13 @@ class FunctionCheck:
         failed = [entry.point for entry in engine.archive.entries if entry.point.failed]
         return bool(failed) and not self._evaluate(failed[-1].x).failed
 
-    def _evaluate(self, x: Floats) -> Evaluation:
+    def _evaluate(self, x: Floats, *, thorough: bool = False) -> Evaluation:
         engine, x, counts = self._engine, self._engine.gate.admitted(x), self._engine.counts
         values = self._call(x[None] if self._vectorized else x, None)
         if isinstance(values, Values) and (not self._vectorized or has_value(engine.backend.host(values.f))):
             self._names.meet(values, at_old_point=True)
         told = told_of(engine, Ticket.unasked(x), values, vectorized=self._vectorized)
+        told = told if self._driver is None else self._driver.alone(told, thorough=thorough)
         measured = engine.note(told, Purpose.CHECK)
         result = engine.as_checked(measured)
         self._streak = self._streak + 1 if result.failed else 0
@@ -226,6 +236,15 @@ class FunctionCheck:
         confirm_table(engine, values)
         self._save()
         return result
+
+    def _others_have_changed(self) -> bool:
+        """Whether the constraints that an evaluation leaves out now refute the answer."""
+        engine, archive = self._engine, self._engine.archive
+        if self._driver is None or engine.report().noisy:
+            return self._indexed_have_changed()
+        points = archive.front.spread(_FRONT_CHECKS) or filter(None, [archive.checked])
+        results = (self._evaluate(point.x, thorough=True) for point in points)
+        return any(each.simulations is None or each.simulations.largest > 0 for each in results)
 
     def _indexed_have_changed(self) -> bool:
         """Whether a full pass finds the answer infeasible, or a stored indexed value differs. NaN proves nothing."""

@@ -18,6 +18,10 @@ from .._engine.log import Log
 from .._engine.renewal import reopen, rules_have_changed, take_over
 from .._engine.runner import Runner, Stopped
 from .._engine.saved_run import ProgressRecord, SavedRun
+from .._engine.scenarios import desk
+from .._engine.scenarios.driver import Driver
+from .._engine.scenarios.runner import ScenarioRunner
+from .._engine.scenarios.supervision import supervise
 from .._engine.stopping import Budget
 from .._engine.trial_result import TrialInfo, TrialResult
 from .._engine.view import RunView
@@ -29,6 +33,7 @@ from .._problem.extras import Extras
 from .._problem.functions import RowFunction
 from .._problem.known import Region
 from .._problem.problem import Problem
+from .._problem.scenarios import Scenarios
 from .._problem.table import Table
 from .._problem.workers import Workers
 from .._results.evaluations import Describe, LogView
@@ -76,6 +81,7 @@ class Session:
                 engine = engine_from(data, what, backend, rows, lambda _: known, pending={}, restarts=run.restarts)
         if data is not None:
             adapt(engine, run, what)
+            desk.give_up(engine, only_overdue=False)
         session = cls(engine, checkpoint)
         if evaluated is not None:
             take_table(engine, session._log, evaluated)
@@ -222,18 +228,24 @@ class Session:
     def run(
         self,
         evaluator: Evaluator,
+        scenarios: list[Scenarios],
         workers: Workers | None,
         budget: Budget,
         after_evaluation: Callable[[], None],
         after_iteration: Callable[[], None] | None,
     ) -> Result:
         """Ask, evaluate and tell until the search or the budget ends. `after_iteration` may raise `Stopped`."""
-        engine = self._engine
+        engine, limits = self._engine, (budget.max_simulations, after_evaluation, lambda: budget.is_late)
+        driver = Driver(engine, scenarios, evaluator.run, workers, *limits) if scenarios else None
         if self._names.pending:
-            FunctionCheck(engine, self._names, evaluator, workers, self.write_checkpoint).run(budget)
+            FunctionCheck(engine, self._names, evaluator, workers, driver, self.write_checkpoint).run(budget)
             if engine.recheck.outage:
                 return self.result()
-        runner = Runner(engine, self._log, evaluator, workers, budget, after_evaluation, after_iteration)
+        runner: Runner | ScenarioRunner
+        if driver is None:
+            runner = Runner(engine, self._log, evaluator, workers, budget, after_evaluation, after_iteration)
+        else:
+            runner = ScenarioRunner(engine, driver, budget, after_iteration)
         stopped = True
         with contextlib.suppress(Stopped):
             runner.search()
@@ -247,6 +259,10 @@ class Session:
         """Let the method use the results so far, and schedule any check that is due."""
         self._apply_rules(thorough=False)
         self._engine.advance(pending)
+        supervise(self._engine)
+        while self._engine.batch is None:  # the members have changed
+            self._engine.advance(pending)
+            supervise(self._engine)
         watch.follow_answer(self._engine)
         watch.schedule_checks(self._engine)
 
@@ -265,7 +281,10 @@ class Session:
 
     def peek(self, taken: Container[int]) -> Ticket:
         """Return the next point whose key is not `taken`, without handing it out."""
-        return watch.check_ticket(self._engine, taken) or self._engine.next_ticket(taken)
+        engine, review = self._engine, self._engine.scenarios.review
+        if review is not None and not engine.is_busy(taken, review.ticket.key):
+            return review.ticket
+        return watch.check_ticket(engine, taken) or engine.next_ticket(taken)
 
     # Reading the run
 

@@ -23,7 +23,7 @@ def _without(node: Node, name: str) -> Node:
 def _evaluation(node: Node) -> Node:
     """Drop truncated outputs: format 2 stored a long vector with -inf in place of most values."""
     truncated = node["outputs"] is not None and node["outputs"]["@"] == "truncated vector"
-    return node | {"outputs": None} if truncated else node
+    return node | {"simulations": None} | ({"outputs": None} if truncated else {})
 
 
 def _first_number(archive: Node, otherwise: int) -> int:
@@ -36,9 +36,10 @@ def _first_number(archive: Node, otherwise: int) -> int:
 def _archive(node: Node) -> Node:
     counts = node["counts"]
     return node | {
-        "counts": _without(counts, "changes") | {"set_aside": 0},
+        "counts": _without(counts, "changes") | {"set_aside": 0, "nsim": 0, "nsim_renewed_at": 0},
         "epochs": [_first_number(node, counts["nfev"])] * counts["changes"],
         "passes": EMPTY_DICT,
+        "checked": None,
     }
 
 
@@ -78,8 +79,11 @@ _BUILDERS: Builders = {
     "commit": lambda node: node | {"private": False},
     "outline": lambda node: node | {"failed": []},
     "archive": _archive,
+    "problem": lambda node: node | {"scenarios": []},
     # No method has a revision of format 2 any more, so their state is dropped.
     "saved search": lambda node: node | {"state": None},
-    "run": lambda node: _without(node, "report_is_stale") | {"log": None, "recent_keys": [node["recent_keys"]]},
+    "run": lambda node: (
+        _without(node, "report_is_stale") | {"log": None, "members": [], "recent_keys": [node["recent_keys"]]}
+    ),
     "study state": _study_state,
 }

@@ -240,6 +240,8 @@ class ArchiveUpdate:
     workers: int = 1
     front: int = 0  # how many of the archive's points were on the Pareto front
     displaced: bool = False  # whether points are being run only roughly as asked, which spoils narrow probes
+    recomposed: bool = False  # whether the archive's points have other constraint values now, as scenarios come and go
+    revised: bool = False  # whether that has changed the problem, so that a search must look at its own point again
 
 
 @dataclass(frozen=True)

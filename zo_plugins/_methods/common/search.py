@@ -83,6 +83,10 @@ class LocalSearch(ABC):
     def adopt(self, context: Context, point: Evaluation) -> bool:
         """Move to an external point if it is better. Return False if it calls for a new search instead."""
 
+    def revise(self, context: Context, point: Evaluation) -> bool:
+        """Take its own iterate anew, with other constraint values. Return False if that calls for a new search."""
+        return False
+
     @abstractmethod
     def report(self) -> MethodReport: ...
 

@@ -68,6 +68,8 @@ class RegressionSearch(Search):
         return search
 
     def read(self, context: Context) -> None:
+        if context.news.recomposed:
+            self.tracked, self.sure, self.violation = TrackedSet(), False, np.inf
         self._take(context, context.arrivals)
 
     def _take(self, context: Context, entries: Sequence[Entry]) -> None:

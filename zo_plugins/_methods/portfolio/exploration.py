@@ -119,6 +119,7 @@ class Exploration:
 
     def read(self, context: Context) -> None:
         self.seen += context.news.arrivals
+        self.mark = None if context.news.revised else self.mark
         for search in self.searches:
             search.read(context)
         if self.searches:

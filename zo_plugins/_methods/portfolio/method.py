@@ -82,12 +82,32 @@ class Portfolio:
 
     def iterate(self, context: Context) -> Requests[None]:
         self.exploration.read(context)
+        if context.news.revised and (start := (yield from self._revise(context))) is not None:
+            yield from self._begin_search(context, start)
+            return
         reviewing, self.review_due = self.review_due, False
         start = (yield from self._review(context)) if reviewing else self._handed(context) or self._external(context)
         if start is None and (context.restarts or not (reviewing and self.finished)):
             start = yield from self._go_on(context)
         if start is not None:
             yield from self._begin_search(context, start)
+
+    def _revise(self, context: Context) -> Requests[Start | None]:
+        """Go on from the leading search's point, under the constraints as they are now."""
+        local, warm, point = self.local, self.warm, self._local_report().iterate
+        leads = local is not None and self._beats_best(local.report())
+        self.local, self.best, self.explored, self.explored_value, self.review_due = None, None, None, np.inf, False
+        if point is None or self.exploration.active:
+            return None
+        current = (entry.point for entry in reversed(context.archive) if entry.point.fully_checked)
+        known = next((each for each in current if np.array_equal(each.x, point.x) and each.outputs is not None), None)
+        if leads and local is not None:
+            known = known or (yield from self._evaluate_start(context, point.x, local.warm_start.scales))
+            if known is not None and local.revise(context, known):
+                self.local = local
+                return None
+            warm = local.warm_start
+        return Start(point.x, known=known, warm=warm)
 
     def _handed(self, context: Context) -> Start | None:
         """Return the start of a handover, once."""
@@ -169,6 +189,7 @@ class Portfolio:
             self.failed_starts += 1
             return
         deterministic = (self.best is not None and not self.noisy) or self._is_trusted(context, point)
+        deterministic |= context.news.revised and not self.noisy
         warm = replace(warm, working_set=snapshot(self.working_set), deterministic=deterministic, first=first)
         self.local = search_class(self.name, LocalSearch).begin(context, point, start.radius, warm)
         self.failed_starts = 0

@@ -18,7 +18,7 @@ from .iteration import run_round
 from .merit import BALANCED
 from .nonsmooth.boundary_es import BoundaryES
 from .nonsmooth.hidden_constraints import follow_boundary
-from .state import GeneratedSet, LocalState
+from .state import Event, GeneratedSet, LocalState
 from .trust_region import FIRST_RADIUS
 from .workspace import Workspace
 
@@ -130,6 +130,14 @@ class DenseSQP(LocalSearch):
     def _update_working_set(self, work: Workspace) -> None:
         if work.context.oracle is not None:
             self.state.apply(update_indexed(work, work.context.oracle))
+
+    def revise(self, context: Context, point: Evaluation) -> bool:
+        state = self.state
+        if not state.working_set.all_dense or state.iterate.point.repeats > 1:
+            return False
+        state.iterate.point = point
+        state.reopen(Event.CONSTRAINTS_CHANGED)
+        return True
 
     def adopt(self, context: Context, point: Evaluation) -> bool:
         work = Workspace(self.state, context)

@@ -72,6 +72,9 @@ class SurrogateSearch(Search):
 
     def take(self, context: Context, entries: Sequence[Entry]) -> None:
         self.findings = context.feasibility.including(self.findings)
+        if context.news.recomposed:
+            self.data, self.tracked = Observations.empty(context.space.dimension), TrackedSet()
+            entries, self.leader, self.leader_value = context.archive, None, np.inf
         scales, noisy = context.space.upper - context.space.lower + TINY, self.findings.noisy
         for entry in (entry for entry in entries if not entry.point.sampled):
             point, best = entry.point, context.news.best

@@ -1,0 +1,46 @@
+"""An evaluation as the searches see it: its own constraints, followed by the members' limits."""
+
+from dataclasses import replace
+from itertools import zip_longest
+
+import numpy as np
+
+from ..._backend import Backend
+from ..._problem.constraints import ConstraintFamily, ConstraintLayout
+from ..._problem.evaluation import LARGEST_VALUE, Evaluation, join_outputs, objective_column
+from ..._problem.simulations import Simulations, families_in
+from .members import Members
+
+
+def composed(point: Evaluation, found: Simulations, sets: list[Members], dense: int, backend: Backend) -> Evaluation:
+    """Return `point` under the present members. `dense` is the number of its constraints outside the scenarios.
+
+    For one objective, `fully_checked` then means that it has all the members, and `Archive.checked` holds the answer.
+    A front has no such second tier, so a point that looks feasible counts only once all the scenarios have run.
+    """
+    if point.failed:
+        return point
+    pairs = list(zip_longest(sets, found.digests))
+    rows, largests = zip(*(members.rows(digest) for members, digest in pairs), strict=True)
+    largest, checked = max(found.largest, *largests), all(each.covers(d, point.source_id) for each, d in pairs)
+    if point.objectives is not None:
+        largest = found.largest if found.complete else largest
+        checked = found.complete or (checked and largest > 0)
+    if not largest < LARGEST_VALUE:
+        return point.as_failure()
+    if point.outputs is None:  # without its values, it can only turn out worse
+        largest, checked = max(largest, point.max_constraint), point.fully_checked and found.complete
+        return replace(point, max_constraint=largest, fully_checked=checked, simulations=found.summary())
+    own = point.constraints[:dense], backend.asarray(np.concatenate(rows))
+    outputs = join_outputs(objective_column(point.outputs), backend.xp.concat(own))
+    return replace(point, outputs=outputs, max_constraint=largest, fully_checked=checked, simulations=found)
+
+
+def with_slots(layout: ConstraintLayout, sets: list[Members]) -> ConstraintLayout:
+    """Return names for all the constraints that a search sees. The name of the room that is not in use is empty."""
+    families = list(layout.families)
+    for members in sets:
+        slots = [slot for slot in members.slots.values() if slot.rows.stop <= members.width]
+        families += [family for slot in slots for family in families_in(slot.name, slot.shape)]
+        families.append(ConstraintFamily("", [members.width - max((slot.rows.stop for slot in slots), default=0)]))
+    return ConstraintLayout(families) if sets else layout

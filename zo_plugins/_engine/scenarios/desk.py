@@ -1,0 +1,173 @@
+"""Simulations as requests of their own: hand them out, and tell the search of a point once they are all back."""
+
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from ..._problem.evaluation import Evaluation
+from ..._problem.scenarios import Outcome
+from ..._problem.simulations import Simulations
+from .. import watch
+from ..dispatch import Ticket, key_of
+from ..engine import Engine
+from ..log import Log
+from ..recording import simulation_entry
+from ..trial_result import TrialInfo, TrialResult
+from . import checks
+from .state import Nominal, OpenPoint
+
+_OVERDUE = (3, 30)  # results after which a request counts as lost: per request that is out, plus a constant
+
+
+def locate(engine: Engine, number: int) -> tuple[int, int]:
+    """Return which `Scenarios` a ticket's scenario belongs to, and its position there."""
+    ends = accumulate(cases.count for cases in engine.problem.scenarios)
+    family, end = next((family, end) for family, end in enumerate(ends) if number < end)
+    return family, number - end + engine.problem.scenarios[family].count
+
+
+def open_point(engine: Engine, ticket: Ticket) -> OpenPoint:
+    if ticket.key not in (points := engine.scenarios.points):
+        points[ticket.key] = OpenPoint(ticket, [members.inspection(checks.RETRIES) for members in engine.members])
+        engine.hand_out(ticket)
+    return points[ticket.key]
+
+
+def open_review(engine: Engine) -> None:
+    """Open the review that is due, on what is still known of its point."""
+    review = engine.scenarios.review
+    if review is None or review.ticket.key in engine.scenarios.points:
+        return
+    point, held = open_point(engine, review.ticket), [engine.archive.best, *engine.archive.points()]
+    old = next(
+        (each for each in held if each and each.source_id == review.source_id and each.outputs is not None), None
+    )
+    if old is not None and old.simulations is not None and engine.layout is not None:
+        _reuse(point, old, old.simulations, engine.layout.dense_rows)
+        close_if_done(engine, point)
+
+
+def _reuse(point: OpenPoint, old: Evaluation, found: Simulations, dense: int) -> None:
+    f = old.f if old.objectives is None else old.objectives
+    point.nominal = Nominal(f, old.constraints[:dense], TrialInfo(old.source_id, inactive=old.inactive))
+    point.amends = old.source_id
+    for inspection, digest in zip(point.inspections, found.digests, strict=False):
+        for each in digest.kept:
+            inspection.reuse(each)
+
+
+def next_request(engine: Engine, room: float = np.inf) -> Ticket | None:
+    """Hand out the oldest point's next request. No check begins that needs more than `room` simulations."""
+    state = engine.scenarios
+    for point in list(state.points.values()):
+        if point.nominal is None and point.asked_at is None:
+            point.asked_at = state.time
+            return point.ticket
+        if room > 0 and (wanted := _wanted(engine, point, room)) is not None:
+            family, scenario = wanted
+            point.inspections[family].begin(scenario, state.time)
+            first = sum(cases.count for cases in engine.problem.scenarios[:family])
+            return replace(point.ticket, scenario=first + scenario)
+        close_if_done(engine, point)
+    return None
+
+
+def _wanted(engine: Engine, point: OpenPoint, room: float = np.inf) -> tuple[int, int] | None:
+    nominal, inspections = point.nominal, point.inspections
+    if (nominal is not None and nominal.cause) or any(each.violation == np.inf for each in inspections):
+        return None
+    if not point.decided:
+        for inspection, members in zip(inspections, engine.members, strict=True):
+            if inspection.cases.objective != "mean" or not inspection.begun:
+                inspection.require(list(members.needed))
+        if nominal is not None and not any(each.out or each.next() is not None for each in inspections):
+            _decide(engine, point, nominal)
+    refuted = any(each.refuted_at is not None for each in inspections)
+    for family, inspection in enumerate(inspections):
+        missing = sum(each.cases.count - each.begun for each in inspections)
+        inspection.thorough &= missing <= room and (inspection.refuted_at is not None or not refuted)
+        if (scenario := inspection.next()) is not None:
+            return family, scenario
+    return None
+
+
+def _decide(engine: Engine, point: OpenPoint, nominal: Nominal) -> None:
+    point.decided = True
+    allowed = nominal.rows is not None and not engine.backend.maximum(nominal.rows) > 0
+    for family, inspection in enumerate(point.inspections):
+        checks.extend(engine, family, inspection, point.ticket, _objectives(point, nominal))
+        inspection.thorough &= allowed
+
+
+def _objectives(point: OpenPoint, nominal: Nominal) -> float | np.ndarray:
+    f = point.inspections[0].objectives  # only the first `Scenarios` can stand in place of `fun`
+    return nominal.f if not len(f) else f if len(f) > 1 else float(f[0])
+
+
+def give_up(engine: Engine, *, only_overdue: bool) -> None:
+    """Take back the requests that are out, so that they are handed out again."""
+    state = engine.scenarios
+    out = sum(1 + sum(len(each.out) for each in point.inspections) for point in state.points.values())
+    before = state.time - _OVERDUE[0] * out - _OVERDUE[1] if only_overdue else np.inf
+    for point in state.points.values():
+        engine.hand_out(point.ticket)
+        if point.nominal is None and point.asked_at is not None and point.asked_at < before:
+            point.asked_at = None
+        for inspection in point.inspections:
+            for scenario in [each for each, time in inspection.out.items() if time < before]:
+                inspection.lose(scenario)
+
+
+def take_nominal(engine: Engine, told: TrialResult) -> None:
+    point, state = open_point(engine, told.ticket), engine.scenarios
+    state.time += 1
+    point.nominal = Nominal(told.f, told.rows, told.info, told.cause, told.unobserved, told.extras, told.seconds)
+    close_if_done(engine, point)
+
+
+def take_simulation(engine: Engine, ticket: Ticket, outcome: Outcome) -> None:
+    """Log a simulation. One that comes too late for its point is only logged."""
+    each, state, counts = outcome.simulation, engine.scenarios, engine.counts
+    family, point = locate(engine, int(ticket.scenario or 0))[0], state.points.get(key_of(ticket.x))
+    state.time, counts.nsim, counts.ncev = state.time + 1, counts.nsim + 1, counts.ncev + len(each.values)
+    if isinstance(log := engine.log, Log):
+        log.append(simulation_entry(log, ticket, engine.space.values(ticket.x), outcome))
+    engine.members[family].check_shape(each)
+    if point is not None:
+        point.inspections[family].take(each)
+        close_if_done(engine, point)
+
+
+def is_done(engine: Engine, point: OpenPoint) -> bool:
+    if point.nominal is None:
+        return False
+    return not any(each.out for each in point.inspections) and _wanted(engine, point) is None
+
+
+def close_if_done(engine: Engine, point: OpenPoint) -> None:
+    if not point.held and is_done(engine, point):
+        close(engine, point)
+
+
+def close(engine: Engine, point: OpenPoint) -> None:
+    """Tell the search what is known of the point."""
+    if (told := result_of(engine, point)) is None:
+        return
+    if point.amends is None:
+        watch.tell(engine, told)
+    else:
+        engine.amend(told, point.amends)
+
+
+def result_of(engine: Engine, point: OpenPoint) -> TrialResult | None:
+    """Take the point off the desk, and return its result unless its own functions have not answered."""
+    del engine.scenarios.points[point.ticket.key]
+    if (nominal := point.nominal) is None:
+        return None
+    digests = [inspection.digest() for inspection in point.inspections]
+    found = Simulations(digests, all(digest.complete for digest in digests))
+    told = TrialResult(point.ticket, _objectives(point, nominal), nominal.rows, nominal.info, nominal.cause)
+    return told._replace(
+        unobserved=nominal.unobserved, extras=nominal.extras, seconds=nominal.seconds, simulations=found
+    )

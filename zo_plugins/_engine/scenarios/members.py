@@ -1,0 +1,238 @@
+"""The members of one `Scenarios`: the few that are simulated at every point, and whose limits the search sees."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..._backend import Floats, Indices
+from ..._kernels.shuffle import shuffled
+from ..._problem.simulations import CaseSet, Digest, Name, Simulation, layout_of
+from ..._storage import durable
+from .inspection import OBJECTIVE, Inspection, reshaped, scores_of
+from .ranking import Ranking
+
+_FIRST = 1  # members before anything is known
+_SLOTS, _ROOM = (1, 8), 2**15  # the first slots: per variable, plus a constant; and their most limits
+_JOINING = (0.2, 2)  # at once: per variable, plus a constant
+# Simulations of other scenarios, for each of the search's own: until all have run once, and afterwards.
+_EXPLORING, _WATCHING = 2.0, 0.15
+_PATIENCE = 1.0  # rounds of d + 2 evaluations without weight, after which a member leaves
+
+
+@durable("slot")
+@dataclass
+class Slot:
+    """A scenario's place among the search's constraints. It keeps the place when it leaves, with values of -inf."""
+
+    name: Name
+    shape: str
+    first: int
+    joined: int = 0  # the first `source_id` since which every point has had it, while it is a member
+    returns: int = 0  # each doubles the patience with it, so that the members cannot cycle
+    donor: int | None = None  # a similar scenario: its values plus `offset` stand in at older points
+    offset: Floats | None = None
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.first, self.first + layout_of(self.shape).dense_rows)
+
+
+@durable("members")
+@dataclass
+class Members:
+    """Which scenarios are members, and which are *excused*: left broken, as `may_fail` allows."""
+
+    cases: CaseSet
+    needed: dict[int, int]  # the members, each with the number of evaluations when it last mattered
+    excused: list[list[int]]  # for each group of limits
+    slots: dict[int, Slot] = field(default_factory=dict)
+    width: int = 0  # constraints that are set aside for the slots
+    ranking: Ranking = field(default_factory=Ranking)
+    credit: float = 0.0  # simulations that may be spent on other scenarios
+    # Changes that wait for the end of an iteration.
+    joining: list[Simulation] = field(default_factory=list)
+    donors: list[Simulation] = field(default_factory=list)  # the members, at the same point
+    excusing: list[list[int]] | None = None
+    # Once an integer program has chosen the excused: each choice, and the objective that it led to.
+    choices: list[list[list[int]]] = field(default_factory=list)
+    outcomes: list[float] = field(default_factory=list)
+    surveying: bool = False
+
+    @classmethod
+    def of(cls, cases: CaseSet) -> "Members":
+        first = [int(shuffled(position, cases.count)) for position in range(min(_FIRST, cases.count))]
+        return cls(cases, dict.fromkeys(first, 0), [[] for _ in cases.allowed])
+
+    @property
+    def used(self) -> int:
+        return max((slot.rows.stop for slot in self.slots.values()), default=0)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.joining) or self.excusing is not None or self.used > self.width
+
+    @property
+    def cost(self) -> int:
+        """The simulations at each point."""
+        return self.cases.count if self.cases.objective == "mean" else len(self.needed)
+
+    def inspection(self, retries: int) -> Inspection:
+        return Inspection(self.cases, self.ranking.spreads, list(self.needed), retries=retries)
+
+    def check_shape(self, each: Simulation) -> None:
+        slot = self.slots.get(each.scenario)
+        if slot is not None and not each.cause and slot.shape != each.shape:
+            raise reshaped(each.name, slot.shape, each.shape)
+
+    # The limits that the search sees
+
+    def enforced(self, each: Simulation, excused: list[list[int]] | None = None) -> Floats:
+        """Return its values, with -inf for those that are excused."""
+        groups = [group for group, scenarios in enumerate(excused or self.excused) if each.scenario in scenarios]
+        return np.where(np.isin(self.cases.groups(each.shape), groups), -np.inf, each.values) if groups else each.values
+
+    def rows(self, digest: Digest | None) -> tuple[Floats, float]:
+        """Return a point's values in the slots, and the largest of those that were really simulated."""
+        rows, largest, kept = (
+            np.full(max(self.width, self.used), -np.inf),
+            -np.inf,
+            digest.by_scenario if digest else {},
+        )
+        for scenario in self.needed:
+            each, slot = kept.get(scenario), self.slots.get(scenario)
+            if each is not None and each.cause:
+                largest = largest if all(scenario in group for group in self.excused) else np.inf
+            elif each is not None and slot is not None and each.shape == slot.shape:
+                rows[slot.rows] = values = self.enforced(each)
+                largest = max(largest, float(values.max(initial=-np.inf)))
+            elif digest is not None and slot is not None and (guess := self._guess(slot, kept)) is not None:
+                rows[slot.rows] = np.minimum(guess, max(digest.largest, 0.0)) if digest.complete else guess
+        return rows[: self.width], largest
+
+    def _guess(self, slot: Slot, kept: dict[int, Simulation]) -> Floats | None:
+        """Follow the donors, each of which became a member earlier, to one that was simulated."""
+        offset: Floats | float = 0.0
+        for _ in self.slots:
+            if slot.donor is None or slot.offset is None:
+                break
+            offset, donor = offset + slot.offset, kept.get(slot.donor)
+            if donor is not None and donor.shape == slot.shape:
+                return donor.values + offset
+            if (earlier := self.slots.get(slot.donor)) is None:
+                break
+            slot = earlier
+        return None
+
+    def covers(self, digest: Digest | None, source_id: int) -> bool:
+        """Whether a point has all the members, and all that have been members since it was evaluated."""
+        if digest is None or digest.complete:
+            return digest is not None
+        later = (scenario for scenario, slot in self.slots.items() if slot.joined > source_id)
+        return all(scenario in digest.by_scenario for scenario in (*self.needed, *later))
+
+    def scenarios_at(self, rows: Indices) -> list[int]:
+        return [s for s, slot in self.slots.items() if ((slot.first <= rows) & (rows < slot.rows.stop)).any()]
+
+    # Learning and changing
+
+    def learn(self, digest: Digest, nfev: int, dimension: int) -> None:
+        """Take in one point's simulations, and plan the changes that they call for."""
+        members = [each for each in digest.kept if each.scenario in self.needed and not each.cause]
+        for each in members:
+            self._place(each)
+            if each.largest > 0 and self.enforced(each).max() > 0:
+                self.needed[each.scenario] = max(self.needed[each.scenario], nfev)
+        self.need_the_worst(digest, nfev)
+        if not len(digest.scored):
+            self.credit += (digest.calls + 1) * (_WATCHING if self.ranking.has_seen_all(self.cases) else _EXPLORING)
+            return
+        self.credit = max(self.credit - max(digest.calls - len(members) * (digest.calls == digest.count), 0), 0.0)
+        self.ranking.learn(digest)
+        excused = self.excusing or self.excused
+        if any(self.cases.allowed) and not self.choices:
+            excused = [sorted(self.ranking.worst(group, count)) for group, count in enumerate(self.cases.allowed)]
+            self.excusing = None if excused == self.excused else excused
+        if joining := self._violators(digest, excused, int(_JOINING[0] * dimension + _JOINING[1])):
+            self.joining, self.donors = [*self.joining, *joining], members
+
+    def need_the_worst(self, digest: Digest, nfev: int) -> None:
+        for each in digest.kept if len(digest.f) and self.cases.objective == "worst" else ():
+            if each.scenario in self.needed and len(each.f) and (each.f >= digest.f).any():
+                self.needed[each.scenario] = max(self.needed[each.scenario], nfev)
+
+    def _violators(self, digest: Digest, excused: list[list[int]], most: int) -> list[Simulation]:
+        """Choose scenarios that each break a limit by more than the members and the earlier choices do."""
+        spreads, envelopes = self.ranking.spreads, {OBJECTIVE: np.full(len(digest.f), -np.inf)}
+        counts = self.cases.objective == "worst"
+
+        def cover(each: Simulation) -> None:
+            envelopes[each.shape] = np.maximum(envelopes.get(each.shape, 0.0), self.enforced(each, excused))
+            envelopes[OBJECTIVE] = np.maximum(envelopes[OBJECTIVE], each.f)
+
+        def excess(each: Simulation) -> float:
+            limits = (self.enforced(each, excused) - envelopes.get(each.shape, 0.0)) / spreads[each.shape]
+            return float(np.r_[limits, (each.f - envelopes[OBJECTIVE]) / spreads[OBJECTIVE] * counts, 0.0].max())
+
+        def tightness(each: Simulation) -> float:
+            scores = scores_of(each, self.cases, spreads, digest.f)
+            return max(s for s, group in zip(scores, [*excused, []], strict=True) if each.scenario not in group)
+
+        valued = [each for each in digest.kept if not each.cause]
+        others = [each for each in valued if each.scenario not in self.needed]
+        failed = [each for each in digest.kept if each.cause and each.scenario not in self.needed]
+        chosen = [each for each in failed if not all(each.scenario in group for group in excused)][:1]
+        for each in (each for each in valued if each.scenario in self.needed):
+            cover(each)
+        with np.errstate(invalid="ignore"):
+            while len(chosen) < most and (others := [each for each in others if excess(each) > 0]):
+                chosen.append(max(others, key=excess))
+                cover(chosen[-1])
+        # Inside the limits, the tightest is the likeliest to bind.
+        tightest = max(valued, key=lambda each: (tightness(each), each.scenario in self.needed), default=None)
+        return chosen or ([] if tightest is None or tightest.scenario in self.needed else [tightest])
+
+    def _place(self, each: Simulation) -> Slot:
+        if each.scenario not in self.slots:
+            self.slots[each.scenario] = Slot(each.name, each.shape, self.used)
+        return self.slots[each.scenario]
+
+    def apply_changes(self, nfev: int, source_id: int) -> None:
+        for each in (each for each in self.joining if each.scenario not in self.needed):
+            self.needed[each.scenario], known = nfev, each.scenario in self.slots
+            if not each.cause:
+                slot = self._place(each)
+                slot.joined, slot.returns = source_id, slot.returns + known
+                slot.donor, slot.offset = self._donor_of(each)
+        self.excused = self.excusing or self.excused
+        self.joining, self.donors, self.excusing = [], [], None
+
+    def _donor_of(self, each: Simulation) -> tuple[int | None, Floats | None]:
+        with np.errstate(invalid="ignore"):
+            offsets = {d.scenario: each.values - d.values for d in self.donors if d.shape == each.shape}
+        offsets = {donor: np.nan_to_num(offset, posinf=0.0, neginf=0.0) for donor, offset in offsets.items()}
+        spreads = self.ranking.spreads.get(each.shape, 1.0)
+        donor = min(offsets, key=lambda donor: np.abs(offsets[donor] / spreads).sum(), default=None)
+        return donor, None if donor is None else offsets[donor]
+
+    def dismiss_idle(self, nfev: int, dimension: int) -> bool:
+        """Let the members go that have not mattered for a while, except the latest that has. Say if any went."""
+        latest = max(self.needed, key=self.needed.__getitem__)
+        idle = [
+            scenario
+            for scenario, slot in self.slots.items()
+            if scenario != latest
+            and nfev - self.needed.get(scenario, nfev) > _PATIENCE * (dimension + 2) * 2**slot.returns
+        ]
+        for scenario in idle:
+            del self.needed[scenario]
+        return bool(idle)
+
+    def make_room(self, dimension: int) -> None:
+        """Keep only the members' slots, and leave room for more. This renumbers the constraints."""
+        slots, self.slots = self.slots, {}
+        for scenario, slot in slots.items():
+            if scenario in self.needed:
+                slot.first, self.slots[scenario] = self.used, slot
+        size = max((slot.rows.stop - slot.first for slot in slots.values()), default=0)
+        wanted = max(min(size * (_SLOTS[0] * dimension + _SLOTS[1]) * 2, _ROOM), 2 * self.width, 3 * self.used)
+        self.width = max(min(wanted, size * self.cases.count, max(_ROOM, 4 * self.used)), self.used)

@@ -1,0 +1,106 @@
+"""The loop of `minimize` with scenarios: open the points that the search needs, and keep enough for a last check."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .. import watch
+from ..dispatch import Ticket
+from ..engine import FREE_ROUNDS, Engine
+from ..stopping import Budget, verdict
+from . import desk
+from .driver import Driver
+from .supervision import supervise
+
+_RESERVE = (1.15, 4)  # for the last check, which may first refute a few points: per scenario, plus a constant
+
+
+@dataclass
+class ScenarioRunner:
+    """Has the part that `Runner` has in a run without scenarios."""
+
+    engine: Engine
+    driver: Driver
+    budget: Budget
+    after_iteration: Callable[[], None] | None
+    _free_iterations: int = 0  # in a row, without a new point
+    _began: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        self._first_nsim = self.engine.counts.nsim
+
+    def search(self) -> None:
+        workers = self.driver.workers
+        try:
+            self.driver.run(self._open_more)
+        except BaseException as error:
+            # Keep the simulations that are under way. Only Ctrl-C does not wait for them.
+            with contextlib.suppress(Exception):
+                waits = isinstance(error, Exception)
+                self.driver.collect(() if not workers else workers.remaining() if waits else workers.finished(0.0))
+            raise
+        finally:
+            if workers:
+                workers.cancel()
+
+    def check_answer(self) -> None:
+        self.driver.check_answer()
+
+    @property
+    def _spare(self) -> float:
+        """The simulations that the budgets allow, beyond those held back. If no check can fit, none are."""
+        engine, room = self.engine, self.driver.room
+        if done := engine.counts.nsim - self._first_nsim:
+            now = time.monotonic()
+            room = min(room, (self.budget.deadline - now) * done / max(now - self._began, 1e-9))
+            total = min(self.driver.limit, room + done if self.budget.deadline < np.inf else np.inf)
+        else:
+            total = self.driver.limit
+        count = sum(each.cases.count for each in engine.members if each.cases.objective != "mean")
+        reserve = _RESERVE[0] * count + _RESERVE[1] if count and not engine.problem.multiobjective else 0
+        return room - (min(reserve, (total + count) / 2) if total > count else 0)
+
+    def _open_more(self) -> bool:
+        """Open the review that is due, or else a point. Return False if there is none for now."""
+        engine = self.engine
+        while verdict(engine) is None and self.driver.room > 0:
+            state = engine.scenarios
+            supervise(engine, self._spare)
+            if (review := engine.scenarios.review) is not None:  # it may change the members, so the search waits
+                waits = review.ticket.key in state.points
+                desk.open_review(engine)
+                return not waits
+            if engine.finished or not self._affords_a_point():
+                return False
+            cost = 1 + sum(members.cost for members in engine.members)
+            workers = -(-self.driver.workers.count // cost) if self.driver.workers else 1
+            engine.advance(pause=True, workers=workers)
+            if engine.batch is not None or self._free_iterations > FREE_ROUNDS:
+                self._free_iterations = 0
+                return (ticket := self._next_point(workers)) is not None and bool(desk.open_point(engine, ticket))
+            self._free_iterations += 1
+            if self.after_iteration is not None:
+                self.after_iteration()
+        return False
+
+    def _affords_a_point(self) -> bool:
+        engine, count = self.engine, len(self.engine.scenarios.points)
+        waiting = sum(len(each.required) for point in engine.scenarios.points.values() for each in point.inspections)
+        enough = (
+            self._spare - waiting >= sum(members.cost for members in engine.members) or not engine.counts.nfev + count
+        )
+        return enough and self.budget.evaluations_left(engine) > count and self.budget.queries_left(engine) > 0
+
+    def _next_point(self, workers: int) -> Ticket | None:
+        engine, batch = self.engine, self.engine.batch
+        watch.schedule_checks(engine)
+        if watch.check_ticket(engine) is not None:
+            return watch.check_ticket(engine, ())
+        if batch is None:
+            return engine.unseen()
+        if batch.impatient and len(engine.scenarios.points) < workers:
+            return None if engine.is_done(ticket := engine.next_ticket()) and engine.scenarios.points else ticket
+        return next(engine.needed(), None)

@@ -1,0 +1,121 @@
+"""Between a search's iterations: change the members, and schedule reviews of its current and its best point."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._methods.common.protocol import MethodReport, Status
+from ..._problem.evaluation import Evaluation
+from ..dispatch import CHECK, Ticket, key_of
+from ..engine import Engine
+from ..history import History
+from ..log import Log
+from ..renewal import reopen
+from . import discarding
+from .checks import gain_over, is_significant
+from .state import Review
+
+_FIRST_SCAN = 8  # simulations per variable, plus as many for two more
+_LEAST_SCAN = 4
+_REMEMBERED = 32  # thorough reviews
+
+
+def supervise(engine: Engine, room: float = np.inf) -> None:
+    """Act on the latest results, if no iteration is far along. Reviews may cost `room` simulations beyond a check."""
+    state = engine.scenarios
+    if not (engine.members and engine.between_iterations) or state.review is not None:
+        return
+    state.modelled = state.modelled if engine.batch is None else engine.batch.impatient
+    if not (apply_changes(engine) or state.revised or state.planned_at == engine.counts.nit):
+        state.planned_at = engine.counts.nit
+        _plan(engine, room)
+
+
+def apply_changes(engine: Engine) -> bool:
+    """Let the waiting scenarios join or be excused, and show the search its points anew. Say if there were any."""
+    if not any(members.has_changes for members in engine.members):
+        return False
+    iterate, state = engine.report().iterate, engine.scenarios
+    for members in engine.members:
+        members.apply_changes(engine.counts.nfev, engine.next_number)
+    engine.forget_done()  # an old point may be needed again, with the new members
+    if all(members.used <= members.width for members in engine.members):
+        state.revised = True
+        engine.recompose()
+        return True
+    for members in engine.members:
+        members.make_room(engine.space.dimension)
+    engine.archive.history = replace(engine.archive.history, weights=History().weights)
+    reopen(engine, engine.layout, start=None if iterate is None else iterate.x)
+    engine.scenarios.points, engine.scenarios.time = state.points, state.time
+    return True
+
+
+def _plan(engine: Engine, room: float) -> None:
+    report, state = engine.report(), engine.scenarios
+    ended = engine.finished or (engine.is_open_ended and report.status != Status.RUNNING)
+    answer = None if engine.problem.multiobjective else engine.answer(report)
+    if answer is not None and _needs_a_check(engine, answer, ended=ended):
+        begin_review(engine, answer, thorough=True, room=room)
+    elif answer is not None and ended:
+        discarding.improve(engine, answer)
+        apply_changes(engine)
+    elif state.scanned_at != engine.counts.nit and not ended:
+        _dismiss_idle(engine, report, answer)
+        point = report.iterate or engine.archive.best
+        if point is not None and _needs_a_scan(engine, point):
+            begin_review(engine, point, thorough=False, room=room)
+
+
+def _needs_a_check(engine: Engine, answer: Evaluation, *, ended: bool) -> bool:
+    state, found = engine.scenarios, answer.simulations
+    if found is None or found.complete or key_of(answer.x) in state.reviewed:
+        return False
+    if not answer.feasible:  # other scenarios may yet be excused
+        return ended and any(any(members.cases.allowed) for members in engine.members)
+    if ended:
+        return engine.report().noisy or gain_over(engine.archive.checked, answer.f, engine.settings.tol) > 0
+    return (engine.is_open_ended or state.modelled) and is_significant(engine, answer.f)
+
+
+def _needs_a_scan(engine: Engine, point: Evaluation) -> bool:
+    if engine.archive.front.points or point.simulations is None or point.simulations.complete:
+        return False
+    stuck = not point.feasible and any(any(members.cases.allowed) for members in engine.members)
+    if engine.scenarios.modelled and not isinstance(engine.log, Log) and not stuck:
+        return False  # it would repeat a trial, and each promising one is checked anyway
+    return any(
+        not len(members.ranking.scenarios)
+        or members.credit >= min(_LEAST_SCAN + sum(members.cases.allowed), members.cases.count)
+        for members in engine.members
+    )
+
+
+def begin_review(engine: Engine, point: Evaluation, *, thorough: bool, room: float = np.inf) -> None:
+    state = engine.scenarios
+    extra: list[int] = []
+    for members in engine.members:
+        first = _FIRST_SCAN * (engine.space.dimension + 2) + 2 * sum(members.cases.allowed)
+        scans = isinstance(engine.log, Log) or not (thorough and point.feasible)  # a trial stops once it is refuted
+        wanted = (members.credit if len(members.ranking.scenarios) else first) * scans
+        extra.append(int(max(min(wanted, room - sum(extra)), 0)))
+    if thorough:
+        state.reviewed = [*state.reviewed[1 - _REMEMBERED :], key_of(point.x)]
+    if thorough or any(extra):
+        state.review = Review(Ticket(point.x, CHECK, 0), point.source_id, thorough, extra)
+    state.scanned_at = engine.counts.nit
+
+
+def _dismiss_idle(engine: Engine, report: MethodReport, answer: Evaluation | None) -> None:
+    """A member stays while it has dual weight, breaks a limit at some point, or decides the objective."""
+    nfev, first = engine.counts.nfev, engine.layout.dense_rows if engine.layout else 0
+    weighted, gone = report.duals.rows[report.duals.p != 0], False
+    for family, members in enumerate(engine.members):
+        for scenario in members.needed.keys() & members.scenarios_at(weighted - first):
+            members.needed[scenario] = nfev
+        for digest in answer.simulations.digests[family : family + 1] if answer and answer.simulations else ():
+            members.need_the_worst(digest, nfev)
+        gone |= not members.surveying and members.dismiss_idle(nfev, engine.space.dimension)
+        first += members.width
+    if gone:
+        engine.recompose()
