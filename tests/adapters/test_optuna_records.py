@@ -168,7 +168,7 @@ def test_after_it_a_model_and_a_front_begin_with_the_old_good_points():
     study.optimize(lambda trial: (point(trial)[0], 5 - point(trial)[0] + point(trial)[1]), 40)
     mark_changed(study)
     study.optimize(lambda trial: (point(trial)[0], 6 - point(trial)[0] + point(trial)[1]), 6)
-    assert len(study_result(study).front) >= 5
+    assert len(study_result(study).front) >= 4
     with pytest.raises(TypeError, match="needs a study"):
         mark_changed(study_result(study))
 

@@ -175,3 +175,18 @@ def test_a_study_with_indexed_slices_returns_its_best_feasible_trial():
     study.optimize(lambda trial: problem.evaluate(np.array([trial.suggest_int(n, 2, 12) for n in names]))[0], 60)
     gaps = [problem.gap(np.array([each.params[n] for n in names])) for each in (study_result(study), *study.trials)]
     assert gaps[0] == min(gaps) < 0.5
+
+
+@pytest.mark.parametrize("start", [4.0, 4.05])
+def test_on_exact_stairs_the_answer_is_the_best_feasible_point_and_nothing_is_called_noise(start):
+    weights = np.linspace(1, 3, 20)
+
+    def stairs(x):
+        sizes = np.ceil(4 * x) / 4
+        return weights @ sizes, 1 / sizes + 1 / np.roll(sizes, 1) - 1  # exactly 0 at the optimum of 80
+
+    result = minimize(stairs, np.full(20, start), bounds=[(1, 7.1)] * 20, max_evals=120, seed=1)
+    table = result.evaluations()
+    assert result.fun == min(f for f, feasible in zip(table["value"], table["feasible"], strict=True) if feasible)
+    assert result.fun < 90
+    assert "noisy" not in result.message

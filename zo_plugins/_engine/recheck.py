@@ -42,6 +42,7 @@ class Comparison:
     """An old evaluation, and its new replications."""
 
     old: Evaluation
+    stepped: bool = False  # whether the function may have steps, which a jitter of round values could cross
     new: list[Evaluation] = field(default_factory=list)
     failures: int = 0
     yields: bool = False  # whether it keeps failing, so that another point comes before its next attempt
@@ -49,8 +50,9 @@ class Comparison:
     def replications(self, problem: Problem, seed: list[int]) -> Iterator[Floats]:
         """Yield points right beside the old one. They differ for each attempt, since some noise depends only on x."""
         rng = np.random.default_rng([*seed, self.old.source_id, len(self.new) + self.failures, 3])
+        jitter = 0.0 if self.stepped and problem.space.may_lie_on_a_step(self.old.x) else _JITTER
         while True:
-            yield problem.space.beside(self.old.x, _JITTER * problem.first_scales * problem.space.continuous, rng)
+            yield problem.space.beside(self.old.x, jitter * problem.first_scales * problem.space.continuous, rng)
 
     def changes(self, size: int) -> Array:
         """Return new minus old values, a row per replication. A missing value gives 0, unless -inf is now violated."""
@@ -121,6 +123,7 @@ class Recheck:
     answer: Evaluation | None = None  # as it was last seen
     settled: bool = False  # whether it has stood long enough to be checked
     doubted: bool = False  # whether the method has met outliers
+    stepped: bool = False  # as in `Comparison`
     since: int = 0  # the number of evaluations when it last had a value, or its last check began
     vouched: int = -1  # the latest `source_id` when that check began
     checks: int = 0  # the number begun so far
@@ -146,6 +149,7 @@ class Recheck:
         if self.comparison is not None:
             return
         old, doubted = self.answer or answer, Diagnosis.OUTLIERS in report.diagnoses
+        self.stepped = not report.noisy and (report.rough or report.search == "regression")
         moved = distance(answer.x, old.x, scales) > _ANOTHER
         if (doubted and not self.doubted) or (moved and self.settled and not report.noisy):
             self.begin(old)
@@ -153,7 +157,8 @@ class Recheck:
         self.settled &= not moved
 
     def begin(self, old: Evaluation, others: Sequence[Evaluation] = ()) -> None:
-        self.comparison, self.refuted, self.waiting, self.checks = Comparison(old), None, [*others], self.checks + 1
+        self.comparison, self.checks = Comparison(old, self.stepped), self.checks + 1
+        self.refuted, self.waiting = None, [*others]
 
     def note_result(self, failures_in_a_row: int) -> None:
         """Note any evaluation: a success ends an outage, and a failing check may try again."""

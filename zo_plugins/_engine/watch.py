@@ -68,8 +68,9 @@ def schedule_checks(engine: Engine) -> None:
     # Only the later half counts, or the previous test would excuse this one.
     if recent and not has_tested_for_noise(recent[::-1], count // 2, problem.first_scales):
         # On a front the latest feasible point, since the end with the least f may be far from every limit.
-        # Not the start, since round numbers often lie on a step of the function, which would pass for noise.
+        # Not at or beside round numbers, which often lie on a step of the function: that would pass for noise.
         others = [p for p in recent if distance(p.x, problem.start, problem.first_scales) > _BESIDE] or recent
+        others = [point for point in others if not problem.space.may_lie_on_a_step(point.x)] or others
         _replicate(engine, min(others, key=lambda point: point.rank[: 1 if problem.multiobjective else 2]))
 
 
@@ -222,7 +223,7 @@ def judge(
                 return began
             recheck.refuted, recheck.waiting = comparison, others
     if recheck.waiting:
-        recheck.comparison = Comparison(recheck.waiting.pop(0))
+        recheck.comparison = Comparison(recheck.waiting.pop(0), recheck.stepped)
     else:
         recheck.end()
         if refuted is not None:

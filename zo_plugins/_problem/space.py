@@ -40,6 +40,9 @@ class Move(NamedTuple):
     coordinate: float
 
 
+_ROUND_DIGITS = 4
+
+
 @durable("space")
 @dataclass(frozen=True, eq=False)
 class Space:
@@ -261,15 +264,31 @@ class Space:
         uniform = rng.uniform(lower, upper, near.shape)
         return self.snap(np.where(self.boxed, uniform, self.around(near, _UNBOXED_SPREAD * scale, rng)))
 
+    def may_lie_on_a_step(self, x: Floats) -> bool:
+        """Whether every continuous variable has a round value, as a start often has."""
+        return bool(self.continuous.any() and _is_round(self.values(x))[self.continuous].all())
+
     def beside(self, x: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
-        """Draw a replication of `x`. If it can, it leaves variables on their bounds, where simulators often jump."""
+        """Draw a replication of `x`. If it can, it moves no variable that is on a bound or has a round value.
+
+        Simulators often have a step there, which would pass for noise.
+        """
         inner = spread * (self.lower < x) * (x < self.upper)
-        return self.around(x, inner if inner.any() else spread, rng)
+        choices = inner * ~_is_round(self.values(x)), inner, spread
+        return self.around(x, next((each for each in choices if np.any(each)), spread), rng)
 
     def around(self, x: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
         """Draw a Gaussian neighbour of `x` with the same categories."""
         move = spread * rng.standard_normal(x.shape) * self.ordered
         return self.snap(np.where((x + move < self.lower) | (x + move > self.upper), x - move, x + move))
+
+
+def _is_round(values: Floats) -> Mask:
+    """Return which values have so few digits that a person or a rounding has chosen them."""
+    with np.errstate(all="ignore"):
+        digits = values / 10 ** (np.floor(np.log10(np.abs(values))) + 1 - _ROUND_DIGITS)
+        found: Mask = (values == 0) | (np.abs(digits - np.round(digits)) < 1e-11)
+    return found
 
 
 def _continuous_values(offset: Array, factor: Array, low: Array, high: Array, log: Array, x: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._backend import pick
 from .._engine.front import Front
 from .._engine.scenarios.checks import gain_over
 from .._engine.view import RunView
@@ -14,6 +15,9 @@ from .._methods import is_paper_method
 from .._methods.common.protocol import Diagnosis, Status
 from .._problem.evaluation import Evaluation
 from .._statistics import FeasibilityTest
+
+_MOST_DECIMALS = 9  # of a value that a simulator has printed
+_CAUTION = 0.02  # of the objective's range
 
 
 class Answer(NamedTuple):
@@ -73,10 +77,23 @@ def _best_seen(run: RunView) -> Answer:
         return Answer(members[most_balanced(values, values)[0]], True, front, noisy)
     # The best-looking point may be lucky, or rounded down to zero.
     doubtful = noisy or Diagnosis.OUTLIERS in run.report.diagnoses
-    doubtful |= run.report.rough and best is not None and best.max_constraint == 0
+    doubtful |= run.report.rough and best is not None and sure is not None and _may_be_rounded(run, best, sure)
     if doubtful and sure is not None and sure.fully_checked:
         return Answer(sure, True, front, noisy)
     return _without_test(run, best)._replace(noisy=noisy)
+
+
+def _may_be_rounded(run: RunView, best: Evaluation, sure: Evaluation) -> bool:
+    """Whether the best point's constraint of 0 may be a rounded violation, and it costs little to stay inside."""
+    points, backend = run.archive.points(), run.backend
+    if best.max_constraint != 0 or sure.f - best.f > _CAUTION * np.ptp([point.f for point in [best, *points]]):
+        return False
+    if best.outputs is None:
+        return True
+    row = backend.top(best.constraints, 1)[0]
+    whole = [point for point in [best, *points] if point.outputs is not None and point.row_count == best.row_count]
+    values = backend.host(backend.xp.stack([pick(point.constraints, row) for point in whole]))
+    return np.allclose(values, values.round(_MOST_DECIMALS), rtol=1e-14, atol=1e-15)
 
 
 def _passing(test: FeasibilityTest, candidates: list[Evaluation], start: int | None) -> list[Evaluation]:

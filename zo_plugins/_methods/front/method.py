@@ -87,6 +87,8 @@ class FrontSearch:
         view = FrontSnapshot(context, self.working_set, inexact=found.noisy or found.flat)
         rng, floors = context.rng(), least_shares(view, self.name)
         self.seen += len(arrivals)
+        if Arm.REGRESSION in floors:  # that steps at once, so the first round of probes can wait until it is paid for
+            self.turns.credits.setdefault(Arm.DESCENT.value, -floors[Arm.DESCENT] * view.space.dimension)
         self._read(view, arrivals, floors)
         self.status = self._verdict(view)
         if self.finished and not context.restarts:

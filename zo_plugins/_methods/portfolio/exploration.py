@@ -111,7 +111,7 @@ class Exploration:
         if (found.status == Status.RUNNING and not stuck) or self.seen < 2 * self.tested_at:
             return
         # A run that ends by itself takes the local search's word that it has done all it can.
-        content = found.status in (Status.CONVERGED, Status.NOISE, Status.UNBOUNDED)
+        content = found.status in (Status.CONVERGED, Status.UNBOUNDED)
         if context.portfolio and model_searches(context) and (context.restarts or not content):
             self.tested_at = np.inf if converged else self.seen
             whole = (entry.point for entry in context.archive if entry.point.source_id == point.source_id)

@@ -83,7 +83,9 @@ def estimate_noise(work: Workspace, *, thorough: bool) -> Requests[NoiseEstimate
         sigma = xp.where(beyond > 0, sigma, faint)
         faint = scatter(*_along(work, line, direction), degree=2).sigma
         faint = xp.where(faint > _FAINT * variation, faint, xp.zeros_like(faint))
-    random = backend.maximum(sigma) > 0 and (before is None or thorough) and (yield from _is_random(work, sigma))
+    random = (
+        backend.maximum(sigma) > 0 and (before is None or thorough) and (yield from _is_random(work, sigma, line[0]))
+    )
     flat = _unresolved(work, variation)
     coarse = flat if random else flat | (sigma > 0)  # so short a line crosses too few steps to measure them
     if _may_hide_steps(work, coarse):
@@ -114,12 +116,12 @@ def _estimate(work: Workspace, sigma: Array, freedom: float, *, random: bool) ->
     return NoiseEstimate(sigma, objective_entry(sigma, work.backend), random, freedom, work.point.f)
 
 
-def _is_random(work: Workspace, sigma: Array) -> Requests[bool]:
-    """Return whether a replication differs. A quantized output repeats: it needs wide probes, but no averaging."""
-    again = yield from work.requests.replication(work.point)
+def _is_random(work: Workspace, sigma: Array, point: Evaluation) -> Requests[bool]:
+    """Return whether a replication differs. A quantized output repeats, unless `point` lies on one of its steps."""
+    again = yield from work.requests.replication(point)
     if again is None:
         return True
-    change = work.xp.abs(finite_or_zero(again.outputs - work.point.outputs))
+    change = work.xp.abs(finite_or_zero(again.outputs - point.outputs))
     return work.backend.maximum(work.xp.where(sigma > 0, change - _RANDOM * sigma, sigma)) > 0
 
 

@@ -106,7 +106,10 @@ def _allowed_changes(work: Workspace, at: Evaluation, moves: Floats) -> Floats:
 
 
 def _recheck(work: Workspace, point: Evaluation, usual: Floats, odd: Mask) -> Requests[Evaluation]:
-    again = yield from work.requests.replication(point)
+    if work.space.may_lie_on_a_step(point.x):  # the least jitter could cross it, and pass for noise
+        again = (yield from work.requests.ask(point.x[None], fresh=True)).first()[0]
+    else:
+        again = yield from work.requests.replication(point)
     if again is None:
         return point
     first, second = (_summary(point) - usual)[odd], (_summary(again) - usual)[odd]
