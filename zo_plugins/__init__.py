@@ -14,7 +14,15 @@ from ._scipy_method import scipy_method
 from ._solver import Solver
 
 if TYPE_CHECKING:
-    from zo_optuna import ZOMinimaxSampler, mark_changed, set_constraints, study_result, trial_constraints, trials_table
+    from zo_optuna import (
+        ZOMinimaxSampler,
+        mark_changed,
+        run_simulations,
+        set_constraints,
+        study_result,
+        trial_constraints,
+        trials_table,
+    )
 
 __all__ = [
     "Catalogue",
@@ -28,6 +36,7 @@ __all__ = [
     "mark_changed",
     "minimize",
     "pareto_front",
+    "run_simulations",
     "scipy_method",
     "set_constraints",
     "study_result",

@@ -20,7 +20,7 @@ from ._problem.evaluator import Evaluator, read_constraints
 from ._problem.functions import FiniteSum
 from ._problem.known import Region
 from ._problem.problem import Problem
-from ._problem.scenarios import Scenarios, case_sets, read_scenarios
+from ._problem.scenarios import NO_TABLE, Scenarios, case_sets, read_scenarios
 from ._problem.scipy_forms import listed
 from ._problem.start import Setting, read_start
 from ._problem.table import read_table
@@ -277,7 +277,7 @@ def _check_arguments(call: SimpleNamespace, scenarios: list[Scenarios]) -> None:
     if call.max_simulations is not None and not scenarios:
         raise ValueError("max_simulations limits the simulations of Scenarios, and there are none. Use max_evals.")
     if call.evaluated is not None and scenarios:
-        raise ValueError("`evaluated` cannot be used with Scenarios. To go on from an earlier run, use `checkpoint`.")
+        raise ValueError(NO_TABLE)
     if max_time is not None and (
         isinstance(max_time, bool) or not (isinstance(max_time, Real) and float(max_time) > 0)
     ):

@@ -216,7 +216,7 @@ def _family(result: Any, name: str | None) -> tuple[str, Any, tuple[int, int]]:
     if name is None and len(groups) == 1:
         name = next(iter(families)) if len(families) == 1 else groups[0]
     if name is not None and name in families:
-        return name, families[name], spans[name]
+        return name, families[name], spans.get(name, (0, 0))  # a scenario outside the search has none
     members = [each for each in spans if each.startswith(f"{name}.") and each in families]
     if name is None or not members:
         raise ValueError(f"Choose a family of constraints from {groups[:20]}, not {name!r}.")

@@ -1,7 +1,7 @@
 """The Nevergrad optimizer. It reads the raw loss and signed constraints before Nevergrad merges them in a penalty."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -26,6 +26,7 @@ from zo_plugins._problem.functions import (
 )
 from zo_plugins._problem.known import Region
 from zo_plugins._problem.problem import Problem
+from zo_plugins._problem.scenarios import Scenarios, case_sets, read_scenarios
 from zo_plugins._session import (
     UNCHECKED,
     FeasibilityChecker,
@@ -37,6 +38,7 @@ from zo_plugins._session import (
     TrialInfo,
     check_front_method,
     label,
+    run_now,
     with_log,
 )
 from zo_plugins._storage import pack, unpack
@@ -55,6 +57,7 @@ class ZOMinimaxOptimizer(base.ConfiguredOptimizer):  # type: ignore[misc]
         backend: Where the constraint values are kept: "numpy" or "torch", or on a GPU "torch:cuda" or "cupy".
         options: Settings of "dszog" and "adszog", for bounded variables scaled to [0, 1].
         indexed_constraints: `IndexedConstraints` whose function takes a candidate's value and the indices.
+        scenarios: `Scenarios`, or a list of them. `tell` runs those that are needed on the candidate's value.
     """
 
     def __init__(
@@ -64,9 +67,10 @@ class ZOMinimaxOptimizer(base.ConfiguredOptimizer):  # type: ignore[misc]
         backend: str | Backend = "numpy",
         options: Mapping[str, float] | None = None,
         indexed_constraints: IndexedConstraints | None = None,
+        scenarios: Scenarios | Sequence[Scenarios] | None = None,
     ) -> None:
         config = {"method": method, "backend": backend, "options": options, "indexed_constraints": indexed_constraints}
-        super().__init__(_Optimizer, config)
+        super().__init__(_Optimizer, config | {"scenarios": scenarios})
 
 
 class _Optimizer(base.Optimizer):  # type: ignore[misc]
@@ -79,6 +83,10 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         self._settings = Settings.read(config["method"], config["options"], 0)
         self._backend = load_backend(config["backend"])
         self._indexed = read_indexed(config["indexed_constraints"])
+        self._scenarios = read_scenarios(config.get("scenarios"), "scenarios", to_call=True)
+        if self._scenarios and self._indexed:
+            raise ValueError("Scenarios cannot be combined with IndexedConstraints.")
+        self._simulates_f = False  # whether the last loss was left to the scenarios
         self._checker = FeasibilityChecker(self._indexed, self._backend) if self._indexed else None
         self._variables = Variables(self.parametrization)
         self._session: Session | None = None
@@ -99,7 +107,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = _from_format1(state) if isinstance(state["_settings"], SimpleNamespace) else dict(state)
         run, what = state.pop("_engine"), "The dumped optimizer"
-        self.__dict__.update(state)
+        self.__dict__.update({"_scenarios": [], "_simulates_f": False} | state)
         self._settings = unpack(state["_settings"], what, self._backend)
         self._tickets = unpack(state["_tickets"], what, self._backend)
         self._checker = FeasibilityChecker(self._indexed, self._backend, state["_checker"]) if self._indexed else None
@@ -122,7 +130,8 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         session, several = self._session, self.num_objectives > 1
         if session is None:
             start = space.locate(self._variables.values(self.parametrization))[0]
-            problem = Problem(space, start, self._indexed.m if self._indexed else 0, multiobjective=several)
+            indexed, scenarios = self._indexed.m if self._indexed else 0, case_sets(self._scenarios)
+            problem = Problem(space, start, indexed, multiobjective=several, scenarios=scenarios)
             settings = replace(self._settings, seed=int(self._rng.randint(2**31)))
             known = region_of(self._variables, start)
             if known is not None:
@@ -157,11 +166,15 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         """Report a result. `constraint_violation` (> 0 is violated) is a scalar, array, list or mapping of those.
 
         `outputs` holds anything else to keep in the log. It may also come fourth, as in `tell(x, *fun(x.value))`.
+        With `scenarios`, a loss of None is left to the first of them.
         """
         if not hasattr(candidate, "uid"):
             raise TypeError("tell needs the candidate, not its value.")
         if isinstance(penalty_style, Mapping):
             outputs, penalty_style = penalty_style, None
+        if (simulated := loss is None and bool(self._scenarios)) or has_value(self._read_loss(loss)):
+            self._simulates_f = simulated
+        loss = ([0.0] * self.num_objectives if self.num_objectives > 1 else 0.0) if simulated else loss
         f, extras = self._read_loss(loss), read_extras(outputs)
         if isinstance(candidate, MultiobjectiveReference):  # no reference point is needed: the front sets its own
             return None if candidate.value is None else self.tell(candidate.value, f, constraint_violation)
@@ -183,13 +196,32 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         info = replace(check, actual=x, inactive=self._variables.inactive(point))
         number = session.take(ticket, values, info, outside=None if allowed else point)
         self._tickets.pop(candidate.uid, None)
-        leaders = {point.source_id for point in [*session.archive.front.points, session.archive.best] if point}
+        if self._scenarios and allowed:
+            number, f, largest = self._with_scenarios(x, f)
+        archive = session.archive
+        leaders = {point.source_id for point in [*archive.front.points, archive.best, archive.checked] if point}
         self._best = {i: each for i, each in (self._best | {number: candidate}).items() if i in leaders}
         # Pass only the largest violation: enough for the base class's counters, callbacks and archive.
         violation = None if largest <= 0 else [largest if largest < LARGEST_VALUE else LARGEST_VALUE]
         count = self.num_objectives
         super().tell(candidate, np.broadcast_to(f, count).copy() if count > 1 else f, violation, penalty_style)
         self._num_objectives = count
+
+    def _simulate(self, *, final: bool) -> None:
+        def value_at(x: Floats) -> Any:
+            return self._variables.candidate(x).value
+
+        if self._scenarios and self._session is not None:
+            run_now(self._started(), self._scenarios, value_at, objective=self._simulates_f, final=final)
+
+    def _with_scenarios(self, x: Floats, f: float | Floats) -> tuple[int, float | Floats, float]:
+        """Run the simulations that are due. Return the point's `source_id`, its loss and its largest constraint."""
+        self._simulate(final=False)
+        point = next((each for each in reversed(self._started().archive.points()) if (each.x == x).all()), None)
+        if point is None or (found := point.simulations) is None:
+            return -1, f, np.inf
+        f = point.f if point.objectives is None else point.objectives
+        return point.source_id, f, found.largest if found.complete else max(found.largest, UNCHECKED)
 
     def _read_loss(self, loss: Any) -> float | Floats:
         """Parse a loss. The first valid one fixes the number of objectives, and a scalar NaN fails them all."""
@@ -213,6 +245,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
 
         With several objectives, return the most balanced candidate on the Pareto front.
         """
+        self._simulate(final=True)
         answer = None if self._session is None else self._started().answer().point
         if answer is None:
             return self.parametrization.spawn_child()
@@ -235,6 +268,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
 
     def result(self) -> Result:
         """Return the result as `minimize` would, plus `params`: the recommended value."""
+        self._simulate(final=True)
         result = self._started().result()
         result.update(params=self.recommend().value, nfev=self.num_tell)
         for point, candidate in zip(result.get("front", ()), self.pareto_front(), strict=False):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import lru_cache
+from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,12 +28,16 @@ from zo_plugins._problem.constraints import (
     named_arrays,
 )
 from zo_plugins._problem.evaluation import LARGEST_VALUE
+from zo_plugins._problem.simulations import Simulations
+from zo_plugins._session import UNCHECKED
 from zo_plugins._storage import durable, encode
 
 from ._long_vectors import LONGEST_WHOLE, TruncatedVector, WholeVectors, truncated
 from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, PREFIX, SUMMARY_KEY, StudyStore, heads, read
 
 HOST = Backend()
+
+SIMULATIONS = "simulations:"  # begins the name of the record of each `run_simulations` call in a trial
 
 _LOOK_BACK = 64  # earlier trials searched for the latest list of watched constraints
 
@@ -89,6 +94,7 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
         parts = dict(list(by_distinct_names([*earlier.items(), *parts.items()]).items())[len(earlier) :])
     largest = write_values(store, stored, Source.SET, parts, backend, sampler and sampler.functions.whole)
     largest = max(largest, largest_of({name: earlier[name] for name in earlier.keys() - parts.keys()}))
+    largest = max(largest, _label(_simulations(stored)))
     # Only our own sampler revisits the trial once all its constraints are set.
     store.write_summary(trial, largest, named=sampler is None)
 
@@ -160,6 +166,11 @@ class TrialConstraints(NamedTuple):
     returned: bool  # whether `constraints_func` has been run on it
     truncated: bool
     legacy: bool  # whether it is in format 1 or 2, where an omitted name meant "satisfied"
+    simulations: Simulations
+
+    @property
+    def simulated_label(self) -> float:
+        return _label(self.simulations)
 
     @property
     def families(self) -> list[ConstraintFamily]:
@@ -184,7 +195,11 @@ def constraints_of(
     known: Mapping[str, Floats] = by_source.get(Source.KNOWN, {})
     others = [(key.removeprefix(NAMED_KEY), _failing_if_nan(attributes[key])) for key in keys]
     is_set = bool(others) or any(record.source is Source.SET for record in records)
-    listed = SUMMARY_KEY in attributes and not _is_our_summary(trial, [own, dict(others), *by_source.values()])
+    simulations = _simulations(trial)
+    simulated = {"": np.array(_label(simulations))} if simulations.digests else {}
+    listed = SUMMARY_KEY in attributes and not _is_our_summary(
+        trial, [own, dict(others), simulated, *by_source.values()]
+    )
     late = None if returned is None or Source.RETURNED in by_source else returned()
     if late is not None:  # it may repeat what an earlier release, or another sampler, has stored
         others += [(name, late[name]) for name in late if not (legacy and name in own)]
@@ -196,7 +211,19 @@ def constraints_of(
         own = dict(named[len(known) :] + named[: len(known)])
     long = any(isinstance(record.rows, TruncatedVector) for record in records)
     only_listed, given = listed and late is None and not is_set, is_set or len(own) > len(known)
-    return TrialConstraints(own, len(known), given, only_listed, Source.RETURNED in by_source, long, legacy)
+    return TrialConstraints(
+        own, len(known), given, only_listed, Source.RETURNED in by_source, long, legacy, simulations
+    )
+
+
+def _simulations(trial: FrozenTrial) -> Simulations:
+    digests = list(takewhile(bool, (read(trial, f"{SIMULATIONS}{family}", HOST) for family in count())))
+    return Simulations(digests, all(digest.complete for digest in digests))
+
+
+def _label(found: Simulations) -> float:
+    """Return the largest value for Optuna's test of feasibility: positive unless all the scenarios have run."""
+    return found.largest if found.complete else max(found.largest, UNCHECKED)
 
 
 def _failing_if_nan(values: Any) -> Floats:

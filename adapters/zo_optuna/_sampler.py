@@ -17,7 +17,18 @@ from optuna.trial import FrozenTrial, TrialState
 from zo_plugins._backend import Array, Backend, Floats, load_backend
 from zo_plugins._problem.constraints import ConstraintFamily, check_same_families, named_arrays
 from zo_plugins._problem.functions import IndexedConstraints, check_objective_count, read_indexed
-from zo_plugins._session import UNCHECKED, FeasibilityChecker, Settings, Ticket, TrialInfo, check_front_method, label
+from zo_plugins._problem.simulations import CaseSet
+from zo_plugins._session import (
+    UNCHECKED,
+    FeasibilityChecker,
+    Inspection,
+    Settings,
+    Ticket,
+    TrialInfo,
+    check_front_method,
+    label,
+    plan_for_trial,
+)
 from zo_plugins._storage import encode, pack, unpack
 
 from ._commit_log import CommitLog
@@ -39,6 +50,7 @@ class _Attachment:
     functions: Functions
     log: CommitLog
     checker: FeasibilityChecker | None
+    lock: threading.RLock
     proposals: dict[int, tuple[Parameters | None, dict[str, Any]]] = field(default_factory=dict)
     families: dict[str, ConstraintFamily] = field(default_factory=dict)  # seen in trials that ended in this process
     latest: list[ConstraintFamily] = field(default_factory=list)
@@ -47,6 +59,17 @@ class _Attachment:
         if families != self.latest:
             check_same_families(families, [self.families.setdefault(family.name, family) for family in families])
             self.latest = families
+
+    def plan(self, trial: FrozenTrial, family: int, cases: CaseSet) -> Inspection | None:
+        """Return the scenarios that the trial should run; None if this sampler has not chosen its parameters."""
+        if self.functions.indexed:
+            raise ValueError("Scenarios cannot be combined with IndexedConstraints.")
+        with self.lock:
+            search = self.log.search
+            if trial.number not in self.proposals:
+                return None
+            session, ticket = (search.session, search.ticket(trial)) if search else (None, None)
+            return plan_for_trial(session, ticket, family, cases)
 
     def look_for_changes(self) -> None:
         if (changes := self.store.changes()) != self.log.changes:
@@ -57,6 +80,8 @@ class _Attachment:
         search, required = self.log.search, {name for name, family in self.families.items() if family.size}
         if search is not None and search.state.marked == max(self.log.changes, default=0):
             required |= search.required(found)
+            if len(found.simulations.digests) < len(search.required_scenarios):
+                return True
         return not required <= set(found.parts)
 
 
@@ -213,11 +238,11 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         found = constraints_of(store.reread(trial) if known or self._constraints_func else trial)
         with self._lock:
             attachment.check_lengths(found.families)
-            largest = largest_of(found.parts)
+            largest = max(largest_of(found.parts), found.simulated_label)
             if attachment.lacks_constraints(found):
                 largest = max(largest, UNCHECKED)
             if attachment.checker is None:
-                return largest if found.parts or largest > 0 else None
+                return largest if found.parts or found.simulations.digests or largest > 0 else None
             ticket = search and search.ticket(trial)
             point = ticket or Ticket.unasked(np.zeros(len(trial.params)))
             info = attachment.checker.check(search.session if search else None, point, dict(trial.params), f, largest)
@@ -248,7 +273,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             log = CommitLog(store, self._settings, functions)
             checker = FeasibilityChecker(self._indexed, self._backend) if self._indexed else None
             self._studies = dict(list(self._studies.items())[1 - _REMEMBERED_STUDIES :])
-            self._studies[key] = _Attachment(store, functions, log, checker)
+            self._studies[key] = _Attachment(store, functions, log, checker, self._lock)
         return self._studies[key]
 
     def _proposal(self, study: optuna.Study, trial: FrozenTrial) -> tuple[Parameters | None, dict[str, Any]]:

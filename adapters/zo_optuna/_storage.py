@@ -22,7 +22,11 @@ NAMED_KEY = "constraints:"
 NAMED_SUMMARY_KEY = f"{NAMED_KEY}{PREFIX}largest"
 
 _CHANGES_KEY = f"{PREFIX}changes"  # study attribute: the next trial's number at each `mark_changed` call
-_OF_THE_POINT = ("values", "check")  # records still valid in a copied trial; the others belong to one search
+_OF_THE_POINT = (
+    "values",
+    "check",
+    "simulations",
+)  # records still valid in a copied trial; the others belong to one search
 _OPEN_TRIALS = 4096
 _PART = 62_000  # characters, with JSON's escapes: under the 64 kB of MySQL's TEXT
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from zo_plugins._problem.constraints import (
 from zo_plugins._problem.functions import IndexedConstraints, row_function
 from zo_plugins._problem.known import Region
 from zo_plugins._problem.problem import Problem
+from zo_plugins._problem.simulations import CaseSet, Simulations
 from zo_plugins._session import (
     CHECK,
     PRUNED,
@@ -96,6 +98,8 @@ class StudyState:
     first_seen: dict[str, int] = field(default_factory=dict)
     only_listed: bool = False  # whether the one family has come only from another sampler's `constraints_func`
     marked: int = 0  # the first trial after the last `mark_changed` that has been applied
+    scenarios: list[CaseSet] = field(default_factory=list)
+    scenarios_at: int = 0  # the last trial that ran them; before `marked`, they are only expected
 
     def is_same_run(self, other: "StudyState") -> bool:
         """Whether both states convert any trial to the same evaluation."""
@@ -153,12 +157,16 @@ class StudySearch:
         parameters = state.parameters.including(
             trial.distributions, self._varying(trial), widen=bool(state.indexed or state.known)
         )
-        families, leader = state.families, None
+        families, scenarios, leader = state.families, state.scenarios, None
         if found is not None and trial.number >= self.since:
-            families = self._families_with(found, trial.number)
-        if parameters.described and (parameters is not state.parameters or families != state.families):
+            families, ran = self._families_with(found, trial.number), [each.cases for each in found.simulations.digests]
+            state.scenarios = ran + self.required_scenarios[len(ran) :]
+            state.scenarios_at = max(state.scenarios_at, trial.number)
+        changed = families != state.families or scenarios != state.scenarios
+        if parameters.described and (parameters is not state.parameters or changed):
             sizes, other_names = {f.name: f.rows for f in state.families}, families != state.families
             resized = any(sizes.get(family.name, family.rows) != family.rows for family in families)
+            resized |= any(old != new for old, new in zip(scenarios, state.scenarios, strict=False))
             leader = self._renew(parameters, families, since=trial.number if resized else None)
             leader = leader if other_names else None
         state.families = families
@@ -216,6 +224,10 @@ class StudySearch:
         """Return the constraint names that a trial must have to count as feasible."""
         replaced = self.state.only_listed and found.is_set and not found.listed
         return self.state.first_seen.keys() - ({UNNAMED} if replaced else set())
+
+    @property
+    def required_scenarios(self) -> list[CaseSet]:
+        return self.state.scenarios if self.state.scenarios_at >= self.state.marked else []
 
     def _varying(self, trial: FrozenTrial) -> list[str]:
         """Return the parameters whose ranges change back, or again within a few trials: the objective varies those."""
@@ -297,6 +309,7 @@ class StudySearch:
     def _begin(self, start: Floats) -> Session:
         state, several = self.state, np.ndim(self._functions.sign) > 0
         problem = Problem(state.parameters.space, start, state.indexed, known=state.known, multiobjective=several)
+        problem = replace(problem, scenarios=state.scenarios)
         run = SavedRun.new(problem, state.settings, self.region)
         # Prefer the declared families: a trial does not store which sides of a SciPy constraint are bounded.
         rules = {} if self.region is None else {family.name: family for family in self._declared.families}
@@ -348,9 +361,12 @@ class StudySearch:
             if trial.state == TrialState.PRUNED:
                 estimate = np.nan if check.estimate is None else check.estimate
                 info = replace(info, inactive=inactive, cell=cell, estimate=estimate)
-            return TrialResult(ticket or Ticket.unasked(x), info=info, cause=_cause(trial))
+            simulations = self._simulations(constraints_of(trial)) if state.scenarios else None
+            cause = (simulations and simulations.cause) or _cause(trial)
+            return TrialResult(ticket or Ticket.unasked(x), info=info, cause=cause, simulations=simulations)
         info = replace(check, source_id=trial.number, actual=x, inactive=inactive, cell=cell)
         told = TrialResult(ticket or Ticket.unasked(x), signed(trial.values, self._functions.sign), info=info)
+        told = told._replace(simulations=self._simulations(found) if state.scenarios else None)
         parts, lacking = self._observed(found, trial.number)
         if not lacking:
             return told._replace(rows=backend.asarray(join(parts, self._layout, HOST)))
@@ -358,6 +374,12 @@ class StudySearch:
         if self._claim(trial) and any(state.first_seen.get(name, np.inf) < trial.number for name in lacking):
             return told._replace(cause=omission(lacking), unobserved=True)
         return told._replace(largest=largest_of(parts), unobserved=True)
+
+    def _simulations(self, found: TrialConstraints) -> Simulations:
+        """Return the trial's simulations of the study's present scenarios."""
+        pairs = zip(found.simulations.digests, self.state.scenarios, strict=False)
+        digests = [digest for digest, _ in takewhile(lambda pair: pair[0].cases == pair[1], pairs)]
+        return replace(found.simulations, digests=digests)
 
     def _observed(self, found: TrialConstraints, number: int) -> tuple[Mapping[str, Floats], list[str]]:
         """Return the trial's values of the current constraints, and the names of those that it lacks."""

@@ -10,7 +10,7 @@ import numpy as np
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from zo_plugins._problem.constraints import distinct_names, joined
+from zo_plugins._problem.constraints import by_distinct_names, distinct_names, joined
 from zo_plugins._problem.evaluation import LARGEST_VALUE
 from zo_plugins._session import MOST_COLUMNS, UNCHECKED, VERDICT, Line, columns_of
 
@@ -22,11 +22,13 @@ from ._storage import SUMMARY_KEY, StudyStore
 def trial_constraints(trial: FrozenTrial) -> dict[str, Any]:
     """Return a finished trial's constraint values by name, however they were set: a float or an array for each.
 
-    If there are more than 12,000 values, only some are stored, and the others read NaN.
+    If there are more than 12,000 values, only some are stored, and the others read NaN. Of many scenarios,
+    only the tightest are stored.
     """
     if not isinstance(trial, FrozenTrial):
         raise TypeError(f"trial_constraints needs a trial from `study.trials`, not {type(trial).__name__}.")
-    parts = constraints_of(trial).parts
+    found = constraints_of(trial)
+    parts = by_distinct_names([*found.parts.items(), *found.simulations.by_name().items()])
     return {name: np.array(values) if values.shape else float(values) for name, values in parts.items()}
 
 
@@ -96,6 +98,10 @@ def _line(trial: FrozenTrial, found: TrialConstraints, values: list[str], *, obs
         "worst_constraint": "indexed" if indexed else layout.name(int(np.nanargmax(rows))) if len(rows) else None,
         "worst_value": float(largest) if indexed else own if len(rows) else None,
     }
+    if found.simulations.digests:
+        cells["scenarios_run"] = sum(digest.count for digest in found.simulations.digests)
+    if found.simulations.largest > own:
+        cells |= {"worst_constraint": found.simulations.worst, "worst_value": found.simulations.largest}
     cells |= {f"params_{name}": value for name, value in sorted(trial.params.items())}
     if len(rows) > LONGEST_WHOLE:
         return Line(cells=cells, names=[], values=None)

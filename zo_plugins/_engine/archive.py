@@ -58,7 +58,8 @@ class Capacity:
     def unselected(self, entries: list[Entry]) -> list[Evaluation]:
         """Return the complete evaluations that were kept whatever their values. The others are a biased sample."""
         kept = entries[:_FIRST] + entries[_FIRST:][-self.latest :]
-        return [e.point for e in kept if e.estimate is None and not (e.point.failed or e.point.sampled)]
+        points = [e.point for e in kept if e.estimate is None and not (e.point.failed or e.point.sampled)]
+        return [each for each in points if each.simulations is None or (each.outputs is not None and _is_whole(each))]
 
     def fit(self, entries: list[Entry]) -> list[Entry]:
         """Trim `entries` to this capacity, keeping the first few, the best older non-probes, and the latest."""
@@ -93,7 +94,7 @@ def _is_pruned(entry: Entry) -> bool:
 
 def _is_whole(point: Evaluation) -> bool:
     """Whether it has all the values that a search would get if it were evaluated now."""
-    return point.outputs is not None and (point.simulations is None or point.fully_checked)
+    return point.outputs is not None and not (point.simulations and point.simulations.guessed)
 
 
 @durable("counts")

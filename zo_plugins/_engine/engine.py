@@ -141,7 +141,8 @@ class Engine:
 
     @property
     def finished(self) -> bool:
-        return not (self._restarts or self.scenarios.revised) and self._search.log.method.finished
+        log = self._search.log
+        return log.method.finished and not (self._restarts or self.scenarios.revised or (log.news and log.news.revised))
 
     @property
     def scenarios(self) -> ScenarioState:
@@ -402,6 +403,9 @@ class Engine:
         self.withdraw(told.ticket.key)
         result = self._evaluation_of(told)
         self.archive.revise(lambda point: result if point.source_id == source_id else point, result)
+        if self._in_flight is not None and told.ticket.slot >= 0:
+            self.retire(told.ticket.key)
+            self._in_flight.record(told.ticket, result)
         if (cause := self.cause_of(told, result)) is not None:
             self.archive.note_late_failure(cause)
         if isinstance(log := self.log, Log):

@@ -17,6 +17,7 @@ from .functions import Catch, Failed, guarded, objective_fault, objective_value,
 from .simulations import CaseSet, Name, Simulation, shape_of, title_of
 
 MOST_CASES = 10**7
+NO_TABLE = "`evaluated` cannot be used with Scenarios. To go on from an earlier run, use `checkpoint`."
 
 _HOST = Backend()
 

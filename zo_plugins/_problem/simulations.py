@@ -125,6 +125,7 @@ class Simulations:
     digests: list[Digest]
     complete: bool  # whether every scenario of the problem has run
     others: float = -np.inf  # the largest of the constraints that belong to no scenario
+    guessed: bool = False  # whether a member has not run here, so that the search sees a guess
 
     @property
     def largest(self) -> float:
@@ -139,6 +140,14 @@ class Simulations:
         """Name a scenario that has failed."""
         failed = next((each for each in self.kept if each.cause), None)
         return None if failed is None else f"{title_of(failed.name)!r} failed: {failed.cause}"
+
+    @property
+    def worst(self) -> str | None:
+        """The name of the largest limit that is kept, or of a scenario that has failed."""
+        each = max(self.kept, key=lambda each: each.largest, default=None)
+        if each is None or not len(each.values):
+            return None if each is None else title_of(each.name)
+        return ConstraintLayout(families_in(each.name, each.shape)).name(int(each.values.argmax()))
 
     def by_name(self) -> dict[str, Floats]:
         """Return the limits that are kept, each in its own shape."""

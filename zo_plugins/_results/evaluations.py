@@ -92,7 +92,7 @@ class LogView:
         if self._passes.get(entry.number, -np.inf) > largest:
             worst, largest = "indexed", self._passes[entry.number]
         if entry.simulations is not None and entry.simulations.largest > largest:
-            worst, largest = "scenarios", entry.simulations.largest
+            worst, largest = entry.simulations.worst, entry.simulations.largest
         checked = entry.checked or entry.number in self._passes
         # A failure may be logged as one NaN, however many objectives there are.
         objectives = entry.objectives.tolist() * (1 if len(entry.objectives) > 1 else self._objectives)

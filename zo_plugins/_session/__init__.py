@@ -8,6 +8,7 @@ from .._engine.saved_run import AbsoluteTolerance as AbsoluteTolerance
 from .._engine.saved_run import ProgressRecord as ProgressRecord
 from .._engine.saved_run import SavedRun as SavedRun
 from .._engine.saved_run import Settings as Settings
+from .._engine.scenarios.inspection import Inspection as Inspection
 from .._engine.stopping import Budget as Budget
 from .._engine.trial_result import PRUNED as PRUNED
 from .._engine.trial_result import TrialInfo as TrialInfo
@@ -26,4 +27,10 @@ from .._results.result import with_log as with_log
 from .feasibility import UNCHECKED as UNCHECKED
 from .feasibility import FeasibilityChecker as FeasibilityChecker
 from .feasibility import label as label
+from .scenarios import case_at as case_at
+from .scenarios import next_request as next_request
+from .scenarios import plan_for_all as plan_for_all
+from .scenarios import plan_for_trial as plan_for_trial
+from .scenarios import run_now as run_now
+from .scenarios import take_simulation as take_simulation
 from .session import Session as Session

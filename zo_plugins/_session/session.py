@@ -170,7 +170,9 @@ class Session:
         told = told_of(engine, ticket, values)._replace(info=info or TrialInfo())
         if (asked_at := self._asked_at.pop(ticket.key, None)) is not None:
             told = told._replace(seconds=time.perf_counter() - asked_at)
-        if outside is None:
+        if outside is None and engine.members:
+            desk.take_nominal(engine, told)
+        elif outside is None:
             self.tell(told)
         else:
             result = engine.note(told, Purpose.EXTERNAL, outside)
@@ -277,7 +279,8 @@ class Session:
 
     def can_wait_for(self, untold: int, taken: Container[int]) -> bool:
         """Whether there is a point to hand out that does not depend on the `untold` outstanding results."""
-        return not watch.awaits_check(self._engine, untold) and next(self._engine.needed(taken), None) is not None
+        waits = watch.awaits_check(self._engine, untold) or self._engine.scenarios.review is not None
+        return not waits and next(self._engine.needed(taken), None) is not None
 
     def peek(self, taken: Container[int]) -> Ticket:
         """Return the next point whose key is not `taken`, without handing it out."""

@@ -59,6 +59,8 @@ def _study_state(node: Node) -> Node:
         "families": families,
         "only_listed": False,
         "marked": 0,
+        "scenarios": [],
+        "scenarios_at": 0,
     }
 
 

@@ -12,6 +12,7 @@ RETRIES = 2  # of a simulation that fails in a check
 
 _NEGLIGIBLE = 1e-6  # relative decrease: a search's last steps achieve less, and a check costs all the scenarios
 _SIGNIFICANT = 0.1  # of the decrease since the start: worth a check, for a user who may stop at any time
+_SMALL = 0.01  # of f: a smaller decrease since the start counts as this
 _SUSPECTS = (1, 4)  # that go before the scenarios that have never run: per variable, plus a constant
 _LEAST_FIT, _NEAREST = 6, (2, 20)  # points in a prediction of f: per variable, plus a constant
 _RIDGE, _DOUBT = 1e-6, 2.0  # the second in typical errors of that prediction
@@ -28,7 +29,7 @@ def is_significant(engine: Engine, f: float) -> bool:
     """Whether a point with that objective should be checked now, rather than once the search has ended."""
     first, gain = engine.archive.first, gain_over(engine.archive.checked, f, engine.settings.tol)
     saved_up = all(members.credit >= members.cases.count for members in engine.members)
-    return gain > 0 and (saved_up or first is None or gain >= _SIGNIFICANT * abs(first.f - f))
+    return gain > 0 and (saved_up or first is None or gain >= _SIGNIFICANT * max(abs(first.f - f), _SMALL * abs(f)))
 
 
 def extend(engine: Engine, family: int, inspection: Inspection, ticket: Ticket, f: float | Floats | None) -> None:
@@ -40,10 +41,13 @@ def extend(engine: Engine, family: int, inspection: Inspection, ticket: Ticket, 
         extra, inspection.thorough = 0, True
     else:
         return
-    ranking, few = members.ranking, _SUSPECTS[0] * engine.space.dimension + _SUSPECTS[1] + sum(members.cases.allowed)
-    unseen = not ranking.has_seen_all(members.cases)
-    inspection.extend(ranking.scenarios[: few if unseen else None].tolist(), ranking.position, extra)
-    inspection.bar = np.inf if checked is None else checked.f
+    ranking, excused = members.ranking, [each for group in members.excused for each in group]
+    unseen, few = not ranking.has_seen_all(members.cases), _SUSPECTS[0] * engine.space.dimension + _SUSPECTS[1]
+    inspection.extend(
+        excused + ranking.scenarios[: few + len(excused) if unseen else None].tolist(), ranking.position, extra
+    )
+    if checked and checked.simulations and checked.simulations.digests[family].f.tolist() == [checked.f]:
+        inspection.bar = checked.f
     # Scenarios that have never run must run some time, and several violators cost the search little more than one.
     inspection.grace = float(unseen and f is not None)
 

@@ -22,7 +22,11 @@ def composed(point: Evaluation, found: Simulations, sets: list[Members], dense: 
         return point
     pairs = list(zip_longest(sets, found.digests))
     rows, largests = zip(*(members.rows(digest) for members, digest in pairs), strict=True)
-    largest, checked = max(found.largest, *largests), all(each.covers(d, point.source_id) for each, d in pairs)
+    largest, checked = max(found.others, *largests), all(each.covers(d, point.source_id) for each, d in pairs)
+    # The others count only where they refute the point, or it would look like an outlier among its probes.
+    largest = found.largest if found.largest == np.inf or largest <= 0 < found.largest else largest
+    guessed = any(digest is None or not each.needed.keys() <= digest.by_scenario.keys() for each, digest in pairs)
+    found = found if guessed == found.guessed else replace(found, guessed=guessed)
     if point.objectives is not None:
         largest = found.largest if found.complete else largest
         checked = found.complete or (checked and largest > 0)

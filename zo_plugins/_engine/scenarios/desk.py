@@ -34,25 +34,38 @@ def open_point(engine: Engine, ticket: Ticket) -> OpenPoint:
     return points[ticket.key]
 
 
-def open_review(engine: Engine) -> None:
-    """Open the review that is due, on what is still known of its point."""
+def open_asked(engine: Engine, ticket: Ticket) -> None:
+    """Open a point for the search. If it asks again only because members have joined, just those are run."""
+    known, batch = ticket.key in engine.scenarios.points, engine.batch
+    point, same = open_point(engine, ticket), (e.point for e in engine.archive.all_entries if e.key == ticket.key)
+    old = next(
+        (each for each in same if each.outputs is not None and each.simulations and each.simulations.guessed), None
+    )
+    if old is not None and not (known or batch is None or batch.fresh or batch.impatient or ticket.slot < 0):
+        _reuse(engine, point, old)
+
+
+def open_review(engine: Engine, *, only_known: bool = False) -> bool:
+    """Open the review that is due, and say if there was one. `only_known` skips it if `fun` would have to run."""
     review = engine.scenarios.review
     if review is None or review.ticket.key in engine.scenarios.points:
-        return
-    point, held = open_point(engine, review.ticket), [engine.archive.best, *engine.archive.points()]
-    old = next(
-        (each for each in held if each and each.source_id == review.source_id and each.outputs is not None), None
-    )
-    if old is not None and old.simulations is not None and engine.layout is not None:
-        _reuse(point, old, old.simulations, engine.layout.dense_rows)
+        return False
+    held = filter(None, [engine.archive.best, *engine.archive.points()])
+    old = next((each for each in held if each.source_id == review.source_id and each.outputs is not None), None)
+    if old is None and only_known:
+        return False
+    point = open_point(engine, review.ticket)
+    if old is not None:
+        _reuse(engine, point, old)
         close_if_done(engine, point)
+    return True
 
 
-def _reuse(point: OpenPoint, old: Evaluation, found: Simulations, dense: int) -> None:
-    f = old.f if old.objectives is None else old.objectives
+def _reuse(engine: Engine, point: OpenPoint, old: Evaluation) -> None:
+    f, dense = old.f if old.objectives is None else old.objectives, engine.layout.dense_rows if engine.layout else 0
     point.nominal = Nominal(f, old.constraints[:dense], TrialInfo(old.source_id, inactive=old.inactive))
     point.amends = old.source_id
-    for inspection, digest in zip(point.inspections, found.digests, strict=False):
+    for inspection, digest in zip(point.inspections, old.simulations.digests if old.simulations else (), strict=False):
         for each in digest.kept:
             inspection.reuse(each)
 

@@ -116,6 +116,8 @@ class Driver:
         """Return the points that would beat the checked one, best first."""
         engine, archive = self.engine, self.engine.archive
         test, answer = engine.feasibility(archive.all_entries), engine.answer()
+        if engine.finished and answer is not None and not gain_over(archive.checked, answer.f, engine.settings.tol):
+            return []
         held = {point.source_id: point for point in filter(None, [archive.best, *archive.points()])}
         found = [
             point

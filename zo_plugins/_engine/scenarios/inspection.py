@@ -185,7 +185,7 @@ class Inspection:
         self._thin(slack=1)
         found = self.cases, list(self.kept.values()), self.count, self.violation, self.objectives, list(self.broken)
         failed = any(each.cause for each in self.kept.values())
-        if not (self.extra or failed or self.cases.objective == "mean"):
+        if not (self.extra or failed) and all(map(self.listed.get, self.scores)):
             return Digest(*found, self.calls, self.values)  # the members alone teach the ranking nothing
         scores = np.array(list(self.scores.values()))
         return Digest(*found, self.calls, self.values, np.array(list(self.scores), np.int64), scores, self.position)

@@ -16,6 +16,7 @@ _SLOTS, _ROOM = (1, 8), 2**15  # the first slots: per variable, plus a constant;
 _JOINING = (0.2, 2)  # at once: per variable, plus a constant
 # Simulations of other scenarios, for each of the search's own: until all have run once, and afterwards.
 _EXPLORING, _WATCHING = 2.0, 0.15
+_ENOUGH = 20  # scenarios that show which limits there are
 _PATIENCE = 1.0  # rounds of d + 2 evaluations without weight, after which a member leaves
 
 
@@ -80,9 +81,11 @@ class Members:
         return Inspection(self.cases, self.ranking.spreads, list(self.needed), retries=retries)
 
     def check_shape(self, each: Simulation) -> None:
+        """Refuse a simulation whose limits differ from that scenario's last, if those are remembered."""
         slot = self.slots.get(each.scenario)
-        if slot is not None and not each.cause and slot.shape != each.shape:
-            raise reshaped(each.name, slot.shape, each.shape)
+        known = self.ranking.shape_of(each.scenario) if slot is None else slot.shape
+        if known is not None and not each.cause and known != each.shape:
+            raise reshaped(each.name, known, each.shape)
 
     # The limits that the search sees
 
@@ -148,12 +151,26 @@ class Members:
             return
         self.credit = max(self.credit - max(digest.calls - len(members) * (digest.calls == digest.count), 0), 0.0)
         self.ranking.learn(digest)
+        self._check_names(digest)
         excused = self.excusing or self.excused
         if any(self.cases.allowed) and not self.choices:
-            excused = [sorted(self.ranking.worst(group, count)) for group, count in enumerate(self.cases.allowed)]
+            excused = [self._worst(digest, group, old) for group, old in enumerate(excused)]
             self.excusing = None if excused == self.excused else excused
         if joining := self._violators(digest, excused, int(_JOINING[0] * dimension + _JOINING[1])):
             self.joining, self.donors = [*self.joining, *joining], members
+
+    def _worst(self, digest: Digest, group: int, excused: list[int]) -> list[int]:
+        """Return those to excuse. Scores at other points are not comparable, so one that has not run here stays."""
+        stay = sorted(set(excused).difference(digest.scored.tolist()))
+        return sorted(stay + self.ranking.worst(group, self.cases.allowed[group] - len(stay), digest.scored))
+
+    def _check_names(self, digest: Digest) -> None:
+        shapes = self.ranking.shapes
+        groups = {group for shape in shapes for group in self.cases.groups(shape).tolist()}
+        for group, name in enumerate(self.cases.shares, 1):
+            if shapes and group not in groups and (digest.complete or digest.count >= _ENOUGH):
+                known = sorted({family.name for shape in shapes for family in layout_of(shape).families})
+                raise ValueError(f"may_fail names {name!r}, but simulate returns only {known[:_ENOUGH]}.")
 
     def need_the_worst(self, digest: Digest, nfev: int) -> None:
         for each in digest.kept if len(digest.f) and self.cases.objective == "worst" else ():

@@ -23,6 +23,8 @@ class Ranking:
     scores: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # a row of `scores_of` for each
     spreads: dict[str, Floats] = field(default_factory=dict)  # of each limit over the scenarios, by shape
     position: int = 0  # in the cycle
+    shapes: list[str] = field(default_factory=list)
+    kinds: Indices = field(default_factory=no_rows)  # for each of `scenarios`: its place in `shapes`, or -1
 
     def learn(self, digest: Digest) -> None:
         cases, kept = digest.cases, digest.kept
@@ -32,7 +34,11 @@ class Ranking:
         scores = np.array([*fresh, *digest.scores, *self.scores])
         latest = np.unique(scenarios, return_index=True)[1]
         order = latest[np.argsort(-scores[latest].max(axis=1), kind="stable")][: WATCHED + sum(cases.allowed)]
+        self.shapes = [*dict.fromkeys([*self.shapes, *(each.shape for each in kept if not each.cause)])]
+        kinds = dict(zip(self.scenarios.tolist(), self.kinds.tolist(), strict=True))
+        kinds |= {each.scenario: self.shapes.index(each.shape) for each in kept if not each.cause}
         self.scenarios, self.scores = scenarios[order], scores[order]
+        self.kinds = np.array([kinds.get(each, -1) for each in self.scenarios.tolist()], np.int64)
         self.position = max(self.position, cases.count if digest.complete else 0, digest.position)
 
     def _measure_spreads(self, kept: list[Simulation]) -> None:
@@ -48,11 +54,14 @@ class Ranking:
             spreads[shape] = np.maximum(new, _MEMORY * old) if old.shape == new.shape else new
         self.spreads = spreads
 
+    def shape_of(self, scenario: int) -> str | None:
+        kinds = self.kinds[self.scenarios == scenario]
+        return self.shapes[kinds[0]] if len(kinds) and kinds[0] >= 0 else None
+
     def has_seen_all(self, cases: CaseSet) -> bool:
         return self.position >= cases.count
 
-    def worst(self, group: int, count: int) -> list[int]:
-        """Return the scenarios that have the highest scores in that group."""
-        if not len(self.scenarios):
-            return []
-        return [*map(int, self.scenarios[np.argsort(-self.scores[:, group], kind="stable")[:count]])]
+    def worst(self, group: int, count: int, among: Indices) -> list[int]:
+        """Return the scenarios `among` those that have the highest scores in that group."""
+        order = self.scenarios[np.argsort(-self.scores[:, group], kind="stable")]
+        return [*map(int, order[np.isin(order, among)][:count])]

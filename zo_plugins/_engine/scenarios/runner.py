@@ -67,12 +67,9 @@ class ScenarioRunner:
         """Open the review that is due, or else a point. Return False if there is none for now."""
         engine = self.engine
         while verdict(engine) is None and self.driver.room > 0:
-            state = engine.scenarios
             supervise(engine, self._spare)
-            if (review := engine.scenarios.review) is not None:  # it may change the members, so the search waits
-                waits = review.ticket.key in state.points
-                desk.open_review(engine)
-                return not waits
+            if engine.scenarios.review is not None:  # it may change the members, so the search waits
+                return desk.open_review(engine)
             if engine.finished or not self._affords_a_point():
                 return False
             cost = 1 + sum(members.cost for members in engine.members)
@@ -80,7 +77,9 @@ class ScenarioRunner:
             engine.advance(pause=True, workers=workers)
             if engine.batch is not None or self._free_iterations > FREE_ROUNDS:
                 self._free_iterations = 0
-                return (ticket := self._next_point(workers)) is not None and bool(desk.open_point(engine, ticket))
+                if (ticket := self._next_point(workers)) is not None:
+                    desk.open_asked(engine, ticket)
+                return ticket is not None
             self._free_iterations += 1
             if self.after_iteration is not None:
                 self.after_iteration()
