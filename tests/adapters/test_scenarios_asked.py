@@ -101,7 +101,8 @@ def test_the_worst_objective_follows_the_studys_direction():
 
     study = study_of(objective, 50, direction="maximize")
     assert study.best_value == study_result(study).fun == pytest.approx(0.91, abs=2e-3)
-    assert objective(optuna.trial.FixedTrial({"x": 0.1})) == pytest.approx(0.64)
+    outside = Scenarios(lambda x, site: (x - site, {}), [1, 2, 3], objective="mean")
+    assert run_simulations(optuna.trial.FixedTrial({}), outside, 5) == 3
 
 
 def test_tuning_with_two_families_other_limits_and_may_fail():

@@ -239,8 +239,8 @@ class Archive:
         if point.objectives is not None:
             self.front = self.front.including(point)
         found, checked = point.simulations, self.checked
-        if found and found.complete and found.largest <= 0 and (checked is None or point.f < checked.f):
-            self.checked = replace(point, max_constraint=found.largest, fully_checked=True)
+        if found and found.complete and found.largest <= 0 and (checked is None or found.f < checked.f):
+            self.checked = point.in_truth()
             self.history.note_best(self.counts.nfev, self.checked)
         holder = self.best if point.fully_checked else self.best_unchecked
         if holder is not None and point.rank >= holder.rank:

@@ -251,7 +251,7 @@ class Engine:
 
     def _composed(self, point: Evaluation, found: Simulations | None) -> Evaluation:
         dense = self.layout.dense_rows if self.layout else 0
-        return composed(point, found or Simulations([], False), self.members, dense, self.backend)
+        return composed(point, found or Simulations([], False, f=point.f), self.members, dense, self.backend)
 
     def _context(self, news: ArchiveUpdate) -> Context:
         settings = self.settings
@@ -417,8 +417,9 @@ class Engine:
         """Pass a point's simulations to the members, and return whether they end the review."""
         state, digests = self.scenarios, told.simulations.digests if told.simulations else []
         reviewed = state.review is not None and state.review.ticket.key == told.ticket.key
+        thorough = reviewed and state.review is not None and state.review.thorough
         for members, digest in zip(self.members, digests, strict=False):
-            members.learn(digest, self.counts.nfev, self.space.dimension)
+            members.learn(digest, self.counts.nfev, self.space.dimension, thorough=thorough)
             if self.archive.first is None:
                 members.make_room(self.space.dimension)
             if not isinstance(self.log, Log):  # else each was counted as it came
@@ -461,7 +462,7 @@ class Engine:
         if self.members:
             digests = [digest.unscored() for digest in told.simulations.digests] if told.simulations else []
             complete = len(digests) == len(self.members) and all(digest.complete for digest in digests)
-            found = Simulations(digests, complete and result.fully_checked, result.max_constraint)
+            found = Simulations(digests, complete and result.fully_checked, result.max_constraint, result.f)
             result = self._composed(result, found)
         first = self.archive.first
         if first is not None and not result.failed and len(result.objective_values) != len(first.objective_values):

@@ -13,6 +13,7 @@ from .archive import Archive
 from .engine import Engine
 from .log import Log, LogIndex
 from .recheck import Recheck
+from .scenarios.anchoring import with_anchor
 from .scenarios.composing import with_slots
 from .stopping import verdict
 
@@ -39,7 +40,7 @@ class RunView:
 
     @classmethod
     def of(cls, engine: Engine) -> "RunView":
-        report, archive, status = engine.report(), engine.archive, verdict(engine)
+        report, archive, status = with_anchor(engine, engine.report()), engine.archive, verdict(engine)
         return cls(
             engine.problem,
             engine.space,

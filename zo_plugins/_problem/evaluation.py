@@ -137,6 +137,12 @@ class Evaluation:
         """Return this evaluation as a failure, so that a search avoids the point."""
         return replace(Evaluation.failure(self.x, self.source_id), inactive=self.inactive, cell=self.cell)
 
+    def in_truth(self) -> "Evaluation":
+        """Return the point as all its scenarios show it, rather than as a search sees it."""
+        if (found := self.simulations) is None:
+            return self
+        return replace(self, f=found.f, max_constraint=found.largest, fully_checked=found.complete)
+
     def summary(self) -> "Evaluation":
         return self if self.outputs is None else self.with_outputs(None, self.max_constraint)
 

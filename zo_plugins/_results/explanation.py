@@ -31,9 +31,10 @@ def explain(run: RunView, point: Evaluation | None, status: Status) -> Duals:
     known = (duals.rows < dense) & (point.outputs is not None)
     values = duals.values.copy()
     if known.any():
-        values[known] = run.backend.host(pick(point.constraints, duals.rows[known]))
+        there = run.backend.host(pick(point.constraints, duals.rows[known]))
+        values[known] = np.where(there > -np.inf, there, values[known])  # a scenario may not have run there
     # An indexed constraint was measured at the iterate, and cannot exceed the largest value here.
-    return _heaviest_first(replace(duals, values=np.minimum(values, point.max_constraint)))
+    return _heaviest_first(replace(duals, values=np.where(known, values, np.minimum(values, point.max_constraint))))
 
 
 def residuals(run: RunView, point: Evaluation | None, duals: Duals) -> list[float] | None:

@@ -1,6 +1,5 @@
 """The choice of the returned point and its status. A method's own claim is only part of the evidence."""
 
-from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -38,18 +37,12 @@ def choose_answer(run: RunView) -> Answer:
     # The search has seen only the members, so its own best point may be unchecked.
     since, noisy = run.recheck.doubts_before(run.report) or 0, run.feasibility.has_noisy_constraints
     held = filter(None, [run.archive.checked, *(run.archive.points() if noisy or since else ())])
-    points = [_in_truth(each) for each in held if each.source_id >= since and each.source_id not in run.archive.struck]
+    points = [each.in_truth() for each in held if each.source_id >= since and each.source_id not in run.archive.struck]
     points = sorted((each for each in points if each.feasible and each.fully_checked), key=lambda each: each.f)
     if (checked := next((each for each in points if not noisy or run.feasibility.passes(each)), None)) is None:
-        return found._replace(point=_in_truth(found.point), feasible=False)
+        return found._replace(point=found.point.in_truth(), feasible=False)
     lagging = found.feasible and not found.noisy and gain_over(checked, found.point.f, run.tol) > 0
     return Answer(checked, True, noisy=found.noisy, lagging=lagging)
-
-
-def _in_truth(point: Evaluation) -> Evaluation:
-    """Return the point as all its scenarios show it, rather than the members."""
-    found = point.simulations
-    return point if found is None else replace(point, max_constraint=found.largest, fully_checked=found.complete)
 
 
 def _best_seen(run: RunView) -> Answer:

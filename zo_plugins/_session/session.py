@@ -10,7 +10,7 @@ from .._backend import Backend, Floats, load_backend
 from .._engine import watch
 from .._engine.archive import Archive
 from .._engine.dispatch import CHECK, Ticket
-from .._engine.engine import Engine, Trials
+from .._engine.engine import FREE_ROUNDS, Engine, Trials
 from .._engine.gate import Gate
 from .._engine.indexed import QueriesSpent
 from .._engine.intake import confirm_table, take_table, told_of
@@ -260,11 +260,12 @@ class Session:
     def advance(self, pending: Sequence[Ticket] = ()) -> None:
         """Let the method use the results so far, and schedule any check that is due."""
         self._apply_rules(thorough=False)
-        self._engine.advance(pending)
-        supervise(self._engine)
-        while self._engine.batch is None:  # the members have changed
-            self._engine.advance(pending)
+        for _ in range(FREE_ROUNDS if self._engine.members else 0):
+            self._engine.advance(pending, pause=True)
             supervise(self._engine)
+            if self._engine.batch is not None:
+                break
+        self._engine.advance(pending)
         watch.follow_answer(self._engine)
         watch.schedule_checks(self._engine)
 

@@ -48,8 +48,8 @@ def extend(engine: Engine, family: int, inspection: Inspection, ticket: Ticket, 
     )
     if checked and checked.simulations and checked.simulations.digests[family].f.tolist() == [checked.f]:
         inspection.bar = checked.f
-    # Scenarios that have never run must run some time, and several violators cost the search little more than one.
-    inspection.grace = float(unseen and f is not None)
+    # Several violators cost the search little more than one.
+    inspection.grace = 0 if f is None else (engine.space.dimension + 2) * (members.cost + 1)
 
 
 def _is_checked_at_once(engine: Engine, ticket: Ticket, f: float | Floats | None) -> bool:

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._backend import Backend
 from ..._problem.constraints import ConstraintFamily, ConstraintLayout
-from ..._problem.evaluation import LARGEST_VALUE, Evaluation, join_outputs, objective_column
-from ..._problem.simulations import Simulations, families_in
+from ..._problem.evaluation import LARGEST_VALUE, Evaluation, join_outputs
+from ..._problem.simulations import Simulations, families_in, title_of
 from .members import Members
 
 
@@ -34,17 +34,20 @@ def composed(point: Evaluation, found: Simulations, sets: list[Members], dense: 
         return point.as_failure()
     if point.outputs is None:  # without its values, it can only turn out worse
         largest, checked = max(largest, point.max_constraint), point.fully_checked and found.complete
-        return replace(point, max_constraint=largest, fully_checked=checked, simulations=found.summary())
-    own = point.constraints[:dense], backend.asarray(np.concatenate(rows))
-    outputs = join_outputs(objective_column(point.outputs), backend.xp.concat(own))
-    return replace(point, outputs=outputs, max_constraint=largest, fully_checked=checked, simulations=found)
+        return replace(point, f=found.f, max_constraint=largest, fully_checked=checked, simulations=found.summary())
+    own, level = (point.constraints[:dense], backend.asarray(np.concatenate(rows))), sets[0].level(pairs[0][1])
+    f = found.f if level is None or level == pairs[0][1].f[0] else found.f - float(pairs[0][1].f[0]) + level
+    outputs = join_outputs(backend.asarray([f]), backend.xp.concat(own))
+    return replace(point, f=f, outputs=outputs, max_constraint=largest, fully_checked=checked, simulations=found)
 
 
 def with_slots(layout: ConstraintLayout, sets: list[Members]) -> ConstraintLayout:
     """Return names for all the constraints that a search sees. The name of the room that is not in use is empty."""
     families = list(layout.families)
     for members in sets:
-        slots = [slot for slot in members.slots.values() if slot.rows.stop <= members.width]
-        families += [family for slot in slots for family in families_in(slot.name, slot.shape)]
-        families.append(ConstraintFamily("", [members.width - max((slot.rows.stop for slot in slots), default=0)]))
+        slots = [slot for slot in members.slots.values() if slot.end <= members.width]
+        for slot in slots:
+            families += families_in(slot.name, slot.shape)
+            families += [ConstraintFamily(f"{title_of(slot.name)}: objective", [])] * slot.ranked
+        families.append(ConstraintFamily("", [members.width - max((slot.end for slot in slots), default=0)]))
     return ConstraintLayout(families) if sets else layout

@@ -97,9 +97,11 @@ def _wanted(engine: Engine, point: OpenPoint, room: float = np.inf) -> tuple[int
         if nominal is not None and not any(each.out or each.next() is not None for each in inspections):
             _decide(engine, point, nominal)
     refuted = any(each.refuted_at is not None for each in inspections)
+    total = sum(each.cases.count for each in inspections)
+    missing = total - sum(each.begun for each in inspections)
     for family, inspection in enumerate(inspections):
-        missing = sum(each.cases.count - each.begun for each in inspections)
-        inspection.thorough &= missing <= room and (inspection.refuted_at is not None or not refuted)
+        # Once the point is refuted, a check goes on only in that `Scenarios`, and only if another still fits.
+        inspection.thorough &= missing + refuted * total <= room and (inspection.refuted_at is not None or not refuted)
         if (scenario := inspection.next()) is not None:
             return family, scenario
     return None

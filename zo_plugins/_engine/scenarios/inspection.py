@@ -49,7 +49,7 @@ class Inspection:
     # The extension. With `thorough` it goes on to the end, or until `grace` simulations after the point is refuted.
     extra: int = 0
     thorough: bool = False
-    grace: float = 0.0
+    grace: int = 0
     bar: float = np.inf  # a worst objective above this refutes the point too
     # The progress.
     listed: dict[int, bool] = field(default_factory=dict)  # begun outside the cycle; and whether it was required
@@ -99,7 +99,8 @@ class Inspection:
         if self.required:
             return self.required[0]
         refuted, takes_all = self.refuted_at, self.cases.objective == "mean"
-        going_on = self.thorough and (refuted is None or self.begun < refuted * (1 + self.grace))
+        unseen = self.grace and self.position < self.cases.count  # they must run some time, and here they show most
+        going_on = self.thorough and (refuted is None or unseen or self.begun < refuted + self.grace)
         if self.begun == self.cases.count or not (takes_all or going_on or self.begun < self.extra):
             return None
         while self.suspects and self.suspects[-1] in self.listed:

@@ -5,19 +5,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..._backend import Floats, Indices
-from ..._kernels.shuffle import shuffled
 from ..._problem.simulations import CaseSet, Digest, Name, Simulation, layout_of
 from ..._storage import durable
 from .inspection import OBJECTIVE, Inspection, reshaped, scores_of
 from .ranking import Ranking
 
-_FIRST = 1  # members before anything is known
-_SLOTS, _ROOM = (1, 8), 2**15  # the first slots: per variable, plus a constant; and their most limits
+_SLOTS, _ROOM = (2, 16), 2**15  # the first slots: per variable, plus a constant; and their most limits
 _JOINING = (0.2, 2)  # at once: per variable, plus a constant
 # Simulations of other scenarios, for each of the search's own: until all have run once, and afterwards.
-_EXPLORING, _WATCHING = 2.0, 0.15
+_EXPLORING, _WATCHING = 0.5, 0.15
 _ENOUGH = 20  # scenarios that show which limits there are
-_PATIENCE = 1.0  # rounds of d + 2 evaluations without weight, after which a member leaves
+_MORE = 1.5  # times as many join after a check, since the search then has to converge again
+_NEVER = -1  # in place of the time when a member last mattered
 
 
 @durable("slot")
@@ -28,6 +27,7 @@ class Slot:
     name: Name
     shape: str
     first: int
+    ranked: bool  # whether its limits are followed by a constraint that its objective is not the worst: see `anchoring`
     joined: int = 0  # the first `source_id` since which every point has had it, while it is a member
     returns: int = 0  # each doubles the patience with it, so that the members cannot cycle
     donor: int | None = None  # a similar scenario: its values plus `offset` stand in at older points
@@ -36,6 +36,10 @@ class Slot:
     @property
     def rows(self) -> slice:
         return slice(self.first, self.first + layout_of(self.shape).dense_rows)
+
+    @property
+    def end(self) -> int:
+        return int(self.rows.stop) + self.ranked
 
 
 @durable("members")
@@ -49,6 +53,8 @@ class Members:
     slots: dict[int, Slot] = field(default_factory=dict)
     width: int = 0  # constraints that are set aside for the slots
     ranking: Ranking = field(default_factory=Ranking)
+    anchor: int | None = None  # see `anchoring`
+    anchored: bool = False
     credit: float = 0.0  # simulations that may be spent on other scenarios
     # Changes that wait for the end of an iteration.
     joining: list[Simulation] = field(default_factory=list)
@@ -61,12 +67,11 @@ class Members:
 
     @classmethod
     def of(cls, cases: CaseSet) -> "Members":
-        first = [int(shuffled(position, cases.count)) for position in range(min(_FIRST, cases.count))]
-        return cls(cases, dict.fromkeys(first, 0), [[] for _ in cases.allowed])
+        return cls(cases, {0: 0}, [[] for _ in cases.allowed])
 
     @property
     def used(self) -> int:
-        return max((slot.rows.stop for slot in self.slots.values()), default=0)
+        return max((slot.end for slot in self.slots.values()), default=0)
 
     @property
     def has_changes(self) -> bool:
@@ -94,6 +99,11 @@ class Members:
         groups = [group for group, scenarios in enumerate(excused or self.excused) if each.scenario in scenarios]
         return np.where(np.isin(self.cases.groups(each.shape), groups), -np.inf, each.values) if groups else each.values
 
+    def level(self, digest: Digest | None) -> float | None:
+        """Return the anchor's objective at a point, if the search is to minimize that."""
+        each = digest.by_scenario.get(self.anchor) if digest and self.anchored and self.anchor is not None else None
+        return float(each.f[0]) if each is not None and len(each.f) == 1 else None
+
     def rows(self, digest: Digest | None) -> tuple[Floats, float]:
         """Return a point's values in the slots, and the largest of those that were really simulated."""
         rows, largest, kept = (
@@ -101,13 +111,16 @@ class Members:
             -np.inf,
             digest.by_scenario if digest else {},
         )
+        level = self.level(digest)
         for scenario in self.needed:
             each, slot = kept.get(scenario), self.slots.get(scenario)
             if each is not None and each.cause:
                 largest = largest if all(scenario in group for group in self.excused) else np.inf
             elif each is not None and slot is not None and each.shape == slot.shape:
-                rows[slot.rows] = values = self.enforced(each)
-                largest = max(largest, float(values.max(initial=-np.inf)))
+                rows[slot.rows] = self.enforced(each)
+                if slot.ranked and level is not None and scenario != self.anchor:
+                    rows[slot.rows.stop] = each.f[0] - level
+                largest = max(largest, float(rows[slot.first : slot.end].max(initial=-np.inf)))
             elif digest is not None and slot is not None and (guess := self._guess(slot, kept)) is not None:
                 rows[slot.rows] = np.minimum(guess, max(digest.largest, 0.0)) if digest.complete else guess
         return rows[: self.width], largest
@@ -134,11 +147,11 @@ class Members:
         return all(scenario in digest.by_scenario for scenario in (*self.needed, *later))
 
     def scenarios_at(self, rows: Indices) -> list[int]:
-        return [s for s, slot in self.slots.items() if ((slot.first <= rows) & (rows < slot.rows.stop)).any()]
+        return [s for s, slot in self.slots.items() if ((slot.first <= rows) & (rows < slot.end)).any()]
 
     # Learning and changing
 
-    def learn(self, digest: Digest, nfev: int, dimension: int) -> None:
+    def learn(self, digest: Digest, nfev: int, dimension: int, *, thorough: bool) -> None:
         """Take in one point's simulations, and plan the changes that they call for."""
         members = [each for each in digest.kept if each.scenario in self.needed and not each.cause]
         for each in members:
@@ -150,14 +163,18 @@ class Members:
             self.credit += (digest.calls + 1) * (_WATCHING if self.ranking.has_seen_all(self.cases) else _EXPLORING)
             return
         self.credit = max(self.credit - max(digest.calls - len(members) * (digest.calls == digest.count), 0), 0.0)
+        arbitrary = not len(self.ranking.scenarios)  # the first member was chosen blindly
         self.ranking.learn(digest)
         self._check_names(digest)
         excused = self.excusing or self.excused
         if any(self.cases.allowed) and not self.choices:
             excused = [self._worst(digest, group, old) for group, old in enumerate(excused)]
             self.excusing = None if excused == self.excused else excused
-        if joining := self._violators(digest, excused, int(_JOINING[0] * dimension + _JOINING[1])):
+        if joining := self._violators(
+            digest, excused, int(_JOINING[0] * dimension + _JOINING[1]), after_a_check=thorough
+        ):
             self.joining, self.donors = [*self.joining, *joining], members
+            self.needed |= dict.fromkeys(self.needed if arbitrary else (), _NEVER)
 
     def _worst(self, digest: Digest, group: int, excused: list[int]) -> list[int]:
         """Return those to excuse. Scores at other points are not comparable, so one that has not run here stays."""
@@ -177,7 +194,9 @@ class Members:
             if each.scenario in self.needed and len(each.f) and (each.f >= digest.f).any():
                 self.needed[each.scenario] = max(self.needed[each.scenario], nfev)
 
-    def _violators(self, digest: Digest, excused: list[list[int]], most: int) -> list[Simulation]:
+    def _violators(
+        self, digest: Digest, excused: list[list[int]], most: int, *, after_a_check: bool
+    ) -> list[Simulation]:
         """Choose scenarios that each break a limit by more than the members and the earlier choices do."""
         spreads, envelopes = self.ranking.spreads, {OBJECTIVE: np.full(len(digest.f), -np.inf)}
         counts = self.cases.objective == "worst"
@@ -201,16 +220,21 @@ class Members:
         for each in (each for each in valued if each.scenario in self.needed):
             cover(each)
         with np.errstate(invalid="ignore"):
+            others = violators = sorted((each for each in others if excess(each) > 0), key=excess, reverse=True)
             while len(chosen) < most and (others := [each for each in others if excess(each) > 0]):
                 chosen.append(max(others, key=excess))
                 cover(chosen[-1])
+        if after_a_check:
+            chosen += [each for each in violators if each not in chosen][: int(_MORE * most) - len(chosen)]
         # Inside the limits, the tightest is the likeliest to bind.
         tightest = max(valued, key=lambda each: (tightness(each), each.scenario in self.needed), default=None)
         return chosen or ([] if tightest is None or tightest.scenario in self.needed else [tightest])
 
     def _place(self, each: Simulation) -> Slot:
         if each.scenario not in self.slots:
-            self.slots[each.scenario] = Slot(each.name, each.shape, self.used)
+            self.slots[each.scenario] = Slot(
+                each.name, each.shape, self.used, len(each.f) == 1 and self.cases.objective == "worst"
+            )
         return self.slots[each.scenario]
 
     def apply_changes(self, nfev: int, source_id: int) -> None:
@@ -220,6 +244,7 @@ class Members:
                 slot = self._place(each)
                 slot.joined, slot.returns = source_id, slot.returns + known
                 slot.donor, slot.offset = self._donor_of(each)
+        self.needed = {scenario: when for scenario, when in self.needed.items() if when != _NEVER or not self.joining}
         self.excused = self.excusing or self.excused
         self.joining, self.donors, self.excusing = [], [], None
 
@@ -232,13 +257,13 @@ class Members:
         return donor, None if donor is None else offsets[donor]
 
     def dismiss_idle(self, nfev: int, dimension: int) -> bool:
-        """Let the members go that have not mattered for a while, except the latest that has. Say if any went."""
+        """Let the members go that have not mattered for a round of probes, except the latest that has. Say if any went."""
         latest = max(self.needed, key=self.needed.__getitem__)
         idle = [
             scenario
             for scenario, slot in self.slots.items()
-            if scenario != latest
-            and nfev - self.needed.get(scenario, nfev) > _PATIENCE * (dimension + 2) * 2**slot.returns
+            if scenario not in (latest, self.anchor)
+            and nfev - self.needed.get(scenario, nfev) > (dimension + 2) * 2**slot.returns
         ]
         for scenario in idle:
             del self.needed[scenario]
@@ -250,6 +275,6 @@ class Members:
         for scenario, slot in slots.items():
             if scenario in self.needed:
                 slot.first, self.slots[scenario] = self.used, slot
-        size = max((slot.rows.stop - slot.first for slot in slots.values()), default=0)
-        wanted = max(min(size * (_SLOTS[0] * dimension + _SLOTS[1]) * 2, _ROOM), 2 * self.width, 3 * self.used)
+        size = max((slot.end - slot.first for slot in slots.values()), default=0)
+        wanted = max(min(size * (_SLOTS[0] * dimension + _SLOTS[1]), _ROOM), 2 * self.width, 3 * self.used)
         self.width = max(min(wanted, size * self.cases.count, max(_ROOM, 4 * self.used)), self.used)

@@ -74,7 +74,10 @@ class ScenarioRunner:
                 return False
             cost = 1 + sum(members.cost for members in engine.members)
             workers = -(-self.driver.workers.count // cost) if self.driver.workers else 1
+            begins = engine.batch is None
             engine.advance(pause=True, workers=workers)
+            if begins and engine.batch is not None:  # the kind of search that has the turn shows only now
+                continue
             if engine.batch is not None or self._free_iterations > FREE_ROUNDS:
                 self._free_iterations = 0
                 if (ticket := self._next_point(workers)) is not None:

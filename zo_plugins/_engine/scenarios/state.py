@@ -19,6 +19,7 @@ class Review:
     source_id: int
     thorough: bool  # whether it goes on to the end, unless the point is refuted
     extra: list[int]  # for each `Scenarios`: the simulations that it runs in any case
+    expires: int  # the number of evaluations at which a trial that has not brought it counts as lost
 
 
 @disposable
@@ -60,6 +61,8 @@ class ScenarioState:
     reviewed: list[int] = field(default_factory=list)  # keys of the latest points that had a thorough one
     planned_at: int = -1  # the number of iterations when reviews were last considered
     scanned_at: int = -1  # and when one was last scheduled
+    scanned: Floats | None = None  # the point of that one
+    anchored_at: int = -1  # the number of evaluations when the anchor last changed
     modelled: bool = False  # whether a model-based search has the turn
     revised: bool = False  # this and the next are as in `ArchiveUpdate`
     recomposed: bool = False

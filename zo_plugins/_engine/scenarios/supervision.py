@@ -10,23 +10,29 @@ from ..dispatch import CHECK, Ticket, key_of
 from ..engine import Engine
 from ..history import History
 from ..log import Log
+from ..recheck import distance
 from ..renewal import reopen
-from . import discarding
+from . import anchoring, discarding
 from .checks import gain_over, is_significant
 from .state import Review
 
 _FIRST_SCAN = 8  # simulations per variable, plus as many for two more
 _LEAST_SCAN = 4
+_PATIENCE = (50, 50)  # evaluations: per worker, plus a constant
+_MOVED = 3e-3  # in scaled units: after a shorter move, the same scenarios would show the same
 _REMEMBERED = 32  # thorough reviews
 
 
 def supervise(engine: Engine, room: float = np.inf) -> None:
     """Act on the latest results, if no iteration is far along. Reviews may cost `room` simulations beyond a check."""
     state = engine.scenarios
+    if (review := state.review) and engine.counts.nfev > review.expires and review.ticket.key not in state.points:
+        state.review = None
     if not (engine.members and engine.between_iterations) or state.review is not None:
         return
     state.modelled = state.modelled if engine.batch is None else engine.batch.impatient
-    if not (apply_changes(engine) or state.revised or state.planned_at == engine.counts.nit):
+    changed = apply_changes(engine)
+    if not (anchoring.update(engine) or changed or state.revised or state.planned_at == engine.counts.nit):
         state.planned_at = engine.counts.nit
         _plan(engine, room)
 
@@ -81,6 +87,9 @@ def _needs_a_check(engine: Engine, answer: Evaluation, *, ended: bool) -> bool:
 def _needs_a_scan(engine: Engine, point: Evaluation) -> bool:
     if engine.archive.front.points or point.simulations is None or point.simulations.complete:
         return False
+    if (last := engine.scenarios.scanned) is not None and distance(last, point.x, engine.problem.first_scales) < _MOVED:
+        if all(members.ranking.has_seen_all(members.cases) for members in engine.members):
+            return False
     stuck = not point.feasible and any(any(members.cases.allowed) for members in engine.members)
     if engine.scenarios.modelled and not isinstance(engine.log, Log) and not stuck:
         return False  # it would repeat a trial, and each promising one is checked anyway
@@ -102,8 +111,9 @@ def begin_review(engine: Engine, point: Evaluation, *, thorough: bool, room: flo
     if thorough:
         state.reviewed = [*state.reviewed[1 - _REMEMBERED :], key_of(point.x)]
     if thorough or any(extra):
-        state.review = Review(Ticket(point.x, CHECK, 0), point.source_id, thorough, extra)
-    state.scanned_at = engine.counts.nit
+        expires = engine.counts.nfev + _PATIENCE[0] * engine.workers + _PATIENCE[1]
+        state.review = Review(Ticket(point.x, CHECK, 0), point.source_id, thorough, extra, expires)
+    state.scanned_at, state.scanned = engine.counts.nit, point.x
 
 
 def _dismiss_idle(engine: Engine, report: MethodReport, answer: Evaluation | None) -> None:

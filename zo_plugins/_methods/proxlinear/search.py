@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..._backend import Floats
+from ..._backend import Floats, pick
 from ..._problem.evaluation import Evaluation, objective_and_rows
 from ..._storage import disposable
-from ..common.protocol import Context, Culprit, Diagnosis, MethodReport, Requests, Status
+from ..common.protocol import Context, Culprit, Diagnosis, Duals, MethodReport, Requests, Status
 from ..common.search import LocalSearch, WarmStart
 from .constraint_generation import first_working_set, update_dense, update_indexed
 from .discrete.integers import SAMPLE_REACH, is_sampled, search_neighbourhood
@@ -135,6 +135,9 @@ class DenseSQP(LocalSearch):
         state = self.state
         if not state.working_set.all_dense or state.iterate.point.repeats > 1:
             return False
+        weighted = context.backend.host(pick(point.constraints, state.iterate.duals.rows))
+        if point.f != state.iterate.point.f or not np.isfinite(weighted).all():  # it is another Lagrangian now
+            state.iterate.duals, state.quasi_newton.secant_point = Duals(), None
         state.iterate.point = point
         state.reopen(Event.CONSTRAINTS_CHANGED)
         return True
