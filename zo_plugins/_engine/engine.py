@@ -46,6 +46,7 @@ from .recording import archive_entry, evaluation, log_entry
 from .replay import Replayer
 from .saved_run import SavedRun, SavedSearch, SearchState
 from .scenarios.composing import composed
+from .scenarios.learning import Occasion, learn
 from .scenarios.state import ScenarioState
 from .trial_result import PRUNED, TrialResult
 
@@ -143,6 +144,11 @@ class Engine:
     def finished(self) -> bool:
         log = self._search.log
         return log.method.finished and not (self._restarts or self.scenarios.revised or (log.news and log.news.revised))
+
+    @property
+    def steps_widely(self) -> bool:
+        """Whether the search under way has no narrow probes."""
+        return self.scenarios.modelled or not self.space.continuous.any()
 
     @property
     def scenarios(self) -> ScenarioState:
@@ -419,7 +425,8 @@ class Engine:
         reviewed = state.review is not None and state.review.ticket.key == told.ticket.key
         thorough = reviewed and state.review is not None and state.review.thorough
         for members, digest in zip(self.members, digests, strict=False):
-            members.learn(digest, self.counts.nfev, self.space.dimension, thorough=thorough)
+            with np.errstate(invalid="ignore"):  # a limit may be -inf
+                learn(members, digest, Occasion(self.counts.nfev, self.space.dimension, thorough, self.steps_widely))
             if self.archive.first is None:
                 members.make_room(self.space.dimension)
             if not isinstance(self.log, Log):  # else each was counted as it came

@@ -7,16 +7,12 @@ import numpy as np
 from ..._backend import Floats, Indices
 from ..._problem.simulations import CaseSet, Digest, Name, Simulation, layout_of
 from ..._storage import durable
-from .inspection import OBJECTIVE, Inspection, reshaped, scores_of
+from .inspection import Inspection, reshaped
 from .ranking import Ranking
 
 _SLOTS, _ROOM = (2, 16), 2**15  # the first slots: per variable, plus a constant; and their most limits
-_JOINING = (0.2, 2)  # at once: per variable, plus a constant
-# Simulations of other scenarios, for each of the search's own: until all have run once, and afterwards.
-_EXPLORING, _WATCHING = 0.5, 0.15
-_ENOUGH = 20  # scenarios that show which limits there are
-_MORE = 1.5  # times as many join after a check, since the search then has to converge again
-_NEVER = -1  # in place of the time when a member last mattered
+_SHARE, _SPARE = 8, 4  # such a search has up to one in eight, and up to d / 2 + 4
+NEVER = -1  # in place of the time when a member last mattered
 
 
 @durable("slot")
@@ -81,6 +77,10 @@ class Members:
     def cost(self) -> int:
         """The simulations at each point."""
         return self.cases.count if self.cases.objective == "mean" else len(self.needed)
+
+    def least(self, dimension: int, *, wide: bool) -> int:
+        """Return the fewest members. A search with `wide` steps needs spare ones, as any of them may bind next."""
+        return min(-(-self.cases.count // _SHARE), dimension // 2 + _SPARE) if wide else 1
 
     def inspection(self, retries: int) -> Inspection:
         return Inspection(self.cases, self.ranking.spreads, list(self.needed), retries=retries)
@@ -149,88 +149,14 @@ class Members:
     def scenarios_at(self, rows: Indices) -> list[int]:
         return [s for s, slot in self.slots.items() if ((slot.first <= rows) & (rows < slot.end)).any()]
 
-    # Learning and changing
-
-    def learn(self, digest: Digest, nfev: int, dimension: int, *, thorough: bool) -> None:
-        """Take in one point's simulations, and plan the changes that they call for."""
-        members = [each for each in digest.kept if each.scenario in self.needed and not each.cause]
-        for each in members:
-            self._place(each)
-            if each.largest > 0 and self.enforced(each).max() > 0:
-                self.needed[each.scenario] = max(self.needed[each.scenario], nfev)
-        self.need_the_worst(digest, nfev)
-        if not len(digest.scored):
-            self.credit += (digest.calls + 1) * (_WATCHING if self.ranking.has_seen_all(self.cases) else _EXPLORING)
-            return
-        self.credit = max(self.credit - max(digest.calls - len(members) * (digest.calls == digest.count), 0), 0.0)
-        arbitrary = not len(self.ranking.scenarios)  # the first member was chosen blindly
-        self.ranking.learn(digest)
-        self._check_names(digest)
-        excused = self.excusing or self.excused
-        if any(self.cases.allowed) and not self.choices:
-            excused = [self._worst(digest, group, old) for group, old in enumerate(excused)]
-            self.excusing = None if excused == self.excused else excused
-        if joining := self._violators(
-            digest, excused, int(_JOINING[0] * dimension + _JOINING[1]), after_a_check=thorough
-        ):
-            self.joining, self.donors = [*self.joining, *joining], members
-            self.needed |= dict.fromkeys(self.needed if arbitrary else (), _NEVER)
-
-    def _worst(self, digest: Digest, group: int, excused: list[int]) -> list[int]:
-        """Return those to excuse. Scores at other points are not comparable, so one that has not run here stays."""
-        stay = sorted(set(excused).difference(digest.scored.tolist()))
-        return sorted(stay + self.ranking.worst(group, self.cases.allowed[group] - len(stay), digest.scored))
-
-    def _check_names(self, digest: Digest) -> None:
-        shapes = self.ranking.shapes
-        groups = {group for shape in shapes for group in self.cases.groups(shape).tolist()}
-        for group, name in enumerate(self.cases.shares, 1):
-            if shapes and group not in groups and (digest.complete or digest.count >= _ENOUGH):
-                known = sorted({family.name for shape in shapes for family in layout_of(shape).families})
-                raise ValueError(f"may_fail names {name!r}, but simulate returns only {known[:_ENOUGH]}.")
+    # Changes
 
     def need_the_worst(self, digest: Digest, nfev: int) -> None:
         for each in digest.kept if len(digest.f) and self.cases.objective == "worst" else ():
             if each.scenario in self.needed and len(each.f) and (each.f >= digest.f).any():
                 self.needed[each.scenario] = max(self.needed[each.scenario], nfev)
 
-    def _violators(
-        self, digest: Digest, excused: list[list[int]], most: int, *, after_a_check: bool
-    ) -> list[Simulation]:
-        """Choose scenarios that each break a limit by more than the members and the earlier choices do."""
-        spreads, envelopes = self.ranking.spreads, {OBJECTIVE: np.full(len(digest.f), -np.inf)}
-        counts = self.cases.objective == "worst"
-
-        def cover(each: Simulation) -> None:
-            envelopes[each.shape] = np.maximum(envelopes.get(each.shape, 0.0), self.enforced(each, excused))
-            envelopes[OBJECTIVE] = np.maximum(envelopes[OBJECTIVE], each.f)
-
-        def excess(each: Simulation) -> float:
-            limits = (self.enforced(each, excused) - envelopes.get(each.shape, 0.0)) / spreads[each.shape]
-            return float(np.r_[limits, (each.f - envelopes[OBJECTIVE]) / spreads[OBJECTIVE] * counts, 0.0].max())
-
-        def tightness(each: Simulation) -> float:
-            scores = scores_of(each, self.cases, spreads, digest.f)
-            return max(s for s, group in zip(scores, [*excused, []], strict=True) if each.scenario not in group)
-
-        valued = [each for each in digest.kept if not each.cause]
-        others = [each for each in valued if each.scenario not in self.needed]
-        failed = [each for each in digest.kept if each.cause and each.scenario not in self.needed]
-        chosen = [each for each in failed if not all(each.scenario in group for group in excused)][:1]
-        for each in (each for each in valued if each.scenario in self.needed):
-            cover(each)
-        with np.errstate(invalid="ignore"):
-            others = violators = sorted((each for each in others if excess(each) > 0), key=excess, reverse=True)
-            while len(chosen) < most and (others := [each for each in others if excess(each) > 0]):
-                chosen.append(max(others, key=excess))
-                cover(chosen[-1])
-        if after_a_check:
-            chosen += [each for each in violators if each not in chosen][: int(_MORE * most) - len(chosen)]
-        # Inside the limits, the tightest is the likeliest to bind.
-        tightest = max(valued, key=lambda each: (tightness(each), each.scenario in self.needed), default=None)
-        return chosen or ([] if tightest is None or tightest.scenario in self.needed else [tightest])
-
-    def _place(self, each: Simulation) -> Slot:
+    def place(self, each: Simulation) -> Slot:
         if each.scenario not in self.slots:
             self.slots[each.scenario] = Slot(
                 each.name, each.shape, self.used, len(each.f) == 1 and self.cases.objective == "worst"
@@ -241,10 +167,10 @@ class Members:
         for each in (each for each in self.joining if each.scenario not in self.needed):
             self.needed[each.scenario], known = nfev, each.scenario in self.slots
             if not each.cause:
-                slot = self._place(each)
+                slot = self.place(each)
                 slot.joined, slot.returns = source_id, slot.returns + known
                 slot.donor, slot.offset = self._donor_of(each)
-        self.needed = {scenario: when for scenario, when in self.needed.items() if when != _NEVER or not self.joining}
+        self.needed = {scenario: when for scenario, when in self.needed.items() if when != NEVER or not self.joining}
         self.excused = self.excusing or self.excused
         self.joining, self.donors, self.excusing = [], [], None
 
@@ -256,13 +182,13 @@ class Members:
         donor = min(offsets, key=lambda donor: np.abs(offsets[donor] / spreads).sum(), default=None)
         return donor, None if donor is None else offsets[donor]
 
-    def dismiss_idle(self, nfev: int, dimension: int) -> bool:
-        """Let the members go that have not mattered for a round of probes, except the latest that has. Say if any went."""
-        latest = max(self.needed, key=self.needed.__getitem__)
+    def dismiss_idle(self, nfev: int, dimension: int, *, wide: bool) -> bool:
+        """Let the members go that have not mattered for a round of probes, beyond the `least`. Say if any went."""
+        latest = sorted(self.needed, key=self.needed.__getitem__)[-self.least(dimension, wide=wide) :]
         idle = [
             scenario
             for scenario, slot in self.slots.items()
-            if scenario not in (latest, self.anchor)
+            if scenario not in (*latest, self.anchor)
             and nfev - self.needed.get(scenario, nfev) > (dimension + 2) * 2**slot.returns
         ]
         for scenario in idle:

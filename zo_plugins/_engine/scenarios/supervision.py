@@ -87,9 +87,9 @@ def _needs_a_check(engine: Engine, answer: Evaluation, *, ended: bool) -> bool:
 def _needs_a_scan(engine: Engine, point: Evaluation) -> bool:
     if engine.archive.front.points or point.simulations is None or point.simulations.complete:
         return False
-    if (last := engine.scenarios.scanned) is not None and distance(last, point.x, engine.problem.first_scales) < _MOVED:
-        if all(members.ranking.has_seen_all(members.cases) for members in engine.members):
-            return False
+    last, seen = engine.scenarios.scanned, all(each.ranking.has_seen_all(each.cases) for each in engine.members)
+    if seen and last is not None and distance(last, point.x, engine.problem.first_scales) < _MOVED:
+        return False
     stuck = not point.feasible and any(any(members.cases.allowed) for members in engine.members)
     if engine.scenarios.modelled and not isinstance(engine.log, Log) and not stuck:
         return False  # it would repeat a trial, and each promising one is checked anyway
@@ -125,7 +125,7 @@ def _dismiss_idle(engine: Engine, report: MethodReport, answer: Evaluation | Non
             members.needed[scenario] = nfev
         for digest in answer.simulations.digests[family : family + 1] if answer and answer.simulations else ():
             members.need_the_worst(digest, nfev)
-        gone |= not members.surveying and members.dismiss_idle(nfev, engine.space.dimension)
+        gone |= not members.surveying and members.dismiss_idle(nfev, engine.space.dimension, wide=engine.steps_widely)
         first += members.width
     if gone:
         engine.recompose()

@@ -72,7 +72,9 @@ def _outputs(context: Context, points: list[Evaluation], rows: Indices, *, any_r
     """Return the objective and those constraints at each point; with `any_rows`, a sample if none are given."""
     backend, oracle, dense = context.backend, context.oracle, points[-1].row_count
     total = dense + (0 if oracle is None else oracle.m)
-    if any_rows and not len(rows):
+    if any_rows and not len(rows) and context.problem.scenarios:  # most of their constraints are unused
+        rows = backend.top(points[-1].constraints, _CONSTRAINTS)[0]
+    elif any_rows and not len(rows):
         rows = np.linspace(0, total - 1, min(total, _CONSTRAINTS)).astype(np.int64)
     rows = rows[:_CONSTRAINTS]
     columns: list[Array] = [backend.xp.stack([pick(point.constraints, rows[rows < dense]) for point in points])]
