@@ -20,6 +20,8 @@ _FIRST_SCAN = 8  # simulations per variable, plus as many for two more
 _LEAST_SCAN = 4
 _PATIENCE = (50, 50)  # evaluations: per worker, plus a constant
 _MOVED = 3e-3  # in scaled units: after a shorter move, the same scenarios would show the same
+# After a move this short, with that share of the scenarios unseen, all those run: polishing first would be wasted.
+_SETTLING, _UNSEEN = 0.1, 0.75
 _REMEMBERED = 32  # thorough reviews
 
 
@@ -103,10 +105,15 @@ def _needs_a_scan(engine: Engine, point: Evaluation) -> bool:
 def begin_review(engine: Engine, point: Evaluation, *, thorough: bool, room: float = np.inf) -> None:
     state = engine.scenarios
     extra: list[int] = []
+    moved = np.inf if state.scanned is None else distance(state.scanned, point.x, engine.problem.first_scales)
+    settling = moved < _SETTLING and not (thorough or state.modelled)
     for members in engine.members:
         first = _FIRST_SCAN * (engine.space.dimension + 2) + 2 * sum(members.cases.allowed)
         scans = isinstance(engine.log, Log) or not (thorough and point.feasible)  # a trial stops once it is refuted
         wanted = (members.credit if len(members.ranking.scenarios) else first) * scans
+        unseen = members.cases.count - members.ranking.position
+        if scans and settling and unseen > _UNSEEN * members.cases.count:
+            wanted = unseen + members.cost + _FIRST_SCAN * (engine.space.dimension + 2)
         extra.append(int(max(min(wanted, room - sum(extra)), 0)))
     if thorough:
         state.reviewed = [*state.reviewed[1 - _REMEMBERED :], key_of(point.x)]
