@@ -268,9 +268,9 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
 
     def result(self) -> Result:
         """Return the result as `minimize` would, plus `params`: the recommended value."""
-        self._simulate(final=True)
+        value = self.recommend().value
         result = self._started().result()
-        result.update(params=self.recommend().value, nfev=self.num_tell)
+        result.update(params=value, nfev=self.num_tell)
         for point, candidate in zip(result.get("front", ()), self.pareto_front(), strict=False):
             point.update(params=candidate.value)
         return with_log(result, self._started().evaluations(self._variables.named))

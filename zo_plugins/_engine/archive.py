@@ -254,10 +254,11 @@ class Archive:
 
     def revise(self, change: Callable[[Evaluation], Evaluation], new: Evaluation | None = None) -> None:
         """Apply `change` to every evaluation, and choose the best ones again. The front keeps its points."""
-        self.entries, self.arrivals = (
-            [replace(entry, point=change(entry.point)) for entry in entries]
-            for entries in (self.entries, self.arrivals)
-        )
+
+        def changed(entry: Entry) -> Entry:  # a checkpoint writes only new objects
+            return entry if (point := change(entry.point)) is entry.point else replace(entry, point=point)
+
+        self.entries, self.arrivals = [*map(changed, self.entries)], [*map(changed, self.arrivals)]
         self.front = replace(self.front, points=[*map(change, self.front.points)])
         held = [change(point) for point in (self.best, self.checked) if point]
         if new is not None and not new.failed:  # first, so that the history has it

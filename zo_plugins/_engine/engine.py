@@ -253,6 +253,7 @@ class Engine:
             state.revised, log.news = state.revised or log.news.revised, None
             self.go_on_with(replace(self._search, batch=None))
         state.recomposed, self._search.speculative, self.recheck.answer = True, {}, None
+        self.recheck.end()  # its old point has other constraints than a new one would
         self.archive.revise(lambda point: self._composed(point, point.simulations))
 
     def _composed(self, point: Evaluation, found: Simulations | None) -> Evaluation:

@@ -1,7 +1,7 @@
 """The state and the statistical test of a check, which re-evaluates old points to see if the function has changed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -54,6 +54,16 @@ class Comparison:
         while True:
             yield problem.space.beside(self.old.x, jitter * problem.first_scales * problem.space.continuous, rng)
 
+    def add(self, new: Evaluation) -> None:
+        """Add a replication. Its worst objective may be over other scenarios, so a shared one gives the change."""
+        before, now = (point.simulations.digests[:1] if point.simulations else [] for point in (self.old, new))
+        if before and now and len(now[0].f) == len(new.objective_values):
+            pairs = ((each.f, now[0].by_scenario.get(each.scenario)) for each in before[0].kept)
+            f = self.old.objective_values + next((b.f - a for a, b in pairs if b and len(a) and len(b.f)), 0.0)
+            outputs = join_outputs(like(f[:1], new.outputs), new.constraints)
+            new = replace(new, f=float(f[0]), outputs=outputs, objectives=None if new.objectives is None else f)
+        self.new.append(new)
+
     def changes(self, size: int) -> Array:
         """Return new minus old values, a row per replication. A missing value gives 0, unless -inf is now violated."""
         old = _comparable(self.old, size, self.new[0])
@@ -72,7 +82,7 @@ def _comparable(point: Evaluation, size: int, example: Evaluation) -> Array:
     largest = point.max_constraint if covers_all else np.nan
     rest = like(np.r_[largest, point.objective_values[1:]], example.outputs)
     size -= rest.shape[0]
-    if point.outputs is None:
+    if point.outputs is None or (point.simulations is not None and point.simulations.guessed):
         return join_outputs(like(np.r_[point.f, np.full(size - 1, np.nan)], rest), rest)
     return join_outputs(point.outputs[:size], rest)
 

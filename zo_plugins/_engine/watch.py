@@ -208,7 +208,7 @@ def judge(
             return None
         engine.recheck.failing = comparison.old.source_id if refuted is None else engine.recheck.failing
     else:
-        comparison.new.append(result)
+        comparison.add(result)
         if engine.recheck.failing == comparison.old.source_id:
             engine.recheck.failing = None
         scales, began = engine.problem.first_scales, (refuted or comparison).new[0].source_id

@@ -122,6 +122,7 @@ class Driver:
         found = [
             point
             for point in held.values()
+            if point.fully_checked or archive.checked is None
             if point.feasible and point.outputs is not None and point.source_id not in archive.struck
             if key_of(point.x) not in engine.scenarios.reviewed
             and gain_over(archive.checked, point.f, engine.settings.tol)

@@ -171,6 +171,7 @@ class Members:
                 slot.joined, slot.returns = source_id, slot.returns + known
                 slot.donor, slot.offset = self._donor_of(each)
         self.needed = {scenario: when for scenario, when in self.needed.items() if when != NEVER or not self.joining}
+        self.anchored &= self.anchor in self.needed
         self.excused = self.excusing or self.excused
         self.joining, self.donors, self.excusing = [], [], None
 

@@ -46,6 +46,7 @@ def apply_changes(engine: Engine) -> bool:
     iterate, state = engine.report().iterate, engine.scenarios
     for members in engine.members:
         members.apply_changes(engine.counts.nfev, engine.next_number)
+    state.anchored_at = -1
     engine.forget_done()  # an old point may be needed again, with the new members
     if all(members.used <= members.width for members in engine.members):
         state.revised = True
