@@ -215,6 +215,9 @@ def _family(result: Any, name: str | None) -> tuple[str, Any, tuple[int, int]]:
     groups = list(dict.fromkeys(each.partition(".")[0] for each in families))
     if name is None and len(groups) == 1:
         name = next(iter(families)) if len(families) == 1 else groups[0]
+    if name is None and "broken" in result:  # of very many scenarios, show the one that binds most
+        binding = (each for i in result.active for each, span in spans.items() if span[0] <= i < span[1])
+        name = next((each for each in binding if each in families), None)
     if name is not None and name in families:
         return name, families[name], spans.get(name, (0, 0))  # a scenario outside the search has none
     members = [each for each in spans if each.startswith(f"{name}.") and each in families]

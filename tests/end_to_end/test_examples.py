@@ -31,6 +31,7 @@ def python(*arguments, cwd=ROOT):
         ("examples/truss_front.py", r"(?s)weight per sway.*gives 3[89]\d lb"),
         ("examples/thresholds.py", r"value: 0\.1[678]\d*, feasible"),
         ("examples/bit_widths.py", r"value: [234]\.\d*, feasible"),
+        ("examples/dispatch.py --simulations 100", r"value: 3[0-2]\d{3}\.\d*, feasible"),
         ("examples/million.py --backend numpy", r"value: 5\.8463\d*, feasible"),
         ("examples/pairwise.py --steps 300", r"0\.9\d\d in the test"),
         ("examples/fairness.py", r"(?s)Converged.*, feasible"),
@@ -53,6 +54,13 @@ def test_the_circuit_example():
     printed = python("examples/circuit.py", "--workers", 1, "--runs", 200)
     assert re.search(r"value: 1\.[67]\d*e-08, feasible", printed)
     assert "stage3.c2=" in printed
+
+
+@pytest.mark.skipif(not shutil.which("ngspice"), reason="ngspice is not installed")
+def test_the_corners_example():
+    assert re.search(
+        r"of the 128 scenarios have run at x", python("examples/corners.py", "--simulations", 20).replace("\n", " ")
+    )
 
 
 def test_the_circuit_example_says_how_to_get_its_simulator():

@@ -69,6 +69,7 @@ def test_the_report_names_the_scenario_and_the_limit_with_their_price():
     assert result.constraints["c: floor"] == pytest.approx(-4)
     assert "$b$: floor" in str(pickle.loads(pickle.dumps(result)))
     assert plot_weights(result).axes[0].get_yticklabels()[0].get_text() == "$b$: floor"
+    assert "$b$: floor" in plot_slack(result).axes[0].get_title()
     assert "c: floor" in plot_slack(result, "c: floor").axes[0].get_title()
     assert "value: 4" in plot_progress(result).axes[0].get_title()
 

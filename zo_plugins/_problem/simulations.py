@@ -126,7 +126,7 @@ class Simulations:
     complete: bool  # whether every scenario of the problem has run
     others: float = -np.inf  # the largest of the constraints that belong to no scenario
     f: float = np.nan  # the point's true objective, or its first
-    guessed: bool = False  # whether a member has not run here, so that the search sees a guess
+    guessed: bool = False  # whether the search sees other values than the members would give it here now
 
     @property
     def largest(self) -> float:

@@ -25,7 +25,7 @@ def composed(point: Evaluation, found: Simulations, sets: list[Members], dense: 
     largest, checked = max(found.others, *largests), all(each.covers(d, point.source_id) for each, d in pairs)
     # The others count only where they refute the point, or it would look like an outlier among its probes.
     largest = found.largest if found.largest == np.inf or largest <= 0 < found.largest else largest
-    guessed = any(digest is None or not each.needed.keys() <= digest.by_scenario.keys() for each, digest in pairs)
+    guessed = not all(digest is not None and members.would_repeat(digest) for members, digest in pairs)
     found = found if guessed == found.guessed else replace(found, guessed=guessed)
     if point.objectives is not None:
         largest = found.largest if found.complete else largest

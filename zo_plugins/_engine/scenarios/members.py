@@ -146,6 +146,13 @@ class Members:
         later = (scenario for scenario, slot in self.slots.items() if slot.joined > source_id)
         return all(scenario in digest.by_scenario for scenario in (*self.needed, *later))
 
+    def would_repeat(self, digest: Digest) -> bool:
+        """Whether the members alone would give a search the values that it gets from this digest."""
+        own = [digest.by_scenario.get(scenario) for scenario in self.needed]
+        if not all(own) or not len(digest.f) or self.cases.objective != "worst":
+            return all(own)
+        return bool(np.any([each.f >= digest.f for each in own if each and len(each.f)], axis=0).all())
+
     def scenarios_at(self, rows: Indices) -> list[int]:
         return [s for s, slot in self.slots.items() if ((slot.first <= rows) & (rows < slot.end)).any()]
 
