@@ -111,7 +111,11 @@ class Solver:
         `outputs` is a dict of extra outputs to keep in the log. With scenarios, `x` is the request; and for a scenario
         that gives no objective, its limits come in place of `f`.
         """
-        x, scenario = (x.x, x.scenario) if isinstance(x, Request) else (x, None)
+        if self._scenarios and not (
+            isinstance(x, tuple) and len(x) in (2, 3) and np.ndim(x[0]) + isinstance(x[0], Mapping)
+        ):
+            raise TypeError("With scenarios, tell needs the request from ask, or the tuple (x, scenario).")
+        x, scenario = x[:2] if self._scenarios else (x, None)
         session, space, given = self._session, self._setting.space, self._setting.variables.numbers(x, "x")
         if given.shape != (space.dimension,):
             raise ValueError(f"x has shape {given.shape}, but the problem has {space.dimension} variables.")

@@ -28,6 +28,7 @@ from zo_plugins._problem.constraints import (
     named_arrays,
 )
 from zo_plugins._problem.evaluation import LARGEST_VALUE
+from zo_plugins._problem.scenarios import Scenarios
 from zo_plugins._problem.simulations import Simulations
 from zo_plugins._session import UNCHECKED
 from zo_plugins._storage import durable, encode
@@ -82,6 +83,8 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
     """
     if values is None:
         raise TypeError("set_constraints needs a number, an array or a mapping of them, not None.")
+    if isinstance(values, Scenarios):
+        raise TypeError("set_constraints takes values. For Scenarios, call run_simulations(trial, scenarios, x).")
     if isinstance(trial, optuna.trial.FixedTrial | FrozenTrial):  # the objective is being run outside a study
         named_arrays(values, HOST)
         return

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import warnings
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,9 +16,9 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from zo_plugins._backend import Array, Backend, Floats, load_backend
-from zo_plugins._problem.constraints import ConstraintFamily, check_same_families, named_arrays
+from zo_plugins._problem.constraints import UNNAMED, ConstraintFamily, check_same_families, named_arrays
 from zo_plugins._problem.functions import IndexedConstraints, check_objective_count, read_indexed
-from zo_plugins._problem.simulations import CaseSet
+from zo_plugins._problem.simulations import CaseSet, Digest, reshaped, shape_of
 from zo_plugins._session import (
     UNCHECKED,
     FeasibilityChecker,
@@ -39,6 +40,7 @@ from ._pruning import estimate
 from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, SUMMARY_KEY, StudyStore, heads
 from ._study_search import Functions, StudySearch, signed
 
+_ONE_NUMBER = shape_of([ConstraintFamily(UNNAMED, [])])
 _REMEMBERED_STUDIES = 8  # any other is reloaded from its storage
 
 
@@ -54,11 +56,17 @@ class _Attachment:
     proposals: dict[int, tuple[Parameters | None, dict[str, Any]]] = field(default_factory=dict)
     families: dict[str, ConstraintFamily] = field(default_factory=dict)  # seen in trials that ended in this process
     latest: list[ConstraintFamily] = field(default_factory=list)
+    shapes: dict[tuple[int, int], str] = field(default_factory=dict)  # the same, by `run_simulations` call and scenario
 
     def check_lengths(self, families: list[ConstraintFamily]) -> None:
         if families != self.latest:
             check_same_families(families, [self.families.setdefault(family.name, family) for family in families])
             self.latest = families
+
+    def check_shapes(self, family: int, digest: Digest) -> None:
+        for each in (each for each in digest.kept if not each.cause):
+            if (known := self.shapes.setdefault((family, each.scenario), each.shape)) != each.shape:
+                raise reshaped(each.name, known, each.shape)
 
     def plan(self, trial: FrozenTrial, family: int, cases: CaseSet) -> Inspection | None:
         """Return the scenarios that the trial should run; None if this sampler has not chosen its parameters."""
@@ -73,7 +81,7 @@ class _Attachment:
 
     def look_for_changes(self) -> None:
         if (changes := self.store.changes()) != self.log.changes:
-            self.log.changes, self.families, self.latest = changes, {}, []
+            self.log.changes, self.families, self.latest, self.shapes = changes, {}, [], {}
 
     def lacks_constraints(self, found: TrialConstraints) -> bool:
         """Whether a trial omits a constraint name that earlier trials had."""
@@ -238,6 +246,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         found = constraints_of(store.reread(trial) if known or self._constraints_func else trial)
         with self._lock:
             attachment.check_lengths(found.families)
+            _warn_if_dropped(found, f)
             largest = max(largest_of(found.parts), found.simulated_label)
             if attachment.lacks_constraints(found):
                 largest = max(largest, UNCHECKED)
@@ -284,6 +293,18 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
                 x = _around_fixed_values(attachment.log.search, study, trial, x)
                 attachment.proposals[trial.number] = parameters, parameters.params(x) if parameters else {}
             return attachment.proposals[trial.number]
+
+
+def _warn_if_dropped(found: TrialConstraints, f: float | Floats) -> None:
+    """A tuple of two numbers is read as an objective and a limit, though the user may have meant two limits."""
+    for digest in found.simulations.digests:
+        pairs = any(len(each.f) == len(each.values) == 1 and each.shape == _ONE_NUMBER for each in digest.kept)
+        if pairs and not np.isin(np.abs(digest.f), np.abs(f)).any():
+            warnings.warn(
+                "simulate returned a tuple of two numbers, which is read as (f, limit), but the trial's value is not "
+                "that f. For two limits return a list, and for an objective return (f, [limit]).",
+                stacklevel=1,
+            )
 
 
 def _around_fixed_values(search: StudySearch | None, study: optuna.Study, trial: FrozenTrial, x: Floats) -> Floats:

@@ -42,6 +42,8 @@ def run_simulations(trial: optuna.Trial, scenarios: Scenarios, x: Any) -> Any:
     inspection.thorough &= not max(largest_of(earlier.parts), earlier.simulations.largest) > 0
     try:
         _run(inspection, scenarios, x, signs)
+        if planned is not None and sampler is not None:
+            sampler.check_shapes(family, inspection.digest())
     finally:
         name = f"{SIMULATIONS}{family}"
         slot = 1 - stored.system_attrs.get(PREFIX + name, {}).get("slot", 1)

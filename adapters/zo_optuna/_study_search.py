@@ -35,6 +35,7 @@ from zo_plugins._session import (
     Ticket,
     TrialInfo,
     TrialResult,
+    has_other_shapes,
 )
 from zo_plugins._storage import durable
 
@@ -162,11 +163,14 @@ class StudySearch:
             families, ran = self._families_with(found, trial.number), [each.cases for each in found.simulations.digests]
             state.scenarios = ran + self.required_scenarios[len(ran) :]
             state.scenarios_at = max(state.scenarios_at, trial.number)
-        changed = families != state.families or scenarios != state.scenarios
+        reshaped = bool(
+            found and self.session and trial.number >= self.since and has_other_shapes(self.session, found.simulations)
+        )
+        changed = reshaped or families != state.families or scenarios != state.scenarios
         if parameters.described and (parameters is not state.parameters or changed):
             sizes, other_names = {f.name: f.rows for f in state.families}, families != state.families
             resized = any(sizes.get(family.name, family.rows) != family.rows for family in families)
-            resized |= any(old != new for old, new in zip(scenarios, state.scenarios, strict=False))
+            resized |= reshaped or any(old != new for old, new in zip(scenarios, state.scenarios, strict=False))
             leader = self._renew(parameters, families, since=trial.number if resized else None)
             leader = leader if other_names else None
         state.families = families

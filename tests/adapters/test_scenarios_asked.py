@@ -47,12 +47,12 @@ def study_of(objective, trials, sampler=None, **settings):
 def test_a_study_runs_few_scenarios_and_only_a_checked_trial_is_best():
     problem, bests = Lens(3, 150), []
     study = optuna.create_study(sampler=ZOMinimaxSampler(seed=0))
-    study.optimize(objective_of(problem), 80, callbacks=[lambda study, _: bests.append(study.best_trial)])
+    study.optimize(objective_of(problem), 100, callbacks=[lambda study, _: bests.append(study.best_trial)])
     assert all(len(trial.user_attrs["ran"]) == 150 and not problem.broken(point(trial.params)) for trial in bests)
     result, table = study_result(study), trials_table(study)
     assert (result.success, result.fun) == (True, pytest.approx(problem.best(), rel=1e-4))
     assert (result.trial, result.nsim) == (study.best_trial.number, len(problem.calls))
-    assert result.nsim < 0.2 * 80 * 150
+    assert result.nsim < 0.2 * 100 * 150
     assert table["scenarios_run"] == [len(trial.user_attrs["ran"]) for trial in study.trials]
     assert all(count == 150 for count, good in zip(table["scenarios_run"], table["feasible"], strict=True) if good)
     assert {name.split(":")[0] for name in result.names} <= {

@@ -31,7 +31,7 @@ def python(*arguments, cwd=ROOT):
         ("examples/truss_front.py", r"(?s)weight per sway.*gives 3[89]\d lb"),
         ("examples/thresholds.py", r"value: 0\.1[678]\d*, feasible"),
         ("examples/bit_widths.py", r"value: [234]\.\d*, feasible"),
-        ("examples/dispatch.py --simulations 100", r"value: 3[0-2]\d{3}\.\d*, feasible"),
+        ("examples/dispatch.py", r"(?s)value: 3029\d\.\d*, feasible.*without 21-22: load on 23-24"),
         ("examples/million.py --backend numpy", r"value: 5\.8463\d*, feasible"),
         ("examples/pairwise.py --steps 300", r"0\.9\d\d in the test"),
         ("examples/fairness.py", r"(?s)Converged.*, feasible"),

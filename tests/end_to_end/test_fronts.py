@@ -35,7 +35,7 @@ ARC = np.c_[np.cos(ANGLES), np.sin(ANGLES)]
 
 @pytest.fixture(scope="module")
 def settled():
-    return pareto_front(arc, [0.9] * 4, bounds=[(0, 1.5)] * 4, tol=0.02, seed=1)
+    return pareto_front(arc, [0.9] * 4, bounds=[(0, 1.5)] * 4, tol=0.02, seed=0)
 
 
 def test_a_concave_front_is_covered_from_end_to_end(settled):

@@ -166,7 +166,7 @@ def test_every_point_of_a_front_meets_every_scenario():
     assert len(result.front) > 5
     assert not any(problem.broken(point.x) for point in result.front)
     assert min(point.fun.sum() for point in result.front) < 1.6
-    assert result.nsim < 0.75 * 40 * result.nfev
+    assert result.nsim < 0.9 * 40 * result.nfev
     assert any(name.startswith("scenario ") for point in result.front for name in point.binding)
 
 

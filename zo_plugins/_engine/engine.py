@@ -81,6 +81,7 @@ class Engine:
         self.layout = self.gate.marked(run.layout) if run.log is None else run.layout
         self.scanner: ConstraintScanner | None = None
         self.members = run.members
+        self.shapes_seen: set[int | None] | None = set() if run.archive.counts.nsim else None  # since a resume
         self._restarts, self._pending, self._stored_report = run.restarts, run.pending, run.report
         self._blocks = run.recent_keys
         self._recent = {key for block in self._blocks for key in block.tolist()}

@@ -42,7 +42,7 @@ def reopen(
     """
     run, restart_point, old = engine.saved(), engine.restart_point, engine.archive
     engine.problem, engine.layout = problem or engine.problem, engine.gate.placed(layout)
-    if engine.problem.scenarios != run.problem.scenarios:
+    if engine.problem.scenarios != run.problem.scenarios or since is not None:
         engine.members = [*map(Members.of, engine.problem.scenarios)]
     _rebuild_archive(engine, old, since)
     best, rules = engine.archive.best, engine.problem.known or run.problem.known or engine.members
@@ -62,7 +62,8 @@ def reopen(
 
 def take_over(engine: Engine, old: SavedRun, *, same_variables: bool, since: int | None) -> None:
     """Warm-start a new engine from the `old` run of a study whose parameters or constraints have changed."""
-    engine.members = old.members if engine.problem.scenarios == old.problem.scenarios else engine.members
+    if engine.problem.scenarios == old.problem.scenarios and since is None:
+        engine.members = old.members
     archive = _rebuild_archive(engine, old.archive, since)
     if engine.layout != old.layout:  # the weights refer to constraints by index
         archive.history = replace(archive.history, weights=History().weights)

@@ -138,6 +138,8 @@ class SavedRun:
             return "variables (their names, order, kinds or choices differ)"
         if self.problem.multiobjective != other.problem.multiobjective:
             return "objectives"
+        if self.problem.scenarios and not other.problem.scenarios:
+            return "constraints (it has Scenarios, which must be given again)"
         stored, chosen = self.search.method, other.search.method
         same = stored == chosen or (self.settings.method == "auto" and may_go_on_as(stored, chosen))
         if not same or self.settings.options != other.settings.options:

@@ -53,6 +53,8 @@ def read_constraints(
         [each for each in listed(constraints) if not isinstance(each, Scenarios)],
         setting.space.dimension,
     )
+    if any(isinstance(each, Scenarios) for item in items if isinstance(item, Mapping) for each in item.values()):
+        raise TypeError("Give several Scenarios as a list, not as a dict.")
     parts: list[Part] = []
     kept: dict[int, Rule] = {}
     for i, item in enumerate(items):
@@ -154,7 +156,9 @@ class Evaluator:
         if not isinstance(request, Case):
             return self.evaluate(x, request)
         function, objective = self._simulators[request.family], self._simulates_f and not request.family
-        found = simulate(function, self._setting.present(x), request, self._catch, objective=objective)
+        found = simulate(
+            function, self._setting.present(x), request, self._catch, objective=objective, several=self._multiobjective
+        )
         if objective and not found.simulation.cause:
             (check_objective_count if self._multiobjective else _check_one)(len(found.simulation.f))
         return found

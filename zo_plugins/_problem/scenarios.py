@@ -115,8 +115,10 @@ def read_scenarios(given: Any, what: str, *, to_call: bool) -> list[Scenarios]:
     return families
 
 
-def simulate(function: Any, x: Any, case: Case, catch: Catch, *, objective: bool | None) -> Outcome:
-    """Run one scenario. `objective` says whether it gives one; if that is None, a tuple `(f, limits)` shows it."""
+def simulate(
+    function: Any, x: Any, case: Case, catch: Catch, *, objective: bool | None, several: bool = False
+) -> Outcome:
+    """Run one scenario. `objective` says if it gives one, or `several`; for None, a tuple `(f, limits)` shows it."""
     began = time.perf_counter()
     try:
         returned = guarded(function, catch, x, case.value)
@@ -125,7 +127,16 @@ def simulate(function: Any, x: Any, case: Case, catch: Catch, *, objective: bool
     seconds, extras, f = time.perf_counter() - began, None, None
     if returned is None:
         raise TypeError(f"simulate returned None for {title_of(case.name)!r}.")
-    is_tuple = isinstance(returned, tuple)
+    is_tuple = isinstance(returned, tuple) and not (several and all(isinstance(each, Real) for each in returned))
+    if (
+        objective is False
+        and is_tuple
+        and len(returned) == 2
+        and [isinstance(each, Mapping) for each in returned] == [0, 1]
+    ):
+        raise TypeError(
+            "simulate returned (f, limits), but these Scenarios give only limits. Pass them in place of fun."
+        )
     if objective is not False and is_tuple and len(returned) == 3 and isinstance(returned[2], Mapping):
         returned, extras = returned[:2], read_extras(returned[2])
     if objective is not False and is_tuple and len(returned) == 2:

@@ -33,6 +33,14 @@ def families_in(name: Name, shape: str) -> list[ConstraintFamily]:
     return [replace(family, name=f"{title_of(name)}: {family.name}") for family in layout_of(shape).families]
 
 
+def reshaped(name: Name, then: str, now: str) -> ValueError:
+    old, new = ({family.name: tuple(family.shape) for family in layout_of(shape).families} for shape in (then, now))
+    return ValueError(
+        f"The limits of {title_of(name)!r} changed shape, from {old} to {new}. A scenario must return the same limits "
+        "at every point; give -inf for one that does not apply."
+    )
+
+
 @durable("case set")
 @dataclass(frozen=True)
 class CaseSet:

@@ -128,7 +128,8 @@ def _scenarios(run: RunView, answer: Answer) -> list[str]:
         parts.append(f"At x, {found.cause}.")
     return (
         parts
-        + ["A better point is still unchecked, so x is the best at which all scenarios have run."] * answer.lagging
+        + ["The search has got further, but x is the best point at which all the scenarios are known to hold."]
+        * answer.lagging
     )
 
 

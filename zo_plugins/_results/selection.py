@@ -1,5 +1,6 @@
 """The choice of the returned point and its status. A method's own claim is only part of the evidence."""
 
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from .._methods.common.protocol import Diagnosis, Status
 from .._problem.evaluation import Evaluation
 from .._statistics import FeasibilityTest
 
+_CLOSE, _NOISE_ALLOWANCE = 1e-5, 3  # a tenth of the relative gap to the search's end; and standard deviations
 _MOST_DECIMALS = 9  # of a value that a simulator has printed
 _CAUTION = 0.02  # of the objective's range
 
@@ -26,7 +28,7 @@ class Answer(NamedTuple):
     feasible: bool  # whether it is known to be feasible
     front: Front = Front()
     noisy: bool = False
-    lagging: bool = False  # whether the search has a better point, at which not all the scenarios have run
+    lagging: bool = False  # whether the search has got further than the best point at which all the scenarios hold
 
 
 def choose_answer(run: RunView) -> Answer:
@@ -40,9 +42,12 @@ def choose_answer(run: RunView) -> Answer:
     points = [each.in_truth() for each in held if each.source_id >= since and each.source_id not in run.archive.struck]
     points = sorted((each for each in points if each.feasible and each.fully_checked), key=lambda each: each.f)
     if (checked := next((each for each in points if not noisy or run.feasibility.passes(each)), None)) is None:
-        return found._replace(point=found.point.in_truth(), feasible=False)
-    lagging = found.feasible and not found.noisy and gain_over(checked, found.point.f, run.tol) > 0
-    return Answer(checked, True, noisy=found.noisy, lagging=lagging)
+        current = found.point if found.feasible or since else run.archive.best  # an older point lacks some members
+        return found._replace(point=(current or found.point).in_truth(), feasible=False)
+    end = (run.report.surely_feasible if found.noisy else None) or run.report.iterate or checked
+    allowance = _NOISE_ALLOWANCE * run.feasibility.noise.objective_sigma if run.feasibility.noise else 0.0
+    behind = gain_over(replace(run.archive, checked=checked), end.f + allowance, 10 * max(run.tol or 0.0, _CLOSE))
+    return Answer(checked, True, noisy=found.noisy, lagging=behind > 0)
 
 
 def _best_seen(run: RunView) -> Answer:

@@ -28,6 +28,7 @@ from .feasibility import UNCHECKED as UNCHECKED
 from .feasibility import FeasibilityChecker as FeasibilityChecker
 from .feasibility import label as label
 from .scenarios import case_at as case_at
+from .scenarios import has_other_shapes as has_other_shapes
 from .scenarios import next_request as next_request
 from .scenarios import plan_for_all as plan_for_all
 from .scenarios import plan_for_trial as plan_for_trial

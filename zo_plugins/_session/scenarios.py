@@ -10,7 +10,7 @@ from .._engine.scenarios.driver import Driver
 from .._engine.scenarios.inspection import Inspection
 from .._engine.scenarios.members import Members
 from .._problem.scenarios import Case, Outcome, Scenarios, case_of, simulate
-from .._problem.simulations import CaseSet
+from .._problem.simulations import CaseSet, Simulations
 from .session import Session
 
 
@@ -67,6 +67,12 @@ def plan_for_trial(session: Session | None, ticket: Ticket | None, family: int, 
     inspection = session._engine.members[family].inspection(retries=0)
     checks.extend(session._engine, family, inspection, ticket, None)
     return inspection
+
+
+def has_other_shapes(session: Session, found: Simulations) -> bool:
+    """Whether one of these scenarios had other limits earlier."""
+    pairs = zip(session._engine.members, found.digests, strict=False)
+    return any(members.other_shape(each) for members, digest in pairs for each in digest.kept)
 
 
 def plan_for_all(cases: CaseSet) -> Inspection:

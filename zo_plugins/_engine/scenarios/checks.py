@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._backend import Floats
-from ..._problem.evaluation import Evaluation
+from ..archive import Archive
 from ..dispatch import CHECK, Ticket
 from ..engine import Engine
 from .inspection import Inspection
@@ -18,16 +18,17 @@ _LEAST_FIT, _NEAREST = 6, (2, 20)  # points in a prediction of f: per variable, 
 _RIDGE, _DOUBT = 1e-6, 2.0  # the second in typical errors of that prediction
 
 
-def gain_over(checked: Evaluation | None, f: float, tol: float | None) -> float:
+def gain_over(archive: Archive, f: float, tol: float | None) -> float:
     """Return how far `f` is below the best checked point's, or 0 if that is too little to pursue."""
-    if checked is None:
+    if (checked := archive.checked) is None:
         return np.inf
-    return checked.f - f if checked.f - f > max(tol or 0.0, _NEGLIGIBLE) * abs(checked.f) else 0.0
+    least = max(max(tol or 0.0, _NEGLIGIBLE) * abs(checked.f), _NEGLIGIBLE * abs((archive.first or checked).f - f))
+    return checked.f - f if checked.f - f > least else 0.0
 
 
 def is_significant(engine: Engine, f: float) -> bool:
     """Whether a point with that objective should be checked now, rather than once the search has ended."""
-    first, gain = engine.archive.first, gain_over(engine.archive.checked, f, engine.settings.tol)
+    first, gain = engine.archive.first, gain_over(engine.archive, f, engine.settings.tol)
     saved_up = all(members.credit >= members.cases.count for members in engine.members)
     return gain > 0 and (saved_up or first is None or gain >= _SIGNIFICANT * max(abs(first.f - f), _SMALL * abs(f)))
 
@@ -49,7 +50,7 @@ def extend(engine: Engine, family: int, inspection: Inspection, ticket: Ticket, 
     if checked and checked.simulations and checked.simulations.digests[family].f.tolist() == [checked.f]:
         inspection.bar = checked.f
     # Several violators cost the search little more than one.
-    inspection.grace = 0 if f is None else (engine.space.dimension + 2) * (members.cost + 1)
+    inspection.grace = 0 if f is None or (review and review.last) else (engine.space.dimension + 2) * (members.cost + 1)
 
 
 def _is_checked_at_once(engine: Engine, ticket: Ticket, f: float | Floats | None) -> bool:
@@ -61,7 +62,7 @@ def _is_checked_at_once(engine: Engine, ticket: Ticket, f: float | Floats | None
     checked, batch = engine.archive.checked, engine.batch
     if f is not None or checked is None:
         return f is None
-    gain = gain_over(checked, float(_hope(engine, ticket.x)[0]), engine.settings.tol)
+    gain = gain_over(engine.archive, float(_hope(engine, ticket.x)[0]), engine.settings.tol)
     return gain > 0 and (batch is None or batch.impatient or not ticket.asked)
 
 

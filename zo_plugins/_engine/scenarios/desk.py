@@ -7,16 +7,18 @@ import numpy as np
 
 from ..._problem.evaluation import Evaluation
 from ..._problem.scenarios import Outcome
-from ..._problem.simulations import Simulations
+from ..._problem.simulations import Simulations, reshaped
 from .. import watch
 from ..dispatch import Ticket, key_of
 from ..engine import Engine
 from ..log import Log
 from ..recording import simulation_entry
+from ..renewal import reopen
 from ..trial_result import TrialInfo, TrialResult
 from . import checks
 from .state import Nominal, OpenPoint
 
+_REMEMBERED = 10**5
 _OVERDUE = (3, 30)  # results after which a request counts as lost: per request that is out, plus a constant
 
 
@@ -148,7 +150,13 @@ def take_simulation(engine: Engine, ticket: Ticket, outcome: Outcome) -> None:
     state.time, counts.nsim, counts.ncev = state.time + 1, counts.nsim + 1, counts.ncev + len(each.values)
     if isinstance(log := engine.log, Log):
         log.append(simulation_entry(log, ticket, engine.space.values(ticket.x), outcome))
-    engine.members[family].check_shape(each)
+    if (known := engine.members[family].other_shape(each)) is not None:
+        if engine.shapes_seen is None or ticket.scenario in engine.shapes_seen:
+            raise reshaped(each.name, known, each.shape)
+        engine.shapes_seen = None  # the function has changed since the run was saved
+        return reopen(engine, engine.layout, since=engine.next_number)
+    if engine.shapes_seen is not None and len(engine.shapes_seen) < _REMEMBERED and not each.cause:
+        engine.shapes_seen.add(ticket.scenario)
     if point is not None:
         point.inspections[family].take(each)
         close_if_done(engine, point)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._backend import Floats
 from ..._kernels.shuffle import shuffled
-from ..._problem.simulations import CaseSet, Digest, Name, Simulation, layout_of, title_of
+from ..._problem.simulations import CaseSet, Digest, Name, Simulation, title_of
 from ..._storage import disposable
 
 WATCHED = 512  # scenarios whose scores are remembered, besides as many as may fail
@@ -25,14 +25,6 @@ def scores_of(each: Simulation, cases: CaseSet, spreads: Mapping[str, Floats], w
     counts = len(each.f) and cases.objective == "worst"
     excess = float(((each.f - worst) / spreads.get(OBJECTIVE, 1.0)).max()) if counts else -np.inf
     return [min(score, _FAILED) for score in (*found, excess)]
-
-
-def reshaped(name: Name, then: str, now: str) -> ValueError:
-    old, new = ({family.name: tuple(family.shape) for family in layout_of(shape).families} for shape in (then, now))
-    return ValueError(
-        f"The limits of {title_of(name)!r} changed shape, from {old} to {new}. A scenario must return the same limits "
-        "at every point; give -inf for one that does not apply."
-    )
 
 
 @disposable

@@ -12,6 +12,7 @@ _JOINING = (0.2, 2)  # at once: per variable, plus a constant
 _MORE = 1.5  # times as many join after a check, since the search then has to converge again
 # Simulations of other scenarios, for each of the search's own: until all have run once, and afterwards.
 _EXPLORING, _WATCHING = 0.5, 0.15
+_MOST_EXCHANGES = 30  # of the excused by their scores, which might otherwise cycle
 _ENOUGH = 20  # scenarios that show which limits there are
 
 
@@ -40,7 +41,7 @@ def learn(members: Members, digest: Digest, occasion: Occasion) -> None:
     ranking.learn(digest)
     _check_names(members, digest)
     excused = members.excusing or members.excused
-    if any(cases.allowed) and not members.choices:
+    if any(cases.allowed) and not members.choices and members.exchanges < _MOST_EXCHANGES:
         excused = [_worst(members, digest, group, old) for group, old in enumerate(excused)]
         members.excusing = None if excused == members.excused else excused
     joining = _violators(members, digest, excused, occasion)

@@ -7,7 +7,7 @@ import numpy as np
 from ..._backend import Floats, Indices
 from ..._problem.simulations import CaseSet, Digest, Name, Simulation, layout_of
 from ..._storage import durable
-from .inspection import Inspection, reshaped
+from .inspection import Inspection
 from .ranking import Ranking
 
 _SLOTS, _ROOM = (2, 16), 2**15  # the first slots: per variable, plus a constant; and their most limits
@@ -56,6 +56,7 @@ class Members:
     joining: list[Simulation] = field(default_factory=list)
     donors: list[Simulation] = field(default_factory=list)  # the members, at the same point
     excusing: list[list[int]] | None = None
+    exchanges: int = 0  # how often the excused have changed
     # Once an integer program has chosen the excused: each choice, and the objective that it led to.
     choices: list[list[list[int]]] = field(default_factory=list)
     outcomes: list[float] = field(default_factory=list)
@@ -85,12 +86,11 @@ class Members:
     def inspection(self, retries: int) -> Inspection:
         return Inspection(self.cases, self.ranking.spreads, list(self.needed), retries=retries)
 
-    def check_shape(self, each: Simulation) -> None:
-        """Refuse a simulation whose limits differ from that scenario's last, if those are remembered."""
+    def other_shape(self, each: Simulation) -> str | None:
+        """Return that scenario's earlier shape, if it is remembered and differs."""
         slot = self.slots.get(each.scenario)
         known = self.ranking.shape_of(each.scenario) if slot is None else slot.shape
-        if known is not None and not each.cause and known != each.shape:
-            raise reshaped(each.name, known, each.shape)
+        return None if each.cause or known == each.shape else known
 
     # The limits that the search sees
 
@@ -179,6 +179,7 @@ class Members:
                 slot.donor, slot.offset = self._donor_of(each)
         self.needed = {scenario: when for scenario, when in self.needed.items() if when != NEVER or not self.joining}
         self.anchored &= self.anchor in self.needed
+        self.exchanges += self.excusing not in (None, self.excused)
         self.excused = self.excusing or self.excused
         self.joining, self.donors, self.excusing = [], [], None
 

@@ -15,7 +15,9 @@ from . import desk
 from .driver import Driver
 from .supervision import supervise
 
-_RESERVE = (1.15, 4)  # for the last check, which may first refute a few points: per scenario, plus a constant
+_TIMED = 5  # simulations, before their rate is trusted
+_RETREATS = 4  # evaluations that are held back for it too
+_RESERVE = (1.1, 20)  # for the last check, which may first refute a few points: per scenario, plus a constant
 
 
 @dataclass
@@ -47,21 +49,34 @@ class ScenarioRunner:
                 workers.cancel()
 
     def check_answer(self) -> None:
-        self.driver.check_answer()
+        """Check the answer. Under a time limit it gets what was held back for it, even if the search has overrun."""
+        counts, driver = self.engine.counts, self.driver
+        room = max(self._room[0], self._reserve) + counts.nsim - counts.nsim_renewed_at
+        driver.limit, driver.is_late = min(driver.limit, room), lambda: False
+        driver.check_answer(self.budget.evaluations_left(self.engine))
+
+    @property
+    def _room(self) -> tuple[float, float]:
+        """The simulations that the budgets still allow, and those that they allow in all."""
+        done, now = self.engine.counts.nsim - self._first_nsim, time.monotonic()
+        timed = (self.budget.deadline - now) * done / max(now - self._began, 1e-9) if done > _TIMED else np.inf
+        return min(self.driver.room, timed), min(self.driver.limit, timed + done)
+
+    @property
+    def _reserve(self) -> float:
+        """The simulations that are held back for the last check. If none can fit, none are."""
+        count, total = sum(each.cases.count for each in self.engine.members), self._room[1]
+        if (
+            self.engine.problem.multiobjective
+            or total < count
+            or all(m.cost == m.cases.count for m in self.engine.members)
+        ):
+            return 0
+        return min(_RESERVE[0] * count + _RESERVE[1], (total + count) / 2)
 
     @property
     def _spare(self) -> float:
-        """The simulations that the budgets allow, beyond those held back. If no check can fit, none are."""
-        engine, room = self.engine, self.driver.room
-        if done := engine.counts.nsim - self._first_nsim:
-            now = time.monotonic()
-            room = min(room, (self.budget.deadline - now) * done / max(now - self._began, 1e-9))
-            total = min(self.driver.limit, room + done if self.budget.deadline < np.inf else np.inf)
-        else:
-            total = self.driver.limit
-        count = sum(each.cases.count for each in engine.members if each.cases.objective != "mean")
-        reserve = _RESERVE[0] * count + _RESERVE[1] if count and not engine.problem.multiobjective else 0
-        return room - (min(reserve, (total + count) / 2) if total > count else 0)
+        return self._room[0] - self._reserve
 
     def _open_more(self) -> bool:
         """Open the review that is due, or else a point. Return False if there is none for now."""
@@ -90,11 +105,12 @@ class ScenarioRunner:
 
     def _affords_a_point(self) -> bool:
         engine, count = self.engine, len(self.engine.scenarios.points)
+        kept = 0 if engine.problem.multiobjective else min(_RETREATS, self.budget.max_evals // 20)
         waiting = sum(len(each.required) for point in engine.scenarios.points.values() for each in point.inspections)
         enough = (
             self._spare - waiting >= sum(members.cost for members in engine.members) or not engine.counts.nfev + count
         )
-        return enough and self.budget.evaluations_left(engine) > count and self.budget.queries_left(engine) > 0
+        return enough and self.budget.evaluations_left(engine) > count + kept and self.budget.queries_left(engine) > 0
 
     def _next_point(self, workers: int) -> Ticket | None:
         engine, batch = self.engine, self.engine.batch

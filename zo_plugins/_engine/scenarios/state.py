@@ -19,6 +19,7 @@ class Review:
     source_id: int
     thorough: bool  # whether it goes on to the end, unless the point is refuted
     extra: list[int]  # for each `Scenarios`: the simulations that it runs in any case
+    last: bool  # whether the search is over, so that one refutation is enough
     expires: int  # the number of evaluations at which a trial that has not brought it counts as lost
 
 

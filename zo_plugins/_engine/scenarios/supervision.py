@@ -14,6 +14,7 @@ from ..recheck import distance
 from ..renewal import reopen
 from . import anchoring, discarding
 from .checks import gain_over, is_significant
+from .members import Members
 from .state import Review
 
 _FIRST_SCAN = 8  # simulations per variable, plus as many for two more
@@ -22,6 +23,7 @@ _PATIENCE = (50, 50)  # evaluations: per worker, plus a constant
 _MOVED = 3e-3  # in scaled units: after a shorter move, the same scenarios would show the same
 # After a move this short, with that share of the scenarios unseen, all those run: polishing first would be wasted.
 _SETTLING, _UNSEEN = 0.1, 0.75
+_ROUNDS_LEFT = (3, 8)
 _REMEMBERED = 32  # thorough reviews
 
 
@@ -83,7 +85,7 @@ def _needs_a_check(engine: Engine, answer: Evaluation, *, ended: bool) -> bool:
     if not answer.feasible:  # other scenarios may yet be excused
         return ended and any(any(members.cases.allowed) for members in engine.members)
     if ended:
-        return engine.report().noisy or gain_over(engine.archive.checked, answer.f, engine.settings.tol) > 0
+        return engine.report().noisy or gain_over(engine.archive, answer.f, engine.settings.tol) > 0
     return (engine.is_open_ended or state.modelled) and is_significant(engine, answer.f)
 
 
@@ -103,25 +105,37 @@ def _needs_a_scan(engine: Engine, point: Evaluation) -> bool:
     )
 
 
-def begin_review(engine: Engine, point: Evaluation, *, thorough: bool, room: float = np.inf) -> None:
+def begin_review(engine: Engine, point: Evaluation, *, thorough: bool, room: float | None) -> None:
+    """Schedule a review that costs at most `room` beyond the last check; if that is None, it is the last check."""
     state = engine.scenarios
+    unseen = sum(max(members.cases.count - members.ranking.position, 0) for members in engine.members)
+    risky = thorough and room is not None and room < unseen  # a late refutation would leave too little for a check
     extra: list[int] = []
-    moved = np.inf if state.scanned is None else distance(state.scanned, point.x, engine.problem.first_scales)
-    settling = moved < _SETTLING and not (thorough or state.modelled)
     for members in engine.members:
-        first = _FIRST_SCAN * (engine.space.dimension + 2) + 2 * sum(members.cases.allowed)
         scans = isinstance(engine.log, Log) or not (thorough and point.feasible)  # a trial stops once it is refuted
-        wanted = (members.credit if len(members.ranking.scenarios) else first) * scans
-        unseen = members.cases.count - members.ranking.position
-        if scans and settling and unseen > _UNSEEN * members.cases.count:
-            wanted = unseen + members.cost + _FIRST_SCAN * (engine.space.dimension + 2)
-        extra.append(int(max(min(wanted, room - sum(extra)), 0)))
-    if thorough:
+        left = (room or 0.0) - sum(extra)
+        wanted = left / 2 if risky else _scan_length(engine, members, point, left) * scans
+        extra.append(int(max(min(wanted, left), 0)))
+    if thorough and not risky:
         state.reviewed = [*state.reviewed[1 - _REMEMBERED :], key_of(point.x)]
-    if thorough or any(extra):
+    if (thorough and not risky) or (any(extra) and not (risky and state.scanned_at == engine.counts.nit)):
         expires = engine.counts.nfev + _PATIENCE[0] * engine.workers + _PATIENCE[1]
-        state.review = Review(Ticket(point.x, CHECK, 0), point.source_id, thorough, extra, expires)
+        state.review = Review(
+            Ticket(point.x, CHECK, 0), point.source_id, thorough and not risky, extra, room is None, expires
+        )
     state.scanned_at, state.scanned = engine.counts.nit, point.x
+
+
+def _scan_length(engine: Engine, members: Members, point: Evaluation, room: float) -> float:
+    """Return the credit, or all the unseen scenarios once the search has nearly settled or the budget calls for it."""
+    state, cases, d = engine.scenarios, members.cases, engine.space.dimension
+    unseen, first = cases.count - members.ranking.position, _FIRST_SCAN * (d + 2) + 2 * sum(cases.allowed)
+    moved = np.inf if state.scanned is None else distance(state.scanned, point.x, engine.problem.first_scales)
+    settling = moved < _SETTLING and unseen > _UNSEEN * cases.count and not state.modelled
+    rounds = (room - unseen) / (d + 2) / (members.cost + 2)  # that the search would still have
+    if unseen > 0 and rounds > _ROUNDS_LEFT[0] and (settling or rounds < _ROUNDS_LEFT[1]):
+        return unseen + min(first, members.ranking.position)
+    return min(members.credit if len(members.ranking.scenarios) else first, room / 2)
 
 
 def _dismiss_idle(engine: Engine, report: MethodReport, answer: Evaluation | None) -> None:
