@@ -123,8 +123,9 @@ class Solver:
             raise ValueError("x must be finite.")
         with np.errstate(invalid="ignore"):
             (asked, exact), (point, allowed) = session.pending_at(space.coordinates(given)), space.locate(given)
+        asked = None if self._scenarios and not exact else asked  # simulations at different points must not be mixed
         if scenario is not None:
-            at = asked.x if asked is not None and exact else point
+            at = point if asked is None else asked.x
             return self._tell_scenario(Ticket(at, 0, 0, scenario), f, constraints, read_extras(outputs))
         value, extras = np.nan if f is None else objective_value(f), read_extras(outputs)
         if has_value(value):

@@ -196,6 +196,34 @@ def test_a_solver_hands_out_each_simulation(width, lose):
     assert result.fun == pytest.approx(problem.best(), rel=1e-3)
 
 
+def test_a_late_result_is_not_taken_for_that_of_a_nearby_point():
+    solver = Solver([0.5], bounds=[(0, 1)], scenarios=Scenarios(None, [1]), seed=0)
+    own, simulation = solver.ask(), solver.ask()
+    solver.tell(([0.51], None), -1.0)
+    solver.tell(simulation, -1.0)
+    assert not solver.result().feasible
+    solver.tell(own, 2.0)
+    assert (solver.result().feasible, solver.result().fun) == (True, 2.0)
+    with pytest.raises(TypeError, match="needs the request"):
+        solver.tell(own.x, 2.0)
+
+
+def test_in_a_study_other_shapes_are_refused_and_a_dropped_objective_is_pointed_out():
+    def objective_with(simulate):
+        return lambda trial: (run_simulations(trial, Scenarios(simulate, [1]), x := trial.suggest_float("x", 0, 1)), x)[
+            1
+        ]
+
+    study = study_of(objective_with(lambda x, k: 0.3 - x), 5)
+    with pytest.raises(ValueError, match="'scenario 1' changed shape"):
+        study.optimize(objective_with(lambda x, k: [0.3 - x, 0.4 - x]), 1)
+    study.sampler = ZOMinimaxSampler(seed=0)
+    study.optimize(objective_with(lambda x, k: [0.3 - x, 0.4 - x]), 30)
+    assert study_result(study).fun == pytest.approx(0.4, abs=0.01)
+    with pytest.warns(UserWarning, match="For two limits return a list"):
+        study_of(objective_with(lambda x, k: (0.3 - x, x - 0.9)), 1)
+
+
 @pytest.mark.parametrize("stop", [1, 20, 77, 200])
 def test_a_solvers_state_goes_on_exactly(stop):
     problem, cases = Polytope(2, 30), Scenarios(None, range(30), may_fail=0.1)

@@ -50,10 +50,19 @@ def test_under_any_budget_feasible_means_checked(count, budget, share, seed, on_
     result = solve(problem, share, max_simulations=budget, **start)
     assert result.nsim == len(problem.calls) <= budget
     assert result.feasible or budget < 2 * count + 20
+    assert not result.success or on_a_grid or share or result.fun == pytest.approx(problem.best(), rel=1e-3)
     if result.feasible:
         assert len(ran_at(problem, result.x)) == count
         assert sorted(result.broken) == problem.broken(result.x)
         assert len(result.broken) <= share * count
+
+
+@pytest.mark.parametrize("budget", [350, 600])
+def test_a_budget_of_few_checks_still_gains_much(budget):
+    problem = Polytope(4, 200)
+    result, first = solve(problem, max_simulations=budget), problem.fun(problem.call["x0"])
+    assert (result.feasible, result.success, problem.broken(result.x)) == (True, False, [])
+    assert first - result.fun > 0.4 * (first - problem.best())
 
 
 def test_a_budget_below_one_check_says_that_the_answer_is_unchecked():
@@ -171,7 +180,7 @@ def test_every_point_of_a_front_meets_every_scenario():
 
 
 def test_a_front_of_worst_objectives():
-    worst = Scenarios(lambda x, k: [x[0] + k / 10, 1 - x[0] + k / 20], range(10))
+    worst = Scenarios(lambda x, k: (x[0] + k / 10, 1 - x[0] + k / 20), range(10))
     result = pareto_front(worst, [0.5], bounds=[(0, 1)], max_evals=20, method="proxlinear", seed=0)
     assert [point.fun.sum() for point in result.front] == pytest.approx([2.35] * len(result.front))
 
@@ -247,6 +256,12 @@ def test_a_finished_run_notices_any_changed_scenario(levels, best, tmp_path):
     assert (result.success, result.fun) == (True, pytest.approx(best))
 
 
+def test_a_resumed_run_may_have_another_limit(tmp_path):
+    lowest(Scenarios(above, [1, 2]), checkpoint=tmp_path / "run")
+    more = Scenarios(lambda x, level: above(x, level) | {"margin": level + 1 - x[0]}, [1, 2])
+    assert lowest(more, checkpoint=tmp_path / "run").fun == pytest.approx(3)
+
+
 def test_processes_run_the_simulations():
     with ProcessPoolExecutor(2) as pool:
         result = minimize(Scenarios(distance, SITES[:3], objective="mean"), [3, 3], executor=pool, seed=0)
@@ -307,6 +322,8 @@ def test_bad_scenarios_are_refused_at_once(cases, settings, text):
         (Scenarios(above, [1, 2], may_fail={"flor": 0.5}), {}, "may_fail names 'flor'"),
         (Scenarios(lambda x, k: None, [1]), {}, "returned None for 'scenario 1'"),
         (Scenarios(lambda x, k: x[0] > k, [1]), {}, "is a boolean"),
+        (Scenarios(lambda x, k: (1.0, {"a": -1}), [1]), {}, "in place of fun"),
+        ({"a": Scenarios(above, [1])}, {}, "as a list"),
         (Scenarios(None, [1]), {}, "need a function"),
         (Scenarios(above, [1]), {"vectorized": True}, "combined with vectorized"),
         (Scenarios(above, [1]), {"max_simulations": 0}, "positive whole number"),

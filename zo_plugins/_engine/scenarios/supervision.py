@@ -17,7 +17,7 @@ from .checks import gain_over, is_significant
 from .members import Members
 from .state import Review
 
-_FIRST_SCAN = 8  # simulations per variable, plus as many for two more
+_FIRST_SCAN, _EXCUSING = 8, 4  # simulations per variable, plus as many for two more; and a factor under `may_fail`
 _LEAST_SCAN = 4
 _PATIENCE = (50, 50)  # evaluations: per worker, plus a constant
 _MOVED = 3e-3  # in scaled units: after a shorter move, the same scenarios would show the same
@@ -66,16 +66,29 @@ def _plan(engine: Engine, room: float) -> None:
     report, state = engine.report(), engine.scenarios
     ended = engine.finished or (engine.is_open_ended and report.status != Status.RUNNING)
     answer = None if engine.problem.multiobjective else engine.answer(report)
-    if answer is not None and _needs_a_check(engine, answer, ended=ended):
+    if (point := report.iterate or engine.archive.best) and not ended and _is_blind(engine, room):
+        begin_review(engine, point, thorough=False, room=room)
+    elif answer is not None and _needs_a_check(engine, answer, ended=ended):
         begin_review(engine, answer, thorough=True, room=room)
     elif answer is not None and ended:
         discarding.improve(engine, answer)
         apply_changes(engine)
     elif state.scanned_at != engine.counts.nit and not ended:
         _dismiss_idle(engine, report, answer)
-        point = report.iterate or engine.archive.best
         if point is not None and _needs_a_scan(engine, point):
             begin_review(engine, point, thorough=False, room=room)
+
+
+def _first_scan(engine: Engine, members: Members) -> int:
+    """Return how many scenarios must still run to give the ranking a start. Which to excuse takes more to tell."""
+    allowed = sum(members.cases.allowed)
+    wanted = _FIRST_SCAN * (engine.space.dimension + 2) * (_EXCUSING if allowed else 1) + 2 * allowed
+    return min(wanted, members.cases.count) - members.ranking.position
+
+
+def _is_blind(engine: Engine, room: float) -> bool:
+    may_scan = room >= _LEAST_SCAN and engine.scenarios.scanned is None and not engine.archive.front.points
+    return may_scan and any(_first_scan(engine, members) > 0 for members in engine.members)
 
 
 def _needs_a_check(engine: Engine, answer: Evaluation, *, ended: bool) -> bool:
@@ -99,8 +112,7 @@ def _needs_a_scan(engine: Engine, point: Evaluation) -> bool:
     if engine.scenarios.modelled and not isinstance(engine.log, Log) and not stuck:
         return False  # it would repeat a trial, and each promising one is checked anyway
     return any(
-        not len(members.ranking.scenarios)
-        or members.credit >= min(_LEAST_SCAN + sum(members.cases.allowed), members.cases.count)
+        members.credit >= min(_LEAST_SCAN + sum(members.cases.allowed), members.cases.count)
         for members in engine.members
     )
 
@@ -129,19 +141,21 @@ def begin_review(engine: Engine, point: Evaluation, *, thorough: bool, room: flo
 def _scan_length(engine: Engine, members: Members, point: Evaluation, room: float) -> float:
     """Return the credit, or all the unseen scenarios once the search has nearly settled or the budget calls for it."""
     state, cases, d = engine.scenarios, members.cases, engine.space.dimension
-    unseen, first = cases.count - members.ranking.position, _FIRST_SCAN * (d + 2) + 2 * sum(cases.allowed)
+    unseen, first = cases.count - members.ranking.position, _first_scan(engine, members)
     moved = np.inf if state.scanned is None else distance(state.scanned, point.x, engine.problem.first_scales)
     settling = moved < _SETTLING and unseen > _UNSEEN * cases.count and not state.modelled
     rounds = (room - unseen) / (d + 2) / (members.cost + 2)  # that the search would still have
     if unseen > 0 and rounds > _ROUNDS_LEFT[0] and (settling or rounds < _ROUNDS_LEFT[1]):
-        return unseen + min(first, members.ranking.position)
-    return min(members.credit if len(members.ranking.scenarios) else first, room / 2)
+        return unseen + _FIRST_SCAN * (d + 2)  # the suspects come first
+    return min(first + members.ranking.position if first > 0 else members.credit, room / 2)
 
 
 def _dismiss_idle(engine: Engine, report: MethodReport, answer: Evaluation | None) -> None:
     """A member stays while it has dual weight, breaks a limit at some point, or decides the objective."""
     nfev, first = engine.counts.nfev, engine.layout.dense_rows if engine.layout else 0
     weighted, gone = report.duals.rows[report.duals.p != 0], False
+    if report.iterate is not None and report.iterate.outputs is not None:
+        weighted = np.r_[weighted, np.flatnonzero(engine.backend.host(report.iterate.constraints) > 0)]
     for family, members in enumerate(engine.members):
         for scenario in members.needed.keys() & members.scenarios_at(weighted - first):
             members.needed[scenario] = nfev
