@@ -50,7 +50,7 @@ def growth():
     """For ten times the scenarios: the added simulations in full checks, and our CPU time for each simulation."""
     for make, d in (Polytope, 5), (Lens, 10):
         before = None
-        for count in (100, 1000, 10_000, 100_000):
+        for count in (100, 1000, 10_000):
             began = time.process_time()
             counts = np.array([solve(make(d, count, seed=seed), seed).nsim for seed in range(3)])
             added = "" if before is None else f"added {np.round((counts - before) / count, 2)}"

@@ -94,7 +94,8 @@ class ScenarioRunner:
             if begins and engine.batch is not None:  # the kind of search that has the turn shows only now
                 continue
             if engine.batch is not None or self._free_iterations > FREE_ROUNDS:
-                self._free_iterations = 0
+                # Once the method keeps to known points, each of its iterations is mostly wasted time.
+                self._free_iterations = 0 if engine.batch else FREE_ROUNDS - 1
                 if (ticket := self._next_point(workers)) is not None:
                     desk.open_asked(engine, ticket)
                 return ticket is not None
