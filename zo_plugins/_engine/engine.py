@@ -45,7 +45,7 @@ from .recheck import Recheck
 from .recording import archive_entry, evaluation, log_entry
 from .replay import Replayer
 from .saved_run import SavedRun, SavedSearch, SearchState
-from .scenarios.composing import composed
+from .scenarios.composing import composed, lacks_members, simulations_at
 from .scenarios.learning import Occasion, learn
 from .scenarios.state import ScenarioState
 from .trial_result import PRUNED, TrialResult
@@ -469,10 +469,7 @@ class Engine:
         """Build an evaluation, and check the number of objectives. `largest` is the largest dense constraint value."""
         result = evaluation(told, outputs, largest, self.next_number, self.problem)
         if self.members:
-            digests = [digest.unscored() for digest in told.simulations.digests] if told.simulations else []
-            complete = len(digests) == len(self.members) and all(digest.complete for digest in digests)
-            found = Simulations(digests, complete and result.fully_checked, result.max_constraint, result.f)
-            result = self._composed(result, found)
+            result = self._composed(result, simulations_at(result, told.simulations, self.members))
         first = self.archive.first
         if first is not None and not result.failed and len(result.objective_values) != len(first.objective_values):
             raise ValueError(
@@ -507,11 +504,8 @@ class Engine:
         self.counts.set_aside += shown is not result
         if not withheld and result.source_id >= self.archive.since:
             # A point that was planned under other members lacks values that a probe must have.
-            if (
-                self._in_flight is not None
-                and not check
-                and (self._is_current(shown) or self._in_flight.batch.impatient)
-            ):
+            stale = not (self._in_flight and self._in_flight.batch.impatient) and lacks_members(shown, self.members)
+            if self._in_flight is not None and not (check or stale):
                 purpose = self._in_flight.record(ticket, shown)
                 blind = cause == PRUNED or self._search.displaced >= _HABIT
                 self._in_flight.progress.spoiled |= blind and self._in_flight.batch.precise
@@ -520,10 +514,6 @@ class Engine:
             self._pass_on(ticket, shown, pruned=told.info.estimate is not None)
         self._append(told if cause is None else told._replace(cause=cause), result, purpose)
         return result
-
-    def _is_current(self, point: Evaluation) -> bool:
-        digests = point.simulations.digests if point.simulations else []
-        return all(members.covers(each, point.source_id) for members, each in zip(self.members, digests, strict=False))
 
     def file(self, told: TrialResult, purpose: Purpose) -> None:
         """Put an evaluation that is in the log already into the archive."""

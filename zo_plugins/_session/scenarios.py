@@ -8,6 +8,7 @@ from .._engine.dispatch import Ticket
 from .._engine.scenarios import checks, desk
 from .._engine.scenarios.driver import Driver
 from .._engine.scenarios.inspection import Inspection
+from .._engine.scenarios.last_check import check_answer
 from .._engine.scenarios.members import Members
 from .._problem.scenarios import Case, Outcome, Scenarios, case_of, simulate
 from .._problem.simulations import CaseSet, Simulations
@@ -55,7 +56,7 @@ def run_now(
     driver = Driver(engine, families, evaluate)
     driver.run(review)
     if final:
-        driver.check_answer()
+        check_answer(driver)
 
 
 def plan_for_trial(session: Session | None, ticket: Ticket | None, family: int, cases: CaseSet) -> Inspection:

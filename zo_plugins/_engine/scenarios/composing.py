@@ -12,6 +12,18 @@ from ..._problem.simulations import Simulations, families_in, title_of
 from .members import Members
 
 
+def simulations_at(point: Evaluation, told: Simulations | None, sets: list[Members]) -> Simulations:
+    """Return the simulations as an evaluation keeps them. `point` has only its own constraints so far."""
+    digests = [digest.unscored() for digest in told.digests] if told else []
+    complete = len(digests) == len(sets) and all(digest.complete for digest in digests)
+    return Simulations(digests, complete and point.fully_checked, point.max_constraint, point.f)
+
+
+def lacks_members(point: Evaluation, sets: list[Members]) -> bool:
+    digests = point.simulations.digests if point.simulations else []
+    return not all(members.covers(each, point.source_id) for members, each in zip(sets, digests, strict=False))
+
+
 def composed(point: Evaluation, found: Simulations, sets: list[Members], dense: int, backend: Backend) -> Evaluation:
     """Return `point` under the present members. `dense` is the number of its constraints outside the scenarios.
 

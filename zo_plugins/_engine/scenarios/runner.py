@@ -13,6 +13,7 @@ from ..engine import FREE_ROUNDS, Engine
 from ..stopping import Budget, verdict
 from . import desk
 from .driver import Driver
+from .last_check import check_answer
 from .supervision import supervise
 
 _TIMED = 5  # simulations, before their rate is trusted
@@ -53,7 +54,7 @@ class ScenarioRunner:
         counts, driver = self.engine.counts, self.driver
         room = max(self._room[0], self._reserve) + counts.nsim - counts.nsim_renewed_at
         driver.limit, driver.is_late = min(driver.limit, room), lambda: False
-        driver.check_answer(self.budget.evaluations_left(self.engine))
+        check_answer(driver, self.budget.evaluations_left(self.engine))
 
     @property
     def _room(self) -> tuple[float, float]:
@@ -85,7 +86,8 @@ class ScenarioRunner:
             supervise(engine, self._spare)
             if engine.scenarios.review is not None:  # it may change the members, so the search waits
                 return desk.open_review(engine)
-            if engine.finished or not self._affords_a_point():
+            circling = engine.batch is None and self._free_iterations >= FREE_ROUNDS - 1
+            if engine.finished or not self._affords_a_point() or (circling and engine.scenarios.points):
                 return False
             cost = 1 + sum(members.cost for members in engine.members)
             workers = -(-self.driver.workers.count // cost) if self.driver.workers else 1
