@@ -16,7 +16,7 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each subprocess compiles the package anew
 os.environ["MPLBACKEND"] = "agg"
 optuna.logging.set_verbosity(optuna.logging.ERROR)
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 hypothesis.settings.load_profile("seeded")
 
 

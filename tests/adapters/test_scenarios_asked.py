@@ -86,10 +86,13 @@ def test_a_new_sampler_goes_on_exactly(tmp_path):
     assert [(t.params, t.user_attrs) for t in study.trials] == [(t.params, t.user_attrs) for t in unbroken.trials]
 
 
-def test_threads_share_a_study():
-    problem = Lens(2, 60)
-    study = optuna.create_study(sampler=ZOMinimaxSampler(seed=0))
-    study.optimize(objective_of(problem), 120, n_jobs=3)
+@pytest.mark.parametrize("seed", [2, 7])
+def test_trials_may_end_in_any_order(seed):
+    problem, rng, running = Lens(2, 60), np.random.default_rng(seed), []
+    study, objective = optuna.create_study(sampler=ZOMinimaxSampler(seed=0)), objective_of(problem)
+    for _ in range(120):
+        running += [(trial, objective(trial)) for trial in (study.ask() for _ in range(3 - len(running)))]
+        study.tell(*running.pop(rng.integers(3)))
     result = study_result(study)
     assert (problem.broken(result.x), result.fun) == ([], pytest.approx(problem.best(), rel=0.02))
 

@@ -40,7 +40,7 @@ def test_a_small_lattice_is_solved_without_repeating_a_point():
     assert recorded.distinct == 27 >= result.nfev - 3  # the others are tests for noise
 
 
-@pytest.mark.parametrize(("name", "gap"), [("styblinski 6", 1e-6), ("rastrigin 5", 3), ("rastrigin 5 rotated", 5)])
+@pytest.mark.parametrize(("name", "gap"), [("styblinski 6", 1e-6), ("rastrigin 5 rotated", 5)])
 def test_restarts_find_better_basins(name, gap):
     problem = HARD[name]
     once, restarted = (

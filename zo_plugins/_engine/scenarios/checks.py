@@ -49,8 +49,10 @@ def extend(engine: Engine, family: int, inspection: Inspection, ticket: Ticket, 
     )
     if checked and checked.simulations and checked.simulations.digests[family].f.tolist() == [checked.f]:
         inspection.bar = checked.f
-    # Several violators cost the search little more than one.
-    inspection.grace = 0 if f is None or (review and review.last) else (engine.space.dimension + 2) * (members.cost + 1)
+    # Several violators cost the search little more than one, so a check goes on for the cost of a round of probes.
+    # A new trial stops at once, but one that is repeated only to run the scenarios should make the most of that.
+    stops = review.last if review is not None and review.ticket.key == ticket.key else f is None
+    inspection.grace = 0 if stops else (engine.space.dimension + 2) * (members.cost + 1)
 
 
 def _is_checked_at_once(engine: Engine, ticket: Ticket, f: float | Floats | None) -> bool:
@@ -59,11 +61,9 @@ def _is_checked_at_once(engine: Engine, ticket: Ticket, f: float | Floats | None
         return False
     if engine.problem.multiobjective:
         return not engine.archive.front.beats(_hope(engine, ticket.x) if f is None else np.asarray(f))
-    checked, batch = engine.archive.checked, engine.batch
-    if f is not None or checked is None:
-        return f is None
-    gain = gain_over(engine.archive, float(_hope(engine, ticket.x)[0]), engine.settings.tol)
-    return gain > 0 and (batch is None or batch.impatient or not ticket.asked)
+    if f is not None or (engine.batch is not None and ticket.asked and not engine.batch.impatient):
+        return False  # a review follows, which costs a local search only one trial in a round
+    return gain_over(engine.archive, float(_hope(engine, ticket.x)[0]), engine.settings.tol) > 0
 
 
 def _hope(engine: Engine, x: Floats) -> Floats:
