@@ -60,6 +60,18 @@ def test_a_study_runs_few_scenarios_and_only_a_checked_trial_is_best():
     }
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_study_never_loses_its_answer(seed):
+    study, values = optuna.create_study(sampler=ZOMinimaxSampler(seed=0)), []
+
+    def note(study, _):
+        values.append(result.fun if (result := study_result(study)).feasible else np.inf)
+
+    study.optimize(objective_of(Polytope(3, 100, seed=seed)), 60, callbacks=[note])
+    assert values == sorted(values, reverse=True)
+    assert values[-1] < 0
+
+
 def test_a_check_stops_at_the_first_scenario_that_refutes_the_trial():
     problem = Polytope(3, 80)
     (trial,) = study_of(objective_of(problem), 1).trials

@@ -115,6 +115,8 @@ def _tolerance(comparison: Comparison, archive: Archive, rows: int, scales: Floa
         if apart := distance(other.x, old.x, scales):
             changes = xp.abs(finite_or_zero(_comparable(other, size, example) - values))
             sizes = xp.maximum(sizes, changes / max(apart, _SAME**0.5))
+    if old.simulations is not None:  # a new member may have no other point to show its gradient
+        sizes = xp.maximum(sizes, _LAST_DIGITS * xp.max(sizes))
     tolerance = _SAME * sizes
     decrease = np.inf if archive.first is None else abs(archive.first.f - old.f)
     if np.ptp([point.f for point in comparison.new]) > _SAME * decrease:  # the objective is noisy
