@@ -9,9 +9,12 @@ from ._pickles import install_moved_names
 from ._problem.constraints import equality
 from ._problem.functions import FiniteSum, IndexedConstraints
 from ._problem.ranges import Catalogue, LogRange
+from ._problem.replications import Replications
 from ._problem.scenarios import Scenarios
 from ._scipy_method import scipy_method
+from ._session import certify
 from ._solver import Solver
+from ._statistics.validation import mean_at_most
 
 if TYPE_CHECKING:
     from zo_optuna import (
@@ -29,11 +32,14 @@ __all__ = [
     "FiniteSum",
     "IndexedConstraints",
     "LogRange",
+    "Replications",
     "Scenarios",
     "Solver",
     "ZOMinimaxSampler",
+    "certify",
     "equality",
     "mark_changed",
+    "mean_at_most",
     "minimize",
     "pareto_front",
     "run_simulations",

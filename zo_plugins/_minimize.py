@@ -20,7 +20,7 @@ from ._problem.evaluator import Evaluator, read_constraints
 from ._problem.functions import FiniteSum
 from ._problem.known import Region
 from ._problem.problem import Problem
-from ._problem.scenarios import NO_TABLE, Scenarios, case_sets, read_scenarios
+from ._problem.scenarios import NO_TABLE, Simulator, case_sets, read_scenarios
 from ._problem.scipy_forms import listed
 from ._problem.start import Setting, read_start
 from ._problem.table import read_table
@@ -45,7 +45,7 @@ _OUT_OF_TIME = "The time limit `max_time` was reached before the search converge
 
 
 def minimize(
-    fun: Callable[..., Any] | FiniteSum | Scenarios,
+    fun: Callable[..., Any] | FiniteSum | Simulator,
     x0: Any,
     *,
     constraints: Any = None,
@@ -76,11 +76,12 @@ def minimize(
 
     Args:
         fun: `fun(x)` returns f, or `(f, c)` when one simulation gives both, or `(f, c, outputs)` with a dict of
-            extra outputs to keep in the log; or `Scenarios`; or a `FiniteSum`.
+            extra outputs to keep in the log; or `Scenarios`, `Replications` or a `FiniteSum`.
         x0: The start: a vector, or a dict, in which case the functions get dicts too. If it violates the bounds or
             the known constraints, it is moved inside them, with a warning.
-        constraints: `c(x)`, `Scenarios`, `IndexedConstraints`, a SciPy constraint object or dict (with SciPy's signs,
-            and equalities met to 1e-6), or a list of these. `c` returns a scalar, an array, or a mapping of them.
+        constraints: `c(x)`, `Scenarios`, `Replications`, `IndexedConstraints`, a SciPy constraint object or dict (with
+            SciPy's signs, and equalities met to 1e-6), or a list of these. `c` returns a scalar, an array, or a mapping
+            of them.
         known_constraints: Cheap constraints, in the same forms, that no evaluated point may break. True means allowed.
         bounds: As in SciPy, or a dict by name; a `LogRange` or a `Catalogue` may stand for a pair. No point
             outside them is evaluated.
@@ -90,7 +91,7 @@ def minimize(
         max_evals: Limit on evaluations of the objective. For d variables the default is 500 (d + 1); 25 (d + 1) for
             "surrogate"; and 2,000 steps of a paper's method.
         max_constraint_evals: Limit on scalar constraint values.
-        max_simulations: Limit on the calls of `simulate`. Enough for one check of all the scenarios is held back.
+        max_simulations: Limit on the calls of `simulate`. Enough for a last check of the answer is held back.
         max_time: Seconds from the start of this call after which no new evaluation begins.
         evaluated: A table of earlier runs, with the columns of `result.evaluations()`. They are not evaluated again.
         tol: The relative decrease in the objective that is too small to pursue. It never loosens feasibility.
@@ -114,7 +115,7 @@ def minimize(
 
 
 def pareto_front(
-    fun: Callable[..., Any] | Scenarios,
+    fun: Callable[..., Any] | Simulator,
     x0: Any,
     *,
     constraints: Any = None,
@@ -170,7 +171,7 @@ def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
     parts, rules = read_constraints(
         call.constraints, call.known_constraints, setting, arrays if call.vectorized else None
     )
-    given = [each for each in (call.fun, *listed(call.constraints)) if isinstance(each, Scenarios)]
+    given = [each for each in (call.fun, *listed(call.constraints)) if isinstance(each, Simulator)]
     scenarios = read_scenarios(given, "constraints", to_call=True)
     functions = call.fun, parts, setting, arrays, call.vectorized, call.catch
     evaluator = Evaluator(*functions, multiobjective=multiobjective, scenarios=scenarios)
@@ -184,7 +185,7 @@ def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
         evaluator.data_size,
         variables=variables.storable(),
         multiobjective=multiobjective,
-        scenarios=case_sets(scenarios),
+        scenarios=case_sets(scenarios, vectorized=bool(call.vectorized)),
     )
     known = None if rules is None else Region(rules, space, start)
     if known is not None:
@@ -207,7 +208,7 @@ def _solve(
     session: Session,
     setting: Setting,
     evaluator: Evaluator,
-    scenarios: list[Scenarios],
+    scenarios: list[Simulator],
     pool: Workers | None,
     budget: Budget,
 ) -> Result:
@@ -272,10 +273,12 @@ def notify(callback: Callable[..., Any], result: Result) -> None:
         callback(result.get("params", result.x))
 
 
-def _check_arguments(call: SimpleNamespace, scenarios: list[Scenarios]) -> None:
+def _check_arguments(call: SimpleNamespace, scenarios: list[Simulator]) -> None:
     max_time, callback = call.max_time, call.callback
     if call.max_simulations is not None and not scenarios:
-        raise ValueError("max_simulations limits the simulations of Scenarios, and there are none. Use max_evals.")
+        raise ValueError(
+            "max_simulations limits the calls of Scenarios or Replications, and there are none. Use max_evals."
+        )
     if call.evaluated is not None and scenarios:
         raise ValueError(NO_TABLE)
     if max_time is not None and (

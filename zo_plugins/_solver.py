@@ -14,7 +14,7 @@ from ._problem.extras import Extras, read_extras
 from ._problem.functions import objective_fault, objective_value
 from ._problem.known import Region
 from ._problem.problem import Problem
-from ._problem.scenarios import NO_TABLE, Outcome, Scenarios, case_sets, failure, read_scenarios, read_simulation
+from ._problem.scenarios import NO_TABLE, Case, Outcome, Simulator, case_sets, failure, read_scenarios, read_simulation
 from ._problem.scipy_forms import listed
 from ._problem.start import Setting, read_start
 from ._problem.table import read_table
@@ -26,9 +26,10 @@ from ._session import (
     Settings,
     Ticket,
     TrialInfo,
-    case_at,
     next_request,
+    request_at,
     take_simulation,
+    token_of,
     with_log,
 )
 from ._storage import Checkpoint
@@ -38,8 +39,8 @@ class Request(NamedTuple):
     """One job of a `Solver` with scenarios. If `scenario` is None, it asks for the point's own functions."""
 
     x: Any
-    scenario: int | None = None  # counted through all the `Scenarios`
-    case: Any = None
+    scenario: int | None = None  # counted through all the `Scenarios`; a replication has a larger number
+    case: Any = None  # for a replication, its Generator
 
 
 class Solver:
@@ -48,7 +49,7 @@ class Solver:
     Results may come late, out of order or never, and `ask` always has a new point. After it has converged, the
     solver looks for better optima for as long as it is asked.
 
-    `scenarios` are `Scenarios` that give limits, and `objective_scenarios` one that stands in place of `fun`.
+    `scenarios` are `Scenarios` or `Replications` that give limits. `objective_scenarios` stands in place of `fun`.
     """
 
     def __init__(
@@ -65,8 +66,8 @@ class Solver:
         backend: str | Backend = "numpy",
         checkpoint: str | os.PathLike[str] | None = None,
         evaluated: Any = None,
-        scenarios: Scenarios | Sequence[Scenarios] | None = None,
-        objective_scenarios: Scenarios | None = None,
+        scenarios: Simulator | Sequence[Simulator] | None = None,
+        objective_scenarios: Simulator | None = None,
     ) -> None:
         self._set_scenarios(scenarios, objective_scenarios)
         if evaluated is not None and self._scenarios:
@@ -102,8 +103,10 @@ class Solver:
             return self._setting.present(session.ask().x)
         while (ticket := next_request(session)).scenario is None and self._simulates_f:
             session.take(ticket, session.read_values(0.0, None, None))  # the scenarios give the objective
-        case = None if ticket.scenario is None else case_at(session, self._scenarios, ticket.scenario).value
-        return Request(self._setting.present(ticket.x), ticket.scenario, case)
+        if ticket.scenario is None:
+            return Request(self._setting.present(ticket.x))
+        case = request_at(session, self._scenarios, ticket.x, token := token_of(session, ticket))[1]
+        return Request(self._setting.present(ticket.x), token, case.argument)
 
     def tell(self, x: Any, f: Any, constraints: Any = None, outputs: Mapping[str, Any] | None = None) -> None:
         """Report the values at `x`, asked for or not. `f=None` or NaN reports a failed evaluation.
@@ -126,7 +129,9 @@ class Solver:
         asked = None if self._scenarios and not exact else asked  # simulations at different points must not be mixed
         if scenario is not None:
             at = point if asked is None else asked.x
-            return self._tell_scenario(Ticket(at, 0, 0, scenario), f, constraints, read_extras(outputs))
+            return self._tell_scenario(
+                *request_at(session, self._scenarios, at, scenario), f, constraints, read_extras(outputs)
+            )
         value, extras = np.nan if f is None else objective_value(f), read_extras(outputs)
         if has_value(value):
             values: Values | Failure = session.read_values(value, constraints, extras)
@@ -140,8 +145,7 @@ class Solver:
         finally:
             session.write_checkpoint()
 
-    def _tell_scenario(self, request: Ticket, f: Any, limits: Any, extras: Extras | None) -> None:
-        case = case_at(self._session, self._scenarios, int(request.scenario or 0))
+    def _tell_scenario(self, request: Ticket, case: Case, f: Any, limits: Any, extras: Extras | None) -> None:
         if not (self._simulates_f and case.family == 0):
             if f is not None and limits is not None:
                 raise ValueError("This scenario gives only limits. For an objective too, use `objective_scenarios`.")
@@ -172,8 +176,8 @@ class Solver:
         *,
         known_constraints: Any = None,
         bounds: Any = None,
-        scenarios: Scenarios | Sequence[Scenarios] | None = None,
-        objective_scenarios: Scenarios | None = None,
+        scenarios: Simulator | Sequence[Simulator] | None = None,
+        objective_scenarios: Simulator | None = None,
     ) -> "Solver":
         """Return a solver that continues exactly as the saved one would have.
 

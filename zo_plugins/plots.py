@@ -1,5 +1,6 @@
 """Plots of a result from any front end. They need the `plot` extra, and each returns its Matplotlib figure."""
 
+import re
 from collections import Counter
 from itertools import combinations
 from typing import Any
@@ -15,12 +16,13 @@ try:
 except ImportError as error:
     raise ImportError(f"zo_plugins.plots needs Matplotlib: {install_hint('plot')}.") from error
 
-__all__ = ["plot_front", "plot_progress", "plot_slack", "plot_weights"]
+__all__ = ["plot_front", "plot_limits", "plot_progress", "plot_slack", "plot_weights"]
 
 _BINS = 600  # about one for each pixel
 _MOST_DOTS = 4000
 _MOST_ROWS = 25
 _FEW = 4
+_FAR = 10  # standard errors
 _MOST_LABELS = 6
 _LONGEST_NAME = 48
 _FAINT = 0.02  # a weight that cannot be told from white
@@ -181,6 +183,36 @@ def plot_weights(result: Any) -> Figure:
     axes.set_yticks(range(len(labels)), labels, **_PLAIN)
     axes.invert_yaxis()
     figure.colorbar(mesh, label="weight")
+    return figure
+
+
+def plot_limits(result: Any) -> Figure:
+    """Plot the estimate and the upper bound of each sampled limit, the one that is nearest to failing first."""
+    if not (found := result.get("estimates")) or not found["name"]:
+        raise ValueError("This result has no estimates. They come from Replications, mean_at_most and certify.")
+    names, total = found["name"][:_MOST_ROWS], len(found["name"])
+    estimates, errors, bounds, limits = (found[key][:_MOST_ROWS] for key in ("estimate", "error", "bound", "limit"))
+    # The limits of one family share their units, and others are compared by their errors.
+    alike = len({re.split(r"[.\[]", name)[0] for name in names}) == 1 and np.ptp(limits) == 0
+    with np.errstate(all="ignore"):
+        units, origin = np.where(errors > 0, errors, (bounds - estimates) / 2), limits[0] if alike else 0.0
+        scaled = [np.clip(np.nan_to_num((each - limits) / units), -_FAR, _FAR) for each in (estimates, bounds)]
+    starts, ends = (estimates, bounds) if alike else scaled
+    figure, axes = pyplot.subplots(figsize=(8, 1.8 + 0.26 * len(names)), layout="constrained")
+    rows, colours = np.arange(len(names)), np.where(bounds <= limits, "C0", "C3").tolist()
+    axes.hlines(rows, starts, ends, colors=colours)
+    axes.scatter(starts, rows, c=colours, s=25, label="estimate")
+    axes.scatter(ends, rows, c=colours, marker="|", s=90, label="upper bound")
+    axes.axvline(origin, color="black", linewidth=0.8, label="limit")
+    axes.set_yticks(rows, map(_short, names), **_PLAIN)
+    numbers = [f"{a:.3g} to {b:.3g}, limit {c:.3g}" for a, b, c in zip(estimates, bounds, limits, strict=True)]
+    axes.secondary_yaxis("right").set_yticks(rows, numbers, fontsize="small")
+    axes.set(
+        ylim=(len(names) - 0.5, -0.5), xlabel="mean" if alike else f"standard errors beyond the limit, up to {_FAR}"
+    )
+    part = f": the {len(names)} tightest of {total:,}" * (total > len(names))
+    axes.set_title(f"Limits at {100 * result.confidence:.10g}% confidence{part}")
+    figure.legend(loc="outside lower center", ncols=3, fontsize="small")
     return figure
 
 

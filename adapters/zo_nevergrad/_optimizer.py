@@ -26,7 +26,7 @@ from zo_plugins._problem.functions import (
 )
 from zo_plugins._problem.known import Region
 from zo_plugins._problem.problem import Problem
-from zo_plugins._problem.scenarios import Scenarios, case_sets, read_scenarios
+from zo_plugins._problem.scenarios import Simulator, case_sets, read_scenarios
 from zo_plugins._session import (
     UNCHECKED,
     FeasibilityChecker,
@@ -57,7 +57,7 @@ class ZOMinimaxOptimizer(base.ConfiguredOptimizer):  # type: ignore[misc]
         backend: Where the constraint values are kept: "numpy" or "torch", or on a GPU "torch:cuda" or "cupy".
         options: Settings of "dszog" and "adszog", for bounded variables scaled to [0, 1].
         indexed_constraints: `IndexedConstraints` whose function takes a candidate's value and the indices.
-        scenarios: `Scenarios`, or a list of them. `tell` runs those that are needed on the candidate's value.
+        scenarios: `Scenarios`, `Replications`, or a list. `tell` runs those that are needed on the candidate's value.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class ZOMinimaxOptimizer(base.ConfiguredOptimizer):  # type: ignore[misc]
         backend: str | Backend = "numpy",
         options: Mapping[str, float] | None = None,
         indexed_constraints: IndexedConstraints | None = None,
-        scenarios: Scenarios | Sequence[Scenarios] | None = None,
+        scenarios: Simulator | Sequence[Simulator] | None = None,
     ) -> None:
         config = {"method": method, "backend": backend, "options": options, "indexed_constraints": indexed_constraints}
         super().__init__(_Optimizer, config | {"scenarios": scenarios})
@@ -85,7 +85,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         self._indexed = read_indexed(config["indexed_constraints"])
         self._scenarios = read_scenarios(config.get("scenarios"), "scenarios", to_call=True)
         if self._scenarios and self._indexed:
-            raise ValueError("Scenarios cannot be combined with IndexedConstraints.")
+            raise ValueError("Scenarios and Replications cannot be combined with IndexedConstraints.")
         self._simulates_f = False  # whether the last loss was left to the scenarios
         self._checker = FeasibilityChecker(self._indexed, self._backend) if self._indexed else None
         self._variables = Variables(self.parametrization)
@@ -271,6 +271,8 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
         value = self.recommend().value
         result = self._started().result()
         result.update(params=value, nfev=self.num_tell)
+        if (found := result.history["evidence"]) is not None:
+            found["labels"] = [{"params": self._variables.candidate(x).value} for x in found["x"]]
         for point, candidate in zip(result.get("front", ()), self.pareto_front(), strict=False):
             point.update(params=candidate.value)
         return with_log(result, self._started().evaluations(self._variables.named))

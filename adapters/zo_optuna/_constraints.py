@@ -27,8 +27,9 @@ from zo_plugins._problem.constraints import (
     most_values,
     named_arrays,
 )
+from zo_plugins._problem.estimates import Estimates, estimates_in
 from zo_plugins._problem.evaluation import LARGEST_VALUE
-from zo_plugins._problem.scenarios import Scenarios
+from zo_plugins._problem.scenarios import Simulator
 from zo_plugins._problem.simulations import Simulations
 from zo_plugins._session import UNCHECKED
 from zo_plugins._storage import durable, encode
@@ -64,6 +65,7 @@ class TrialValues:
     shapes: str  # JSON of each family's name and shape; one string, so that thousands of names are parsed only once
     rows: Floats | TruncatedVector  # +inf in place of NaN
     watched: Indices
+    estimates: Estimates | None = None
 
     def parts(self, not_kept: float) -> JoinedRows:
         rows = self.rows.expanded(not_kept) if isinstance(self.rows, TruncatedVector) else self.rows
@@ -83,8 +85,9 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
     """
     if values is None:
         raise TypeError("set_constraints needs a number, an array or a mapping of them, not None.")
-    if isinstance(values, Scenarios):
-        raise TypeError("set_constraints takes values. For Scenarios, call run_simulations(trial, scenarios, x).")
+    if isinstance(values, Simulator):
+        kind = type(values).__name__
+        raise TypeError(f"set_constraints takes values. For {kind}, call run_simulations(trial, {kind.lower()}, x).")
     if isinstance(trial, optuna.trial.FixedTrial | FrozenTrial):  # the objective is being run outside a study
         named_arrays(values, HOST)
         return
@@ -95,7 +98,8 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
     earlier = _set_parts(_records(stored), np.nan)
     if earlier and not is_labelled(values):
         parts = dict(list(by_distinct_names([*earlier.items(), *parts.items()]).items())[len(earlier) :])
-    largest = write_values(store, stored, Source.SET, parts, backend, sampler and sampler.functions.whole)
+    estimates = estimates_in(values, next(iter(parts)) if len(parts) == 1 else UNNAMED)
+    largest = write_values(store, stored, Source.SET, parts, backend, sampler and sampler.functions.whole, estimates)
     largest = max(largest, largest_of({name: earlier[name] for name in earlier.keys() - parts.keys()}))
     largest = max(largest, _label(_simulations(stored)))
     # Only our own sampler revisits the trial once all its constraints are set.
@@ -109,6 +113,7 @@ def write_values(
     parts: Mapping[str, Array],
     backend: Backend,
     vectors: WholeVectors | None = None,
+    estimates: Estimates | None = None,
 ) -> float:
     """Store the values in the trial. Return the largest, or infinity if any is NaN."""
     whole, watched = joined(parts, backend), no_rows()
@@ -123,7 +128,7 @@ def write_values(
         if vectors is not None:
             vectors.keep(trial.number, order, rows, backend)
         rows, watched = truncated(rows, whole.layout, _watched_before(store, trial.number, name), backend)
-    record = TrialValues(source, order, shapes, rows if long else backend.host(rows), watched)
+    record = TrialValues(source, order, shapes, rows if long else backend.host(rows), watched, estimates)
     slot = 1 - trial.system_attrs.get(PREFIX + name, {}).get("slot", 1)
     store.write(trial, name, encode(record, HOST), slot=slot, compressed=long)
     return largest
@@ -155,6 +160,16 @@ def _set_parts(records: list[TrialValues], not_kept: float) -> Mapping[str, Floa
     return found[0] if len(found) == 1 else {name: parts[name] for parts in found for name in parts}
 
 
+def _estimates(records: list[TrialValues]) -> Estimates | None:
+    """Return the records' statistics, without those whose values a later call has replaced."""
+    kept = []
+    for i, record in enumerate(records):
+        if record.estimates is not None:
+            later = {name for each in records[i + 1 :] if each.source is record.source for name in each.parts(np.nan)}
+            kept.append(record.estimates[np.flatnonzero([name not in later for name in record.estimates.names])])
+    return Estimates.joined(kept)
+
+
 def largest_of(parts: Mapping[str, Floats]) -> float:
     return float(np.fmax.reduce(joined(parts, HOST).rows, initial=-np.inf))
 
@@ -170,6 +185,7 @@ class TrialConstraints(NamedTuple):
     truncated: bool
     legacy: bool  # whether it is in format 1 or 2, where an omitted name meant "satisfied"
     simulations: Simulations
+    estimates: Estimates | None
 
     @property
     def simulated_label(self) -> float:
@@ -215,7 +231,15 @@ def constraints_of(
     long = any(isinstance(record.rows, TruncatedVector) for record in records)
     only_listed, given = listed and late is None and not is_set, is_set or len(own) > len(known)
     return TrialConstraints(
-        own, len(known), given, only_listed, Source.RETURNED in by_source, long, legacy, simulations
+        own,
+        len(known),
+        given,
+        only_listed,
+        Source.RETURNED in by_source,
+        long,
+        legacy,
+        simulations,
+        _estimates(records),
     )
 
 

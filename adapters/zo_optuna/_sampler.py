@@ -17,12 +17,14 @@ from optuna.trial import FrozenTrial, TrialState
 
 from zo_plugins._backend import Array, Backend, Floats, load_backend
 from zo_plugins._problem.constraints import UNNAMED, ConstraintFamily, check_same_families, named_arrays
+from zo_plugins._problem.estimates import estimates_in
 from zo_plugins._problem.functions import IndexedConstraints, check_objective_count, read_indexed
 from zo_plugins._problem.simulations import CaseSet, Digest, reshaped, shape_of
 from zo_plugins._session import (
     UNCHECKED,
     FeasibilityChecker,
     Inspection,
+    Sampling,
     Settings,
     Ticket,
     TrialInfo,
@@ -53,6 +55,7 @@ class _Attachment:
     log: CommitLog
     checker: FeasibilityChecker | None
     lock: threading.RLock
+    seed: int
     proposals: dict[int, tuple[Parameters | None, dict[str, Any]]] = field(default_factory=dict)
     families: dict[str, ConstraintFamily] = field(default_factory=dict)  # seen in trials that ended in this process
     latest: list[ConstraintFamily] = field(default_factory=list)
@@ -64,20 +67,20 @@ class _Attachment:
             self.latest = families
 
     def check_shapes(self, family: int, digest: Digest) -> None:
-        for each in (each for each in digest.kept if not each.cause):
+        for each in (each for each in digest.examples if not each.cause):
             if (known := self.shapes.setdefault((family, each.scenario), each.shape)) != each.shape:
                 raise reshaped(each.name, known, each.shape)
 
-    def plan(self, trial: FrozenTrial, family: int, cases: CaseSet) -> Inspection | None:
+    def plan(self, trial: FrozenTrial, family: int, cases: CaseSet) -> Inspection | Sampling | None:
         """Return the scenarios that the trial should run; None if this sampler has not chosen its parameters."""
         if self.functions.indexed:
-            raise ValueError("Scenarios cannot be combined with IndexedConstraints.")
+            raise ValueError("Scenarios and Replications cannot be combined with IndexedConstraints.")
         with self.lock:
             search = self.log.search
             if trial.number not in self.proposals:
                 return None
             session, ticket = (search.session, search.ticket(trial)) if search else (None, None)
-            return plan_for_trial(session, ticket, family, cases)
+            return plan_for_trial(session, ticket, family, cases, self.seed, trial.number)
 
     def look_for_changes(self) -> None:
         if (changes := self.store.changes()) != self.log.changes:
@@ -241,8 +244,9 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         if known:
             write_values(store, trial, Source.KNOWN, known, backend)
         if self._constraints_func is not None:
-            returned = named_arrays(self._constraints_func(trial), backend)
-            write_values(store, trial, Source.RETURNED, returned, backend, attachment.functions.whole)
+            returned = self._constraints_func(trial)
+            parts, whole = named_arrays(returned, backend), attachment.functions.whole
+            write_values(store, trial, Source.RETURNED, parts, backend, whole, estimates_in(returned))
         found = constraints_of(store.reread(trial) if known or self._constraints_func else trial)
         with self._lock:
             attachment.check_lengths(found.families)
@@ -282,7 +286,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             log = CommitLog(store, self._settings, functions)
             checker = FeasibilityChecker(self._indexed, self._backend) if self._indexed else None
             self._studies = dict(list(self._studies.items())[1 - _REMEMBERED_STUDIES :])
-            self._studies[key] = _Attachment(store, functions, log, checker, self._lock)
+            self._studies[key] = _Attachment(store, functions, log, checker, self._lock, self._settings.seed)
         return self._studies[key]
 
     def _proposal(self, study: optuna.Study, trial: FrozenTrial) -> tuple[Parameters | None, dict[str, Any]]:

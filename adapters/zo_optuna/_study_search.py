@@ -370,7 +370,9 @@ class StudySearch:
             return TrialResult(ticket or Ticket.unasked(x), info=info, cause=cause, simulations=simulations)
         info = replace(check, source_id=trial.number, actual=x, inactive=inactive, cell=cell)
         told = TrialResult(ticket or Ticket.unasked(x), signed(trial.values, self._functions.sign), info=info)
-        told = told._replace(simulations=self._simulations(found) if state.scenarios else None)
+        told = told._replace(
+            simulations=self._simulations(found) if state.scenarios else None, estimates=found.estimates
+        )
         parts, lacking = self._observed(found, trial.number)
         if not lacking:
             return told._replace(rows=backend.asarray(join(parts, self._layout, HOST)))

@@ -154,6 +154,7 @@ class Archive:
     epochs: list[int] = field(default_factory=list)  # for each change of the function, the first `source_id` after it
     passes: dict[int, float] = field(default_factory=dict)  # by `source_id`: the largest constraint after a full pass
     checked: Evaluation | None = None  # with scenarios: the best point that is feasible in all of them
+    shown: Front = field(default_factory=Front)  # with replications: the front of the points that have passed a test
 
     @property
     def since(self) -> int:
@@ -181,6 +182,7 @@ class Archive:
         """Return the best other point with a `source_id` below `before`. Skip checks, which may postdate a change."""
         entries = (entry for entry in self.all_entries if entry.purpose != Purpose.CHECK)
         others = [entry.point for entry in entries if not (entry.point.failed or entry.point.sampled)]
+        others = [point for point in others if not (point.simulations and point.simulations.is_outdated)]
         out = {answer.source_id, *self.struck}
         earlier = [point for point in others if point.source_id < before and point.source_id not in out]
         return min(earlier, key=lambda point: point.rank, default=None)
@@ -239,9 +241,12 @@ class Archive:
         if point.objectives is not None:
             self.front = self.front.including(point)
         found, checked = point.simulations, self.checked
-        if found and found.complete and found.largest <= 0 and (checked is None or found.f < checked.f):
-            self.checked = point.in_truth()
-            self.history.note_best(self.counts.nfev, self.checked)
+        if found and found.complete and found.largest <= 0:
+            if point.objectives is not None and found.samples:
+                self.shown = self.shown.including(point.in_truth())
+            if checked is None or found.pessimistic_f < (checked.simulations or found).pessimistic_f:
+                self.checked = point.in_truth()
+                self.history.note_best(self.counts.nfev, self.checked)
         holder = self.best if point.fully_checked else self.best_unchecked
         if holder is not None and point.rank >= holder.rank:
             return

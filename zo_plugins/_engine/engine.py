@@ -44,9 +44,13 @@ from .log import Log
 from .recheck import Recheck
 from .recording import archive_entry, evaluation, log_entry
 from .replay import Replayer
+from .replications.cohort import Cohort
+from .replications.schedule import Plan
+from .replications.state import RoundState
 from .saved_run import SavedRun, SavedSearch, SearchState
 from .scenarios.composing import composed, lacks_members, simulations_at
 from .scenarios.learning import Occasion, learn
+from .scenarios.members import Members
 from .scenarios.state import ScenarioState
 from .trial_result import PRUNED, TrialResult
 
@@ -80,7 +84,7 @@ class Engine:
         self.rows, self.gate = rows, Gate(known)
         self.layout = self.gate.marked(run.layout) if run.log is None else run.layout
         self.scanner: ConstraintScanner | None = None
-        self.members = run.members
+        self.families, self.plan = run.members, run.plan or Plan()
         self.shapes_seen: set[int | None] | None = set() if run.archive.counts.nsim else None  # since a resume
         self._restarts, self._pending, self._stored_report = run.restarts, run.pending, run.report
         self._blocks = run.recent_keys
@@ -115,7 +119,8 @@ class Engine:
             pending=self._pending,
             recent_keys=self._blocks,
             log=self.log.index if isinstance(self.log, Log) else None,
-            members=self.members,
+            members=self.families,
+            plan=self.plan if self.cohorts else None,
         )
 
     def rebuild_archive(
@@ -154,6 +159,19 @@ class Engine:
     @property
     def scenarios(self) -> ScenarioState:
         return self._search.scenarios
+
+    @property
+    def rounds(self) -> RoundState:
+        return self._search.rounds
+
+    @property
+    def members(self) -> list[Members]:
+        """The `families` that are scenarios. With no replications beside them, each keeps its position."""
+        return [family for family in self.families if isinstance(family, Members)]
+
+    @property
+    def cohorts(self) -> list[Cohort]:
+        return [family for family in self.families if isinstance(family, Cohort)]
 
     @property
     def has_begun(self) -> bool:
@@ -259,7 +277,7 @@ class Engine:
 
     def _composed(self, point: Evaluation, found: Simulations | None) -> Evaluation:
         dense = self.layout.dense_rows if self.layout else 0
-        return composed(point, found or Simulations([], False, f=point.f), self.members, dense, self.backend)
+        return composed(point, found or Simulations([], False, f=point.f), self.families, dense, self.backend)
 
     def _context(self, news: ArchiveUpdate) -> Context:
         settings = self.settings
@@ -403,7 +421,11 @@ class Engine:
     def tell(self, told: TrialResult, *, check: bool = False) -> Evaluation:
         """Record a result and return its evaluation. A `check` is not passed to the method."""
         told, reviewed = self._with_known_rows(told), self._learn(told)
-        return self.record(told, self._evaluation_of(told), check=check or reviewed)
+        job, state = self.rounds.job_at(told.ticket), self.rounds
+        result = self.record(told, self._evaluation_of(told), check=check or reviewed or job is not None)
+        if job is not None:
+            state.jobs, state.results = [each for each in state.jobs if each is not job], [*state.results, result]
+        return result
 
     def amend(self, told: TrialResult, source_id: int) -> None:
         """Record further scenarios at an evaluated point. That is no new evaluation."""
@@ -426,13 +448,19 @@ class Engine:
         state, digests = self.scenarios, told.simulations.digests if told.simulations else []
         reviewed = state.review is not None and state.review.ticket.key == told.ticket.key
         thorough = reviewed and state.review is not None and state.review.thorough
-        for members, digest in zip(self.members, digests, strict=False):
-            with np.errstate(invalid="ignore"):  # a limit may be -inf
-                learn(members, digest, Occasion(self.counts.nfev, self.space.dimension, thorough, self.steps_widely))
-            if self.archive.first is None:
-                members.make_room(self.space.dimension)
+        occasion = Occasion(self.counts.nfev, self.space.dimension, thorough, bool(digests) and self.steps_widely)
+        for family, digest in zip(self.families, digests, strict=False):
+            if isinstance(family, Cohort):
+                family.learn(digest)
+            else:
+                with np.errstate(invalid="ignore"):  # a limit may be -inf
+                    learn(family, digest, occasion)
+                if self.archive.first is None:
+                    family.make_room(self.space.dimension)
             if not isinstance(self.log, Log):  # else each was counted as it came
                 self.counts.nsim, self.counts.ncev = self.counts.nsim + digest.calls, self.counts.ncev + digest.values
+        if told.simulations and not all(sample.shown for sample in told.simulations.samples):
+            self.plan.lose(max(sample.wager for sample in told.simulations.samples))
         if reviewed:
             state.review, state.planned_at = None, -1
         return reviewed
@@ -468,8 +496,8 @@ class Engine:
     def evaluation(self, told: TrialResult, outputs: Any, largest: float) -> Evaluation:
         """Build an evaluation, and check the number of objectives. `largest` is the largest dense constraint value."""
         result = evaluation(told, outputs, largest, self.next_number, self.problem)
-        if self.members:
-            result = self._composed(result, simulations_at(result, told.simulations, self.members))
+        if self.families:
+            result = self._composed(result, simulations_at(result, told.simulations, self.families))
         first = self.archive.first
         if first is not None and not result.failed and len(result.objective_values) != len(first.objective_values):
             raise ValueError(
@@ -504,7 +532,7 @@ class Engine:
         self.counts.set_aside += shown is not result
         if not withheld and result.source_id >= self.archive.since:
             # A point that was planned under other members lacks values that a probe must have.
-            stale = not (self._in_flight and self._in_flight.batch.impatient) and lacks_members(shown, self.members)
+            stale = not (self._in_flight and self._in_flight.batch.impatient) and lacks_members(shown, self.families)
             if self._in_flight is not None and not (check or stale):
                 purpose = self._in_flight.record(ticket, shown)
                 blind = cause == PRUNED or self._search.displaced >= _HABIT
@@ -565,7 +593,7 @@ class Engine:
 
     @property
     def dense_rows(self) -> int:
-        return (self.layout.dense_rows if self.layout else 0) + sum(members.width for members in self.members)
+        return (self.layout.dense_rows if self.layout else 0) + sum(family.width for family in self.families)
 
     @property
     def capacity(self) -> Capacity:

@@ -59,7 +59,8 @@ def told_of(engine: Engine, ticket: Ticket, values: Values | Failure, *, vectori
             return TrialResult(ticket, cause=objective_fault(f), extras=extras, seconds=values.seconds)
     rows, lacking = aligned(engine, values, (1,) if vectorized else ())
     cause, rows = omission(lacking) if lacking else None, rows[0, :] if vectorized else rows
-    return TrialResult(ticket, f, rows, cause=cause, unobserved=bool(lacking), extras=extras, seconds=values.seconds)
+    told = TrialResult(ticket, f, rows, cause=cause, unobserved=bool(lacking), extras=extras, seconds=values.seconds)
+    return told._replace(estimates=values.estimates_at(0, 1) if vectorized else values.estimates)
 
 
 def tell_many(engine: Engine, tickets: list[Ticket], values: Values | Failure, *, sampled: bool) -> None:
@@ -80,7 +81,7 @@ def tell_many(engine: Engine, tickets: list[Ticket], values: Values | Failure, *
     for i, (*found, max_constraint, row) in enumerate(table.tolist()):
         f, extras = found[0] if values.f.ndim == 1 else np.array(found), extras_at(values.extras or {}, i, count)
         told = TrialResult(tickets[i], f, outputs[i, 1:], cause=cause, sampled=sampled, unobserved=bool(lacking))
-        told = told._replace(extras=extras, seconds=seconds, worst=int(row))
+        told = told._replace(extras=extras, seconds=seconds, worst=int(row), estimates=values.estimates_at(i, count))
         engine.record(told, engine.evaluation(told, outputs[i, :], max_constraint))
 
 

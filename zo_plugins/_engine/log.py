@@ -15,6 +15,7 @@ import numpy as np
 from .._backend import Array, Backend, Floats, Indices, Mask
 from .._methods.common.protocol import Purpose
 from .._problem.constraints import ConstraintLayout
+from .._problem.estimates import Estimates
 from .._problem.evaluation import LARGEST_VALUE
 from .._problem.extras import Extras, size_of
 from .._problem.functions import objective_fault
@@ -63,6 +64,7 @@ class LogEntry:
     simulation: Simulation | None = None  # if the entry is one scenario at the point
     simulations: Simulations | None = None  # if it is the point itself: `rows` and `largest` leave those out
     amends: int | None = None  # the number of an earlier entry for this point, to which it adds scenarios
+    estimates: Estimates | None = None
 
     @property
     def size(self) -> int:

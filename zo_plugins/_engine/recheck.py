@@ -56,6 +56,9 @@ class Comparison:
 
     def add(self, new: Evaluation) -> None:
         """Add a replication. Its worst objective may be over other scenarios, so a shared one gives the change."""
+        bases = [[each.basis for each in p.simulations.samples] if p.simulations else [] for p in (self.old, new)]
+        if bases[0] != bases[1]:  # other replications show nothing about a change
+            self.old = replace(new, x=self.old.x, source_id=self.old.source_id)
         before, now = (point.simulations.digests[:1] if point.simulations else [] for point in (self.old, new))
         if before and now and len(now[0].f) == len(new.objective_values):
             pairs = ((each.f, now[0].by_scenario.get(each.scenario)) for each in before[0].kept)

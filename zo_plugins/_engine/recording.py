@@ -31,7 +31,7 @@ def evaluation(told: TrialResult, outputs: Array | None, largest: float, number:
         return Evaluation(x, None, np.inf, np.inf, False, source_id, inactive=info.inactive, cell=info.cell)
     several = f.copy() if isinstance(f, np.ndarray) else None
     checked = (not problem.indexed or info.indexed_checked) and not (told.sampled or told.unobserved)
-    rest = checked, source_id, 1, info.inactive, told.sampled, info.cell, several, info.tightest
+    rest = checked, source_id, 1, info.inactive, told.sampled, info.cell, several, info.tightest, None, told.estimates
     return Evaluation(x, outputs, float(f if several is None else several[0]), max_constraint, *rest)
 
 
@@ -60,6 +60,7 @@ def log_entry(
     values = np.array(told.f, float, ndmin=1), state, purpose, place, rows, largest, worst, result.fully_checked
     request = x, result.inactive, ticket.scenario, ticket.replication
     entry = LogEntry(result.source_id, point, *values, told.cause, *request, told.seconds, told.extras or None)
+    entry = entry if told.estimates is None else replace(entry, estimates=told.estimates)
     if (found := result.simulations or told.simulations) is None:
         return entry
     found = replace(found, digests=[digest.unscored() for digest in found.digests])
@@ -98,7 +99,7 @@ def reread(
             told = told._replace(largest=entry.largest, unobserved=True)
         elif entry.cause is None and entry.layout is not None:
             told = readers[entry.layout].with_values(told, entry, backend)
-        yield told._replace(simulations=entry.simulations), entry.purpose
+        yield told._replace(simulations=entry.simulations, estimates=entry.estimates), entry.purpose
 
 
 def _coordinates(entry: LogEntry, point: Floats, space: Space) -> Floats | None:

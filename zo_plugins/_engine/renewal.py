@@ -19,8 +19,9 @@ from .history import History
 from .log import Log
 from .recording import reread
 from .replay import ReplayLog
+from .replications.schedule import Plan
 from .saved_run import SavedRun, SearchState
-from .scenarios.members import Members
+from .scenarios.composing import families_of
 from .trial_result import TrialResult
 
 _SAME = 1e-9  # relative change of a known constraint that the last digits of x can explain
@@ -43,9 +44,9 @@ def reopen(
     run, restart_point, old = engine.saved(), engine.restart_point, engine.archive
     engine.problem, engine.layout = problem or engine.problem, engine.gate.placed(layout)
     if engine.problem.scenarios != run.problem.scenarios or since is not None:
-        engine.members = [*map(Members.of, engine.problem.scenarios)]
+        engine.families, engine.plan = families_of(engine.problem.scenarios), Plan(tests=engine.plan.tests)
     _rebuild_archive(engine, old, since)
-    best, rules = engine.archive.best, engine.problem.known or run.problem.known or engine.members
+    best, rules = engine.archive.best, engine.problem.known or run.problem.known or engine.families
     if best and old.best and best.source_id == old.best.source_id and engine.layout == run.layout and not rules:
         engine.archive.best = old.best  # it may have values that the log did not keep
     leader = engine.archive.leader
@@ -63,7 +64,7 @@ def reopen(
 def take_over(engine: Engine, old: SavedRun, *, same_variables: bool, since: int | None) -> None:
     """Warm-start a new engine from the `old` run of a study whose parameters or constraints have changed."""
     if engine.problem.scenarios == old.problem.scenarios and since is None:
-        engine.members = old.members
+        engine.families, engine.plan = old.members, old.plan or Plan()
     archive = _rebuild_archive(engine, old.archive, since)
     if engine.layout != old.layout:  # the weights refer to constraints by index
         archive.history = replace(archive.history, weights=History().weights)

@@ -21,6 +21,10 @@ from .dispatch import BatchProgress, Ticket
 from .log import LogIndex
 from .recheck import Recheck
 from .replay import ReplayLog
+from .replications.cohort import Cohort
+from .replications.schedule import Plan
+from .replications.state import RoundState
+from .scenarios.composing import families_of
 from .scenarios.members import Members
 from .scenarios.state import ScenarioState
 
@@ -78,6 +82,7 @@ class SearchState:
     workers: int = 1  # the most that were lately seen at work at once
     displaced: int = 0  # results at a point near the one asked for; each exact one halves the count
     scenarios: ScenarioState = field(default_factory=ScenarioState)
+    rounds: RoundState = field(default_factory=RoundState)
 
 
 @durable("saved search")
@@ -106,7 +111,8 @@ class SavedRun:
     pending: dict[int, Ticket] = field(default_factory=dict)  # by key
     recent_keys: list[Indices] = field(default_factory=list)  # of the latest points, which are not handed out again
     log: LogIndex | None = None  # None in a study, which is its own log, and in formats 1 and 2
-    members: list[Members] = field(default_factory=list)  # for each of `problem.scenarios`
+    members: list[Members | Cohort] = field(default_factory=list)  # for each of `problem.scenarios`
+    plan: Plan | None = None  # with replications
 
     @classmethod
     def new(cls, problem: Problem, settings: Settings, known: Region | None, *, restarts: bool = True) -> "SavedRun":
@@ -116,7 +122,7 @@ class SavedRun:
         name = choose_method(settings.method, settings.options, problem)
         method = new_method(name, settings.options)
         search = SavedSearch(name, method.revision, SearchState(ReplayLog(method)))
-        return cls(problem, settings, restarts, search, members=[*map(Members.of, problem.scenarios)])
+        return cls(problem, settings, restarts, search, members=families_of(problem.scenarios))
 
     def open_search(self, backend: Backend) -> SearchState:
         """Return the stored state or, if another revision of the method wrote it, a warm start from the archive."""
@@ -139,7 +145,7 @@ class SavedRun:
         if self.problem.multiobjective != other.problem.multiobjective:
             return "objectives"
         if self.problem.scenarios and not other.problem.scenarios:
-            return "constraints (it has Scenarios, which must be given again)"
+            return "constraints (it has Scenarios or Replications, which must be given again)"
         stored, chosen = self.search.method, other.search.method
         same = stored == chosen or (self.settings.method == "auto" and may_go_on_as(stored, chosen))
         if not same or self.settings.options != other.settings.options:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend import Array, Floats, Mask
+from .._problem.estimates import Estimates
 from .._problem.extras import Extras
 from .._problem.simulations import Simulations
 from .._storage import durable
@@ -48,6 +49,7 @@ class TrialResult(NamedTuple):
     seconds: float | None = None
     worst: int | None = None  # the index of the largest constraint, if already computed
     simulations: Simulations | None = None
+    estimates: Estimates | None = None
 
     @property
     def x(self) -> Floats:

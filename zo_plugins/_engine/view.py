@@ -13,6 +13,7 @@ from .archive import Archive
 from .engine import Engine
 from .log import Log, LogIndex
 from .recheck import Recheck
+from .replications.report import with_rounds
 from .scenarios.anchoring import with_anchor
 from .scenarios.composing import with_slots
 from .stopping import verdict
@@ -40,12 +41,13 @@ class RunView:
 
     @classmethod
     def of(cls, engine: Engine) -> "RunView":
-        report, archive, status = with_anchor(engine, engine.report()), engine.archive, verdict(engine)
+        report = with_rounds(engine, engine.report()) if engine.cohorts else with_anchor(engine, engine.report())
+        archive, status = engine.archive, verdict(engine)
         return cls(
             engine.problem,
             engine.space,
             engine.backend,
-            with_slots(engine.layout or ConstraintLayout([]), engine.members),
+            with_slots(engine.layout or ConstraintLayout([]), engine.families),
             engine.gate.known,
             engine.gate.rows_in(engine.layout),
             archive,

@@ -55,7 +55,7 @@ def schedule_checks(engine: Engine) -> None:
     count = engine.counts.nfev - max(recheck.tested_at, engine.settings.startup or 0)
     # Without constraints, one test will do: it tells a model-based search whether to average.
     due = count >= np.clip(recheck.tested_at, *_BETWEEN_TESTS) and (
-        engine.rows_charged or engine.members or not recheck.tested_at
+        engine.rows_charged or engine.families or not recheck.tested_at
     )
     if best is None or not best.feasible or recheck.comparison is not None or problem.data_size:
         return

@@ -17,7 +17,7 @@ UNNAMED = "c"
 OMITTED = "no value was given for constraint"
 EQUALITY_TOLERANCE = 1e-6  # as in SciPy's SLSQP, whose constraints we accept
 
-_PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
+PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
 _MOST_VALUES, _VECTORS_HELD = 10**9, 33  # 8 GB in all, over the evaluations of one DSZOG or ADSZOG step
 _NAMES_IN_A_CAUSE = 3
 _NAMES_SHOWN = 8  # in an error, which should fit on a few lines
@@ -151,7 +151,7 @@ def joined(parts: Mapping[str, Array], backend: Backend) -> JoinedRows:
 
 def named_arrays(value: Any, backend: Backend, name: str = UNNAMED, most: int = _MOST_VALUES) -> Mapping[str, Array]:
     """Return a constraint value as arrays by name. An unnamed one gets `name`. Refuse arrays above `most` values."""
-    if isinstance(value, Mapping) and set(map(type, value.values())) <= _PLAIN_NUMBERS:
+    if isinstance(value, Mapping) and set(map(type, value.values())) <= PLAIN_NUMBERS:
         return JoinedRows(_scalar_layout(tuple(map(str, value))), backend.asarray(list(value.values())))
     return {} if value is None else by_distinct_names(_named(value, backend, name, most))
 
@@ -203,7 +203,7 @@ def _holds_boolean(value: Any) -> bool:
     if kind_of(value) == "O":
         value = np.ravel(value).tolist()
     if isinstance(value, list | tuple):
-        return not set(map(type, value)) <= _PLAIN_NUMBERS and any(map(_holds_boolean, value))
+        return not set(map(type, value)) <= PLAIN_NUMBERS and any(map(_holds_boolean, value))
     return is_boolean(value)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._backend import Array, Floats, Indices, Mask, like, namespace, pick
 from .._storage import durable
+from .estimates import Estimates
 from .simulations import Simulations
 
 LARGEST_VALUE = 1e100  # beyond this, products overflow; such a value marks a failed evaluation
@@ -86,7 +87,8 @@ class Evaluation:
     cell: Floats | None = None  # two corners of a box whose points all pass the same arguments to the function
     objectives: Floats | None = None  # all of them, if there are several
     tightest: Floats | None = None  # for a front: (constraint, value) pairs beyond `outputs`; indexed k is -1 - k
-    simulations: Simulations | None = None  # in a problem with scenarios
+    simulations: Simulations | None = None  # in a problem with scenarios or replications
+    estimates: Estimates | None = None  # behind the constraints from `mean_at_most`
 
     @classmethod
     def failure(cls, x: Floats, source_id: int = -1) -> "Evaluation":
@@ -155,5 +157,5 @@ class Evaluation:
         # Spelled out, since it runs for each evaluation and `replace` takes three times as long.
         rest = self.fully_checked and self.feasible, self.source_id, self.repeats, self.inactive, self.sampled
         found = self.simulations.summary() if self.simulations and outputs is None else self.simulations
-        more = self.cell, self.objectives, self.tightest, found
+        more = self.cell, self.objectives, self.tightest, found, self.estimates
         return Evaluation(self.x, outputs, self.f, max_constraint, *rest, *more)

@@ -14,6 +14,7 @@ import numpy as np
 from .._backend import Array, Backend, Floats, Indices
 from .._foreign import to_host
 from .constraints import UNNAMED, ConstraintFamily, distinct_names, most_values
+from .estimates import Estimates, estimates_in
 from .evaluation import has_value
 from .extras import Extras, read_extras
 from .functions import (
@@ -31,7 +32,7 @@ from .functions import (
     objective_values,
 )
 from .known import Rule, Rules, kept_rule, read_rules
-from .scenarios import Case, Outcome, Scenarios, simulate
+from .scenarios import Case, Outcome, Scenarios, Simulator, simulate
 from .scipy_forms import kept_feasible, listed, read_constraint
 from .start import Setting
 from .whole_vector import WholeConstraints, flat_families
@@ -50,11 +51,11 @@ def read_constraints(
 ) -> tuple[list[Part], Rules | None]:
     """Return the constraints that an evaluation computes, in the user's order, and the known constraints."""
     items, dimension = (
-        [each for each in listed(constraints) if not isinstance(each, Scenarios)],
+        [each for each in listed(constraints) if not isinstance(each, Simulator)],
         setting.space.dimension,
     )
-    if any(isinstance(each, Scenarios) for item in items if isinstance(item, Mapping) for each in item.values()):
-        raise TypeError("Give several Scenarios as a list, not as a dict.")
+    if any(isinstance(each, Simulator) for item in items if isinstance(item, Mapping) for each in item.values()):
+        raise TypeError("Give several Scenarios or Replications as a list, not as a dict.")
     parts: list[Part] = []
     kept: dict[int, Rule] = {}
     for i, item in enumerate(items):
@@ -80,9 +81,9 @@ def _may_be_objective(value: Any, lead: int) -> bool:
     return math.prod(getattr(value, "shape", ())) == max(lead, 1)
 
 
-def _placeholder(multiobjective: bool, _: Any) -> Any:
-    """Stand in for `fun`, when the scenarios give the objective."""
-    return [0.0, 0.0] if multiobjective else 0.0
+def _placeholder(multiobjective: bool, vectorized: bool, _: Any) -> Any:
+    """Stand in for `fun`, when the simulations give the objective."""
+    return np.zeros((1,) * vectorized + (2,) * multiobjective)
 
 
 def _check_one(count: int) -> None:
@@ -98,6 +99,14 @@ class Values(NamedTuple):
     parts: Mapping[str, Array]  # the values of each dense family
     extras: Extras | None = None
     seconds: float | None = None
+    estimates: Estimates | None = None
+
+    def estimates_at(self, position: int, count: int) -> Estimates | None:
+        """Return one point's statistics from a vectorized call, which lists each limit's points in turn."""
+        if self.estimates is None or len(self.estimates.names) % count:
+            return None
+        own = self.estimates[np.arange(position, len(self.estimates.names), count)]
+        return own.named([name.removesuffix(f"[{position}]") for name in own.names])
 
 
 class Failure(NamedTuple):
@@ -121,14 +130,16 @@ class Evaluator:
         catch: Any,
         *,
         multiobjective: bool = False,
-        scenarios: Sequence[Scenarios] = (),
+        scenarios: Sequence[Simulator] = (),
     ) -> None:
-        """`scenarios` has all the problem's `Scenarios`, with `fun` first if it is one."""
+        """`scenarios` has all the problem's `Scenarios` and `Replications`, with `fun` first if it is one."""
         # Without their cases, which would be sent to a worker with each call.
-        self._simulators, self._simulates_f = [each.simulate for each in scenarios], isinstance(fun, Scenarios)
-        fun = partial(_placeholder, multiobjective) if self._simulates_f else fun
+        self._simulators, self._simulates_f = [each.simulate for each in scenarios], isinstance(fun, Simulator)
+        fun = partial(_placeholder, multiobjective, vectorized) if self._simulates_f else fun
         if not (callable(fun) or isinstance(fun, FiniteSum)):
-            raise TypeError(f"fun must be a function, Scenarios or a FiniteSum, not {type(fun).__name__}.")
+            raise TypeError(
+                f"fun must be a function, Scenarios, Replications or a FiniteSum, not {type(fun).__name__}."
+            )
         if multiobjective and isinstance(fun, FiniteSum):
             raise TypeError("A FiniteSum is one objective. For a front, fun must return all the objectives.")
         self._multiobjective = multiobjective
@@ -142,9 +153,12 @@ class Evaluator:
         self.indexed = sum(family.size for family, _ in self._indexed)
         check_count(self.indexed, "The total number of indexed constraints", 0)
         self.data_size = int(fun.n) if isinstance(fun, FiniteSum) else None
-        others = {"vectorized=True": vectorized, "IndexedConstraints": self.indexed, "a FiniteSum": self.data_size}
-        if scenarios and (other := next(filter(others.get, others), None)):
-            raise ValueError(f"Scenarios cannot be combined with {other}: each simulation is a call of its own.")
+        for each in scenarios:
+            others = {"IndexedConstraints": self.indexed, "a FiniteSum": self.data_size}
+            others["vectorized=True"] = vectorized and isinstance(each, Scenarios)
+            if other := next(filter(others.get, others), None):
+                kind = type(each).__name__
+                raise ValueError(f"{kind} cannot be combined with {other}: each simulation is a call of its own.")
 
     @property
     def takes_device_points(self) -> bool:
@@ -152,15 +166,14 @@ class Evaluator:
         return self.vectorized and not (self._setting.space.step.any() or self._setting.variables.choices)
 
     def run(self, x: Floats, request: Case | Indices | None) -> Values | Failure | Outcome:
-        """Simulate one scenario, or else `evaluate` on the terms `request`."""
+        """Simulate one case, or else `evaluate` one point on the terms `request`."""
         if not isinstance(request, Case):
-            return self.evaluate(x, request)
+            return self.evaluate(x[None] if self.vectorized else x, request)
         function, objective = self._simulators[request.family], self._simulates_f and not request.family
-        found = simulate(
-            function, self._setting.present(x), request, self._catch, objective=objective, several=self._multiobjective
-        )
+        point = self._on_backend(np.tile(x, (request.size, 1))) if request.size else self._setting.present(x)
+        found = simulate(function, point, request, self._catch, objective=objective, several=self._multiobjective)
         if objective and not found.simulation.cause:
-            (check_objective_count if self._multiobjective else _check_one)(len(found.simulation.f))
+            (check_objective_count if self._multiobjective else _check_one)(found.simulation.f.shape[-1])
         return found
 
     def evaluate(self, points: Array, data: Array | None) -> Values | Failure:
@@ -178,10 +191,12 @@ class Evaluator:
             f, joint = self._split(returned, lead)
             if not lead and not has_value(f):
                 return Failure(objective_fault(f), extras, time.perf_counter() - began)
-            families = flat_families(joint, "fun" if self._parts else UNNAMED, lead, backend, most)
+            name = "fun" if self._parts else UNNAMED
+            families, estimates = flat_families(joint, name, lead, backend, most), [estimates_in(joint, name)]
             for part in self._parts:
                 if isinstance(part, WholeConstraints):
-                    families += part.evaluate(x, lead, backend, self._catch, most)
+                    more, behind = part.evaluate(x, lead, backend, self._catch, most)
+                    families, estimates = families + more, [*estimates, behind]
                 else:
                     families += [(family, None) for family in (part if isinstance(part, list) else part[:1])]
         except Failed as error:
@@ -189,7 +204,7 @@ class Evaluator:
         names = distinct_names(family.name for family, _ in families)
         parts = {name: rows for name, (_, rows) in zip(names, families, strict=True) if rows is not None}
         renamed = [f if f.name == name else replace(f, name=name) for name, (f, _) in zip(names, families, strict=True)]
-        return Values(f, renamed, parts, extras, time.perf_counter() - began)
+        return Values(f, renamed, parts, extras, time.perf_counter() - began, Estimates.joined(estimates))
 
     def _on_backend(self, x: Array, flat: bool = False) -> Any:
         if isinstance(x, np.ndarray):

@@ -28,6 +28,15 @@ class Problem:
     multiobjective: bool = False  # the first successful evaluation shows how many objectives there are
     scenarios: list[CaseSet] = field(default_factory=list)
 
+    @property
+    def confidence(self) -> float | None:
+        """The least that any of its `Replications` asks for."""
+        return min((cases.confidence for cases in self.scenarios if cases.confidence), default=None)
+
+    @property
+    def is_random(self) -> bool:
+        return self.confidence is not None
+
     @cached_property
     def first_scales(self) -> Floats:
         scales = self.space.guess_scales(self.start)

@@ -3,6 +3,7 @@
 import time
 import zlib
 from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -14,21 +15,32 @@ from .constraints import UNNAMED, joined, named_arrays
 from .evaluation import LARGEST_VALUE, has_value
 from .extras import Extras, read_extras
 from .functions import Catch, Failed, guarded, objective_fault, objective_value, objective_values
+from .replications import Replications, Stream, read_block
 from .simulations import CaseSet, Name, Simulation, shape_of, title_of
 
 MOST_CASES = 10**7
-NO_TABLE = "`evaluated` cannot be used with Scenarios. To go on from an earlier run, use `checkpoint`."
+NO_TABLE = "`evaluated` cannot be used with Scenarios or Replications. To go on from an earlier run, use `checkpoint`."
 
 _HOST = Backend()
 
 
 class Case(NamedTuple):
-    """One scenario of one `Scenarios`, as it is sent to a worker."""
+    """One scenario, or a `Stream` of a `Replications`, as it is sent to a worker."""
 
     family: int
     scenario: int
     name: Name
     value: Any
+
+    @property
+    def argument(self) -> Any:
+        """What `simulate` gets after x."""
+        return self.value.rng() if isinstance(self.value, Stream) else self.value
+
+    @property
+    def size(self) -> int:
+        """The replications in a vectorized call; otherwise 0."""
+        return self.value.size if isinstance(self.value, Stream) else 0
 
 
 class Outcome(NamedTuple):
@@ -96,32 +108,38 @@ class Scenarios:
         return CaseSet(count, fingerprint, float(shares), {}, self.objective)
 
 
-def case_sets(families: Sequence[Scenarios]) -> list[CaseSet]:
-    return [each._set for each in families]
+Simulator = Scenarios | Replications
 
 
-def case_of(families: Sequence[Scenarios], family: int, scenario: int) -> Case:
-    return families[family]._case(family, scenario)
+def case_sets(families: Sequence[Simulator], *, vectorized: bool = False) -> list[CaseSet]:
+    return [replace(each._set, vectorized=True) if vectorized else each._set for each in families]
 
 
-def read_scenarios(given: Any, what: str, *, to_call: bool) -> list[Scenarios]:
+def case_of(families: Sequence[Simulator], family: int, scenario: int, size: int = 0) -> Case:
+    """Return a scenario, or the replications from that number on: `size` of them in a vectorized call."""
+    if isinstance(given := families[family], Scenarios):
+        return given._case(family, scenario)
+    return Case(family, scenario, f"replication {scenario}", Stream(scenario, size))
+
+
+def read_scenarios(given: Any, what: str, *, to_call: bool) -> list[Simulator]:
     """Return the argument `what` as a list. `to_call` says that we, and not the user, run the simulations."""
     families = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     for each in families:
-        if not isinstance(each, Scenarios):
-            raise TypeError(f"{what} must be Scenarios(simulate, cases), not {type(each).__name__}.")
+        if not isinstance(each, Simulator):
+            raise TypeError(f"{what} must be Scenarios or Replications, not {type(each).__name__}.")
         if to_call and each.simulate is None:
-            raise TypeError("These Scenarios need a function simulate(x, case): only a Solver can do without one.")
+            raise TypeError(f"These {type(each).__name__} need a function simulate: only a Solver can do without one.")
     return families
 
 
 def simulate(
     function: Any, x: Any, case: Case, catch: Catch, *, objective: bool | None, several: bool = False
 ) -> Outcome:
-    """Run one scenario. `objective` says if it gives one, or `several`; for None, a tuple `(f, limits)` shows it."""
+    """Run one case. `objective` says if it gives one, or `several`; for None, a tuple `(f, limits)` shows it."""
     began = time.perf_counter()
     try:
-        returned = guarded(function, catch, x, case.value)
+        returned = guarded(function, catch, x, case.argument)
     except Failed as error:
         return failure(case, str(error), time.perf_counter() - began)
     seconds, extras, f = time.perf_counter() - began, None, None
@@ -135,7 +153,7 @@ def simulate(
         and [isinstance(each, Mapping) for each in returned] == [0, 1]
     ):
         raise TypeError(
-            "simulate returned (f, limits), but these Scenarios give only limits. Pass them in place of fun."
+            "simulate returned (f, limits), but as a constraint it gives only limits. Pass it in place of fun."
         )
     if objective is not False and is_tuple and len(returned) == 3 and isinstance(returned[2], Mapping):
         returned, extras = returned[:2], read_extras(returned[2])
@@ -143,6 +161,8 @@ def simulate(
         f, returned = returned
     elif objective:
         f, returned = returned, None
+    if case.size:
+        return Outcome(read_block(case.scenario, case.name, case.size, f, returned), seconds=seconds)
     return Outcome(read_simulation(case, f, returned), extras, seconds)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
@@ -10,8 +11,12 @@ import numpy as np
 from .._backend import Floats, Indices, no_rows
 from .._storage import durable
 from .constraints import ConstraintFamily, ConstraintLayout, JoinedRows, by_distinct_names
+from .estimates import Estimates
+from .samples import Sample
 
 Name = str | int
+
+ANY_LIMIT = "any limit"  # names the share of a `may_fail` that is one number
 
 
 def title_of(name: Name) -> str:
@@ -36,7 +41,7 @@ def families_in(name: Name, shape: str) -> list[ConstraintFamily]:
 def reshaped(name: Name, then: str, now: str) -> ValueError:
     old, new = ({family.name: tuple(family.shape) for family in layout_of(shape).families} for shape in (then, now))
     return ValueError(
-        f"The limits of {title_of(name)!r} changed shape, from {old} to {new}. A scenario must return the same limits "
+        f"The limits of {title_of(name)!r} changed shape, from {old} to {new}. simulate must return the same limits "
         "at every point; give -inf for one that does not apply."
     )
 
@@ -44,13 +49,30 @@ def reshaped(name: Name, then: str, now: str) -> ValueError:
 @durable("case set")
 @dataclass(frozen=True)
 class CaseSet:
-    """The part of a `Scenarios` that is data. Each name in `shares` makes a *group* of limits; group 0 has the rest."""
+    """The data of a `Scenarios` or, with a `confidence`, of a `Replications`, which counts as one case.
+
+    Each name in `shares` makes a *group* of limits, and group 0 has the rest.
+    """
 
     count: int
     fingerprint: int  # of the names
     share: float = 0.0  # of the scenarios in which group 0 may be broken
     shares: dict[str, float] = field(default_factory=dict)
     objective: str = "worst"
+    confidence: float | None = None
+    vectorized: bool = False
+
+    @property
+    def is_random(self) -> bool:
+        return self.confidence is not None
+
+    @property
+    def risks(self) -> dict[int, float]:
+        """The share that may be broken, for each group that has one."""
+        return {group: share for group, share in enumerate((self.share, *self.shares.values())) if share}
+
+    def title(self, group: int) -> str:
+        return [ANY_LIMIT, *self.shares][group]
 
     @cached_property
     def allowed(self) -> list[int]:
@@ -74,9 +96,12 @@ def _groups(names: tuple[str, ...], shape: str) -> Indices:
 @durable("simulation")
 @dataclass(frozen=True, eq=False)
 class Simulation:
-    """One scenario at one point. If it has a `cause` of failure, it has no values."""
+    """One scenario or replication at one point. If it has a `cause` of failure, it has no values.
 
-    scenario: int  # its position among the cases
+    A vectorized call's arrays have a row for each of its replications.
+    """
+
+    scenario: int  # its position among the cases, or the replication's number
     name: Name
     shape: str = "[]"
     values: Floats = field(default_factory=lambda: np.zeros(0))
@@ -112,16 +137,27 @@ class Digest:
     scored: Indices = field(default_factory=no_rows)
     scores: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     position: int = 0  # how far the cycle through all scenarios has come
+    sample: Sample | None = None  # of a `Replications`, whose `kept` holds at most a failure
 
     @property
     def complete(self) -> bool:
-        return self.count == self.cases.count
+        """Whether all the scenarios have run, or the replications have passed their test."""
+        return bool(self.sample and self.sample.shown) if self.cases.is_random else self.count == self.cases.count
+
+    @property
+    def examples(self) -> list[Simulation]:
+        """Simulations that show the shapes of its limits."""
+        if self.sample is None or self.largest == np.inf:
+            return self.kept
+        return [Simulation(0, "the replications", self.sample.shape)]
 
     @cached_property
     def by_scenario(self) -> dict[int, Simulation]:
         return {each.scenario: each for each in self.kept}
 
     def unscored(self) -> "Digest":
+        if self.sample is not None and self.sample.reference is not None:
+            return replace(self, sample=replace(self.sample, reference=None))
         return replace(self, scored=no_rows(), scores=np.zeros((0, 0))) if len(self.scored) else self
 
 
@@ -145,6 +181,24 @@ class Simulations:
         return [each for digest in self.digests for each in digest.kept]
 
     @property
+    def samples(self) -> list[Sample]:
+        return [digest.sample for digest in self.digests if digest.sample is not None]
+
+    @property
+    def estimates(self) -> Estimates | None:
+        return Estimates.joined([sample.estimates for sample in self.samples])
+
+    @property
+    def pessimistic_f(self) -> float:
+        """The objective plus two standard errors, so that a small sample does not win by luck."""
+        return self.f + 2 * sum(sample.doubt for sample in self.samples)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a new evaluation of the point would run other replications."""
+        return self.guessed and bool(self.samples)
+
+    @property
     def cause(self) -> str | None:
         """Name a scenario that has failed."""
         failed = next((each for each in self.kept if each.cause), None)
@@ -154,6 +208,8 @@ class Simulations:
     def worst(self) -> str | None:
         """The name of the largest limit that is kept, or of a scenario that has failed."""
         each = max(self.kept, key=lambda each: each.largest, default=None)
+        if (found := self.estimates) is not None and (each is None or each.largest < self.largest):
+            return found.names[int(np.argmax(found.mean - found.limit))]
         if each is None or not len(each.values):
             return None if each is None else title_of(each.name)
         return ConstraintLayout(families_in(each.name, each.shape)).name(int(each.values.argmax()))
@@ -161,9 +217,21 @@ class Simulations:
     def by_name(self) -> dict[str, Floats]:
         """Return the limits that are kept, each in its own shape."""
         found = (JoinedRows(ConstraintLayout(families_in(each.name, each.shape)), each.values) for each in self.kept)
-        return by_distinct_names(pair for rows in found for pair in rows.items())
+        return by_distinct_names([*(pair for rows in found for pair in rows.items()), *self._estimated()])
+
+    def _estimated(self) -> Iterator[tuple[str, Floats]]:
+        """Yield a large sample's limits: the mean of each that holds in the mean, and each share less `may_fail`."""
+        for digest in self.digests:
+            if (sample := digest.sample) is not None and (found := sample.estimates) is not None:
+                cases, layout, values = digest.cases, layout_of(sample.shape), found.mean - found.limit
+                groups = cases.groups(sample.shape)
+                means = [f for f, first, _ in layout.spans() if f.rows and groups[first] not in cases.risks]
+                risks = [ConstraintFamily(cases.title(group), []) for group in cases.risks]
+                yield from JoinedRows(ConstraintLayout(means + risks), values).items()
 
     def summary(self) -> "Simulations":
         """Return a copy without the values."""
         digests = [replace(each.unscored(), kept=[one for one in each.kept if one.cause]) for each in self.digests]
+        none = np.zeros(0)
+        digests = [replace(d, sample=replace(d.sample, rows=none, errors=none)) if d.sample else d for d in digests]
         return replace(self, digests=digests)

@@ -9,6 +9,7 @@ import numpy as np
 from .._backend import Array, Backend, Floats, like, namespace
 from .._foreign import floats
 from .constraints import ConstraintFamily, named_arrays, refuse_booleans
+from .estimates import Estimates, estimates_in
 from .functions import Catch, guarded
 
 Point = Callable[[bool], Any]  # returns a new copy of a point: flat, or in the form of the user's start
@@ -26,8 +27,8 @@ class WholeConstraints:
 
     def evaluate(
         self, x: Point, lead: int, backend: Backend, catch: Catch, most: int
-    ) -> list[tuple[ConstraintFamily, Array]]:
-        """Call the function, and return each family with its values. `most` limits the number of values per point."""
+    ) -> tuple[list[tuple[ConstraintFamily, Array]], Estimates | None]:
+        """Return each family with its values, and any statistics. `most` limits the number of values per point."""
         value = guarded(self.function, catch, x(self.flat))
         if value is None:
             raise TypeError(f"The constraint function {self.name!r} returned None.")
@@ -37,7 +38,9 @@ class WholeConstraints:
         if self.limits is not None and self.limits[0].size > 1 and hasattr(value, "to_numpy"):
             value = value.to_numpy()  # the limits go by position, not by label
         found = flat_families(value, self.name, lead, backend, most)
-        return found if self.limits is None else [self._sided(family, values, *self.limits) for family, values in found]
+        if self.limits is None:
+            return found, estimates_in(value, self.name)
+        return [self._sided(family, values, *self.limits) for family, values in found], None
 
     def _sided(
         self, family: ConstraintFamily, values: Array, lower: Floats, upper: Floats

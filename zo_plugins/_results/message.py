@@ -8,6 +8,7 @@ from .._methods.common.protocol import Culprit, Diagnosis, Status
 from .._problem.constraints import OMITTED, ConstraintLayout
 from .._problem.evaluation import OBJECTIVE, Evaluation, rows_of_outputs
 from .._problem.simulations import Name, title_of
+from .estimates import sentences
 from .selection import Answer
 
 _NAMED = 3  # culprits or causes in one sentence
@@ -38,6 +39,9 @@ _FRONT_TEXTS = {
     Status.NOISE: "The front has settled, as far as the noise lets it show.",
     Status.UNBOUNDED: "Unbounded: an objective improves without limit. Add bounds or a constraint.",
 }
+_RANDOM_TEXTS = {
+    Status.NOISE: "Reached the precision that the replications allow. More would let x lie closer to its limits.",
+}
 _DIAGNOSES = {
     Diagnosis.NO_BETTER_NEIGHBOUR: (
         "No neighbour is better: each integer was moved by one place, each category to up to 16 other choices, "
@@ -56,7 +60,8 @@ _DIAGNOSES = {
 
 def message(run: RunView, status: Status, answer: Answer) -> str:
     archive, layout, recheck = run.archive, run.layout, run.recheck
-    parts = [(STATUS_TEXTS | _FRONT_TEXTS if run.problem.multiobjective else STATUS_TEXTS)[status]]
+    texts = STATUS_TEXTS | (_FRONT_TEXTS if run.problem.multiobjective else {})
+    parts = [(texts | _RANDOM_TEXTS if run.problem.is_random else texts)[status]]
     if answer.point is not None and recheck.outage:
         parts.append("They also fail where they once worked, as in an outage. The answer is from before that.")
     elif answer.point is not None and recheck.failing == answer.point.source_id:
@@ -66,8 +71,9 @@ def message(run: RunView, status: Status, answer: Answer) -> str:
             "An earlier answer was evaluated again, and gave other values. Until a few more evaluations have shown "
             "whether the function has changed, those before it are left out."
         )
-    elif answer.point is not None and not answer.feasible:
+    elif answer.point is not None and not (answer.feasible or run.problem.is_random):
         parts.append(_why_not_feasible(answer.point))
+    parts += [] if answer.point is None else sentences(run, answer.point, feasible=answer.feasible)
     parts += _scenarios(run, answer)
     for diagnosis, text in _DIAGNOSES.items():
         if diagnosis in run.report.diagnoses and not recheck.outage:
@@ -115,14 +121,15 @@ def broken_at(point: Evaluation | None) -> list[Name]:
 def _scenarios(run: RunView, answer: Answer) -> list[str]:
     if answer.point is None or (found := answer.point.simulations) is None:
         return []
-    total, count = sum(cases.count for cases in run.problem.scenarios), sum(each.count for each in found.digests)
+    total = sum(cases.count for cases in run.problem.scenarios if not cases.is_random)
+    count = sum(each.count for each in found.digests if not each.cases.is_random)
     broken, parts = [repr(title_of(name)) for name in broken_at(answer.point)], []
     listed = ", ".join(broken[:_NAMED]) + (" and others; see `broken`" if len(broken) > _NAMED else "")
     if answer.feasible and broken:
         parts.append(f"x breaks {len(broken):,} of the {total:,} scenarios, as `may_fail` allows: {listed}.")
     elif broken:
         parts.append(f"x breaks {listed}.")
-    if not found.complete:
+    if count < total:
         parts.append(f"Only {count:,} of the {total:,} scenarios have run at x.")
     if found.cause:
         parts.append(f"At x, {found.cause}.")

@@ -56,7 +56,7 @@ def _escaped(text: str) -> str:
 
 def _summary(result: Any) -> dict[str, str]:
     verdict = "feasible" if result.feasible else "NOT known to be feasible"
-    if result.maxcv > 0 and not result.feasible:
+    if result.maxcv > 0 and not result.feasible and "estimates" not in result:
         verdict = f"NOT feasible (largest violation {result.maxcv:.3g})"
     if "params" in result:
         point = _shortened(result["params"])
@@ -71,7 +71,7 @@ def _summary(result: Any) -> dict[str, str]:
 
 
 def constraint_table(result: Any) -> dict[str, Any]:
-    return {
+    table = {
         "name": result.names,
         "index": result.active,
         "value": result.active_values,
@@ -79,6 +79,19 @@ def constraint_table(result: Any) -> dict[str, Any]:
         "multiplier": result.multipliers,
         "price": np.abs(result.multipliers) * (1.0 if np.ravel(result.maximize)[0] else -1.0) + 0.0,
     }
+    return _with_estimates(table, result.estimates) if "estimates" in result else table
+
+
+def _with_estimates(table: dict[str, Any], estimates: dict[str, Any]) -> dict[str, Any]:
+    """Add the sampled limits that are not listed yet. A plain constraint is its own estimate and bound."""
+    listed, places = set(table["name"]), {name: i for i, name in enumerate(estimates["name"])}
+    names = [*table["name"], *(name for name in estimates["name"] if name not in listed)]
+    more, rows = len(names) - len(table["name"]), np.array([places.get(name, -1) for name in names], np.int64)
+    table = {key: np.r_[each, np.full(more, -(key == "index"))] for key, each in table.items() if key != "name"}
+    for key in list(estimates)[1:]:
+        plain = table["value"] if key in ("estimate", "bound") else 0
+        table[key] = np.where(rows < 0, plain, np.r_[estimates[key], 0][rows])
+    return {"name": names} | table | {"value": table["estimate"] - table["limit"]}
 
 
 def _front_title(result: Any) -> str:
@@ -99,15 +112,18 @@ def _details(result: Any) -> tuple[str, list[str], list[list[str]], list[str]] |
     """Return the title, headings, first rows and footnotes of the table: the front, or else the constraints."""
     if result.get("front"):
         return _front_title(result), *report_lines(result, _SHOWN), []
-    if not (count := len(result.active)):
-        return None
     table = constraint_table(result)
+    if not (count := len(table["name"])):
+        return None
+    sampled = bool(result.get("estimates", {}).get("name"))
     formats = {"weight": ".3f"} if (result.p > 0).any() else {}
-    formats |= {"value": ".3g"} | ({"price": ".5g"} if result.multipliers.any() else {})
-    names = result.names[:_SHOWN]
+    formats |= {"estimate": ".4g", "error": ".2g", "bound": ".4g", "limit": ".4g"} if sampled else {"value": ".3g"}
+    formats |= {"price": ".3g" if sampled else ".5g"} if result.multipliers.any() else {}
+    names = table["name"][:_SHOWN]
     cells = [[name, *(f"{table[key][i]:{form}}" for key, form in formats.items())] for i, name in enumerate(names)]
     more = f"... and {count - _SHOWN} more in {'result.names' if 'front' in result else 'result.table()'}"
-    return _title(result), ["name", *formats], cells, [more] * (count > _SHOWN)
+    title = "Limits, each with its estimate, standard error and upper bound:" if sampled else None
+    return title or _title(result), ["name", *formats], cells, [more] * (count > _SHOWN)
 
 
 def _title(result: Any) -> str:

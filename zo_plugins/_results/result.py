@@ -16,6 +16,7 @@ from .._methods import is_paper_method, public_name
 from .._methods.common.protocol import Status
 from .._problem.constraints import ConstraintLayout, distinct_names
 from .._problem.evaluation import Evaluation
+from .estimates import estimate_fields, own_estimates
 from .evaluations import MOST_COLUMNS, VERDICT, Line, columns_of
 from .explanation import explain, residuals
 from .front_views import columns, spread
@@ -31,6 +32,7 @@ class Result(OptimizeResult):  # type: ignore[misc]
     def table(self) -> dict[str, Any]:
         """Return the binding (or conflicting) constraints as columns, by weight: `pandas.DataFrame(result.table())`.
 
+        Limits from `Replications` or `mean_at_most` are all listed, with their estimates and bounds.
         With several objectives, the table lists the front instead, with one point in each row.
         """
         return columns(self) if "front" in self else constraint_table(self)
@@ -47,7 +49,9 @@ class Result(OptimizeResult):  # type: ignore[misc]
             return spread(self, int(count))
         if found := self.get("history", {}).get("evidence"):
             return candidates(found, int(count), -1.0 if self.maximize else 1.0)
-        return [{"x": self.x, "fun": self.fun, "chance_feasible": float(self.feasible)}] * bool(np.isfinite(self.fun))
+        chance = self.get("confidence", 1.0) * self.feasible
+        labels = {key: self[key] for key in ("params", "trial") if key in self}
+        return [{"x": self.x, "fun": self.fun, "chance_feasible": chance, **labels}] * bool(np.isfinite(self.fun))
 
     def evaluations(self, max_constraints: int = MOST_COLUMNS) -> dict[str, list[Any]]:
         """Return every evaluation as columns, for `pandas.DataFrame(result.evaluations())` or for `evaluated=`.
@@ -128,8 +132,12 @@ def build_result(
     )
     if run.problem.scenarios:
         result.update(broken=broken_at(point))
+    result.update(estimate_fields(run, point))
     if not brief:
         history = _history(run.archive.history, layout, sign) | {"evidence": evidence(run, point, noisy=answer.noisy)}
+        listed = [*run.archive.points(), *answer.front.members, *filter(None, [point])]
+        seen = {each.source_id: each.estimates or (each is point and own_estimates(run, each)) for each in listed}
+        history["estimates"] = {number: dict(vars(each)) for number, each in seen.items() if each}
         result.update(constraints=_family_values(run, layout, point), history=history)
     return result
 

@@ -33,6 +33,8 @@ class Answer(NamedTuple):
 
 def choose_answer(run: RunView) -> Answer:
     """Return the best feasible point (under noise, by the feasibility test), or else the least violating one."""
+    if run.problem.is_random:
+        return _best_shown(run)
     found = _best_seen(run)
     if not run.problem.scenarios or found.point is None or found.front.members:
         return found
@@ -48,6 +50,18 @@ def choose_answer(run: RunView) -> Answer:
     allowance = _NOISE_ALLOWANCE * run.feasibility.noise.objective_sigma if run.feasibility.noise else 0.0
     behind = gain_over(replace(run.archive, checked=checked), end.f + allowance, 10 * max(run.tol or 0.0, _CLOSE))
     return Answer(checked, True, noisy=found.noisy, lagging=behind > 0)
+
+
+def _best_shown(run: RunView) -> Answer:
+    """With replications, only a point that has passed its test is feasible."""
+    archive, since = run.archive, run.recheck.doubts_before(run.report) or 0
+    held = archive.shown.members if run.problem.multiobjective else filter(None, [archive.checked])
+    if not (shown := [each for each in held if each.source_id >= since and each.source_id not in archive.struck]):
+        return Answer(archive.leader and archive.leader.in_truth(), False)
+    if not run.problem.multiobjective:
+        return Answer(shown[0], True)
+    values = np.array([point.objective_values for point in shown])
+    return Answer(shown[most_balanced(values, values)[0]], True, Front(shown))
 
 
 def _best_seen(run: RunView) -> Answer:

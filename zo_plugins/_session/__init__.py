@@ -3,6 +3,7 @@
 from .._engine.dispatch import CHECK as CHECK
 from .._engine.dispatch import Ticket as Ticket
 from .._engine.engine import TOLD_PENDING as TOLD_PENDING
+from .._engine.replications.sampling import Sampling as Sampling
 from .._engine.runner import Stopped as Stopped
 from .._engine.saved_run import AbsoluteTolerance as AbsoluteTolerance
 from .._engine.saved_run import ProgressRecord as ProgressRecord
@@ -16,6 +17,7 @@ from .._engine.trial_result import TrialResult as TrialResult
 from .._methods import check_front_method as check_front_method
 from .._methods.common.protocol import Status as Status
 from .._methods.dszog.options import PAPER_OPTIONS as PAPER_OPTIONS
+from .._results.certificate import certify as certify
 from .._results.evaluations import MOST_COLUMNS as MOST_COLUMNS
 from .._results.evaluations import VERDICT as VERDICT
 from .._results.evaluations import Line as Line
@@ -27,11 +29,12 @@ from .._results.result import with_log as with_log
 from .feasibility import UNCHECKED as UNCHECKED
 from .feasibility import FeasibilityChecker as FeasibilityChecker
 from .feasibility import label as label
-from .scenarios import case_at as case_at
 from .scenarios import has_other_shapes as has_other_shapes
 from .scenarios import next_request as next_request
 from .scenarios import plan_for_all as plan_for_all
 from .scenarios import plan_for_trial as plan_for_trial
+from .scenarios import request_at as request_at
 from .scenarios import run_now as run_now
 from .scenarios import take_simulation as take_simulation
+from .scenarios import token_of as token_of
 from .session import Session as Session

@@ -240,7 +240,7 @@ class FunctionCheck:
     def _others_have_changed(self) -> bool:
         """Whether the constraints that an evaluation leaves out now refute the answer."""
         engine, archive = self._engine, self._engine.archive
-        if self._driver is None or engine.report().noisy:
+        if self._driver is None or engine.report().noisy or engine.cohorts:
             return self._indexed_have_changed()
         points = archive.front.spread(_FRONT_CHECKS) or filter(None, [archive.checked])
         results = (self._evaluate(point.x, thorough=True) for point in points)

@@ -16,6 +16,9 @@ from .._engine.indexed import QueriesSpent
 from .._engine.intake import confirm_table, take_table, told_of
 from .._engine.log import Log
 from .._engine.renewal import reopen, rules_have_changed, take_over
+from .._engine.replications.outlook import Room
+from .._engine.replications.rounds import supervise_rounds
+from .._engine.replications.runner import ReplicationRunner
 from .._engine.runner import Runner, Stopped
 from .._engine.saved_run import ProgressRecord, SavedRun
 from .._engine.scenarios import desk
@@ -28,12 +31,13 @@ from .._engine.view import RunView
 from .._methods import default_budget
 from .._methods.common.protocol import Purpose
 from .._problem.constraints import UNNAMED, families_of, most_values, named_arrays, with_indexed
+from .._problem.estimates import estimates_in
 from .._problem.evaluator import Evaluator, Failure, Values
 from .._problem.extras import Extras
 from .._problem.functions import RowFunction
 from .._problem.known import Region
 from .._problem.problem import Problem
-from .._problem.scenarios import Scenarios
+from .._problem.scenarios import Simulator
 from .._problem.table import Table
 from .._problem.workers import Workers
 from .._results.evaluations import Describe, LogView
@@ -170,7 +174,7 @@ class Session:
         told = told_of(engine, ticket, values)._replace(info=info or TrialInfo())
         if (asked_at := self._asked_at.pop(ticket.key, None)) is not None:
             told = told._replace(seconds=time.perf_counter() - asked_at)
-        if outside is None and engine.members:
+        if outside is None and engine.families:
             desk.take_nominal(engine, told)
         elif outside is None:
             self.tell(told)
@@ -191,7 +195,7 @@ class Session:
             )
         parts = named_arrays(constraints, self.backend, UNNAMED, most_values(self.problem.space.dimension))
         families, m = families_of(parts), self.problem.indexed
-        return Values(f, with_indexed(families, m) if m else families, parts, extras)
+        return Values(f, with_indexed(families, m) if m else families, parts, extras, None, estimates_in(constraints))
 
     def lacks_constraints(self, values: Values) -> bool:
         return self._engine.layout is not None and bool(self._engine.layout.lacking_in(values.families))
@@ -230,7 +234,7 @@ class Session:
     def run(
         self,
         evaluator: Evaluator,
-        scenarios: list[Scenarios],
+        scenarios: list[Simulator],
         workers: Workers | None,
         budget: Budget,
         after_evaluation: Callable[[], None],
@@ -247,7 +251,7 @@ class Session:
         if driver is None:
             runner = Runner(engine, self._log, evaluator, workers, budget, after_evaluation, after_iteration)
         else:
-            runner = ScenarioRunner(engine, driver, budget, after_iteration)
+            runner = (ReplicationRunner if engine.cohorts else ScenarioRunner)(engine, driver, budget, after_iteration)
         stopped = True
         with contextlib.suppress(Stopped):
             runner.search()
@@ -260,9 +264,12 @@ class Session:
     def advance(self, pending: Sequence[Ticket] = ()) -> None:
         """Let the method use the results so far, and schedule any check that is due."""
         self._apply_rules(thorough=False)
-        for _ in range(FREE_ROUNDS if self._engine.members else 0):
+        for _ in range(FREE_ROUNDS if self._engine.families else 0):
             self._engine.advance(pending, pause=True)
-            supervise(self._engine)
+            if self._engine.cohorts:
+                supervise_rounds(self._engine, Room())
+            else:
+                supervise(self._engine)
             if self._engine.batch is not None:
                 break
         self._engine.advance(pending)
@@ -281,13 +288,15 @@ class Session:
     def can_wait_for(self, untold: int, taken: Container[int]) -> bool:
         """Whether there is a point to hand out that does not depend on the `untold` outstanding results."""
         waits = watch.awaits_check(self._engine, untold) or self._engine.scenarios.review is not None
+        waits |= bool(self._engine.rounds.jobs or self._engine.rounds.testing)
         return not waits and next(self._engine.needed(taken), None) is not None
 
     def peek(self, taken: Container[int]) -> Ticket:
         """Return the next point whose key is not `taken`, without handing it out."""
         engine, review = self._engine, self._engine.scenarios.review
-        if review is not None and not engine.is_busy(taken, review.ticket.key):
-            return review.ticket
+        for ticket in [review.ticket] if review else [job.ticket for job in engine.rounds.jobs]:
+            if not engine.is_busy(taken, ticket.key):
+                return ticket
         return watch.check_ticket(engine, taken) or engine.next_ticket(taken)
 
     # Reading the run

@@ -23,7 +23,7 @@ def _without(node: Node, name: str) -> Node:
 def _evaluation(node: Node) -> Node:
     """Drop truncated outputs: format 2 stored a long vector with -inf in place of most values."""
     truncated = node["outputs"] is not None and node["outputs"]["@"] == "truncated vector"
-    return node | {"simulations": None} | ({"outputs": None} if truncated else {})
+    return node | {"simulations": None, "estimates": None} | ({"outputs": None} if truncated else {})
 
 
 def _first_number(archive: Node, otherwise: int) -> int:
@@ -40,6 +40,7 @@ def _archive(node: Node) -> Node:
         "epochs": [_first_number(node, counts["nfev"])] * counts["changes"],
         "passes": EMPTY_DICT,
         "checked": None,
+        "shown": record("front", points=[], slimmed=0, tidy=0),
     }
 
 
@@ -85,7 +86,8 @@ _BUILDERS: Builders = {
     # No method has a revision of format 2 any more, so their state is dropped.
     "saved search": lambda node: node | {"state": None},
     "run": lambda node: (
-        _without(node, "report_is_stale") | {"log": None, "members": [], "recent_keys": [node["recent_keys"]]}
+        _without(node, "report_is_stale")
+        | {"log": None, "members": [], "plan": None, "recent_keys": [node["recent_keys"]]}
     ),
     "study state": _study_state,
 }

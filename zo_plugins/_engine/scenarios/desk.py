@@ -5,6 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
 from ..._problem.scenarios import Outcome
 from ..._problem.simulations import Simulations, reshaped
@@ -14,6 +15,8 @@ from ..engine import Engine
 from ..log import Log
 from ..recording import simulation_entry
 from ..renewal import reopen
+from ..replications.planning import plan_for_point
+from ..replications.sampling import Sampling
 from ..trial_result import TrialInfo, TrialResult
 from . import checks
 from .state import Nominal, OpenPoint
@@ -31,7 +34,12 @@ def locate(engine: Engine, number: int) -> tuple[int, int]:
 
 def open_point(engine: Engine, ticket: Ticket) -> OpenPoint:
     if ticket.key not in (points := engine.scenarios.points):
-        points[ticket.key] = OpenPoint(ticket, [members.inspection(checks.RETRIES) for members in engine.members])
+        if engine.cohorts:
+            number = engine.counts.nfev + len(points)
+            plans = [plan_for_point(engine, family, ticket, number) for family in range(len(engine.families))]
+            points[ticket.key] = OpenPoint(ticket, plans, decided=True)
+        else:
+            points[ticket.key] = OpenPoint(ticket, [members.inspection(checks.RETRIES) for members in engine.members])
         engine.hand_out(ticket)
     return points[ticket.key]
 
@@ -43,7 +51,9 @@ def open_asked(engine: Engine, ticket: Ticket) -> None:
     old = next(
         (each for each in same if each.outputs is not None and each.simulations and each.simulations.guessed), None
     )
-    if old is not None and not (known or batch is None or batch.fresh or batch.impatient or ticket.slot < 0):
+    if old is not None and not (
+        known or engine.cohorts or batch is None or batch.fresh or batch.impatient or ticket.slot < 0
+    ):
         _reuse(engine, point, old)
 
 
@@ -65,9 +75,13 @@ def open_review(engine: Engine, *, only_known: bool = False) -> bool:
 
 def _reuse(engine: Engine, point: OpenPoint, old: Evaluation) -> None:
     f, dense = old.f if old.objectives is None else old.objectives, engine.layout.dense_rows if engine.layout else 0
-    point.nominal = Nominal(f, old.constraints[:dense], TrialInfo(old.source_id, inactive=old.inactive))
+    point.nominal = Nominal(
+        f, old.constraints[:dense], TrialInfo(old.source_id, inactive=old.inactive), estimates=old.estimates
+    )
     point.amends = old.source_id
-    for inspection, digest in zip(point.inspections, old.simulations.digests if old.simulations else (), strict=False):
+    for inspection, digest in zip(
+        point.scenario_inspections, old.simulations.digests if old.simulations else (), strict=False
+    ):
         for each in digest.kept:
             inspection.reuse(each)
 
@@ -83,15 +97,20 @@ def next_request(engine: Engine, room: float = np.inf) -> Ticket | None:
             family, scenario = wanted
             point.inspections[family].begin(scenario, state.time)
             first = sum(cases.count for cases in engine.problem.scenarios[:family])
+            if isinstance(point.inspections[family], Sampling):
+                return replace(point.ticket, scenario=first, replication=scenario)
             return replace(point.ticket, scenario=first + scenario)
         close_if_done(engine, point)
     return None
 
 
 def _wanted(engine: Engine, point: OpenPoint, room: float = np.inf) -> tuple[int, int] | None:
-    nominal, inspections = point.nominal, point.inspections
-    if (nominal is not None and nominal.cause) or any(each.violation == np.inf for each in inspections):
+    nominal, inspections = point.nominal, point.scenario_inspections
+    if (nominal is not None and nominal.cause) or any(each.has_failed for each in point.inspections):
         return None
+    if len(inspections) < len(point.inspections):  # the rounds have planned them all
+        wanted = ((family, each.next()) for family, each in enumerate(point.inspections))
+        return next(((family, number) for family, number in wanted if number is not None), None)
     if not point.decided:
         for inspection, members in zip(inspections, engine.members, strict=True):
             if inspection.cases.objective != "mean" or not inspection.begun:
@@ -112,13 +131,13 @@ def _wanted(engine: Engine, point: OpenPoint, room: float = np.inf) -> tuple[int
 def _decide(engine: Engine, point: OpenPoint, nominal: Nominal) -> None:
     point.decided = True
     allowed = nominal.rows is not None and not engine.backend.maximum(nominal.rows) > 0
-    for family, inspection in enumerate(point.inspections):
-        checks.extend(engine, family, inspection, point.ticket, _objectives(point, nominal))
+    for family, inspection in enumerate(inspections := point.scenario_inspections):
+        checks.extend(engine, family, inspection, point.ticket, _objectives(inspections[0].objectives, nominal))
         inspection.thorough &= allowed
 
 
-def _objectives(point: OpenPoint, nominal: Nominal) -> float | np.ndarray:
-    f = point.inspections[0].objectives  # only the first `Scenarios` can stand in place of `fun`
+def _objectives(f: Floats, nominal: Nominal) -> float | Floats:
+    """Return the objectives `f` of the first family, which alone can stand in place of `fun`, or else the point's."""
     return nominal.f if not len(f) else f if len(f) > 1 else float(f[0])
 
 
@@ -139,18 +158,20 @@ def give_up(engine: Engine, *, only_overdue: bool) -> None:
 def take_nominal(engine: Engine, told: TrialResult) -> None:
     point, state = open_point(engine, told.ticket), engine.scenarios
     state.time += 1
-    point.nominal = Nominal(told.f, told.rows, told.info, told.cause, told.unobserved, told.extras, told.seconds)
+    point.nominal = Nominal(
+        told.f, told.rows, told.info, told.cause, told.unobserved, told.extras, told.seconds, told.estimates
+    )
     close_if_done(engine, point)
 
 
-def take_simulation(engine: Engine, ticket: Ticket, outcome: Outcome) -> None:
-    """Log a simulation. One that comes too late for its point is only logged."""
+def take_simulation(engine: Engine, ticket: Ticket, outcome: Outcome, size: int = 0) -> None:
+    """Log a simulation; a vectorized call of that `size` is only counted. One that comes too late is only logged."""
     each, state, counts = outcome.simulation, engine.scenarios, engine.counts
     family, point = locate(engine, int(ticket.scenario or 0))[0], state.points.get(key_of(ticket.x))
-    state.time, counts.nsim, counts.ncev = state.time + 1, counts.nsim + 1, counts.ncev + len(each.values)
-    if isinstance(log := engine.log, Log):
+    state.time, counts.nsim, counts.ncev = state.time + 1, counts.nsim + max(size, 1), counts.ncev + each.values.size
+    if isinstance(log := engine.log, Log) and not size:
         log.append(simulation_entry(log, ticket, engine.space.values(ticket.x), outcome))
-    if (known := engine.members[family].other_shape(each)) is not None:
+    if (known := engine.families[family].other_shape(each)) is not None:
         if engine.shapes_seen is None or ticket.scenario in engine.shapes_seen:
             raise reshaped(each.name, known, each.shape)
         engine.shapes_seen = None  # the function has changed since the run was saved
@@ -190,7 +211,11 @@ def result_of(engine: Engine, point: OpenPoint) -> TrialResult | None:
         return None
     digests = [inspection.digest() for inspection in point.inspections]
     found = Simulations(digests, all(digest.complete for digest in digests))
-    told = TrialResult(point.ticket, _objectives(point, nominal), nominal.rows, nominal.info, nominal.cause)
+    told = TrialResult(point.ticket, _objectives(digests[0].f, nominal), nominal.rows, nominal.info, nominal.cause)
     return told._replace(
-        unobserved=nominal.unobserved, extras=nominal.extras, seconds=nominal.seconds, simulations=found
+        unobserved=nominal.unobserved,
+        extras=nominal.extras,
+        seconds=nominal.seconds,
+        simulations=found,
+        estimates=nominal.estimates,
     )

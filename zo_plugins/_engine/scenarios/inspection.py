@@ -72,8 +72,16 @@ class Inspection:
         return self.f if self.cases.objective == "worst" else self.f / max(self.valued, 1)
 
     @property
-    def missing(self) -> int:
-        return self.cases.count - self.count
+    def has_failed(self) -> bool:
+        return self.violation == np.inf
+
+    @property
+    def queued(self) -> int:
+        return len(self.required)
+
+    @property
+    def running(self) -> int:
+        return len(self.out)
 
     def require(self, scenarios: list[int]) -> None:
         self.required += [each for each in scenarios if each not in self.listed and each not in self.required]

@@ -83,13 +83,12 @@ class ScenarioRunner:
         """Open the review that is due, or else a point. Return False if there is none for now."""
         engine = self.engine
         while verdict(engine) is None and self.driver.room > 0:
-            supervise(engine, self._spare)
-            if engine.scenarios.review is not None:  # it may change the members, so the search waits
-                return desk.open_review(engine)
+            if (opened := self._supervise()) is not None:
+                return opened
             circling = engine.batch is None and self._free_iterations >= FREE_ROUNDS - 1
             if engine.finished or not self._affords_a_point() or (circling and engine.scenarios.points):
                 return False
-            cost = 1 + sum(members.cost for members in engine.members)
+            cost = 1 + sum(family.cost for family in engine.families)
             workers = -(-self.driver.workers.count // cost) if self.driver.workers else 1
             begins = engine.batch is None
             engine.advance(pause=True, workers=workers)
@@ -106,12 +105,18 @@ class ScenarioRunner:
                 self.after_iteration()
         return False
 
+    def _supervise(self) -> bool | None:
+        """Return None if the search may go on. Otherwise it waits, and this says whether a point was opened."""
+        supervise(self.engine, self._spare)
+        return None if self.engine.scenarios.review is None else desk.open_review(self.engine)
+
     def _affords_a_point(self) -> bool:
         engine, count = self.engine, len(self.engine.scenarios.points)
         kept = 0 if engine.problem.multiobjective else min(_RETREATS, self.budget.max_evals // 20)
-        waiting = sum(len(each.required) for point in engine.scenarios.points.values() for each in point.inspections)
+        kept = min(engine.counts.nfev, 1) if engine.cohorts else kept
+        waiting = sum(each.queued for point in engine.scenarios.points.values() for each in point.inspections)
         enough = (
-            self._spare - waiting >= sum(members.cost for members in engine.members) or not engine.counts.nfev + count
+            self._spare - waiting >= sum(family.cost for family in engine.families) or not engine.counts.nfev + count
         )
         return enough and self.budget.evaluations_left(engine) > count + kept and self.budget.queries_left(engine) > 0
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 
 from ..._backend import Array, Floats
+from ..._problem.estimates import Estimates
 from ..._problem.extras import Extras
 from ..._storage import disposable
 from ..dispatch import Ticket
+from ..replications.sampling import Sampling
 from ..trial_result import TrialInfo
 from .inspection import Inspection
 
@@ -35,6 +37,7 @@ class Nominal:
     unobserved: bool = False
     extras: Extras | None = None
     seconds: float | None = None
+    estimates: Estimates | None = None
 
 
 @disposable
@@ -43,12 +46,16 @@ class OpenPoint:
     """A point whose simulations are under way."""
 
     ticket: Ticket
-    inspections: list[Inspection]
+    inspections: list[Inspection | Sampling]
     nominal: Nominal | None = None
     asked_at: int | None = None  # when the nominal request went out
     decided: bool = False  # whether the members have all run, and any extension has been chosen
     amends: int | None = None  # the `source_id` of the evaluation that it adds to
     held: bool = False  # whether its owner closes it, without telling the search
+
+    @property
+    def scenario_inspections(self) -> list[Inspection]:
+        return [each for each in self.inspections if isinstance(each, Inspection)]
 
 
 @disposable

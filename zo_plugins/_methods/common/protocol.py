@@ -42,6 +42,8 @@ class Status(IntEnum):
     FAILING = 5
     STALLED = 6
     SOFT = 7
+    CERTIFIED = 8  # this and the next come from `certify`
+    UNCERTIFIED = 9
     STOPPED = 99  # SciPy's number for a callback's StopIteration
 
 

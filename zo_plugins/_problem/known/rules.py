@@ -141,8 +141,5 @@ class Rules:
         return rows.copy()
 
     def _evaluate(self, x: Floats) -> list[list[tuple[ConstraintFamily, Any]]]:
-        point = x[None] if self._lead else x
-        return [
-            rule.constraints.evaluate(partial(self._present, point), self._lead, self._backend, (), most_values(len(x)))
-            for rule in self._rules
-        ]
+        point, most = partial(self._present, x[None] if self._lead else x), most_values(len(x))
+        return [rule.constraints.evaluate(point, self._lead, self._backend, (), most)[0] for rule in self._rules]
