@@ -10,8 +10,8 @@ from zo_plugins import ZOMinimaxSampler, set_constraints, study_result
 
 
 def objective(trial):
-    accuracy, nodes, shortfall = fit(trial)
-    set_constraints(trial, {"recall": shortfall})
+    accuracy, nodes, missed = fit(trial)
+    set_constraints(trial, {"missed": missed})
     return 1 - accuracy, nodes
 
 

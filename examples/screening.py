@@ -3,7 +3,10 @@
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-REGIONS, AGES, LEAST_RECALL = 12, 3, 0.65
+from zo_plugins import mean_at_most
+
+REGIONS, AGES, MOST_MISSED = 12, 3, 0.35
+NAMES = np.array([f"region {region}, age {age}" for region in range(REGIONS) for age in range(AGES)])
 rng = np.random.default_rng(0)
 offsets = rng.normal(0, 0.35, (REGIONS, AGES))
 
@@ -14,7 +17,7 @@ def sample(size):
     return np.c_[signals, region, age], risk + rng.logistic(size=size) > 0, region * AGES + age
 
 
-training, validation, new_data = sample(3000), sample(12_000), sample(60_000)
+training, validation, new_data = sample(3000), sample(12_000), sample(12_000)
 
 
 def train(params):
@@ -26,23 +29,18 @@ def train(params):
 
 
 def scores(model, data):
-    """The accuracy; and each subgroup's recall, with its standard error."""
+    """The accuracy, and the limit on the share of each subgroup's ill people who are missed."""
     features, ill, group = data
-    found, cases = model.predict(features), np.bincount(group[ill])
-    recall = np.bincount(group[ill], found[ill]) / cases
-    return np.mean(found == ill), recall.reshape(REGIONS, AGES), np.sqrt(0.25 / cases).reshape(REGIONS, AGES)
+    found = model.predict(features)
+    return np.mean(found == ill), mean_at_most(~found[ill], MOST_MISSED, groups=NAMES[group[ill]])
 
 
 def fit(trial):
-    """The accuracy, the nodes in all the trees, and by how much each subgroup's recall falls short.
-
-    A limit that is met on a validation sample often fails on new data, so each gets a margin.
-    """
+    """The accuracy, the nodes in all the trees, and the subgroups' limits."""
     trial.suggest_int("max_iter", 5, 60, log=True)
     trial.suggest_int("max_leaf_nodes", 2, 40, log=True)
     trial.suggest_int("min_samples_leaf", 2, 200, log=True)
     trial.suggest_float("learning_rate", 0.01, 1, log=True)
     trial.suggest_float("weight", 0.5, 8, log=True)
-    accuracy, recall, error = scores(train(trial.params), validation)
-    nodes = trial.params["max_iter"] * (2 * trial.params["max_leaf_nodes"] - 1)
-    return accuracy, nodes, LEAST_RECALL + error - recall
+    accuracy, missed = scores(train(trial.params), validation)
+    return accuracy, trial.params["max_iter"] * (2 * trial.params["max_leaf_nodes"] - 1), missed

@@ -26,7 +26,8 @@ def python(*arguments, cwd=ROOT):
     [
         ("examples/truss.py", r"(?s)(379\.6\d lb.*compression\[1, 14\].*){3}"),
         ("examples/controller.py", r"(?s)Converged.*sensitivity\[4, 4, "),
-        ("examples/subgroup_tuning.py 14", r"(?s)value: 0\.[67]\d*, feasible.*on new data"),
+        ("examples/subgroup_tuning.py 14", r"(?s)value: 0\.[67]\d*, feasible.*Certified"),
+        ("examples/staffing.py 600", r"(?s)holds at x with 95% confidence.*feasible.*late callers"),
         ("examples/model_front.py 8", r"(?s)value: 0\.\d+, \d+, .*best trials"),
         ("examples/truss_front.py", r"(?s)weight per sway.*gives 3[89]\d lb"),
         ("examples/thresholds.py", r"value: 0\.1[678]\d*, feasible"),

@@ -35,6 +35,8 @@ _HOST = Backend()
 
 
 class _Candidate(NamedTuple):
+    """A point to test."""
+
     fields: dict[str, Any]  # `x` and `fun` and, where they exist, `params` and `trial`
     seen: Estimates | None  # by the search
 

@@ -1,4 +1,4 @@
-"""One-sided confidence bounds on means, and what it takes to pass a test by them. docs/confidence.md has the guarantee.
+"""One-sided confidence bounds on means, and what it takes to pass a test by them. docs/noise.md has the guarantee.
 
 A test at `level` passes where the bound is within the limit. If the true mean is beyond it, that has a probability of
 at most `level`.

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._backend import Floats
 from ..._problem.evaluation import Evaluation
+from ..._statistics.confidence import chance_to_pass
 from ..dispatch import CHECK, Ticket
 from ..engine import Engine
 from .outlook import Room, needs_of
@@ -12,6 +13,8 @@ from .state import Job
 
 _PATIENCE = (50, 50)  # evaluations that a job may take: per worker, plus a constant
 _RETRY_ROOM, _SPARE = 1.3, 0.002  # times the retries of the last reference; and a share of the sample for any more
+_SECURING = (0.3, 1.6, 0.3)  # the start's test: its wager, and its size in least sizes and at most in budgets
+_LIKELY = 0.9
 _POLISHED_ROUNDS, _MOST_POLISHED = 5, 200  # the last rounds may be polished, up to so many variables
 _LEAST_MEMBERS = 12  # for a probe
 _TRIES = 2  # points in a step of the polish, besides its probes
@@ -27,6 +30,18 @@ def ask(engine: Engine, points: list[Floats], size: int = 0, wager: float = 0.0)
 
 def points_in_a_step(engine: Engine, *, probing: bool) -> int:
     return 2 * int(engine.space.continuous.sum()) * probing + _TRIES
+
+
+def secure_start(engine: Engine, room: Room) -> None:
+    """Test a start that looks safe, if its own sample was too small to pass. Then the run has an answer in any case."""
+    point, needs, wager = engine.answer(), needs_of(engine), _SECURING[0] * engine.plan.wealth
+    if engine.archive.shown.points or point is None or not point.feasible or room.evaluations < 2:
+        return
+    size, references = int(_SECURING[1] * needs.least_size(wager)), [(c.reference, c.cases) for c in engine.cohorts]
+    chances = [chance_to_pass(r.estimates, wager * (1 - (c.confidence or 0.0)), size) for r, c in references if r]
+    if np.prod(chances) > _LIKELY and size * len(chances) + needs.scenarios < _SECURING[2] * room.simulations(engine):
+        engine.plan.tests, engine.rounds.testing = engine.plan.tests + 1, True
+        ask(engine, [point.x], size, wager)
 
 
 def ask_for_tests(engine: Engine, current: Round, points: list[Evaluation], room: Room) -> None:
@@ -56,6 +71,7 @@ def _plan_members(engine: Engine, following: Round | None) -> None:
     points = points_in_a_step(engine, probing=following.left > 1 or polish is None)
     members, variables = following.move / len(engine.cohorts) / points, engine.space.continuous.sum()
     suits = 0 < variables <= _MOST_POLISHED and members >= _LEAST_MEMBERS and following.left <= _POLISHED_ROUNDS
+    suits = suits and (engine.space.continuous.all() or following.left % 2 == 1)  # only a search moves the others
     wanted = plan.misled or report.rough or report.search is not None if polish is None else not polish.stuck
     steps = np.clip(members // _LEAST_MEMBERS, 1, _STEPS[min(following.left - 1, 2)])
     plan.polishing = bool(suits and wanted)

@@ -10,16 +10,18 @@ from ..._statistics.confidence import standard_errors
 from ..engine import Engine
 from ..renewal import reopen
 from ..scenarios.supervision import apply_changes
+from .jobs import secure_start
 from .moves import begin_polish, end_turn, go_on_polishing, turn_is_over
 from .outlook import Room, count_binding, has_references, needs_of, scatters_of, spans
 from .schedule import FRONT_TESTS, Round, first_size, later_round, next_round
 
-# Standard errors by which a point aims to pass: usually, in the last round, and in that if no point has passed yet.
+# Standard errors by which a point aims to pass: usually, in the last round, and in that without a fallback.
 _BEYOND, _BOLD, _SAFE = 1.3, 1.1, 2.2
 _CAUTION, _FRONT_CAUTION = 1.0, 2.0  # as in `Cohort`, for any search that takes wide steps
 _MISS, _SURE = 2.5, 4.0  # standard errors: of a misprediction, and of a violation that is beyond doubt
 _OPTIMISM = 0.5  # of a search's last misprediction, which its next turn is expected to repeat
 _FAR_OUTSIDE = 1.0  # scatters, beyond which only a search can find the way in
+_FALLBACK = 0.25  # of the decrease since the start: the most that it may give up
 _SETTLED = 0.1  # of the decrease since the start: the most that the last round of a settled run gains
 
 
@@ -39,7 +41,9 @@ def supervise_rounds(engine: Engine, room: Room) -> None:
         end_round(engine)
     if plan.renewed != engine.counts.nsim_renewed_at and not state.centre:  # the problem or the budget is new
         plan.round, plan.spent, plan.polishing, plan.renewed = None, 0.0, False, engine.counts.nsim_renewed_at
-    if plan.round is None and (found := _next_round(engine, room)) is not None:
+    if plan.round is None and not plan.tests:
+        secure_start(engine, room)
+    if plan.round is None and not state.jobs and (found := _next_round(engine, room)) is not None:
         _begin_round(engine, found)
     if plan.round is None or (state := engine.rounds).jobs:
         return
@@ -66,7 +70,7 @@ def _begin_round(engine: Engine, current: Round) -> None:
     centre = _centre(engine)
     outside = centre is None or (engine.backend.host(centre.constraints) > _FAR_OUTSIDE * scatters)[scatters > 0].any()
     plan.polishing &= bool(current.left and not outside)
-    beyond = _BEYOND if current.left != 1 else _SAFE if engine.archive.checked is None else _BOLD
+    beyond = _BEYOND if current.left != 1 else _BOLD if _has_fallback(engine) else _SAFE
     beyond = float(ndtri(ndtr(beyond) ** (1 / count_binding(engine))))
     for cohort, transfer, rows in spans(engine):
         level = current.wager * plan.wealth * (1 - (cohort.cases.confidence or 0.0)) / (FRONT_TESTS if front else 1)
@@ -82,6 +86,12 @@ def _begin_round(engine: Engine, current: Round) -> None:
         reopen(engine, engine.layout, start=None if state.centre is None else state.centre.x)
         engine.scenarios.points, engine.scenarios.time = desk.points, desk.time
         engine.rounds.done, engine.rounds.centre = state.done, state.centre
+
+
+def _has_fallback(engine: Engine) -> bool:
+    """Whether a point that has passed holds most of the gain so far."""
+    checked, first, centre = engine.archive.checked, engine.archive.first, engine.rounds.centre
+    return bool(checked and first and centre and checked.f - centre.f < _FALLBACK * abs(first.f - centre.f))
 
 
 def _show_anew(engine: Engine) -> None:

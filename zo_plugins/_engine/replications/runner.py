@@ -83,7 +83,8 @@ def conclude(driver: Driver, room: Room) -> None:
         point, needs = engine.answer(), needs_of(engine)
         if engine.rounds.jobs and engine.is_open_ended and engine.archive.checked is not None:
             return  # the user may yet tell those
-        if point is None or not (needs.front or is_promising(engine, point) or engine.archive.checked is None):
+        planned = current is not None and current.left == 1 and not engine.is_open_ended  # its share was held back
+        if point is None or not (planned or needs.front or is_promising(engine, point) or not engine.archive.checked):
             return
         simulations = room.simulations(engine)
         if simulations < needs.least_size(LAST_WAGER * engine.plan.wealth) * len(needs.random) + needs.scenarios:

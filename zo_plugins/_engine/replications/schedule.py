@@ -21,6 +21,7 @@ LAST_WAGER = 0.9  # of what is left, so that a resumed run can still test
 _DEFAULT = (20_000, 3000)  # replications without a budget: at least, and over the least share that may fail
 _MOST_ROUNDS, _MOST_FRONT_ROUNDS = 6, 3
 _SMALLEST_ROUND = (60, 100)  # replications: per variable, plus a constant
+_FEWEST_ROUNDS, _SQUEEZED = 7.5, 4  # the cost of three rounds in first ones; and the most by which those shrink
 _GROWTH = 1.6  # the least from round to round, where 2 is planned
 # These go by the rounds that are left: one, two, or more.
 _MOVE = (0.15, 0.4, 0.65)  # the move's share of a round
@@ -148,7 +149,9 @@ def next_round(needs: Needs, room: float, evaluations: float, spent: float, weal
     least = families * needs.least_size(LAST_WAGER * wealth) + needs.scenarios
     if room < least or evaluations < 1:
         return None
-    smallest = max(families * (_SMALLEST_ROUND[0] * d + _SMALLEST_ROUND[1]), _GROWTH * spent, 2 * needs.scenarios)
+    usual = _SMALLEST_ROUND[0] * d + _SMALLEST_ROUND[1]  # less in a small budget, where one round would only guess
+    smallest = families * np.clip(room / families / _FEWEST_ROUNDS, usual / _SQUEEZED, usual)
+    smallest = max(smallest, _GROWTH * spent, 2 * needs.scenarios)
     most = min(_MOST_FRONT_ROUNDS if needs.front else _MOST_ROUNDS, evaluations // (3 * (d + 1)))
     left = int(np.clip(math.log2(room / smallest + 1), 1, max(most, 1))) if room > 6 * least * tests else 1
     cost, stage = room / (2**left - 1), min(left - 1 if spent else 2, 2)

@@ -31,7 +31,7 @@ _WIDENING, _WIDEST_PROBE = 10, 1e-2  # the default mu grows by this factor, up t
 class DSZOG:
     """Methods "dszog" and, if `accelerated`, "adszog". One iteration is one step of w and one of p."""
 
-    revision: ClassVar[int] = 7
+    revision: ClassVar[int] = 8
 
     accelerated: bool
     options: dict[str, float]  # those given, then the defaults as they become known
