@@ -19,6 +19,7 @@ from ._backend import Backend, load_backend
 from ._problem.evaluator import Evaluator, read_constraints
 from ._problem.functions import FiniteSum
 from ._problem.known import Region
+from ._problem.pools import open_pool
 from ._problem.problem import Problem
 from ._problem.scenarios import NO_TABLE, Simulator, case_sets, read_scenarios
 from ._problem.scipy_forms import listed
@@ -66,6 +67,7 @@ def minimize(
     vectorized: bool = False,
     executor: Executor | None = None,
     workers: int | None = None,
+    processes: bool = False,
     timeout: float | None = None,
     catch: type[BaseException] | Iterable[type[BaseException]] = (),
     checkpoint: str | os.PathLike[str] | None = None,
@@ -101,7 +103,8 @@ def minimize(
         vectorized: Functions get a `(k, d)` array of points, and return k results along their first axis.
         executor: Runs evaluations, and shards of a pass over indexed constraints, in parallel.
         workers: How many evaluations run at once: by default, the executor's size. Without one, they are threads.
-        timeout: Seconds after which an evaluation counts as failed. It needs `executor` or `workers`.
+        processes: Run the workers as processes, so that one that aborts or hangs costs only its evaluation.
+        timeout: Seconds after which an evaluation counts as failed. It needs `processes`, `workers` or `executor`.
         catch: Exception types that count as a failed evaluation. Any other exception, Ctrl-C included, is raised
             with the result so far as its attribute `result`.
         checkpoint: A file in which the run is saved, and from which it resumes, also after a change to the problem.
@@ -136,6 +139,7 @@ def pareto_front(
     vectorized: bool = False,
     executor: Executor | None = None,
     workers: int | None = None,
+    processes: bool = False,
     timeout: float | None = None,
     catch: type[BaseException] | Iterable[type[BaseException]] = (),
     checkpoint: str | os.PathLike[str] | None = None,
@@ -177,7 +181,7 @@ def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
     evaluator = Evaluator(*functions, multiobjective=multiobjective, scenarios=scenarios)
     _check_arguments(call, scenarios)
     table = read_table(call.evaluated, setting, multiobjective=multiobjective)
-    check_workers(executor, workers, timeout, vectorized=call.vectorized)
+    check_workers(executor, workers, call.processes, timeout, vectorized=call.vectorized)
     problem = Problem(
         space,
         start,
@@ -190,12 +194,15 @@ def _run(call: SimpleNamespace, *, multiobjective: bool) -> Result:
     known = None if rules is None else Region(rules, space, start)
     if known is not None:
         known.warn_if_broken(start, stacklevel=3)
-    parallel = executor is not None or timeout is not None or (workers or 1) > 1
-    pool = Workers(evaluator, executor, workers, timeout) if parallel else None
-    rows = partial(evaluator.query, submit=pool.query if pool else None)
     run = SavedRun.new(problem, settings, known, restarts=bool(call.restarts))
-    file = None if call.checkpoint is None else Checkpoint(call.checkpoint, arrays, exclusive=True)
-    with contextlib.closing(file) if file else contextlib.nullcontext():
+    pool, file = None, None
+    with contextlib.ExitStack() as stack:
+        if executor is not None or call.processes or timeout is not None or (workers or 1) > 1:
+            pool = Workers(open_pool(evaluator, executor, workers, processes=call.processes), timeout)
+            stack.callback(pool.close)
+        if call.checkpoint is not None:
+            stack.callback((file := Checkpoint(call.checkpoint, arrays, exclusive=True)).close)
+        rows = partial(evaluator.query, submit=pool.query if pool else None)
         session = Session.begin(run, arrays, rows, known, file, table)
         max_evals = int(call.max_evals or session.default_budget)
         deadline = began + (call.max_time or np.inf)

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -263,14 +262,14 @@ class Evaluator:
         return total / count
 
     def query(
-        self, points: Floats, rows: Array, submit: Callable[[Floats, Array], Future[Array]] | None = None
+        self, points: Floats, rows: Array, submit: Callable[[Floats, Array], Callable[[], Array]] | None = None
     ) -> Array:
         """Return the indexed constraints `rows` at each point. `submit` sends a shard of them to a worker."""
         xp, count = self._backend.xp, rows.shape[0]
         if submit is not None and count >= _SMALLEST_SHARD * SHARDS:
             edges = np.linspace(0, count, SHARDS + 1).astype(int).tolist()
             shards = [submit(points, rows[a:b]) for a, b in pairwise(edges)]
-            return xp.concat([shard.result() for shard in shards], axis=1)
+            return xp.concat([shard() for shard in shards], axis=1)
         if len(self._indexed) == 1:
             return self._query_one(self._indexed[0][1], points, rows)
         pieces, places, first = [], [], 0

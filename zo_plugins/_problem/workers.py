@@ -1,27 +1,24 @@
-"""Evaluations on an executor: the concurrency limit, sending the functions to workers, and timeouts."""
+"""Evaluations on a pool: the concurrency limit, timeouts, and workers that die."""
 
-import os
 import signal
 import statistics
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from dataclasses import dataclass
 from numbers import Integral, Real
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from .._backend import Array, Backend, Floats, Indices
 from .evaluator import Evaluator, Failure, Values
+from .pools import Pool, Starts, Task
 from .scenarios import Case, Outcome
 
-_GRACE = 10.0  # seconds that a worker in another process may take to start, and to report its own timeout
-_GRACE_ON_DASK = 1.0  # seconds: Dask's workers are already running, and cannot stop a task
-_PATIENCE = 10  # multiples of the timeout to wait when abandoned evaluations occupy every worker
+_PATIENCE = (10, 10.0)  # to wait when abandoned evaluations occupy every worker: timeouts, plus seconds
 _STRAGGLER, _TIMED = 3.0, 100  # a straggler takes 3 times the median run time of the last 100 evaluations
 _LEAST_WAIT = 0.2  # seconds
 
@@ -30,33 +27,25 @@ class _Expired(BaseException):
     """Raised on a timeout. It is not an `Exception`, so that the user's own handlers do not catch it."""
 
 
-class _Threads(Executor):
-    """An executor with a new daemon thread per call, so a hung call neither occupies a worker nor blocks exit."""
-
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()
-
-        def call() -> None:
-            try:
-                future.set_result(fn(*args, **kwargs))
-            except BaseException as error:
-                future.set_exception(error)
-
-        threading.Thread(target=call, daemon=True).start()
-        return future
-
-
 @dataclass
 class _Job:
     """One evaluation that has been submitted."""
 
     tag: Any
+    x: Floats
+    data: Case | Indices | None
+    pool: Pool
     submitted: float
-    started: list[float]  # a worker in this process notes the time here
+    starts: Starts
 
 
-def check_workers(executor: Any, workers: Any, timeout: Any, *, vectorized: bool) -> None:
+def check_workers(executor: Any, workers: Any, processes: Any, timeout: Any, *, vectorized: bool) -> None:
+    if not isinstance(processes, bool | np.bool_):
+        raise TypeError(f"processes must be True or False, not {processes!r}. Give their number as workers.")
+    if processes and (executor is not None or vectorized):
+        raise ValueError(
+            f"processes=True cannot be combined with {'vectorized=True' if vectorized else 'an executor'}."
+        )
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor().")
     if workers is not None and (isinstance(workers, bool) or not isinstance(workers, Integral) or int(workers) < 1):
@@ -67,9 +56,10 @@ def check_workers(executor: Any, workers: Any, timeout: Any, *, vectorized: bool
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}.")
     if vectorized:
         raise ValueError("timeout cannot be enforced with vectorized=True, since one call evaluates many points.")
-    if executor is None and workers is None:
+    if executor is None and workers is None and not processes:
         raise ValueError(
-            "timeout cannot be enforced on a function that runs in the caller's own thread. Pass executor or workers."
+            "timeout cannot be enforced on a function that runs in the caller's own thread. "
+"Pass processes=True, workers or executor."
         )
 
 
@@ -78,29 +68,22 @@ def check_start_method(executor: Any, backend: Backend) -> None:
     if not backend.survives_fork and context is not None and context.get_start_method() == "fork":
         raise ValueError(
             f'backend="{backend.name}" cannot run in a forked process, where its device or its threads would fail or '
-            'hang. Use threads, or ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
+            'hang. Use workers, with or without processes=True, or a pool whose mp_context is "spawn".'
         )
 
 
 class Workers:
     """Runs evaluations in parallel, and yields each result once, as soon as it is ready."""
 
-    def __init__(
-        self, evaluator: Evaluator, executor: Executor | None, count: int | None, timeout: float | None
-    ) -> None:
-        self._executor, self._timeout = executor or _Threads(), timeout
-        self._evaluator: Any = evaluator
-        self._options: dict[str, Any] = {}
-        self._grace = np.inf if isinstance(self._executor, ThreadPoolExecutor | _Threads) else _GRACE
-        size = getattr(executor, "_max_workers", None)
-        self.count: int = min(count or size or os.cpu_count() or 1, size or np.iinfo(int).max)
-        if (client := getattr(executor, "_client", None)) is not None:
-            # Dask would merge equal calls, and pickle the functions for each. A task outlives a worker's death.
-            self._evaluator, self._options = client.submit(itemgetter(0), [evaluator], pure=False), {"pure": False}
-            self.count, self._grace = count or sum(client.nthreads().values()) or 1, _GRACE_ON_DASK
+    def __init__(self, pool: Pool, timeout: float | None) -> None:
+        self._pool, self._timeout = pool, timeout
         self._jobs: dict[Future[Any], _Job] = {}
         self._abandoned: set[Future[Any]] = set()
         self._seconds: deque[float] = deque(maxlen=_TIMED)
+
+    @property
+    def count(self) -> int:
+        return self._pool.size
 
     @property
     def running(self) -> int:
@@ -117,24 +100,41 @@ class Workers:
 
     def free(self) -> int:
         """Return the number of idle workers. If abandoned evaluations occupy them all, wait for one."""
-        own = isinstance(self._executor, _Threads)
-        self._abandoned = {future for future in self._abandoned if not (future.done() or own)}
-        if len(self._abandoned) >= self.count and self._timeout is not None:
-            if isinstance(self._executor, ThreadPoolExecutor):
-                self._executor = _Threads()
-            elif not wait(self._abandoned, _PATIENCE * self._timeout + _GRACE, FIRST_COMPLETED).done:
+        self._abandoned, count = {future for future in self._abandoned if not future.done()}, self.count
+        if len(self._abandoned) >= count and self._timeout is not None and not self._replace(self._pool):
+            if not wait(self._abandoned, _PATIENCE[0] * self._timeout + _PATIENCE[1], FIRST_COMPLETED).done:
                 raise TimeoutError("Every worker is held by an evaluation that has timed out, and cannot be stopped.")
             return self.free()
-        return self.count - len(self._jobs) - len(self._abandoned)
+        return count - len(self._jobs) - len(self._abandoned)
+
+    def _replace(self, pool: Pool) -> bool:
+        """Go on without that pool, if it has a successor."""
+        if pool is self._pool and (successor := pool.successor()) is not None:
+            self._pool, self._abandoned = successor, set()
+        return pool is not self._pool
+
+    def _send(self, task: Task, *arguments: Any, starts: Starts | None = None) -> Future[Any]:
+        try:
+            return self._pool.submit(task, *arguments, starts=starts)
+        except BrokenExecutor:
+            if not self._replace(self._pool):
+                raise
+        return self._pool.submit(task, *arguments, starts=starts)
 
     def submit(self, tag: Any, x: Floats, data: Case | Indices | None) -> None:
-        job = _Job(tag, time.monotonic(), [])
-        arguments = self._evaluator, x, data, self._timeout, job.started
-        self._jobs[self._executor.submit(_evaluate, *arguments, **self._options)] = job
+        starts: Starts = []
+        future = self._send(_evaluate, x, data, self._timeout, starts=starts if self._timeout else None)
+        self._jobs[future] = _Job(tag, x, data, self._pool, time.monotonic(), starts)
 
-    def query(self, points: Floats, rows: Array) -> Future[Array]:
-        """Submit a query for one shard of the indexed constraints."""
-        return self._executor.submit(Evaluator.query, self._evaluator, points, rows, **self._options)
+    def query(self, points: Floats, rows: Array) -> Callable[[], Array]:
+        """Submit a query for one shard of the indexed constraints. Return the function that waits for it."""
+        future, pool = self._send(Evaluator.query, points, rows), self._pool
+
+        def result() -> Array:
+            lost = isinstance(future.exception(), BrokenExecutor) and self._replace(pool)
+            return self.query(points, rows)() if lost else future.result()
+
+        return result
 
     def evaluate(self, x: Floats, data: Indices | None) -> Values | Failure:
         """Evaluate one point and wait for the result. Nothing else may be running."""
@@ -146,19 +146,29 @@ class Workers:
         """Wait for a result, then yield (tag, result) for each that is ready. Any exception is raised last."""
         now = time.monotonic()
         deadlines = [self._deadline(job) - now for job in self._jobs.values()]
-        seconds = min(most_seconds, self._timeout or np.inf, *deadlines)
+        seconds = min(most_seconds, self._timeout or np.inf, self._pool.look_every, *deadlines)
         wait(self._jobs, None if seconds == np.inf else max(seconds, 0.0), FIRST_COMPLETED)
         failed = None
         for future, job in list(self._jobs.items()):
-            if future.done() and not future.cancelled() and future.exception() is None:
-                self._seconds.append(time.monotonic() - self._jobs.pop(future).submitted)
+            if not future.done():
+                if time.monotonic() >= self._deadline(job):
+                    self._abandoned |= set() if job.pool.stop(future) or job.pool is not self._pool else {future}
+                    yield self._jobs.pop(future).tag, _timed_out(self._timeout)
+                continue
+            del self._jobs[future]
+            seconds, error = (
+                time.monotonic() - job.submitted,
+                CancelledError() if future.cancelled() else future.exception(),
+            )
+            if error is None:
+                self._seconds.append(seconds)
                 yield job.tag, future.result()
-            elif future.done():
+            elif job.pool.has_killed(error):
+                yield job.tag, Failure("its process died", seconds=seconds)
+            elif isinstance(error, BrokenExecutor) and self._replace(job.pool):
+                self.submit(job.tag, job.x, job.data)  # any of the pool's tasks may have broken it
+            else:
                 failed = failed or future
-                del self._jobs[future]
-            elif time.monotonic() >= self._deadline(job):
-                self._abandoned.add(future)
-                yield self._jobs.pop(future).tag, _timed_out(self._timeout)
         if failed is not None:
             failed.result()
 
@@ -173,8 +183,12 @@ class Workers:
             future.cancel()
         self._jobs = {}
 
+    def close(self) -> None:
+        self._pool.close()
+
     def _deadline(self, job: _Job) -> float:
-        return (job.started[0] if job.started else job.submitted + self._grace) + (self._timeout or np.inf)
+        start = job.starts[-1] if job.starts else job.submitted + job.pool.wait_to_start
+        return start + (self._timeout or np.inf) + job.pool.wait_to_report
 
 
 def _timed_out(timeout: float | None) -> Failure:
@@ -186,10 +200,10 @@ def _expire(*_: Any) -> None:
 
 
 def _evaluate(
-    evaluator: Evaluator, x: Floats, data: Case | Indices | None, timeout: float | None, started: list[float]
+    evaluator: Evaluator, x: Floats, data: Case | Indices | None, timeout: float | None
 ) -> Values | Failure | Outcome:
     """Evaluate on the worker. In a main thread, a signal enforces the timeout; `subprocess.run` kills its child."""
-    started.append(begun := time.monotonic())
+    begun = time.monotonic()
     if timeout is None:
         return evaluator.run(x, data)
     if not (hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()):
