@@ -1,4 +1,4 @@
-"""Check that each backend agrees with NumPy, then time them, and print a Markdown table.
+"""Check that each backend agrees with NumPy, then time them, and print a Markdown table and a verdict.
 
 By default it takes "cupy" and "torch:cuda", whichever work, or else "torch" on the CPU. Each backend runs in a process
 of its own, which is ended when its share of the time is over.
@@ -74,7 +74,7 @@ def kernel_values(backend):
     rows = Rows(on(-np.abs(values[1:]) - 0.01), on(slopes), on(np.ones(4999)), np.ones(6))
     found = {
         "project": p,
-        "sample": simplex.sample(p, rng.random(64)),
+        "project with counts": simplex.project(on(values / 500), on(rng.integers(3, size=5000))),
         "probes": estimates.probes(on(np.zeros(6)), on(moves), on(np.full(6, -0.5)), on(np.full(6, 2.0))),
         "gradient": estimates.gradient(on(values[:8]), on(moves), 0.1),
         "jacobian": estimates.jacobian(on(values), on(slopes), moves[:6]),
@@ -119,11 +119,28 @@ def agrees_on(device, method, indexed):
     return np.ptp(shares_left) < 0.06 and np.ptp(violations) < 0.2
 
 
+def repeats(device):
+    """A long vector, since a GPU adds up a short one in a fixed order anyway."""
+    values = device.asarray(np.random.default_rng(0).random(200_000) / 10**5)
+    projections = [device.host(simplex.project(values)) for _ in range(3)]
+    limits = IndexedConstraints(half_spaces(device, 5), 3000)
+    ends = [solve(device, [limits, limits], 5, "adszog", 120, STEADY).x_last for _ in range(2)]
+    return np.array_equal(*ends) and all(np.array_equal(projections[0], each) for each in projections)
+
+
+def works_in_threads(device):
+    floor = device.asarray([1.0])
+    result = minimize(lambda x: (x[0], floor - float(x[0])), [2.0], backend=device, workers=2, seed=0)
+    return result.feasible and abs(result.fun - 1) < 1e-4
+
+
 def disagreements(device):
     """The names of the kernels and methods on which `device` differs from NumPy."""
     expected, found = kernel_values(Backend()), kernel_values(device)
     wrong = [name for name in expected if not np.allclose(found[name], expected[name], rtol=1e-8, atol=1e-10)]
     wrong += [] if has_sound_draws(device) else ["draws"]
+    wrong += [] if repeats(device) else ["repeating a run by its seed"]
+    wrong += [] if works_in_threads(device) else ["worker threads"]
     return wrong + [
         f"{method} ({'indexed' if indexed else 'whole vector'})"
         for method in ("proxlinear", "regression", "dszog", "adszog")
@@ -268,6 +285,16 @@ def fault(name, found):
     return None if "wrong" in found else found.get("missing", f"{name} ran out of time before it was checked.")
 
 
+def verdict(name, found, host):
+    if text := fault(name, found):
+        return f"FAILED: {text}"
+    ratios = sorted(host[key][0] / value[0] for key, value in found.items() if type(value) is tuple and key in host)
+    speed = (
+        f"{ratios[0]:.1f} to {ratios[-1]:.1f} times NumPy's speed" if ratios else "no time was left to measure speed"
+    )
+    return f"PASSED: {name} on {found['hardware']} agrees with NumPy; {speed}."
+
+
 def cell(timing, baseline=None):
     if timing is None:
         return "not measured"
@@ -309,9 +336,11 @@ def main():
             print(fault(name, found) or f"{name} agrees with NumPy on every kernel and method.", file=sys.stderr)
     sound = {name: found for name, found in devices.items() if found.get("wrong") == []}
     if not sound:
-        sys.exit("There is no backend to time.")
+        sys.exit("FAILED: there is no sound backend to time.")
     host = findings("numpy", sizes, end - time.monotonic())
     print(table([job.title for job in jobs(*sizes)], host, sound))
+    for name, found in devices.items():
+        print(f"\n{verdict(name, found, host)}")
     sys.exit(any(fault(name, found) for name, found in (devices | {"numpy": host}).items()))
 
 

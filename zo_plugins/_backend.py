@@ -1,13 +1,14 @@
 """The array shim: where large arrays live, and what the array API standard lacks."""
 
 import importlib
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import array_api_compat
 import numpy as np
 from numpy.typing import NDArray
 
-from ._foreign import to_host
+from ._foreign import holds_foreign, to_host
 
 Array: TypeAlias = Any  # lives on the backend
 Floats: TypeAlias = NDArray[np.float64]  # this and the next two live on the host
@@ -16,7 +17,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 TINY = 1e-300  # keeps a denominator from being 0, and is too small to change any other
 
-_ON_HOST = (np.ndarray, np.generic)
+_ON_HOST = (np.ndarray, np.generic, float)
 _BACKEND_MODULES = {"cupy": "zo_cupy", "torch": "zo_torch"}
 
 
@@ -38,7 +39,25 @@ def like(values: Any, array: Array, dtype: Any = None) -> Array:
         return xp.full((), float(values), dtype=dtype, device=device)  # an upload would wait for the device
     if isinstance(values, _ON_HOST):
         values = np.array(values)  # torch takes neither a read-only array nor negative strides
+    if array_api_compat.is_torch_array(array):  # a blocking copy would wait for all queued work
+        return xp.asarray(values, dtype=dtype, device="cpu").to(device, non_blocking=True)
     return xp.asarray(values, dtype=dtype, device=device)
+
+
+class Constant:
+    """A host array that is uploaded only once."""
+
+    def __init__(self, make: Callable[[], Floats]) -> None:
+        self._make, self._copy = make, None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._make,)
+
+    def like(self, array: Array) -> Array:
+        copy = self._copy
+        if type(copy) is not type(array) or array_api_compat.device(copy) != array_api_compat.device(array):
+            self._copy = copy = like(self._make(), array)
+        return copy
 
 
 def pick(array: Array, indices: Indices) -> Array:
@@ -54,14 +73,24 @@ def times_columns(vector: Array, matrix: Array, first: int) -> Array:
     return vector @ matrix[:, first:] if isinstance(matrix, np.ndarray) else (vector @ matrix)[first:]
 
 
+def clipped(array: Array, low: Any = None, high: Any = None) -> Array:
+    """Clip in one operation, at numbers or else at arrays. The standard's `clip` would wait for torch's device."""
+    if isinstance(array, _ON_HOST):
+        array = array if low is None else np.maximum(array, low)
+        return array if high is None else np.minimum(array, high)
+    return array.clip(low, high) if hasattr(array, "clip") else namespace(array).clip(array, low, high)
+
+
 def positive_part(array: Array) -> Array:
-    return namespace(array).maximum(array, like(0.0, array))
+    return clipped(array, 0.0)
 
 
 def finite_or_zero(array: Array) -> Array:
-    xp = namespace(array)
     if isinstance(array, np.ndarray) and np.isfinite(array.sum()):
         return array  # on the host the check needs no sync, and saves two passes
+    if array_api_compat.is_torch_array(array):
+        return array.nan_to_num(0.0, 0.0, 0.0)  # its `isfinite` is four operations
+    xp = namespace(array)
     return xp.where(xp.isfinite(array), array, like(0.0, array))
 
 
@@ -111,6 +140,11 @@ class Backend:
         """Bring `array` to the host. All transfers go through here, so that `syncs` counts every device wait."""
         self.syncs += 1
         return self.download(array)
+
+    def note_wait(self, value: Any) -> Any:
+        """Count the wait for a user's device value that is about to be read as a number, and return the value."""
+        self.syncs += holds_foreign(value)
+        return value
 
     def largest(self, values: Array, count: int) -> Array:
         """Return the positions of the `count` largest entries of a vector, in no particular order."""

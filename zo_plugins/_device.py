@@ -52,7 +52,7 @@ class DeviceBackend(Backend, ABC):
         if is_foreign(array):
             try:
                 return self.adopt(self.xp.from_dlpack(array))
-            except (BufferError, RuntimeError, TypeError, ValueError):  # this library cannot reach its device
+            except (AssertionError, BufferError, RuntimeError, TypeError, ValueError):  # it cannot reach that device
                 array = to_host(array)
         return self.asarray(array)
 

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import threading
 from typing import Any
 
 from zo_plugins._backend import Array, Backend, install_hint, key_of
@@ -11,14 +12,27 @@ __all__: list[str] = []
 
 
 class CupyBackend(DeviceBackend):
-    """Keeps the arrays that grow with the number of constraints on the current CUDA device."""
+    """Keeps the arrays that grow with the number of constraints on the CUDA device that was current at first."""
 
     name = "cupy"
 
     def __init__(self) -> None:
         super().__init__()
         # Bare CuPy lacks parts of the standard.
-        self.xp, self._cupy = importlib.import_module("array_api_compat.cupy"), importlib.import_module("cupy")
+        self._xp, self._library = importlib.import_module("array_api_compat.cupy"), importlib.import_module("cupy")
+        self.device, self._thread = self._library.cuda.Device(), threading.local()
+
+    @property
+    def _cupy(self) -> Any:
+        """CuPy, on this backend's device. The current one is per thread, and a new thread begins on device 0."""
+        if not vars(self._thread):
+            self.device.use()
+            self._thread.pinned = True
+        return self._library
+
+    @property
+    def xp(self) -> Any:
+        return self._cupy and self._xp
 
     def owns(self, array: Any) -> bool:
         return isinstance(array, self._cupy.ndarray)

@@ -42,7 +42,7 @@ class TorchBackend(DeviceBackend):
         return self._torch.from_numpy(values).to(self.device, non_blocking=True)
 
     def adopt(self, array: Array) -> Array:
-        return array.detach().to_dense().to(self.device).double()
+        return (array.detach() if array.requires_grad else array).to_dense().to(self.device).double()
 
     def download(self, array: Array) -> NDArray[Any]:
         # Copy on the CPU too: a tensor cannot be made read-only, so the caller could change it.

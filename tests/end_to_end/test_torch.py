@@ -1,5 +1,6 @@
 """The torch backend on the CPU, and torch's and JAX's arrays on every backend. These skip without the libraries."""
 
+import importlib
 import json
 import multiprocessing
 import pickle
@@ -234,7 +235,7 @@ def test_the_check_prints_its_table():
     command = [sys.executable, CHECK, "torch", "--whole", "500", "--indexed", "5000"]
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "torch agrees with NumPy" in run.stderr
-    assert run.stdout.count("times NumPy's speed") == run.stdout.count("chunks of") == 3
+    assert run.stdout.count("times NumPy's speed |") == run.stdout.count("chunks of") == 3
 
 
 @pytest.mark.gpu
@@ -352,3 +353,21 @@ def test_the_network_example_gains_and_keeps_every_limit():
     assert "11,260 weights" in printed
     assert after < before / 2
     assert rise <= 0.05
+
+
+def test_a_step_of_adszog_is_short_and_neither_uploads_nor_waits():
+    operations = importlib.import_module("operations")
+    for case in operations.CASES.values():
+        count, _, uploads, waits = operations.totals(operations.in_a_step(*case))
+        assert count < 200 and uploads == waits == 0
+
+
+@pytest.mark.parametrize("method", ["auto", "regression", "adszog"])
+def test_every_wait_is_counted(method):
+    """Outside `Backend.host`, only these operations would wait for a GPU."""
+    operations, backend = importlib.import_module("operations"), load_backend("torch")
+    limits = [operations.WHOLE, operations.INDEXED, operations.INDEXED]
+    settings = {"bounds": [(-2, 2)] * 8, "max_evals": 60, "method": method, "vectorized": True, "seed": 0}
+    with operations.Counting() as mode:
+        minimize(lambda x: ((x - 0.5) ** 2).sum(1), np.zeros(8), constraints=limits, backend=backend, **settings)
+    assert backend.syncs > 0 and not {name for name, _ in mode.counts} & operations.WAITS

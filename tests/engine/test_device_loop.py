@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import StrictBackend
+from support import StrictBackend, to_host
 from zo_plugins import FiniteSum, IndexedConstraints, LogRange, minimize
 from zo_plugins._backend import namespace
 
@@ -139,3 +139,19 @@ def test_names_and_log_scales_reach_the_function_on_the_device():
     fast = minimize(named, {"a": [0.0, 0.0], "b": 1.0}, vectorized=True, backend=StrictBackend(), **settings)
     slow = minimize(lambda x: np.sum((x["a"] - 1) ** 2) + (x["b"] - 2) ** 2, {"a": [0.0, 0.0], "b": 1.0}, **settings)
     assert fast.x == pytest.approx(slow.x, abs=1e-5)
+
+
+@both_games
+def test_a_device_notices_its_first_failure_late_and_then_screens_each_step(options):
+    calls = []
+
+    def flaky(x):
+        assert np.isfinite(to_host(x)).all()
+        calls.append(x)
+        bad = np.arange(x.shape[0]) == len(calls) % 3 + 9 * (len(calls) % 7 > 0)
+        return objective(x) + device.asarray(np.where(bad, np.nan, 0.0)), whole(x)
+
+    device = StrictBackend()
+    result = minimize(flaky, START, vectorized=True, backend=device, options=options, max_evals=600, **SETTINGS)
+    assert result.nfail >= 10 and result.nit > 70
+    assert result.x_last == pytest.approx([1, 1, 0.55, 0.55], abs=0.15)

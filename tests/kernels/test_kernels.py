@@ -58,13 +58,6 @@ def test_projection_with_counts_equals_that_of_the_repeated_vector(on):
     )
 
 
-def test_sampling_follows_p_and_reaches_light_entries(on):
-    grid = (np.arange(10_000) + 0.5) / 10_000
-    assert np.bincount(to_host(simplex.sample(on([0.1, 0, 0.6, 0.3, 0]), grid))).tolist() == [1000, 0, 6000, 3000]
-    light = to_host(simplex.sample(on(np.r_[0.99, np.full(10**6, 1e-8)]), grid))
-    assert len(set(light.tolist())) == 101
-
-
 def test_probes_are_reflected_into_the_box(on):
     found = estimates.probes(on([0.0, 0.5, 1.0]), on([[-0.25, 0.25, 0.25], [0.25, 4, -0.5]]), on([0] * 3), on([1] * 3))
     assert on.back(found).tolist() == [[0.25, 0.75, 0.75], [0.25, 0, 0.5]]

@@ -41,11 +41,14 @@ class DeviceLoop:
     def __init__(self, engine: Engine, evaluator: Evaluator, log: Log, *, stepwise: bool) -> None:
         """Set up the loop. With `stepwise`, it returns after each iteration, so that the caller sees every one."""
         self._engine, self._evaluator, self._most = engine, evaluator, 1 if stepwise else math.inf
-        self._log = log
+        self._log, self._infinity = log, engine.backend.asarray(math.inf)
         self._rounds: list[_Round] = []
         self._raised: list[Failure] = []  # one for each point whose call has raised
         self._seconds, self._deadline = 0.0, math.inf  # spent in calls since the last log block; `time.monotonic`
         self._evaluations, self._queries, self._done, self._sampled = 0, math.inf, 0, False
+        # On a device, screening for failures is a sixth of a step. So it begins only once one has cost some steps.
+        self._wary, self._presumed = engine.backend.xp is np, False
+        self._queried: list[Array] = []  # the largest value of each query, while success is presumed
 
     def run(self, evaluations: int, queries: float, deadline: float) -> int:
         """Iterate within the remaining budgets, and return the number of iterations done."""
@@ -54,6 +57,7 @@ class DeviceLoop:
         # Only the host can tell a penalty from a value, check an old point, or keep extra outputs.
         if needs_host or engine.counts.set_aside or engine.recheck.comparison or self._log.index.has_extras:
             return 0
+        self._wary |= engine.counts.nfail > 0
         self._evaluations, self._queries, self._done, self._deadline = evaluations, queries, 0, deadline
         try:
             engine.run_on(self)
@@ -72,7 +76,7 @@ class DeviceLoop:
             if time.monotonic() > min(began + _LONGEST_STRETCH, self._deadline):
                 return
 
-    def evaluate(self, points: Array, data: Array | None, rows: Array | None) -> tuple[Array, Array]:
+    def evaluate(self, points: Array, data: Array | None, rows: Array | None) -> tuple[Array, Array | None]:
         engine, xp, count = self._engine, self._engine.backend.xp, points.shape[0]
         values, self._sampled = self._evaluator.evaluate(points, data), data is not None
         layout = engine.layout or ConstraintLayout([])
@@ -86,22 +90,27 @@ class DeviceLoop:
         if values.families != layout.families:
             check_same_families(values.families, layout.families)
         self._seconds += values.seconds or 0.0
-        dense = join(values.parts, layout, engine.backend, (count,))
-        outputs, largest = join_outputs(values.f[:, None], dense), row_maxima(dense)
-        valid = _succeeded(values.f, largest)
-        violations = xp.where(valid, at_least(largest, 0.0), math.inf)
-        best = xp.argmin(xp.where(violations == xp.min(violations), values.f, math.inf))
+        f, dense = values.f, join(values.parts, layout, engine.backend, (count,))
+        outputs, largest, self._presumed = join_outputs(f[:, None], dense), row_maxima(dense), not self._wary
+        valid, violations = _succeeded(f, largest) if self._wary else None, at_least(largest, 0.0)
+        violations = violations if valid is None else xp.where(valid, violations, math.inf)
+        best = xp.argmin(xp.where(violations == xp.min(violations), f, self._infinity))
         self._rounds.append(
-            _Round(values.f, largest, largest, best, line(points, best), points[0, :] + 0.0, line(outputs, best))
+            _Round(f, largest, largest, best, line(points, best), points[0, :] + 0.0, line(outputs, best))
         )
         if rows is None:
             return outputs, valid
-        indexed = self.query(points, rows)
+        indexed = self._query(points, rows)
         largest = row_maxima(indexed)
         self._rounds[-1] = self._rounds[-1]._replace(largest_indexed=largest)
-        return xp.concat([outputs, indexed], axis=1), valid & (largest < LARGEST_VALUE)
+        return xp.concat([outputs, indexed], axis=1), None if valid is None else valid & (largest < LARGEST_VALUE)
 
     def query(self, points: Array, rows: Array) -> Array:
+        values = self._query(points, rows)
+        self._queried += [] if self._wary else [self._engine.backend.xp.max(values)]
+        return values
+
+    def _query(self, points: Array, rows: Array) -> Array:
         if self._engine.rows is None:
             raise QueriesSpent
         self._engine.counts.ncev += points.shape[0] * rows.shape[0]
@@ -111,16 +120,22 @@ class DeviceLoop:
         engine, rounds, xp = self._engine, self._rounds, self._engine.backend.xp
         names = [name for name in _Round._fields if rounds and name != "outputs"]
         own = {f"all {name}": xp.stack([getattr(each, name) for each in rounds]) for name in names}
-        found = downloaded(engine.backend, wanted | own) if wanted or own else {}
-        raised, self._rounds, self._raised = self._raised, [], []
-        penalized = bool(rounds) and self._record(rounds, _Round._make([*map(found.get, own), None]))
+        queried = {"queried": xp.stack(self._queried)} if self._queried else {}
+        found = downloaded(engine.backend, wanted | own | queried) if wanted or own else {}
+        raised, self._rounds, self._raised, self._queried = self._raised, [], [], []
+        stacked = _Round._make([*map(found.get, own), None]) if rounds else None
+        misled = bool(stacked and self._record(rounds, stacked))
+        if stacked and self._presumed:
+            largest = np.maximum(np.maximum(stacked.largest, stacked.largest_indexed), np.max(found.get("queried", 0)))
+            self._wary = not _succeeded(stacked.f, largest).all()
+            misled |= self._wary
         found["number"] = np.array(self._log.index.count - (rounds[-1].f.shape[0] if rounds else 0))
         for failure in raised:
             entry = LogEntry(self._log.index.count, None, np.full(1, np.nan), State.FAIL, Purpose.PROBE)
             self._log.append(replace(entry, cause=failure.cause, seconds=failure.seconds))
             engine.archive.count(_FAILURE, failure.cause, blank=True)
-        engine.counts.nit += self._done * (not penalized)
-        return None if penalized else found
+        engine.counts.nit += self._done * (not misled)
+        return None if misled else found
 
     def _record(self, rounds: list[_Round], stacked: _Round) -> int:
         """Log and count the evaluations, and archive the best. Return how many look like penalties."""

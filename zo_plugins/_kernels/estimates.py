@@ -1,19 +1,18 @@
 """Probe points, and the gradient and Jacobian estimates made from them."""
 
-from .._backend import Array, finite_or_zero, like, namespace, positive_part
+from .._backend import TINY, Array, clipped, finite_or_zero, like, namespace, positive_part
+from .branchless import plus
 
 
 def probes(centre: Array, moves: Array, lower: Array, upper: Array) -> Array:
     """Return `centre + moves`, reversing the move of each coordinate that would leave the box, then clipping."""
-    xp = namespace(moves)
     ahead = centre + moves
-    reflected = xp.where((ahead < lower) | (ahead > upper), centre - moves, ahead)
-    return xp.minimum(xp.maximum(reflected, lower), upper)
+    return clipped(namespace(moves).where(clipped(ahead, lower, upper) == ahead, ahead, centre - moves), lower, upper)
 
 
-def gradient(changes: Array, directions: Array, mu: Array) -> Array:
-    """Return G = (1 / q) sum_k (B(w + mu u_k) - B(w)) / mu * u_k, the estimate of Lemma 5."""
-    return changes @ directions / (mu * directions.shape[0])
+def gradient(changes: Array, directions: Array, mu: Array, count: Array | None = None) -> Array:
+    """Return G = (1 / q) sum_k (B(w + mu u_k) - B(w)) / mu * u_k, the estimate of Lemma 5. q is `count`."""
+    return changes @ directions / (mu * (directions.shape[0] if count is None else count))
 
 
 def jacobian(centre: Array, probed: Array, stencil: Array) -> Array:
@@ -31,11 +30,11 @@ def squared_violation(values: Array) -> Array:
 
 def dual_gradient(phi: Array, p: Array, beta: float, lam: float, weight: Array | float = 1.0) -> Array:
     """Return H = beta * weight * phi - lam * p [3, 17]. For a sample M3, `weight` is m / |M3| times the draw counts."""
-    return beta * weight * phi - lam * p
+    return plus(beta * weight * phi, -lam, p)
 
 
 def normalized(z: Array, counts: Array | None = None) -> Array:
     """Return z / sqrt(|z|_2) [41, 47], or zero if z is zero. Entry i stands for `counts[i]` equal entries."""
     xp = namespace(z)
-    root = xp.sum(z * z if counts is None else counts * z * z) ** 0.25
-    return z / xp.where(root > 0, root, like(1.0, z))
+    root = (z @ (z if counts is None else counts * z)) ** 0.25
+    return z / clipped(root, TINY if z.dtype == xp.float64 else 1e-30)

@@ -1,8 +1,10 @@
-"""Projection onto the probability simplex, and sampling from a point of it."""
+"""Projection onto the probability simplex."""
 
 import numpy as np
+from array_api_compat import device
 
-from .._backend import Array, like, namespace, positive_part
+from .._backend import Array, namespace, positive_part
+from .branchless import at_least, gather, running_sums
 from .contracts import CHECKED
 
 
@@ -15,20 +17,19 @@ def project(values: Array, counts: Array | None = None) -> Array:
     xp = namespace(values)
     if values.shape[0] == 0:
         return values
-    shifted = values - xp.max(values)  # keeps the sums small, so that a huge entry cannot swallow the 1
-    order = xp.argsort(-shifted, stable=False)
-    wide = xp.astype(xp.take(shifted, order), xp.float64)
-    weights = xp.ones_like(wide) if counts is None else xp.astype(xp.take(counts, order), xp.float64)
-    theta = xp.max((xp.cumulative_sum(wide * weights) - 1.0) / xp.cumulative_sum(weights))
-    p = positive_part(shifted - xp.astype(theta, values.dtype))
+    # The shift keeps the sums small, so that a huge entry cannot swallow the 1. Then theta is at least -1.
+    real = values if counts is None else xp.where(counts > 0, values, -np.inf)
+    shifted = values - xp.max(real)
+    wide = xp.astype(at_least(shifted, -1.0), xp.float64, copy=False)
+    if counts is None:
+        sizes = xp.arange(1, wide.shape[0] + 1, dtype=xp.float64, device=device(wide))
+        sums = running_sums(-xp.sort(-wide, stable=False), float(wide.shape[0]))
+    else:
+        order = xp.argsort(-wide, stable=False)
+        weights = xp.astype(gather(counts, order), xp.float64, copy=False)
+        sizes = xp.cumulative_sum(weights)  # whole numbers, whose sums are exact
+        sums = running_sums(gather(wide, order) * weights, sizes[-1])
+    p = positive_part(shifted - xp.astype(xp.max((sums - 1.0) / sizes), values.dtype, copy=False))
     if CHECKED and isinstance(p, np.ndarray):  # a device would have to wait
         assert not abs((p if counts is None else p * counts).sum() - 1) > 1e-3, "p does not sum to 1"
     return p
-
-
-def sample(weights: Array, uniforms: Array) -> Array:
-    """Return one index for each uniform in [0, 1), drawn in proportion to `weights`."""
-    xp = namespace(weights)
-    # In float32 a running sum stops growing, and most light entries could never be drawn.
-    total = xp.cumulative_sum(xp.astype(weights, xp.float64))
-    return xp.searchsorted(total / total[-1], like(uniforms, total), side="right")

@@ -306,5 +306,5 @@ def join(parts: Mapping[str, Array], layout: ConstraintLayout, backend: Backend,
         if not family.indexed
     ]
     if not pieces:
-        return backend.asarray(np.zeros((*lead, 0)))
+        return backend.xp.zeros((*lead, 0), dtype=backend.xp.float64, device=backend.device)
     return pieces[0] if len(pieces) == 1 else backend.xp.concat(pieces, axis=-1)

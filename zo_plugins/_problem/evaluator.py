@@ -148,6 +148,7 @@ class Evaluator:
         self._fun, self._parts, self._setting = fun, constraints, setting
         self._backend, self.vectorized = backend, vectorized
         self._device_values: Callable[[Array], Array] | None = None
+        self._split_rows: tuple[Array, list[tuple[IndexedConstraints, Array]], Array] | None = None
         self._indexed = [part for part in constraints if isinstance(part, tuple) and part[0].size]
         self.indexed = sum(family.size for family, _ in self._indexed)
         check_count(self.indexed, "The total number of indexed constraints", 0)
@@ -227,11 +228,11 @@ class Evaluator:
         paired = isinstance(returned, tuple) and len(returned) == 2
         if not self._multiobjective:
             f, joint = returned if paired else (returned, None)
-            return self._one_for_each(f, lead) if lead else objective_value(f), joint
+            return self._one_for_each(f, lead) if lead else objective_value(self._backend.note_wait(f)), joint
         # A pair is two objectives, unless its first item holds several or its second cannot be an objective.
         paired = paired and (np.size(to_host(returned[0])) > max(lead, 1) or not _may_be_objective(returned[1], lead))
         f, joint = returned if paired else (returned, None)
-        return self._several_for_each(f, lead) if lead else objective_values(f), joint
+        return self._several_for_each(f, lead) if lead else objective_values(self._backend.note_wait(f)), joint
 
     def _one_for_each(self, f: Any, lead: int) -> Array:
         values = self._backend.asarray(f)
@@ -272,14 +273,21 @@ class Evaluator:
             return xp.concat([shard() for shard in shards], axis=1)
         if len(self._indexed) == 1:
             return self._query_one(self._indexed[0][1], points, rows)
-        pieces, places, first = [], [], 0
-        for family, constraints in self._indexed:
-            (where,) = xp.nonzero((rows >= first) & (rows < first + family.size))
-            if where.shape[0]:
-                pieces.append(self._query_one(constraints, points, xp.take(rows, where) - first))
-                places.append(where)
-            first += family.size
-        return xp.take(xp.concat(pieces, axis=1), xp.argsort(xp.concat(places)), axis=1)
+        if (split := self._split_rows) is None or split[0] is not rows:  # a working set is split only once
+            self._split_rows = split = rows, *self._by_family(rows)
+        pieces = [self._query_one(constraints, points, own) for constraints, own in split[1]]
+        return xp.take(xp.concat(pieces, axis=1), split[2], axis=1)
+
+    def _by_family(self, rows: Array) -> tuple[list[tuple[IndexedConstraints, Array]], Array]:
+        """Return each family's own indices among `rows`, and the order that restores those. It waits once."""
+        backend, xp = self._backend, self._backend.xp
+        firsts = np.cumsum([0, *(family.size for family, _ in self._indexed)])
+        owners = xp.searchsorted(backend.indices(firsts), rows, side="right")
+        order = xp.argsort(owners)
+        grouped = xp.take(rows, order)
+        ends = backend.host(xp.searchsorted(xp.take(owners, order), backend.arange(1, len(firsts) + 1))).tolist()
+        spans = zip(self._indexed, firsts.tolist(), ends, ends[1:], strict=False)
+        return [(each[1], grouped[a:b] - first) for each, first, a, b in spans if b > a], xp.argsort(order)
 
     def _query_one(self, constraints: IndexedConstraints, points: Floats, rows: Array) -> Array:
         backend = self._backend

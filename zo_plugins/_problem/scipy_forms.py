@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from scipy.optimize import LinearConstraint, NonlinearConstraint
 
-from .._backend import Array, Floats, Mask, like
+from .._backend import Array, Constant, Floats, Mask
 from .._foreign import to_host
 from .constraints import EQUALITY_TOLERANCE
 from .whole_vector import WholeConstraints
@@ -30,7 +30,8 @@ def read_constraint(item: Any, name: str, dimension: int) -> WholeConstraints:
     if isinstance(item, LinearConstraint):
         if item.A.shape[1] != dimension:
             raise ValueError(f"The LinearConstraint has {item.A.shape[1]} columns, but x0 has {dimension} variables.")
-        return WholeConstraints(name, partial(_linear, item.A), _limits(item.lb, item.ub, name), flat=True)
+        product = partial(_linear, item.A, Constant(partial(_transposed, item.A)))
+        return WholeConstraints(name, product, _limits(item.lb, item.ub, name), flat=True)
     if isinstance(item, NonlinearConstraint):
         return WholeConstraints(name, item.fun, _limits(item.lb, item.ub, name))
     if isinstance(item, Mapping):
@@ -57,10 +58,12 @@ def _limits(lower: Any, upper: Any, name: str) -> tuple[Floats, Floats]:
     return low - room, high + room
 
 
-def _linear(matrix: Any, x: Array) -> Array:
-    if isinstance(x, np.ndarray):
-        return np.asarray(matrix @ x.T).T
-    return x @ like((matrix.toarray() if scipy.sparse.issparse(matrix) else np.asarray(matrix)).T, x)
+def _linear(matrix: Any, transposed: Constant, x: Array) -> Array:
+    return np.asarray(matrix @ x.T).T if isinstance(x, np.ndarray) else x @ transposed.like(x)
+
+
+def _transposed(matrix: Any) -> Floats:
+    return np.asarray(matrix.toarray() if scipy.sparse.issparse(matrix) else matrix).T
 
 
 def with_arguments(function: Callable[..., Any], arguments: Any, x: Array) -> Any:

@@ -1,6 +1,7 @@
 """The search space: bounds, integer grids and categories, and the map between the user's values and our coordinates."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, Backend, Floats, Indices, Mask, namespace
+from .._backend import Array, Backend, Floats, Indices, Mask, clipped, namespace
 from .._storage import durable
 
 # A box more than this many times wider than a variable's size says little about its scale.
@@ -146,8 +147,10 @@ class Space:
 
     def values_on(self, backend: Backend) -> Callable[[Array], Array]:
         """Return a version of `values` for points on the backend. The space must have no discrete variables."""
-        vectors = self.offset, self.factor, self.low, self.high, 1.0 * self.log
-        return partial(_continuous_values, *map(backend.asarray, vectors))
+        if not (self.log.any() or self.offset.any() or (self.factor != 1).any()):
+            return partial(operator.add, 0.0)
+        vectors = map(backend.asarray, (self.offset, self.factor, self.low, self.high))
+        return partial(_continuous_values, backend.asarray(1.0 * self.log) if self.log.any() else None, *vectors)
 
     def _places(self, x: Floats, variable: int) -> Indices:
         """Return the index of the nearest value in the variable's catalogue, for each point."""
@@ -291,9 +294,9 @@ def _is_round(values: Floats) -> Mask:
     return found
 
 
-def _continuous_values(offset: Array, factor: Array, low: Array, high: Array, log: Array, x: Array) -> Array:
+def _continuous_values(log: Array | None, offset: Array, factor: Array, low: Array, high: Array, x: Array) -> Array:
     xp, values = namespace(x), offset + factor * x
-    return xp.minimum(xp.maximum(xp.where(log > 0, xp.exp(log * values), values), low), high)
+    return clipped(values if log is None else xp.where(log > 0, xp.exp(log * values), values), low, high)
 
 
 def _logged(values: Floats, log: Mask) -> Floats:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from .._backend import Array, Backend, Floats, like, namespace
+from .._backend import Array, Backend, Constant, Floats, namespace
 from .._foreign import floats
 from .constraints import ConstraintFamily, named_arrays, refuse_booleans
 from .estimates import Estimates, estimates_in
@@ -40,18 +41,25 @@ class WholeConstraints:
         found = flat_families(value, self.name, lead, backend, most)
         if self.limits is None:
             return found, estimates_in(value, self.name)
-        return [self._sided(family, values, *self.limits) for family, values in found], None
+        return [self._sided(family, values, self.limits[0].size) for family, values in found], None
 
-    def _sided(
-        self, family: ConstraintFamily, values: Array, lower: Floats, upper: Floats
-    ) -> tuple[ConstraintFamily, Array]:
-        if lower.size not in (1, family.size):
-            raise ValueError(f"Constraint {self.name!r} returned {family.size} values, but has {lower.size} bounds.")
-        xp = namespace(values)
-        sides = {"upper": (1.0, upper), "lower": (-1.0, lower)}
-        sides = {side: pair for side, pair in sides.items() if np.isfinite(pair[1]).any()} or {"upper": sides["upper"]}
-        rows = [sign * (values - like(limit.ravel(), values)) for sign, limit in sides.values()]
-        return replace(family, sides="both" if len(sides) == 2 else next(iter(sides))), xp.concat(rows, axis=-1)
+    def _sided(self, family: ConstraintFamily, values: Array, count: int) -> tuple[ConstraintFamily, Array]:
+        if count not in (1, family.size):
+            raise ValueError(f"Constraint {self.name!r} returned {family.size} values, but has {count} bounds.")
+        rows = [
+            values - limit.like(values) if side == "upper" else limit.like(values) - values
+            for side, limit in self._sides.items()
+        ]
+        if len(rows) == 1:
+            return replace(family, sides=next(iter(self._sides))), rows[0]
+        return replace(family, sides="both"), namespace(values).concat(rows, axis=-1)
+
+    @cached_property
+    def _sides(self) -> dict[str, Constant]:
+        """The limits on each side that has any."""
+        sides = dict(zip(("upper", "lower"), (self.limits or ())[::-1], strict=True))
+        sides = {side: limit for side, limit in sides.items() if np.isfinite(limit).any()} or {"upper": sides["upper"]}
+        return {side: Constant(partial(np.ravel, limit)) for side, limit in sides.items()}
 
 
 def flat_families(

@@ -59,7 +59,7 @@ def check_workers(executor: Any, workers: Any, processes: Any, timeout: Any, *, 
     if executor is None and workers is None and not processes:
         raise ValueError(
             "timeout cannot be enforced on a function that runs in the caller's own thread. "
-"Pass processes=True, workers or executor."
+            "Pass processes=True, workers or executor."
         )
 
 

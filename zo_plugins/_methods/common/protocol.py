@@ -196,15 +196,18 @@ class DeviceOracle(Protocol):
     def steps(self, most: int, points: int, queries: int) -> Iterator[list[int]]:
         """Yield a seed for each iteration that the budgets allow, if each takes so many points and queries."""
 
-    def evaluate(self, points: Array, data: Array | None, rows: Array | None) -> tuple[Array, Array]:
-        """Return a row of outputs for each point, as for a `Batch`, and whether each has succeeded."""
+    def evaluate(self, points: Array, data: Array | None, rows: Array | None) -> tuple[Array, Array | None]:
+        """Return a row of outputs for each point, as for a `Batch`, and whether each has succeeded.
+
+        That is None if all are presumed to have, which `settle` checks.
+        """
 
     def query(self, points: Array, rows: Array) -> Array: ...
 
     def settle(self, wanted: dict[str, Array]) -> dict[str, Floats] | None:
         """Record the evaluations, and download `wanted`, with the last centre's log position added as "number".
 
-        Return None if a value looks like a penalty, so that the steps are not to be trusted.
+        Return None if a value looks like a penalty or a presumption was wrong, so that the steps are not to be trusted.
         """
 
 

@@ -10,16 +10,15 @@ from functools import partial
 
 import numpy as np
 
-from ..._backend import TINY, Array, Floats, Indices, finite_or_zero, namespace, pick
+from ..._backend import TINY, Array, Floats, Indices, clipped, finite_or_zero, like, namespace, pick
 from ..._kernels import estimates
-from ..._kernels.branchless import at_least, at_most, either, row_maxima
+from ..._kernels.branchless import at_least, at_most, blend, either, plus, row_maxima
 from ..._problem.evaluation import constraints_of, join_outputs, objective_and_rows, objective_of
 from ..._storage import disposable
 from . import update
 from .settings import DualReport, PrimalState, PrimalStep, Probed, StepSettings
 
 _MEAN_RATE = 0.05  # rate of the running means of gradient norms and step lengths: about one window
-_STIFFNESS = 1.0  # fraction of a violation that one step removes
 _CROWDING_FALL = 0.9  # decay per step: the estimate rises at once, but one lucky round must not lower it
 _DUAL_SHARE = 0.15  # fraction of `a`: the shifts must move more slowly than w, or the two oscillate
 _MAX_VIOLATION = 0.05  # caps a scaled violation, as the next caps a shift: otherwise a constraint that stays
@@ -75,50 +74,53 @@ class AugmentedLagrangian:
         """Return the next state, the step of w, and a lazy dual report."""
         # With d >> q the last step is mostly noise too, so even a straight descent shows little agreement.
         faintness = max(settings.dilution / 2, 1.0)
-        xp, scales, values = settings.xp, settings.scales, constraints_of(probed.outputs)[0, :]
-        changes = finite_or_zero(probed.outputs[1:, :] - probed.outputs[0, :])
+        xp, scales, centre = settings.xp, settings.scales, probed.outputs[0, :]
+        changes, values = finite_or_zero(probed.outputs[1:, :] - centre), constraints_of(centre)
         norms = self._gradient_norms(_sums_of_squares(changes) / (probed.count * settings.reach**2), settings)
-        units = either(norms > 0, norms, 1.0)
+        units = either(norms > 0, norms, settings.one)
         f_unit, c_units = objective_of(units), constraints_of(units)
-        eta = xp.where(primal.eta > 0, primal.eta, _FIRST_ETA / faintness)
+        eta = primal.eta if self.norms is not None else xp.where(primal.eta > 0, primal.eta, _FIRST_ETA / faintness)
         if "eta_w" in settings.options:  # only a cap: eta must be able to fall, or w could not settle inside
             eta = xp.minimum(eta, settings.options["eta_w"] / settings.scale**2 * f_unit)
 
-        path = self.path + _MEAN_RATE * (settings.length(primal.last_move / scales) - self.path)
+        last_move = primal.last_move / scales
+        path = blend(self.path, settings.length(last_move), _MEAN_RATE)
         margin = at_least(xp.minimum(_MARGIN_OF_PATH * path, _MARGIN_OF_ETA * eta), self.tuning.cushion)
         scaled, prices = values / c_units, f_unit / c_units
         excess, shifts = at_most(scaled + margin, _MAX_VIOLATION), self.multipliers / prices
-        pushing = xp.astype(shifts + _STIFFNESS / (eta * self.crowding) * excess > 0, xp.float64)
+        pull = excess / eta  # a step of eta on it removes the violation
+        pushing = xp.astype(shifts * self.crowding > -pull, xp.float64)
         crowding = self._crowding(_weighted_sum(changes, pushing / c_units), pushing @ pushing, probed, settings)
-        push = _STIFFNESS / (eta * crowding) * excess  # S1
+        push = pull / crowding  # S1
 
         # At an active bound the gradient never vanishes, nor does the noise it adds to G. So subtract its mean.
         free = settings.free_at(primal.w)
         known = self.held - free(self.held)
-        heights = objective_of(changes) + _weighted_sum(changes, at_least(shifts + push, 0.0) * prices)
+        heights = _weighted_sum(changes, at_least(shifts + push, 0.0) * prices, settings.one)
         gradient = known + settings.gradient(heights - probed.moves @ known, probed)
         z = update.momentum(primal.z, gradient, settings.momentum)
-        longest = at_most(_LONGEST_MOVE / eta, _LONGEST_DIRECTION) * settings.dilution
-        brake = at_most(longest * f_unit / (settings.length(free(z) * scales) + TINY), 1.0)
-        move = -(brake * eta / f_unit) * scales * (scales * z)  # S2
-        shifts = at_most(at_least(shifts + _DUAL_SHARE * settings.options["a"] * brake * push, 0.0), _MAX_SHIFT)  # S3
+        per_unit = scales / f_unit
+        longest = at_most(_LONGEST_DIRECTION * settings.dilution * eta, _LONGEST_MOVE * settings.dilution)
+        braked = xp.minimum(longest / (settings.length(free(z) * per_unit) + TINY), eta)  # eta, unless too long
+        move = -braked * scales * (per_unit * z)  # S2
+        shifts = clipped(plus(shifts, _DUAL_SHARE * settings.options["a"], braked / eta * push), 0.0, _MAX_SHIFT)  # S3
 
-        agreement = settings.agreement(free(gradient) * scales, primal.last_move / scales)
-        # The agreement is 0 when w cannot move, which says nothing about eta.
-        factor = xp.where(agreement == 0, 1.0, xp.exp(_ADAPTATION * faintness**0.5 * (agreement - _DECAY / faintness)))
+        agreement = settings.agreement(free(gradient) * scales, last_move)
+        adapted = eta * xp.exp(_ADAPTATION * faintness**0.5 * (agreement - _DECAY / faintness))
+        adapted = xp.where(agreement == 0, eta, adapted)  # w cannot move, which says nothing about eta
         rate = _HELD_RATE * min(1.0, 2 * settings.options["q"] / settings.dimension)
-        multipliers, held = shifts * prices, self.held + rate * (gradient - self.held)
+        multipliers, held = shifts * prices, blend(self.held, gradient, rate)
         last, travel = row_maxima(scaled), self.travel + abs(primal.last_move)
         least = xp.minimum(self.least, last)
         after = AugmentedLagrangian(multipliers, norms, held, travel, crowding, path, last, least, self.tuning)
-        step = PrimalStep(gradient, z, at_most(eta * factor, self.tuning.ceiling), move)
+        step = PrimalStep(gradient, z, at_most(adapted, self.tuning.ceiling), move)
         return after, step, partial(_dual_report, shifts, multipliers, values + 0.0)  # copying frees the probes' values
 
     def _gradient_norms(self, squares: Array, settings: StepSettings) -> Array:
         """Update the gradient norms. Each is the RMS change of an output over the probes, divided by their length."""
         if self.norms is not None:
             before = self.norms * self.norms
-            squares = either(before > 0, before + _MEAN_RATE * (squares - before), squares)
+            squares = either(before > 0, blend(before, squares, _MEAN_RATE), squares)
         return settings.xp.sqrt(squares)
 
     def _crowding(self, changes: Array, pushing: Array, probed: Probed, settings: StepSettings) -> Array:
@@ -166,8 +168,10 @@ def _sums_of_squares(changes: Array) -> Array:
     return namespace(changes).sum(changes * changes, axis=0)
 
 
-def _weighted_sum(changes: Array, weights: Array) -> Array:
-    """Return the weighted sum of the constraints' changes. On a device, pad the weights: a slice would be copied."""
+def _weighted_sum(changes: Array, weights: Array, of_objective: Array | None = None) -> Array:
+    """Return the weighted sum of the constraints' changes, and optionally the objective's."""
     if isinstance(changes, np.ndarray):
-        return constraints_of(changes) @ weights
-    return changes @ join_outputs(namespace(changes).zeros_like(changes[0, :1]), weights)
+        total = constraints_of(changes) @ weights
+        return total if of_objective is None else total + of_objective * objective_of(changes)
+    first = like(0.0, changes) if of_objective is None else of_objective
+    return changes @ join_outputs(first[None], weights)  # a slice of `changes` would be copied

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ..._backend import TINY, Array, Backend, Floats, Indices, namespace, no_rows
+from ..._backend import TINY, Array, Backend, Floats, Indices, clipped, finite_or_zero, namespace, no_rows
 from ..._kernels import estimates
-from ..._kernels.branchless import at_least, at_most
+from ..._kernels.branchless import at_most, gather, running_sums
 from ..._storage import disposable
 from .update import Ascent
 
@@ -98,21 +98,23 @@ class BulkOnDevice:
     def __init__(self, bulk: Bulk, backend: Backend) -> None:
         self.dense, self.m, self.counts = bulk.dense, bulk.m, backend.asarray(bulk.counts)
         self.drawn, self._rows = backend.indices(bulk.drawn), backend.indices(np.r_[bulk.rows, bulk.m])
-        self._sources, self._multiplicities = backend.indices(bulk.scattering[0]), backend.asarray(bulk.scattering[1])
+        self._sources, self._sizes = backend.indices(bulk.scattering[0]), self.counts[bulk.dense :]
+        self._multiplicities = backend.asarray(bulk.m / bulk.shape[1] * bulk.scattering[1])
+        self._zero = backend.asarray(np.zeros(1))
         self._gaps = backend.indices(bulk.rows - np.arange(len(bulk.rows)))  # bulk members before each entry
 
     def sample(self, p: Array, uniforms: Array) -> tuple[Array, Array]:
         """Draw indexed constraints in proportion to p. Return their indices and their weights."""
         xp, p, explicit = namespace(p), p[self.dense :], self._gaps.shape[0]
-        totals = xp.cumulative_sum(p * self.counts[self.dense :])
+        totals = running_sums(p * self._sizes, 2.0)
         spots = uniforms * totals[-1]
         entries = at_most(xp.searchsorted(totals, spots, side="right"), explicit - (explicit == self.m))
-        ranks = at_least((spots - totals[-2]) / (p[-1] + TINY), 0.0)
-        ranks = xp.astype(at_most(ranks, max(self.m - explicit - 1, 0)), xp.int64)
+        ranks = finite_or_zero((spots - totals[-2]) / (p[-1] + TINY))  # also after a failure that is yet to be noticed
+        ranks = xp.astype(clipped(ranks, 0.0, float(max(self.m - explicit - 1, 0))), xp.int64)
         in_bulk = ranks + xp.searchsorted(self._gaps, ranks, side="right")
-        return xp.where(entries < explicit, xp.take(self._rows, entries), in_bulk), xp.take(p, entries)
+        return xp.where(entries < explicit, gather(self._rows, entries), in_bulk), gather(p, entries)
 
     def scattered(self, step: int, phi: Array) -> Array:
         """Return m / |M3| times the sum of phi over each entry's draws, which makes H unbiased."""
-        xp, terms = namespace(phi), self.m / phi.shape[0] * self._multiplicities[step, :] * phi
-        return xp.take(xp.concat([terms, xp.zeros_like(terms[:1])]), self._sources[step, :])
+        terms = self._multiplicities[step, :] * phi
+        return gather(namespace(phi).concat([terms, self._zero]), self._sources[step, :])

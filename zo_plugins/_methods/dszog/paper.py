@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -58,24 +57,30 @@ class PaperDual:
         xp, options, p = settings.xp, settings.options, self.weights.p
         values = constraints_of(probed.outputs)[0, :]
         phi = estimates.squared_violation(values)
-        shares, at_rows, counts = p, p, None
+        shares, sampled, counts = p, probed.shares, None
         if bulk is not None:  # dense constraints are summed exactly, and the sample M2 shares the rest of p
             exact, counts = p[: bulk.dense], bulk.counts
             each = (1 - xp.sum(exact)) / probed.shares.shape[0]
-            shares, at_rows = xp.concat([exact, each * xp.ones_like(probed.shares)]), xp.concat([exact, probed.shares])
+            shares = xp.concat([exact, xp.broadcast_to(each, sampled.shape)])
             phi = xp.concat([phi[: bulk.dense], bulk.scattered(step, estimates.squared_violation(probed.m3_values))])
-        heights = update.penalized_values(probed.outputs, shares, options["beta"])
-        gradient = settings.gradient(heights[1:], probed)
+        height, changes = update.penalized_values(probed.outputs, shares, options["beta"])
+        gradient = settings.gradient(changes, probed)
         z = update.momentum(primal.z, gradient, settings.momentum)
         direction = update.descent_direction(z, accelerated=settings.accelerated)
         eta = self._step_size(primal, gradient, settings.length(direction), settings)
         mixing = (options["a"], options["b"]) if settings.accelerated else ()
         ascent = update.Ascent(options["beta"], options["lam"], options["eta_p"], *mixing)
         weights = self.weights.ascended(phi, ascent, counts) if p.shape[0] else self.weights
-        held = xp.where(values > 0, at_rows, 0.0)
-        multipliers = 2 * options["beta"] * held * xp.where(values > 0, values, 0.0)  # Proposition 1
-        dual = replace(self, weights=weights, total=self.total + heights[0], count=self.count + 1)
-        return dual, PrimalStep(gradient, z, eta, -eta * direction), partial(DualReport, held, multipliers, xp.sum(phi))
+        values = values + 0.0  # copying frees the probes' values
+
+        def report() -> DualReport:
+            at_rows = p if bulk is None else xp.concat([p[: bulk.dense], sampled])
+            held = xp.where(values > 0, at_rows, 0.0)
+            multipliers = 2 * options["beta"] * held * xp.where(values > 0, values, 0.0)  # Proposition 1
+            return DualReport(held, multipliers, xp.sum(phi))
+
+        dual = replace(self, weights=weights, total=self.total + height, count=self.count + 1)
+        return dual, PrimalStep(gradient, z, eta, -eta * direction), report
 
     def _step_size(self, primal: PrimalState, gradient: Array, length: Array, settings: StepSettings) -> Array:
         """Return eta_w: larger if G agrees with the last step, smaller if that overshot. `length` is |direction|."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._backend import TINY, Array, Floats
+from ..._backend import TINY, Array, Floats, clipped
 from ..._kernels import estimates
 from ..._kernels.branchless import surely
 from ..._storage import disposable
@@ -73,41 +73,47 @@ class StepSettings:
         self.momentum = options["b"] if accelerated else 1.0
         space, array = context.space, context.backend.asarray
         self.lower, self.upper, self.scales, self.widths = map(array, (space.lower, space.upper, scales, widths))
+        self._variances, self.one = array(widths**2), array(1.0)
+        self._no_lower, self._no_upper = (array(0.0), array(-np.inf)), (array(0.0), array(np.inf))
+
+    def _is_inside(self, w: Array, widths: float) -> bool:
+        """Whether w is known to be so far inside its bounds. Only the host can know."""
+        if not isinstance(w, np.ndarray):
+            return False
+        return surely((w - widths * self.widths > self.lower) & (w + widths * self.widths < self.upper))
 
     def free_at(self, w: Array) -> Callable[[Array], Array]:
         """Return a function that removes the part of a gradient blocked at w by bounds or known constraints."""
         xp, context, backend = self.xp, self.context, self.backend
-        if context.known is None and surely((w > self.lower) & (w < self.upper)):
+        if context.known is None and self._is_inside(w, 0.0):
             return lambda gradient: gradient
-        outward = xp.astype(w >= self.upper, xp.float64) - xp.astype(w <= self.lower, xp.float64)
+        floor, ceiling = xp.where(w >= self.upper, *self._no_lower), xp.where(w <= self.lower, *self._no_upper)
 
         def free(gradient: Array) -> Array:
-            held = outward * gradient < 0
-            if context.known is not None:
-                gradient = gradient + backend.asarray(reaction(context, backend.host(w), backend.host(gradient)))
-            return xp.where(held, 0.0, gradient)
+            allowed = clipped(gradient, floor, ceiling)
+            if context.known is None:
+                return allowed
+            pushed = gradient + backend.asarray(reaction(context, backend.host(w), backend.host(gradient)))
+            return xp.where(allowed == gradient, pushed, 0.0)
 
         return free
 
     def points(self, w: Array, directions: Array) -> Array:
         """Return w followed by its probes, one per row."""
-        moves, reach = self.widths * directions, _LONGEST_DRAW * self.widths
-        inside = surely((w - reach > self.lower) & (w + reach < self.upper))
+        moves, inside = self.widths * directions, self._is_inside(w, _LONGEST_DRAW)
         return self.xp.concat([w[None, :], w + moves if inside else estimates.probes(w, moves, self.lower, self.upper)])
 
     def gradient(self, changes: Array, probed: Probed) -> Array:
         """Return G from the directions actually taken, which are the moves divided by the probe widths."""
-        answered = probed.count / probed.moves.shape[0]
-        return estimates.gradient(changes, probed.moves, self.widths) / (answered * self.widths)
+        return estimates.gradient(changes, probed.moves, self._variances, probed.count)
 
     def project(self, w: Array) -> Array:
-        w = self.xp.minimum(self.xp.maximum(w, self.lower), self.upper)
+        w = clipped(w, self.lower, self.upper)
         return w if self.context.known is None else self.backend.asarray(projected(self.context, self.backend.host(w)))
 
     def length(self, vector: Array) -> Array:
-        return self.xp.sqrt(vector @ vector)
+        return np.sqrt(vector @ vector) if isinstance(vector, np.ndarray) else self.xp.linalg.vector_norm(vector)
 
     def agreement(self, gradient: Array, last_move: Array) -> Array:
         """Return how far the last step points downhill: about 1 for steepest descent, and negative if it overshot."""
-        cosine = -(gradient @ last_move) / (self.length(gradient) * self.length(last_move) + TINY)
-        return self.dilution * cosine
+        return -self.dilution * (gradient @ last_move) / (self.length(gradient) * self.length(last_move) + TINY)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..._backend import Array, Indices
-from ..._kernels.branchless import either, line, surely
+from ..._backend import Array, Indices, finite_or_zero
+from ..._kernels.branchless import blend, either, line, surely
 from ..._problem.evaluation import LARGEST_VALUE
 from ..common.protocol import DeviceOracle
 from .augmented_lagrangian import AugmentedLagrangian
@@ -46,7 +46,7 @@ class Stepper:
     """Takes the steps between two reviews. The argument `steps` is always the number of steps already taken."""
 
     def __init__(self, settings: StepSettings, dual: Dual | None, working_set: Indices | None) -> None:
-        self.settings = settings
+        self.settings, self._zero = settings, settings.backend.asarray(0.0)
         self._rows = None if working_set is None else settings.backend.indices(working_set)
         bulk = dual.bulk if isinstance(dual, PaperDual) else None
         self._bulk = None if bulk is None else BulkOnDevice(bulk, settings.backend)
@@ -77,14 +77,14 @@ class Stepper:
         self, primal: PrimalState, dual: Dual, probed: Probed, steps: int
     ) -> tuple[PrimalState, Dual, Callable[[], DualReport]]:
         """Update w and the dual variables. Few steps are reported, so the dual report is computed on demand."""
-        settings, xp = self.settings, self.settings.xp
+        settings = self.settings
         if isinstance(dual, PaperDual):
             dual, step_of_w, dual_report = dual.stepped(primal, probed, settings, self._bulk, _since_review(steps))
         else:
             dual, step_of_w, dual_report = dual.stepped(primal, probed, settings)
-        w = settings.project(either(xp.all(xp.isfinite(step_of_w.move)), primal.w + step_of_w.move, primal.w))
-        mean = primal.mean_gradient + (step_of_w.gradient - primal.mean_gradient) / min(steps + 1, WINDOW)
-        return PrimalState(w, step_of_w.z, w - primal.w, mean, step_of_w.eta, 0 * primal.failures), dual, dual_report
+        w = settings.project(primal.w + finite_or_zero(step_of_w.move))
+        mean = blend(primal.mean_gradient, step_of_w.gradient, 1 / min(steps + 1, WINDOW))
+        return PrimalState(w, step_of_w.z, w - primal.w, mean, step_of_w.eta, self._zero), dual, dual_report
 
     def retreat(self, primal: PrimalState) -> PrimalState:
         """Undo half of the last step and halve eta, after a round in which nothing could be evaluated."""
@@ -104,12 +104,14 @@ class Stepper:
         return Taken(*after, steps + 1, primal.w, outputs[0, :] + 0.0, draws)  # copying frees the probes' values
 
     def _despite_failures(
-        self, primal: PrimalState, dual: Dual, points: Array, valid: Array, probed: Probed, steps: int
+        self, primal: PrimalState, dual: Dual, points: Array, valid: Array | None, probed: Probed, steps: int
     ) -> tuple[PrimalState, Dual, Callable[[], DualReport]]:
         """Run `advance` when some evaluations may have failed. If w itself failed, a probe stands in for it."""
         xp, outputs = self.settings.xp, probed.outputs
-        m3_valid = xp.all(valid[:0] if probed.m3_values is None else probed.m3_values < LARGEST_VALUE)
-        if surely(valid) and surely(m3_valid):
+        m3_valid = None
+        if valid is not None:
+            m3_valid = xp.all(valid[:0] if probed.m3_values is None else probed.m3_values < LARGEST_VALUE)
+        if valid is None or (surely(valid) and surely(m3_valid)):
             moves = points[1:, :] - points[0, :]
             return self.advance(primal, dual, probed._replace(moves=moves, count=float(moves.shape[0])), steps)
         weights = xp.astype(valid, xp.float64)
