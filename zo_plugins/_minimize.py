@@ -42,6 +42,7 @@ from ._storage import Checkpoint
 
 logger = logging.getLogger("zo_plugins")
 
+_BETWEEN_WRITES = 10  # times the duration of one
 _OUT_OF_TIME = "The time limit `max_time` was reached before the search converged. More time may do better."
 
 
@@ -219,11 +220,17 @@ def _solve(
     pool: Workers | None,
     budget: Budget,
 ) -> Result:
+    next_write = 0.0
+
     def described(result: Result) -> Result:
         return with_log(setting.describe(result), session.evaluations(setting.named))
 
     def after_evaluation() -> None:
-        session.write_checkpoint()
+        nonlocal next_write
+        if (now := time.monotonic()) >= next_write:
+            session.write_checkpoint()
+            # Replications are many, and may be far quicker than a write.
+            next_write = now + session.problem.is_random * _BETWEEN_WRITES * (time.monotonic() - now)
         _show_progress(bar, session)
 
     def after_iteration() -> None:

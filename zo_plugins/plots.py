@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name may ho
 
 def plot_front(result: Any) -> Figure:
     """Plot the front for each pair of objectives. A star marks `result.x`, and colours mark binding constraints."""
-    if "front" not in result:
+    if "front" not in _checked(result):
         raise ValueError("This result has one objective, and so no front. See plot_progress.")
     names, count = [_short(name) for name in result.objective_names], len(result.objective_names) - 1
     size = (8, 5) if count == 1 else (2 + 3 * count, 3 * count)
@@ -188,7 +188,7 @@ def plot_weights(result: Any) -> Figure:
 
 def plot_limits(result: Any) -> Figure:
     """Plot the estimate and the upper bound of each sampled limit, the one that is nearest to failing first."""
-    if not (found := result.get("estimates")) or not found["name"]:
+    if not (found := _checked(result).get("estimates")) or not found["name"]:
         raise ValueError("This result has no estimates. They come from Replications, mean_at_most and certify.")
     names, total = found["name"][:_MOST_ROWS], len(found["name"])
     estimates, errors, bounds, limits = (found[key][:_MOST_ROWS] for key in ("estimate", "error", "bound", "limit"))
@@ -218,7 +218,7 @@ def plot_limits(result: Any) -> Figure:
 
 def plot_slack(result: Any, name: str | None = None) -> Figure:
     """Plot the slack, -c, across one family of constraints at the answer. An indexed family shows a sample."""
-    if not result.constraints:
+    if not _checked(result).constraints:
         raise ValueError("This result holds no constraint values, so there is no slack to draw.")
     name, family, span = _family(result, name)
     sampled = isinstance(family, tuple)
@@ -252,6 +252,9 @@ def _family(result: Any, name: str | None) -> tuple[str, Any, tuple[int, int]]:
         name = next((each for each in binding if each in families), None)
     if name is not None and name in families:
         return name, families[name], spans.get(name, (0, 0))  # a scenario outside the search has none
+    if not spans:  # a certificate has only the values
+        ends = np.cumsum([0, *map(np.size, families.values())]).tolist()
+        spans = dict(zip(families, pairwise(ends), strict=True))
     members = [each for each in spans if each.startswith(f"{name}.") and each in families]
     if name is None or not members:
         raise ValueError(f"Choose a family of constraints from {groups[:20]}, not {name!r}.")
@@ -292,6 +295,12 @@ def _mark_active(axes: Any, result: Any, span: tuple[int, int], positions: Any, 
         for text in axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small").get_texts():
             text.set(**_PLAIN)
     return marked
+
+
+def _checked(result: Any) -> Any:
+    if not isinstance(result, dict):
+        raise TypeError(f"A plot needs a result, not {type(result).__name__}. For a study, use study_result(study).")
+    return result
 
 
 def _count_evaluations(axes: Any, last: float) -> None:

@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import optuna
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -122,3 +123,19 @@ def test_certify_refuses_what_it_cannot_test(found):
         certify(found, lambda x: {"missed": -1.0})
     with pytest.raises(ValueError, match="which evaluate did not return"):
         certify(found, lambda x: {"missed": {"a": missed(x)["missed"]["a"]}})
+
+
+def test_a_sample_that_has_missed_the_rare_losses_shows_nothing():
+    rare = 100.0 * (np.arange(5000) % 250 == 0)
+    result = minimize(lambda x: (x[0], {"cost": mean_at_most(rare, 0.9)}), [1], bounds=[(0, 1)], max_evals=3)
+    assert result.feasible and not certify(result, lambda x: {"cost": mean_at_most(np.zeros(50), 0.9)}).feasible
+    with pytest.warns(UserWarning, match="needs at least 230"):
+        assert mean_at_most([0.3, 0.3], 1) > 0
+
+
+def test_ambiguous_losses_are_refused():
+    frame = pd.DataFrame({"loss": [True, False, True], "group": list("aab")})
+    with pytest.raises(ValueError, match="another order"):
+        mean_at_most(frame.loss[::-1], 0.5, groups=frame.group)
+    with pytest.raises(ValueError, match="a share below 1"):
+        mean_at_most(frame.loss, 20)

@@ -180,3 +180,14 @@ def test_a_share_must_lie_between_0_and_1(keywords):
 def test_a_name_that_is_never_returned():
     with pytest.raises(ValueError, match=r"may_fail names 'shrot', but simulate returns only \['late', 'short'\]"):
         minimize(Replications(simulate, may_fail={"shrot": 0.1}), START)
+
+
+def test_a_draw_that_all_rows_share_is_refused():
+    with pytest.raises(ValueError, match="same random value"):
+        solve(lambda x, rng: (x[:, 0], {"short": rng.normal(10, 2) - x[:, 0]}), 5000, vectorized=True)
+
+
+def test_a_rare_event_is_not_taken_for_a_constant():
+    rare = Replications(lambda x, rng: (x[:, 0], (rng.random(len(x)) < 0.01) * 100 * (10 - x[:, 0]) - 5))
+    result = minimize(rare, [9], bounds=[(0, 10)], max_simulations=3000, vectorized=True, seed=96)
+    assert not result.feasible or result.x[0] >= 5

@@ -38,6 +38,7 @@ class RunView:
     feasibility: FeasibilityTest
     tol: float | None
     own_families: int  # the first of `layout`, which belong to no scenario
+    has_varied: bool  # whether any output differs between replications
 
     @classmethod
     def of(cls, engine: Engine) -> "RunView":
@@ -59,4 +60,5 @@ class RunView:
             engine.feasibility([entry for entry in archive.all_entries if entry.point.source_id not in archive.struck]),
             engine.settings.tol,
             len(engine.layout.families) if engine.layout else 0,
+            any(cohort.has_varied for cohort in engine.cohorts),
         )

@@ -159,6 +159,8 @@ def simulate(
         returned, extras = returned[:2], read_extras(returned[2])
     if objective is not False and is_tuple and len(returned) == 2:
         f, returned = returned
+    elif objective and isinstance(returned, Mapping):
+        raise TypeError("In place of fun, simulate must return f or (f, limits). For limits alone, use constraints=.")
     elif objective:
         f, returned = returned, None
     if case.size:

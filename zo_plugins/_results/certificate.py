@@ -9,6 +9,7 @@ import importlib
 import re
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,9 +76,14 @@ def certify(study_or_result: Any, evaluate: Callable[[Any], Any], *, confidence:
     if not callable(evaluate):
         raise TypeError(f"evaluate must be a function of the parameters, not {type(evaluate).__name__}.")
     result, tests = _result_of(study_or_result), []
+    highs: dict[str, float] = {}  # the largest loss that the search has seen, by limit
+    for seen in result.history["estimates"].values():
+        highs |= {
+            name: max(high, highs.get(name, high)) for name, high in zip(seen["names"], seen["high"], strict=True)
+        }
     for candidate in _of_a_front(result, wealth) if "front" in result else _ladder(result, wealth):
         try:
-            tests.append(test := _test(candidate, evaluate, wealth / 2 if "front" in result else wealth))
+            tests.append(test := _test(candidate, evaluate, wealth / 2 if "front" in result else wealth, highs))
         except BaseException as error:
             error.result = _certificate(result, tests, confidence)  # type: ignore[attr-defined]
             error.add_note(f"The result of the {len(tests)} tests so far is this exception's `result`.")
@@ -132,7 +138,7 @@ def _of_a_front(result: Result, level: float) -> list[_Candidate]:
     return sorted(found, key=lambda each: -chance_to_pass(each.seen, level) if each.seen else 0.0)
 
 
-def _test(candidate: _Candidate, evaluate: Callable[[Any], Any], level: float) -> _Test:
+def _test(candidate: _Candidate, evaluate: Callable[[Any], Any], level: float, highs: dict[str, float]) -> _Test:
     fields = candidate.fields
     limits = evaluate(deepcopy(fields["params"] if "params" in fields else fields["x"]))
     if isinstance(limits, tuple) and len(limits) in (2, 3) and estimates_in(limits[0]) is None:
@@ -154,15 +160,23 @@ def _test(candidate: _Candidate, evaluate: Callable[[Any], Any], level: float) -
     whole = joined(named_arrays(limits, _HOST), _HOST)
     values, places = whole.rows.copy(), {name: i for i, name in enumerate(whole.layout.row_names)}
     plain = np.ones(len(values), bool)
-    for name, aimed, bound in zip(
-        found.names, aimed_values(found), upper_bounds(found, level) - found.limit, strict=True
-    ):
+    given, found = aimed_values(found), _with_seen_values(found, highs)
+    for name, aimed, bound in zip(found.names, given, upper_bounds(found, level) - found.limit, strict=True):
         if name in places and values[places[name]] == aimed:
             plain[places[name]], values[places[name]] = False, bound
     broken = next((whole.layout.row_names[i] for i in np.flatnonzero(plain & ~(values <= 0))), None)
+    if np.isnan(fields["fun"]).any():
+        raise ValueError("evaluate returned NaN as the objective.")
     return _Test(
         fields, found, level, {name: each[()] for name, each in JoinedRows(whole.layout, values).items()}, broken
     )
+
+
+def _with_seen_values(found: Estimates, highs: dict[str, float]) -> Estimates:
+    """A constant sample has only missed the larger losses that the search saw."""
+    high = np.maximum(found.high, [highs.get(name, -np.inf) for name in found.names])
+    silent = (found.spread == 0) & (found.mean == found.low) & (high > found.high)
+    return replace(found, high=np.where(silent, high, found.high), binary=found.binary | silent)
 
 
 def _certificate(result: Result, tests: list[_Test], confidence: float) -> Result:
@@ -187,13 +201,19 @@ def _certificate(result: Result, tests: list[_Test], confidence: float) -> Resul
     return found
 
 
+def _missed(last: _Test) -> str:
+    if last.shown or np.ndim(last.fields["fun"]):
+        return ""
+    return f" One with the value {last.fields['fun']:.6g} failed: {shortfall(last.found, last.level, 'rows')}"
+
+
 def _message(tests: list[_Test], confidence: float) -> str:
     count, level = sum(test.passed for test in tests), percent(confidence)
     if count:
         return (
             f"Certified: every limit holds with {level} confidence. Of the {len(tests)} candidates that were tested on "
             f"the unseen data, {count} passed."
-        )
+        ) + _missed(tests[-1])
     if not tests:
         return "Not certified: no point is known to meet the other constraints, so the unseen data was not used."
     first = tests[0]

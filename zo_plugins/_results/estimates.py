@@ -105,9 +105,10 @@ def _of_replications(run: RunView, point: Evaluation, *, feasible: bool) -> list
     samples = point.simulations.samples if point.simulations else []
     count = max((int(found.count.max(initial=0)) for found, _ in tested), default=0)
     if feasible:
-        return [f"Every limit holds at x with {confidence} confidence, by {count:,.0f} fresh replications."] * (
-            count > 0
-        )
+        parts = [f"Every limit holds at x with {confidence} confidence, by {count:,.0f} fresh replications."]
+        if not run.has_varied:
+            parts.append("No output has varied between them. Check that simulate draws from its `rng`.")
+        return parts * (count > 0)
     parts = [f"No point has been shown to be feasible at {confidence} confidence."]
     if failed := sum(sample.failed for sample in samples):
         parts.append(f"At x, {failed:,} replications failed, which breaks any share and leaves any mean unknown.")

@@ -15,6 +15,7 @@ from .._problem.estimates import Estimates
 from .._storage import disposable
 
 LEAST_FOR_A_MEAN = 30  # values, below which two distinct ones do not show that there are no others
+UNSEEN = 0.01  # a constant sample shows a mean only if other values can have at most this share
 
 _ROUNDING = 1e-9  # relative error of a variance
 _MOST_NEEDED = 1e12

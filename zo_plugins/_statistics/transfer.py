@@ -74,7 +74,11 @@ def choose_members(
     for (group, share), seen in zip(cases.risks.items(), broken, strict=True):
         varying = _columns(cases, shape, spreads, group)[0]
         own = _filled(table[:, varying], table[:, varying])
-        if len(varying) and seen > ndtr(ndtri(share) - _NEAR) and not _is_counted(own):
+        if len(varying) and _is_counted(own):  # only a broken member can show that a move mends anything
+            if (flags := (own > 0).any(axis=1)).any():
+                tails.append((tail := flags / flags.sum() + ~flags / max((~flags).sum(), 1) / 2) / tail.sum())
+                order = np.argsort(own.max(axis=1), kind="stable")
+        elif len(varying) and seen > ndtr(ndtri(share) - _NEAR):
             tails.append((tail := _tail(own, spreads[varying], share)) / tail.sum())
             order = np.argsort((own / spreads[varying]).max(axis=1), kind="stable")
     if not tails or 2 * count > len(table):

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from .._backend import Floats, Indices
-from .._foreign import to_host
+from .._foreign import kind_of, to_host
 from .._problem.constraints import distinct_names
 from .._problem.estimates import Estimates, SampleMean
-from .confidence import Tally, least_counts, standard_errors, upper_bounds
+from .confidence import UNSEEN, Tally, least_counts, standard_errors, upper_bounds
 
 LATER_LEVEL = 0.1  # of the test that the search prepares for: the default of `certify`
 
@@ -37,22 +37,31 @@ def mean_at_most(losses: Any, limit: float, *, groups: Any = None) -> Any:
     values = _read_losses(losses)
     if isinstance(limit, bool) or not (isinstance(limit := to_host(limit), Real) and np.isfinite(float(limit))):
         raise ValueError(f"The limit of mean_at_most must be one finite number, not {limit!r}.")
+    if float(limit) >= 1 and kind_of(losses) == "b":
+        raise ValueError(f"The losses are booleans, so their limit is a share below 1, not {limit!r}.")
+    for each in groups.values() if isinstance(groups, Mapping) else [groups]:
+        _check_order(losses, each)
     rows = {"": np.arange(len(values))} if groups is None else _read_groups(groups, len(values))
     parts = [Tally.of(values[own, None]).estimates([name], np.array([float(limit)])) for name, own in rows.items()]
     found = Estimates.joined(parts)
     assert found is not None
-    for low in (0.0, -1.0) if float(limit) >= 0 else (-1.0, 0.0):  # the second is for negated hits
-        if np.isin(values, (low, low + 1)).all():
-            found = replace(
-                found, low=np.full(len(rows), low), high=np.full(len(rows), low + 1), binary=found.count > 0
-            )
-            break
+    found = _with_ranges(found, values, float(limit))
     if text := too_few_rows(found):
         warnings.warn(text, stacklevel=2)
     means = [SampleMean(value) for value in aimed_values(found)]
     for i, mean in enumerate(means):
         mean.estimates = found[np.array([i])]
     return means[0] if groups is None else dict(zip(found.names, means, strict=True))
+
+
+def _with_ranges(found: Estimates, values: Floats, limit: float) -> Estimates:
+    """Say which values a group could have had, where its own do not show that."""
+    for low in (0.0, -1.0):  # the second is for negated hits
+        if np.isin(values, (low, low + 1)).all() and low <= limit < low + 1:
+            return replace(found, low=0 * found.low + low, high=0 * found.low + low + 1, binary=found.count > 0)
+    high = np.maximum(found.mean + (limit - found.mean) / UNSEEN, values.max())
+    silent = (found.spread == 0) & (found.mean < limit)
+    return replace(found, high=np.where(silent, high, found.high), binary=found.binary | silent)
 
 
 def aimed_values(found: Estimates) -> Floats:
@@ -79,6 +88,14 @@ def too_few_rows(found: Estimates, level: float = LATER_LEVEL) -> str:
 
 def percent(share: float) -> str:
     return f"{100 * share:.10g}%"
+
+
+def _check_order(losses: Any, labels: Any) -> None:
+    """Rows go by position, which a pandas user may not expect."""
+    if not (hasattr(losses, "iloc") and hasattr(labels, "iloc")) or len(losses) != len(labels):
+        return
+    if not losses.index.equals(labels.index) and losses.index.isin(labels.index).all():
+        raise ValueError("losses and groups have the same pandas index in another order. Reindex one of them.")
 
 
 def _read_losses(losses: Any) -> Floats:

@@ -23,6 +23,7 @@ class Cohort:
     waiting: Reference | None = None  # its successor, until an iteration ends
     margins: Floats = field(default_factory=lambda: np.zeros(0))
     caution: float = 0.0  # standard errors of each point's own estimate that are added to the margins
+    has_varied: bool = False  # whether any large sample has had a random output
 
     @property
     def width(self) -> int:
@@ -49,6 +50,7 @@ class Cohort:
         if digest.sample is None or digest.largest == np.inf or self.shape not in (None, digest.sample.shape):
             return
         self.shape, new = digest.sample.shape, digest.sample.reference
+        self.has_varied |= new is not None and bool(new.spreads.any())
         if self.reference is None:
             self.reference, self.margins = new, np.zeros(self.width)
         elif new is not None and new.count >= (self.waiting or new).count:

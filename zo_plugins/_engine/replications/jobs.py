@@ -72,7 +72,8 @@ def _plan_members(engine: Engine, following: Round | None) -> None:
     members, variables = following.move / len(engine.cohorts) / points, engine.space.continuous.sum()
     suits = 0 < variables <= _MOST_POLISHED and members >= _LEAST_MEMBERS and following.left <= _POLISHED_ROUNDS
     suits = suits and (engine.space.continuous.all() or following.left % 2 == 1)  # only a search moves the others
-    wanted = plan.misled or report.rough or report.search is not None if polish is None else not polish.stuck
+    rough = plan.misled or report.rough or report.search is not None or needs_of(engine).counted
+    wanted = rough if polish is None else not polish.stuck
     steps = np.clip(members // _LEAST_MEMBERS, 1, _STEPS[min(following.left - 1, 2)])
     plan.polishing = bool(suits and wanted)
     plan.members = int(min(members / steps, MOST_MEMBERS)) if plan.polishing else following.members

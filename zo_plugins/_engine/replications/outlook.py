@@ -27,7 +27,8 @@ class Room(NamedTuple):
 
 def needs_of(engine: Engine) -> Needs:
     problem, transfers = engine.problem, [cohort.transfer for cohort in engine.cohorts]
-    has_risk = any(each is None or each.spreads[each.objectives :].any() for each in transfers)
+    has_risk = any(c.cases.risks and c.has_varied for c in engine.cohorts)
+    has_risk |= any(each is None or each.spreads[each.objectives :].any() for each in transfers)
     kinds = problem.multiobjective, is_paper_method(engine.method_name), engine.is_open_ended
     counted = any(each is not None and each.is_counted for each in transfers)
     return Needs(problem.scenarios, problem.space.dimension, *kinds, has_risk, counted)

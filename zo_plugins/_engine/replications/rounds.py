@@ -69,7 +69,7 @@ def _begin_round(engine: Engine, current: Round) -> None:
     plan.round, plan.began, scatters = current, engine.counts.nfev, scatters_of(engine)[1:]
     centre = _centre(engine)
     outside = centre is None or (engine.backend.host(centre.constraints) > _FAR_OUTSIDE * scatters)[scatters > 0].any()
-    plan.polishing &= bool(current.left and not outside)
+    plan.polishing &= bool(current.left and not outside and scatters_of(engine).any())
     beyond = _BEYOND if current.left != 1 else _BOLD if _has_fallback(engine) else _SAFE
     beyond = float(ndtri(ndtr(beyond) ** (1 / count_binding(engine))))
     for cohort, transfer, rows in spans(engine):
@@ -154,4 +154,4 @@ def _judge(engine: Engine, point: Evaluation, found: Simulations) -> bool:
     precise = gain + doubts[0] < (settings.tol or 0.0) * (1.0 if settings.absolute else abs(point.f))
     exact = not scatters_of(engine).any() and last is not None and status != Status.RUNNING
     state.done |= found.complete and (precise or exact)
-    return bool(gain <= _SETTLED * abs(first.f - point.f) + np.linalg.norm(doubts))
+    return bool(gain <= _SETTLED * abs(first.f - point.f) + np.linalg.norm(doubts) and (point.x != first.x).any())

@@ -9,7 +9,15 @@ from ..._problem.estimates import Estimates
 from ..._problem.replications import MOST_LIMITS
 from ..._problem.samples import Reference, Sample
 from ..._problem.simulations import CaseSet, Digest, Simulation, layout_of, reshaped
-from ..._statistics.confidence import LEAST_FOR_A_MEAN, Tally, shares, standard_errors, upper_bounds
+from ..._statistics.confidence import (
+    LEAST_FOR_A_MEAN,
+    UNSEEN,
+    Tally,
+    least_count,
+    shares,
+    standard_errors,
+    upper_bounds,
+)
 from ..._statistics.transfer import choose_members, transfer_of
 from ..._storage import disposable
 
@@ -18,6 +26,7 @@ _FOLDED = 64  # results that are summed at once
 _BLOCK = 1024  # replications in a vectorized call
 _HOPELESS = 10  # failures beyond the successes, after which no more are run
 _NAMED = 20
+_SHARED = (6, 40)  # rows in each of two calls, and in both, beyond which constant ones are no accident
 
 
 @disposable
@@ -130,7 +139,7 @@ class Sampling:
                 raise reshaped(each.name, known.shape, each.shape)
             if (now := each.f.shape[-1]) != known.f.shape[-1]:
                 raise ValueError(f"{each.name!r} gave {now} objectives, and others {known.f.shape[-1]}.")
-            return
+            return _check_draws(_table_of(known), _table_of(each))
         layout, groups = layout_of(each.shape), self.cases.groups(each.shape)
         if layout.dense_rows > MOST_LIMITS:
             raise ValueError(f"A replication can have {MOST_LIMITS:,} limits, and this one has {layout.dense_rows:,}.")
@@ -196,11 +205,19 @@ class Sampling:
         f, rows, errors = transfer_of(reference, cases).predict(reference.base)
         # A mean is unknown if any replication has failed.
         testable = self.wager > 0 and not (len(in_the_mean) and (self.failed or self.count < LEAST_FOR_A_MEAN))
-        bounds = upper_bounds(found, self.wager * (1 - (cases.confidence or 0.0))) if testable else np.inf
+        level = self.wager * (1 - (cases.confidence or 0.0))
+        testable = testable and (self.count >= least_count(UNSEEN, level) or not self._is_silent(means))
+        bounds = upper_bounds(found, level) if testable else np.inf
         shown, doubt = bool(testable and np.all(bounds <= found.limit)), standard_errors(columns)[: min(objectives, 1)]
         largest = float(((bounds if shown else found.mean) - found.limit).max(initial=-np.inf))
         test = float(doubt.sum()), found, self.failed, self.wager, shown, reference
         return f, largest, Sample(self.first, shape, rows, errors, *test)
+
+    def _is_silent(self, found: Estimates) -> bool:
+        """Whether a limit has varied neither in this sample nor with the point, and so may hang on a rare event."""
+        old = None if self.reference is None else self.reference.estimates.low[: len(found.names)]
+        same = old is None or len(old) != len(found.names) or old == found.mean
+        return bool(((found.spread == 0) & (found.count > 0) & same).any())
 
     def _with_rare_values(self, found: Estimates) -> Estimates:
         """A limit that has varied before is not constant just because this sample missed its rare values."""
@@ -209,6 +226,17 @@ class Sampling:
         old = old[np.arange(len(found.names))]
         rare = (found.spread == 0) & (found.count > 0) & (old.high > old.low) & (old.low == found.mean)
         return replace(found, high=np.where(rare, old.high, found.high), binary=found.binary | rare)
+
+
+def _check_draws(first: Floats, second: Floats) -> None:
+    """Refuse two vectorized calls at one point in which an output is random, but shared by all the rows."""
+    if min(len(first), len(second)) >= _SHARED[0] and len(first) + len(second) >= _SHARED[1]:
+        shared = (first == first[0]).all(axis=0) & (second == second[0]).all(axis=0)
+        if (shared & (first[0] != second[0])).any():
+            raise ValueError(
+                "With vectorized=True, each row is a replication of its own, but simulate gave all rows the same "
+                "random value. Draw one for each row, as in rng.normal(size=len(x))."
+            )
 
 
 def _table_of(each: Simulation) -> Floats:
