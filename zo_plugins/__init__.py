@@ -18,6 +18,7 @@ from ._statistics.validation import mean_at_most
 
 if TYPE_CHECKING:
     from zo_optuna import (
+        ZOMinimaxPruner,
         ZOMinimaxSampler,
         mark_changed,
         run_simulations,
@@ -35,6 +36,7 @@ __all__ = [
     "Replications",
     "Scenarios",
     "Solver",
+    "ZOMinimaxPruner",
     "ZOMinimaxSampler",
     "certify",
     "equality",

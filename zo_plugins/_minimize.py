@@ -223,7 +223,7 @@ def _solve(
     next_write = 0.0
 
     def described(result: Result) -> Result:
-        return with_log(setting.describe(result), session.evaluations(setting.named))
+        return with_log(setting.describe(result), session.evaluations(setting))
 
     def after_evaluation() -> None:
         nonlocal next_write

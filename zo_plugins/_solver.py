@@ -163,7 +163,7 @@ class Solver:
 
     def result(self) -> Result:
         """Return the result so far."""
-        return with_log(self._setting.describe(self._session.result()), self._session.evaluations(self._setting.named))
+        return with_log(self._setting.describe(self._session.result()), self._session.evaluations(self._setting))
 
     def state_dict(self) -> dict[str, Any]:
         """Return everything needed to resume, as JSON-ready data with a format version."""

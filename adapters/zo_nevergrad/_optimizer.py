@@ -275,7 +275,7 @@ class _Optimizer(base.Optimizer):  # type: ignore[misc]
             found["labels"] = [{"params": self._variables.candidate(x).value} for x in found["x"]]
         for point, candidate in zip(result.get("front", ()), self.pareto_front(), strict=False):
             point.update(params=candidate.value)
-        return with_log(result, self._started().evaluations(self._variables.named))
+        return with_log(result, self._started().evaluations(self._variables))
 
 
 def _unwrapped(told: Any) -> Any:

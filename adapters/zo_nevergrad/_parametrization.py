@@ -90,9 +90,19 @@ class Variables:
     def values(self, candidate: Any) -> Floats:
         return np.concatenate([np.ravel(node.value) for _, node in self._nodes(candidate)], dtype=float)
 
+    @property
+    def columns(self) -> list[str]:
+        return list(self._named(self.space.values(self.space.middle()), None))
+
+    def fields(self, values: Floats) -> dict[str, Any]:
+        return {"params": self.candidate(self.space.coordinates(values)).value}
+
     def named(self, values: Floats) -> dict[str, Any]:
         """Return the active variables by path, for a table. A choice gives its option if constant, else its index."""
-        names, cells, unread = [], [], self.inactive(values)
+        return self._named(values, self.inactive(values))
+
+    def _named(self, values: Floats, unread: Mask | None) -> dict[str, Any]:
+        names, cells = [], []
         for leaf in self._leaves:
             options = self._options(leaf)
             name = _name(leaf.path[:-1] if options else leaf.path, called=isinstance(self._root, ng.p.Instrumentation))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import lru_cache
 from itertools import count, takewhile
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,7 @@ from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, PREFIX, SUMMARY_KEY, StudySt
 
 HOST = Backend()
 
+STEP, _LONGEST_AT_A_STEP = "step:", 1000  # the prefix of a step's record; and the values that it keeps of a name
 SIMULATIONS = "simulations:"  # begins the name of the record of each `run_simulations` call in a trial
 
 _LOOK_BACK = 64  # earlier trials searched for the latest list of watched constraints
@@ -77,12 +79,15 @@ def _layout(shapes: str) -> ConstraintLayout:
     return ConstraintLayout([ConstraintFamily(name, shape) for name, shape in json.loads(shapes)])
 
 
-def set_constraints(trial: optuna.Trial, values: Any) -> None:
+def set_constraints(trial: optuna.Trial, values: Any, *, step: int | None = None) -> None:
     """Record any number of constraints of a trial in one write. A value `<= 0` is satisfied.
 
     `values` is a scalar, an array of any shape, or a mapping from names to those. Another call in the same trial
-    adds its values, and replaces only those whose names it repeats.
+    adds its values, and replaces only those whose names it repeats. With a `step`, they are the values so far, for a
+    pruner. They then replace those of earlier steps, and the last ones stand.
     """
+    if step is not None and (isinstance(step, bool) or not isinstance(step, Integral) or int(step) < 0):
+        raise ValueError(f"step must be a whole number from 0 up, as in trial.report, not {step!r}.")
     if values is None:
         raise TypeError("set_constraints needs a number, an array or a mapping of them, not None.")
     if isinstance(values, Simulator):
@@ -96,14 +101,30 @@ def set_constraints(trial: optuna.Trial, values: Any) -> None:
     backend = HOST if sampler is None else sampler.functions.backend
     parts = named_arrays(values, backend, UNNAMED, most_values(max(len(stored.params), 1)))
     earlier = _set_parts(_records(stored), np.nan)
-    if earlier and not is_labelled(values):
-        parts = dict(list(by_distinct_names([*earlier.items(), *parts.items()]).items())[len(earlier) :])
+    stepped: dict[str, Floats] = {} if step is None else _last_step(stored)
+    if earlier and not is_labelled(values):  # they get a name of their own
+        taken = [(name, earlier[name]) for name in earlier if name not in stepped]
+        parts = dict(list(by_distinct_names([*taken, *parts.items()]).items())[len(taken) :])
     estimates = estimates_in(values, next(iter(parts)) if len(parts) == 1 else UNNAMED)
     largest = write_values(store, stored, Source.SET, parts, backend, sampler and sampler.functions.whole, estimates)
     largest = max(largest, largest_of({name: earlier[name] for name in earlier.keys() - parts.keys()}))
     largest = max(largest, _label(_simulations(stored)))
     # Only our own sampler revisits the trial once all its constraints are set.
     store.write_summary(trial, largest, named=sampler is None)
+    if step is not None:
+        so_far = at_a_step({name: backend.host(each) for name, each in parts.items()})
+        store.write(trial, f"{STEP}{int(step)}", encode(stepped | so_far, HOST))
+
+
+def at_a_step(parts: Mapping[str, Floats]) -> dict[str, Floats]:
+    """Return the values as a learning curve keeps them: flat, and of a long array only the largest."""
+    flat = {name: _failing_if_nan(each).ravel() for name, each in parts.items()}
+    return {name: each if len(each) <= _LONGEST_AT_A_STEP else each.max(keepdims=True) for name, each in flat.items()}
+
+
+def _last_step(trial: FrozenTrial) -> dict[str, Floats]:
+    steps = [int(name.removeprefix(STEP)) for name in heads(trial.system_attrs, STEP)]
+    return (read(trial, f"{STEP}{max(steps)}", HOST) if steps else None) or {}
 
 
 def write_values(

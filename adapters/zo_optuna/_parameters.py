@@ -14,6 +14,7 @@ from optuna.distributions import (
     distribution_to_json,
     json_to_distribution,
 )
+from optuna.trial import FrozenTrial
 
 from zo_plugins._backend import TINY, Floats, Mask
 from zo_plugins._problem.space import Space, check_places
@@ -135,6 +136,13 @@ class Parameters:
                 ends = np.array([p for p in near if self.value_at(name, p, own) == value] or [x[i] * last]) / last
             corners[:, i] = min(ends.min(), x[i]), max(ends.max(), x[i])
         return corners if stepped else None
+
+
+def use_own_ranges(x: Floats, trial: FrozenTrial | None, parameters: Parameters) -> None:
+    """Replace each floating parameter's position in `x` with its value in the trial, in place."""
+    for i, name in enumerate(parameters.described):
+        if trial is not None and name in trial.params and name in parameters.floating:
+            x[i] = trial.distributions[name].to_internal_repr(trial.params[name])
 
 
 def space_of(*distributions: BaseDistribution) -> Space:

@@ -2,13 +2,11 @@
 
 import numpy as np
 import optuna
-from optuna.trial import FrozenTrial
 
-from zo_plugins._backend import Floats
 from zo_plugins._session import STATUS_TEXTS, Result, Status, with_log
 
 from ._constraints import constraints_of
-from ._parameters import Parameters
+from ._parameters import use_own_ranges
 from ._sampler import ZOMinimaxSampler, signs_of
 from ._tables import StudyLines, trial_constraints, value_columns
 
@@ -38,11 +36,11 @@ def study_result(study: optuna.Study) -> Result:
     if (found := result.history["evidence"]) is not None:
         trials = filter(None, map(attachment.store.trial, found["ids"].tolist()))
         found["labels"] = [{"params": dict(each.params), "trial": each.number} for each in trials]
-    _use_own_ranges(result.x, trial, search.state.parameters)
+    use_own_ranges(result.x, trial, search.state.parameters)
     for point in result.get("front", ()):
         if (trial := attachment.store.trial(point.evaluation)) is not None:
             point.update(params=dict(trial.params), trial=trial.number)
-            _use_own_ranges(point.x, trial, search.state.parameters)
+            use_own_ranges(point.x, trial, search.state.parameters)
     if "front" in result:
         result.update(objective_names=study.metric_names or result.objective_names)
     if not (ours or attachment.log.has_commits):
@@ -64,12 +62,5 @@ def study_result(study: optuna.Study) -> Result:
         for name, stored in trial_constraints(trial).items():  # NaN where truncation dropped a value
             if name in result.constraints and np.shape(seen := result.constraints[name]) == np.shape(stored):
                 result.constraints[name] = np.where(np.isfinite(seen), seen, stored)[()]
-    lines = StudyLines(study, archive.epochs, archive.struck)
+    lines = StudyLines(study, archive.epochs, archive.struck, search.state.parameters)
     return with_log(result, lines, value_columns(study))
-
-
-def _use_own_ranges(x: Floats, trial: FrozenTrial | None, parameters: Parameters) -> None:
-    """Replace each floating parameter's position in `x` with its value in the trial, in place."""
-    for i, name in enumerate(parameters.described):
-        if trial is not None and name in trial.params and name in parameters.floating:
-            x[i] = trial.distributions[name].to_internal_repr(trial.params[name])

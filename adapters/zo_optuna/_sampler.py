@@ -6,6 +6,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from types import SimpleNamespace
 from typing import Any
 
@@ -35,14 +36,16 @@ from zo_plugins._session import (
 from zo_plugins._storage import encode, pack, unpack
 
 from ._commit_log import CommitLog
-from ._constraints import Source, TrialConstraints, constraints_of, largest_of, running_samplers, write_values
+from ._constraints import HOST, Source, TrialConstraints, constraints_of, largest_of, running_samplers, write_values
+from ._curves import outlook
 from ._known import Declared
+from ._leads import leads_of
 from ._parameters import Parameters, check_range, space_of
-from ._pruning import estimate
 from ._storage import NAMED_KEY, NAMED_SUMMARY_KEY, SUMMARY_KEY, StudyStore, heads
 from ._study_search import Functions, StudySearch, signed
 
 _ONE_NUMBER = shape_of([ConstraintFamily(UNNAMED, [])])
+_NONE = object()  # None may be a choice
 _REMEMBERED_STUDIES = 8  # any other is reloaded from its storage
 
 
@@ -82,6 +85,13 @@ class _Attachment:
             session, ticket = (search.session, search.ticket(trial)) if search else (None, None)
             return plan_for_trial(session, ticket, family, cases, self.seed, trial.number)
 
+    def needs_value(self, trial: FrozenTrial) -> bool:
+        """Whether the trial is a probe or a check, of which no forecast would be of any use."""
+        with self.lock:
+            search = self.log.search
+            ticket = search and search.ticket(trial)
+            return bool(search and search.session and ticket and search.session.needs_value(ticket))
+
     def look_for_changes(self) -> None:
         if (changes := self.store.changes()) != self.log.changes:
             self.log.changes, self.families, self.latest, self.shapes = changes, {}, [], {}
@@ -110,6 +120,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         search_space: Distributions by name, so that the sampler knows them before the first trial.
         n_startup_trials: Start with this many space-filling trials, followed by the surrogate search.
         stop_at_convergence: End `study.optimize` once the result is a success, instead of looking for other optima.
+        learn_from: An earlier study, or its result, whose best points are tried first. Its values do not count.
     """
 
     def __init__(
@@ -125,6 +136,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         search_space: Mapping[str, BaseDistribution] | None = None,
         n_startup_trials: int | None = None,
         stop_at_convergence: bool = False,
+        learn_from: Any = None,
     ) -> None:
         if constraints_func is not None and not callable(constraints_func):
             raise TypeError(f"constraints_func must be a function, not {type(constraints_func).__name__}.")
@@ -133,7 +145,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             raise ValueError("stop_at_convergence must be True or False, and the method 'surrogate' never converges.")
         self._backend, self._stops = load_backend(backend), bool(stop_at_convergence)
         self._constraints_func, self._indexed = constraints_func, read_indexed(indexed_constraints)
-        self._declared = Declared(search_space, known_constraints)
+        self._declared, self._leads = Declared(search_space, known_constraints), leads_of(learn_from)
         self._detach()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -144,7 +156,7 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_stops": False} | state)
+        vars(self).update({"_stops": False, "_leads": []} | state)
         settings, self._declared = state["_settings"], Declared(*state.get("_declared", (None, None)))
         if isinstance(settings, SimpleNamespace):  # format 1
             self._settings = Settings(settings.method, settings.options, settings.seed)
@@ -190,7 +202,8 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             search, (parameters, proposed) = attachment.log.search, attachment.proposals.get(trial.number, (None, {}))
         if parameters and param_name in parameters.floating:
             return parameters.value_at(param_name, proposed[param_name], param_distribution)
-        if self._declared.functions and param_name in self._declared.distributions:
+        declared = self._declared.distributions.get(param_name) if self._declared.functions else None
+        if declared is not None and not (parameters is None and proposed and declared == param_distribution):
             raise ValueError(
                 f"Parameter {param_name!r} was suggested from {param_distribution}, but search_space has "
                 f"{self._declared.distributions[param_name]}. They must agree, or a known constraint could be broken."
@@ -198,9 +211,9 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         check_range(param_name, param_distribution)
         space = space_of(param_distribution)
         x = space.middle()
-        if param_name in proposed and not isinstance(param_distribution, CategoricalDistribution):
-            x = space.locate(np.array([proposed[param_name]], float))[0]
-        elif trial.number > 0:
+        if param_name in proposed and (value := _nearest(proposed[param_name], param_distribution)) is not _NONE:
+            return value
+        if trial.number > 0:
             seed = (search.state.settings if search and search.session else self._settings).seed
             rng = np.random.default_rng([seed, trial.number, zlib.crc32(param_name.encode())])
             x = space.anywhere(x, np.ones(1), rng)
@@ -220,8 +233,11 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
                     study.stop()
         if state == TrialState.PRUNED:
             sign = signs_of(study)  # with several objectives, Optuna lets a trial report no steps
-            info = TrialInfo(estimate=estimate(attachment.store, trial, sign) if isinstance(sign, float) else np.nan)
-            attachment.store.write(trial, "check", encode(info, self._backend))
+            store = attachment.store
+            value, limits = outlook(store, store.reread(trial), sign) if isinstance(sign, float) else (np.nan, None)
+            if limits:
+                store.write(trial, "forecast", encode(limits, HOST))
+            store.write(trial, "check", encode(TrialInfo(estimate=value), self._backend))
         if state != TrialState.COMPLETE or values is None:
             return
         largest: float | None = np.nan  # if anything below raises, the trial must not count as feasible
@@ -293,10 +309,40 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
         with self._lock:
             attachment = self._attach(study)
             if trial.number not in attachment.proposals:
-                parameters, x = attachment.log.claim(trial) or (None, np.zeros(0))
-                x = _around_fixed_values(attachment.log.search, study, trial, x)
-                attachment.proposals[trial.number] = parameters, parameters.params(x) if parameters else {}
+                attachment.proposals[trial.number] = self._lead(study, trial) or self._claimed(study, trial)
             return attachment.proposals[trial.number]
+
+    def _claimed(self, study: optuna.Study, trial: FrozenTrial) -> tuple[Parameters | None, dict[str, Any]]:
+        log = self._attach(study).log
+        parameters, x = log.claim(trial) or (None, np.zeros(0))
+        x = _around_fixed_values(log.search, study, trial, x)
+        return parameters, parameters.params(x) if parameters else {}
+
+    def _lead(self, study: optuna.Study, trial: FrozenTrial) -> tuple[None, dict[str, Any]] | None:
+        """Return the earlier study's point for one of the first trials. The search meets it as an enqueued one."""
+        fixed = "fixed_params" in trial.system_attrs or hasattr(study.sampler, "_fixed_params")
+        if trial.number >= len(self._leads) or (fixed and self._declared.functions):
+            return None
+        lead, parameters = self._leads[trial.number], self._declared.parameters
+        if self._declared.functions and (region := self._declared.region(parameters)) is not None:
+            declared = {
+                name: _nearest(lead[name], each) for name, each in parameters.distributions.items() if name in lead
+            }
+            known = {name: value for name, value in declared.items() if value is not _NONE}
+            if not region.admits(x := parameters.locate(known, parameters.distributions, region.start)[0]):
+                x = region.start if (near := region.nearest(x, None)) is None else near
+            lead = lead | parameters.params(x)
+        return None, lead
+
+
+def _nearest(value: Any, distribution: BaseDistribution) -> Any:
+    """Return the distribution's nearest value, or `_NONE`."""
+    if isinstance(distribution, CategoricalDistribution):
+        return next((choice for choice in distribution.choices if choice is value or choice == value), _NONE)
+    if not isinstance(value, Real):
+        return _NONE
+    space = space_of(distribution)
+    return distribution.to_external_repr(space.values(space.locate(np.array([value], float))[0]).item())
 
 
 def _warn_if_dropped(found: TrialConstraints, f: float | Floats) -> None:

@@ -364,7 +364,7 @@ class StudySearch:
             info = TrialInfo(trial.number, x if inside else None)
             if trial.state == TrialState.PRUNED:
                 estimate = np.nan if check.estimate is None else check.estimate
-                info = replace(info, inactive=inactive, cell=cell, estimate=estimate)
+                info = replace(info, inactive=inactive, cell=cell, estimate=estimate, forecast=self._forecast(trial))
             simulations = self._simulations(constraints_of(trial)) if state.scenarios else None
             cause = (simulations and simulations.cause) or _cause(trial)
             return TrialResult(ticket or Ticket.unasked(x), info=info, cause=cause, simulations=simulations)
@@ -380,6 +380,15 @@ class StudySearch:
         if self._claim(trial) and any(state.first_seen.get(name, np.inf) < trial.number for name in lacking):
             return told._replace(cause=omission(lacking), unobserved=True)
         return told._replace(largest=largest_of(parts), unobserved=True)
+
+    def _forecast(self, trial: FrozenTrial) -> Floats | None:
+        """Return the constraints with which a pruned trial was expected to end, if it has reported them all."""
+        found, families = read(trial, "forecast", HOST), self._layout.families
+        if not found or self.state.scenarios or self.state.indexed:
+            return None
+        if any(not family.known and len(found.get(family.name, ())) != family.rows for family in families):
+            return None
+        return np.concatenate([np.full(f.rows, -np.inf) if f.known else found[f.name] for f in families] or [[]])
 
     def _simulations(self, found: TrialConstraints) -> Simulations:
         """Return the trial's simulations of the study's present scenarios."""

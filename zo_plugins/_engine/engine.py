@@ -128,7 +128,9 @@ class Engine:
     ) -> None:
         def read(source_id: int) -> Entry | None:
             told = reread(source_id)
-            return None if told is None else archive_entry(told, self.evaluation_of(told), Purpose.EXTERNAL)
+            return (
+                None if told is None else archive_entry(told, self.evaluation_of(told), Purpose.EXTERNAL, self.backend)
+            )
 
         self.archive.rebuild(outline, read, earlier, self.backend)
 
@@ -538,7 +540,7 @@ class Engine:
                 blind = cause == PRUNED or self._search.displaced >= _HABIT
                 self._in_flight.progress.spoiled |= blind and self._in_flight.batch.precise
             purpose = Purpose.PROBE if ticket.slot == SPECULATIVE else purpose
-            self.archive.add(archive_entry(told, shown, purpose), self.capacity, result)
+            self.archive.add(archive_entry(told, shown, purpose, self.backend), self.capacity, result)
             self._pass_on(ticket, shown, pruned=told.info.estimate is not None)
         self._append(told if cause is None else told._replace(cause=cause), result, purpose)
         return result
@@ -547,7 +549,7 @@ class Engine:
         """Put an evaluation that is in the log already into the archive."""
         result = self.evaluation_of(told)
         self.retire(told.ticket.key)
-        self.archive.add(archive_entry(told, self._shown(result), purpose), self.capacity, result)
+        self.archive.add(archive_entry(told, self._shown(result), purpose, self.backend), self.capacity, result)
 
     def as_checked(self, result: Evaluation) -> Evaluation:
         """Return a check's result, with a bare penalty value as a failure, so that it is not taken for a change."""

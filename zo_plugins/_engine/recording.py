@@ -9,7 +9,7 @@ import numpy as np
 from .._backend import Array, Backend, Floats, Indices
 from .._methods.common.protocol import Entry, MethodReport, Purpose
 from .._problem.constraints import ConstraintLayout
-from .._problem.evaluation import LARGEST_VALUE, Evaluation, has_value
+from .._problem.evaluation import LARGEST_VALUE, Evaluation, has_value, join_outputs
 from .._problem.problem import Problem
 from .._problem.scenarios import Outcome
 from .._problem.space import Space
@@ -35,9 +35,12 @@ def evaluation(told: TrialResult, outputs: Array | None, largest: float, number:
     return Evaluation(x, outputs, float(f if several is None else several[0]), max_constraint, *rest)
 
 
-def archive_entry(told: TrialResult, result: Evaluation, purpose: Purpose) -> Entry:
+def archive_entry(told: TrialResult, result: Evaluation, purpose: Purpose, backend: Backend) -> Entry:
     estimate = result.f if told.unobserved and not result.failed else told.info.estimate
-    return Entry(result, purpose, told.ticket.key, estimate)
+    if (rows := told.info.forecast) is None or estimate is None or not np.isfinite(estimate):
+        return Entry(result, purpose, told.ticket.key, estimate)
+    outputs = backend.asarray(join_outputs(np.array([estimate]), rows))
+    return Entry(result, purpose, told.ticket.key, estimate, outputs, float(rows.max(initial=-np.inf)))
 
 
 def log_entry(

@@ -29,6 +29,7 @@ class TrialInfo:
     estimate: float | None = None  # as in `Entry`
     cell: Floats | None = None  # this and the next are as in `Evaluation`
     tightest: Floats | None = None
+    forecast: Floats | None = None  # the constraints that go with `estimate`
 
     def max_constraint(self, dense_max: float) -> float:
         return dense_max if self.indexed_max is None else max(dense_max, self.indexed_max)

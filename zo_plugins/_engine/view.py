@@ -40,6 +40,11 @@ class RunView:
     own_families: int  # the first of `layout`, which belong to no scenario
     has_varied: bool  # whether any output differs between replications
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether each evaluation gives the values of all the constraints."""
+        return not (self.problem.indexed or self.problem.scenarios)
+
     @classmethod
     def of(cls, engine: Engine) -> "RunView":
         report = with_rounds(engine, engine.report()) if engine.cohorts else with_anchor(engine, engine.report())

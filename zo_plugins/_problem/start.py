@@ -27,17 +27,21 @@ class Setting(NamedTuple):
         values = self.space.values(x)
         return place(values) if flat else self.variables.present(values, place)
 
+    @property
+    def columns(self) -> list[str]:
+        return self.variables.column_names(self.space.dimension)
+
+    def fields(self, values: Floats) -> dict[str, Any]:
+        variables = self.variables
+        return {"x": variables.vector(values)} | ({"params": variables.present(values)} if variables.shapes else {})
+
     def named(self, values: Floats) -> dict[str, Any]:
         """Return a point's values by column name."""
-        return dict(zip(self.variables.column_names(len(values)), self.variables.cells(values), strict=True))
+        return dict(zip(self.columns, self.variables.cells(values), strict=True))
 
     def describe(self, result: Any) -> Any:
         """Add variable names and categorical choices to a result, in place."""
-        variables, found = self.variables, result.get("history", {}).get("evidence")
-
-        def fields(values: Floats) -> dict[str, Any]:
-            return {"x": variables.vector(values)} | ({"params": variables.present(values)} if variables.shapes else {})
-
+        variables, fields, found = self.variables, self.fields, result.get("history", {}).get("evidence")
         if variables.shapes or variables.choices:
             result.update(fields(result.x), x_last=variables.vector(result.x_last))
             for point in result.get("front", ()):

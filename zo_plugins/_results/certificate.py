@@ -190,7 +190,7 @@ def _certificate(result: Result, tests: list[_Test], confidence: float) -> Resul
     found.update(feasible=bool(passed), success=bool(passed), confidence=confidence, kkt=None, estimates=columns_at([]))
     found.update(status=Status.CERTIFIED if passed else Status.UNCERTIFIED, message=_message(tests, confidence))
     found.update(active=none.astype(np.int64), names=[], active_values=none, p=none, multipliers=none)
-    found.update(history=result.history | {"evidence": None, "spans": {}})
+    found.update(history=result.history | {"evidence": None, "analysis": None, "spans": {}})
     if shown is not None:
         found.update({key: shown.fields[key] for key in ("x", "fun", "params", "trial") if key in shown.fields})
         largest = max(np.max(each, initial=0.0) for each in shown.constraints.values())

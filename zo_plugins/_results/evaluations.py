@@ -1,14 +1,14 @@
 """The table with one row per evaluation, behind `result.evaluations()` and Optuna's `trials_table`."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any, NotRequired, Protocol, TypedDict
 
 import numpy as np
 
-from .._backend import Floats
+from .._backend import Floats, Mask
 from .._engine.archive import Archive
 from .._engine.log import LONGEST_KEPT, Log, LogEntry, State
 from .._problem.constraints import ConstraintLayout, distinct_names
@@ -19,7 +19,19 @@ VERDICT = ("feasible", "worst_constraint", "worst_value")
 
 _GROUPS = ("params_", "constraints_", "outputs_")  # the columns that come last, in this order
 
-Describe = Callable[[Floats], dict[str, Any]]  # from a point's values to its variables by name
+
+class Naming(Protocol):
+    """A front end's names for a point's values."""
+
+    @property
+    def columns(self) -> list[str]:
+        """The name of each variable."""
+
+    def named(self, values: Floats) -> dict[str, Any]:
+        """Return the active variables by those names."""
+
+    def fields(self, values: Floats) -> dict[str, Any]:
+        """Return `x` and `params` as a result has them, where they differ from the values."""
 
 
 class Line(TypedDict):
@@ -28,6 +40,20 @@ class Line(TypedDict):
     cells: dict[str, Any]
     names: list[str]  # of the constraints
     values: Floats | None  # None where they are not kept
+    point: NotRequired[Floats | None]  # the variables' values, with categories as indices
+    inactive: NotRequired[Mask | None]
+
+
+class Lines(Protocol):
+    """A log's rows. It pickles as a list of them."""
+
+    @property
+    def variables(self) -> list[str]: ...
+
+    def __iter__(self) -> Iterator[Line]: ...
+
+    def label(self, point: Floats, number: int | None) -> dict[str, Any]:
+        """Return the fields that name a point, which is the evaluation `number` if it has one."""
 
 
 def columns_of(rows: Iterable[Line], first: list[str], most: int) -> dict[str, list[Any]]:
@@ -53,13 +79,20 @@ def columns_of(rows: Iterable[Line], first: list[str], most: int) -> dict[str, l
 class LogView:
     """The table rows of a log as it stood when the view was made, computed on demand. It pickles as a list."""
 
-    def __init__(self, log: Log, archive: Archive, describe: Describe, *, several: bool) -> None:
-        self._log, self._count, self._describe = log, log.index.count, describe
+    def __init__(self, log: Log, archive: Archive, naming: Naming, *, several: bool) -> None:
+        self._log, self._count, self._naming = log, log.index.count, naming
         self._epochs, self._struck, self._passes = archive.epochs, archive.struck, archive.passes
         self._objectives = len(archive.first.objective_values) if archive.first else 2 if several else 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
+
+    @property
+    def variables(self) -> list[str]:
+        return self._naming.columns
+
+    def label(self, point: Floats, number: int | None) -> dict[str, Any]:
+        return self._naming.fields(point)
 
     def __iter__(self) -> Iterator[Line]:
         layouts, struck, number = self._log.index.layouts, set(self._struck), 0
@@ -111,6 +144,6 @@ class LogView:
         if entry.simulation is not None:  # one scenario says nothing of the point's feasibility
             cells |= {"scenario": entry.simulation.name, "feasible": None}
         if entry.point is not None:
-            cells |= {f"params_{name}": value for name, value in self._describe(entry.point).items()}
+            cells |= {f"params_{name}": value for name, value in self._naming.named(entry.point).items()}
         cells |= {f"outputs_{name}": deepcopy(value) for name, value in (entry.extras or {}).items()}
-        return Line(cells=cells, names=names, values=constraints)
+        return Line(cells=cells, names=names, values=constraints, point=entry.point, inactive=entry.inactive)

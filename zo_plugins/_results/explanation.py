@@ -9,14 +9,18 @@ from .._engine.view import RunView
 from .._methods import is_paper_method
 from .._methods.common.protocol import Diagnosis, Duals, MethodReport, Status
 from .._problem.evaluation import Evaluation, rows_of_outputs
+from .sensitivity.prices import priced_limits
 
 _LIGHTEST = 1e-7  # a weight below this fraction of the largest in p is rounding error
 _NEAR = 0.02  # in scaled units: the iterate's multipliers still apply to a point this close
 _MOST_VIOLATED = 100  # constraints that are listed
 
 
-def explain(run: RunView, point: Evaluation | None, status: Status) -> Duals:
-    """Return the binding, conflicting or violated constraints by weight; for a paper method, those of its iterate."""
+def explain(run: RunView, point: Evaluation | None, status: Status, *, brief: bool) -> Duals:
+    """Return the binding, conflicting or violated constraints by weight; for a paper method, those of its iterate.
+
+    `brief` leaves out what would take a new model.
+    """
     duals, iterate = run.report.duals, run.report.iterate
     if point is None or is_paper_method(run.method_name):
         return _heaviest_first(_priced(run, duals, status))
@@ -25,7 +29,14 @@ def explain(run: RunView, point: Evaluation | None, status: Status) -> Duals:
         return _violated(run, point, dense)
     scales = run.space.scales_at(point.x, run.problem.first_scales)
     near = iterate is not None and np.abs((iterate.x - point.x) / scales).max() <= _NEAR
-    if point.feasible and not (near or status in (Status.CONVERGED, Status.NOISE)):
+    applies = not point.feasible or near or status in (Status.CONVERGED, Status.NOISE)
+    slopeless = run.report.search is not None or not applies
+    if slopeless and point.feasible and run.is_whole and (found := Duals() if brief else priced_limits(run, point)):
+        weights = dict(zip(duals.rows.tolist(), duals.p.tolist(), strict=True)) if applies else {}
+        return _priced(
+            run, replace(found, p=np.array([weights.get(row, np.nan) for row in found.rows.tolist()])), status
+        )
+    if not applies:
         return Duals()
     duals = _priced(run, _with_blocked_steps(duals, run.report), status)
     known = (duals.rows < dense) & (point.outputs is not None)

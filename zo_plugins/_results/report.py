@@ -135,8 +135,9 @@ def _title(result: Any) -> str:
         return "Violated constraints:"
     if result.success:
         return "Binding constraints (price: the change in the value for each unit that a limit is relaxed):"
-    title = "Constraints with weight so far" if (result.p > 0).any() else "Constraints near their limits"
-    return title + (" (the prices are provisional):" if result.multipliers.any() else ":")
+    if result.multipliers.any():
+        return "Binding constraints so far (price: the estimated change in the value for each unit of relaxation):"
+    return "Constraints with weight so far:" if (result.p > 0).any() else "Constraints near their limits:"
 
 
 def _shortened(params: Any) -> str:

@@ -1,6 +1,7 @@
 """The result of every front end: the answer, its status, and the constraints that explain it."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from dataclasses import fields
 from itertools import islice
 from numbers import Integral
 from typing import Any
@@ -17,13 +18,16 @@ from .._methods.common.protocol import Status
 from .._problem.constraints import ConstraintLayout, distinct_names
 from .._problem.evaluation import Evaluation
 from .estimates import estimate_fields, own_estimates
-from .evaluations import MOST_COLUMNS, VERDICT, Line, columns_of
+from .evaluations import MOST_COLUMNS, VERDICT, Lines, columns_of
 from .explanation import explain, residuals
 from .front_views import columns, spread
 from .message import broken_at, message
 from .report import constraint_table, html_tables, plain_text
 from .selection import Answer, choose_answer, choose_status
+from .sensitivity.analysis import Analysis
 from .shortlist import candidates, evidence
+
+_LEADS_APART = 0.3  # in scaled units
 
 
 class Result(OptimizeResult):  # type: ignore[misc]
@@ -52,6 +56,26 @@ class Result(OptimizeResult):  # type: ignore[misc]
         chance = self.get("confidence", 1.0) * self.feasible
         labels = {key: self[key] for key in ("params", "trial") if key in self}
         return [{"x": self.x, "fun": self.fun, "chance_feasible": chance, **labels}] * bool(np.isfinite(self.fun))
+
+    def what_if(self, relaxed: Mapping[str, float]) -> dict[str, Any]:
+        """Return the answer if those limits were relaxed by so much, as in `what_if({"latency": 2.0})`.
+
+        It is a dict like an entry of `shortlist()`, whose `source` is "seen" in the log or "predicted" by a model.
+        """
+        return self._analysis().what_if(relaxed)
+
+    def importances(self) -> dict[str, float]:
+        """Return each variable's share in the objective's variation around the good points, the largest first."""
+        return self._analysis().importances()
+
+    def _leads(self, count: int) -> list[dict[str, Any]]:
+        """Return the best points that differ enough to be worth trying on a changed function."""
+        if "front" in self or not (found := self.get("history", {}).get("evidence")):
+            return self.shortlist(count)
+        return candidates(found, count, 1.0, _LEADS_APART)
+
+    def _analysis(self) -> Analysis:
+        return Analysis(self)
 
     def evaluations(self, max_constraints: int = MOST_COLUMNS) -> dict[str, list[Any]]:
         """Return every evaluation as columns, for `pandas.DataFrame(result.evaluations())` or for `evaluated=`.
@@ -86,9 +110,11 @@ class Result(OptimizeResult):  # type: ignore[misc]
         printer.text(repr(self))
 
 
-def with_log(result: Result, lines: Iterable[Line], value_columns: list[str] | None = None) -> Result:
+def with_log(result: Result, lines: Lines, value_columns: list[str] | None = None) -> Result:
     """Attach the log outside the result's fields, so that comparing or listing the fields does not read it."""
     object.__setattr__(result, "__dict__", {"lines": lines, "value_columns": value_columns})
+    if facts := result.get("history", {}).get("analysis"):
+        facts["variables"] = lines.variables
     return result
 
 
@@ -101,7 +127,7 @@ def build_result(
     point = answer.point
     status = Status.STOPPED if stopped else choose_status(run, answer)
     layout, sign = run.layout, -1.0 if maximize else 1.0
-    duals = explain(run, point, status)
+    duals = explain(run, point, status, brief=brief)
     kkt = residuals(run, point, duals)
     active, sides = layout.locate(duals.rows)
     x = run.problem.start if point is None else point.x
@@ -138,8 +164,27 @@ def build_result(
         listed = [*run.archive.points(), *answer.front.members, *filter(None, [point])]
         seen = {each.source_id: each.estimates or (each is point and own_estimates(run, each)) for each in listed}
         history["estimates"] = {number: dict(vars(each)) for number, each in seen.items() if each}
+        history["analysis"] = _facts(run, answer)
         result.update(constraints=_family_values(run, layout, point), history=history)
     return result
+
+
+def _facts(run: RunView, answer: Answer) -> dict[str, Any] | None:
+    """Return what an `Analysis` needs besides the log, as plain data."""
+    if (point := answer.point) is None:
+        return None
+    space, report = run.space, run.report
+    rough = answer.noisy or report.rough or report.search is not None or run.problem.is_random
+    return {
+        "space": {field.name: getattr(space, field.name).copy() for field in fields(space)},
+        "scales": space.scales_at(point.x, run.problem.first_scales),
+        "x": point.x.copy(),
+        "number": point.source_id,
+        "epoch": len(run.archive.epochs),
+        "whole": run.is_whole,
+        "noisy": answer.noisy,
+        "smooth": report.kkt is not None and not (rough or run.problem.multiobjective),
+    }
 
 
 def _kkt(residuals: list[float], *, sampled: bool) -> dict[str, Any]:

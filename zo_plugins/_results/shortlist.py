@@ -61,7 +61,7 @@ def evidence(run: RunView, answer: Evaluation | None, *, noisy: bool) -> dict[st
     }
 
 
-def candidates(found: dict[str, Any], count: int, sign: float) -> list[dict[str, Any]]:
+def candidates(found: dict[str, Any], count: int, sign: float, apart: float = _DISTINCT) -> list[dict[str, Any]]:
     """Return the answer and the best distinct others, from `evidence`. A front end may have added `labels` to that."""
     space, labels = Space(**deepcopy(found["space"])), found.get("labels") or [{}] * len(found["x"])
     columns = zip(*(found[key] for key in ("x", "values", "f", "largest", "inactive")), strict=True)
@@ -81,7 +81,10 @@ def candidates(found: dict[str, Any], count: int, sign: float) -> list[dict[str,
     z = np.where(found["inactive"], 0.0, found["x"])[order] / units
     chances[0] = chances[0] if found["checked"] or not chances[0] else np.nan
     distinct: dict[str, dict[str, Any]] = {}
-    for i in order[~np.tril(cdist(z, z) < _DISTINCT, -1).any(axis=1)].tolist():
+    close, kept = cdist(z, z) < apart, [0]
+    for place in range(1, len(z)):
+        kept += [place] * (not close[place, kept].any())
+    for i in order[kept].tolist():
         estimates = {"fun": sign * float(values[i]), "chance_feasible": float(chances[i])}
         each = {"x": space.values(points[i].x), **estimates, **labels[i]}
         distinct.setdefault(repr(each.get("params", each["x"].tolist())), each)  # a dependent range can repeat a value

@@ -40,7 +40,7 @@ from .._problem.problem import Problem
 from .._problem.scenarios import Simulator
 from .._problem.table import Table
 from .._problem.workers import Workers
-from .._results.evaluations import Describe, LogView
+from .._results.evaluations import LogView, Naming
 from .._results.front import build_front_result
 from .._results.result import Result, build_result
 from .._results.selection import Answer, choose_answer
@@ -309,9 +309,14 @@ class Session:
             return build_front_result(RunView.of(self._engine), stopped=stopped, signs=signs, brief=brief)
         return build_result(RunView.of(self._engine), stopped=stopped, maximize=bool(signs < 0), brief=brief)
 
-    def evaluations(self, describe: Describe) -> LogView:
-        """Return a view of the log so far. `describe` returns a point's variables by name."""
-        return LogView(self._log, self._engine.archive, describe, several=self.problem.multiobjective)
+    def evaluations(self, naming: Naming) -> LogView:
+        """Return a view of the log so far."""
+        return LogView(self._log, self._engine.archive, naming, several=self.problem.multiobjective)
+
+    def needs_value(self, ticket: Ticket) -> bool:
+        """Whether the point is a check, or a probe of a search that no model-based one could take over from."""
+        batch = self._engine.batch
+        return ticket.slot == CHECK or (batch is not None and not (batch.impatient or batch.precise or batch.candidate))
 
     def answer(self) -> Answer:
         """Return the point and the front that `result` would report."""

@@ -1,7 +1,7 @@
 """The interface between a method and the engine."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum, StrEnum
 from typing import ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
 
@@ -231,6 +231,15 @@ class Entry:
     key: int | None  # of the point that was handed out, which the user may have moved
     # Where some constraints were not observed: f; for a pruned trial, the f that it was heading for, or NaN.
     estimate: float | None = None
+    forecast: Array | None = field(default=None, compare=False)  # a pruned trial's outputs, if it reported its limits
+    forecast_largest: float = np.inf
+
+    @property
+    def expected(self) -> Evaluation | None:
+        """The point for a model to learn from: as measured or as forecast. None if it has only an `estimate`."""
+        if self.forecast is None or self.estimate is None:
+            return self.point if self.estimate is None else None
+        return replace(self.point, outputs=self.forecast, f=self.estimate, max_constraint=self.forecast_largest)
 
 
 @disposable

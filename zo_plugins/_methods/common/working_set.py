@@ -123,7 +123,8 @@ class TrackedSet(WorkingSet):
         old = dict(zip(self.ids.tolist(), self.table, strict=True))
         backend, dense = context.backend, self.rows < self.dense
         table = np.full((len(ids), len(self.rows)), np.nan)
-        held = {entry.point.source_id: entry.point for entry in context.archive if entry.point.outputs is not None}
+        points_held = (entry.expected or entry.point for entry in context.archive)
+        held = {point.source_id: point for point in points_held if point.outputs is not None}
         for i, number in enumerate(ids.tolist()):
             table[i] = old.pop(number, np.nan)
             if number in held and np.isnan(table[i, dense]).any():

@@ -78,8 +78,8 @@ def _fit(z: Floats, rows: Mask, table: Floats, prior: Floats) -> LinearModel:
 
 def _constraints(context: Context, entries: list[Entry], tracked: TrackedSet) -> tuple[Indices, Floats]:
     """Return the tracked constraints and the tightest dense ones, with a row of values for each entry."""
-    backend, xp, points = context.backend, context.backend.xp, [entry.point for entry in entries]
-    complete = np.flatnonzero([not entry.point.failed and entry.estimate is None for entry in entries])
+    backend, xp, points = context.backend, context.backend.xp, [entry.expected or entry.point for entry in entries]
+    complete = np.flatnonzero([entry.expected is not None and not entry.expected.failed for entry in entries])
     values = np.full((len(points), len(tracked.rows)), np.nan)
     if len(tracked.rows) and len(complete):
         ids, x = np.array([points[i].source_id for i in complete]), np.array([points[i].x for i in complete])

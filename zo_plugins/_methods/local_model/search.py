@@ -41,7 +41,7 @@ _TESTED = 8  # best points that are tested for feasibility under noise
 class RegressionSearch(Search):
     """The centre follows the model, not the values, which roughness would trap. The incumbent gets steps of its own."""
 
-    revision: ClassVar[int] = 1
+    revision: ClassVar[int] = 2
 
     radius: float  # in feature space
     centre: Floats | None = None

@@ -47,9 +47,19 @@ class SurrogateModel:
 
     @classmethod
     def fit(
-        cls, space: Space, data: Observations, start: Floats, turn: int, rng: np.random.Generator, *, untracked: bool
+        cls,
+        space: Space,
+        data: Observations,
+        start: Floats,
+        turn: int | None,
+        rng: np.random.Generator,
+        *,
+        untracked: bool,
     ) -> "SurrogateModel":
-        """Fit, starting from the hyperparameters `start`. `turn` counts the fits, and selects the kernels to refit."""
+        """Fit, starting from the hyperparameters `start`. `turn` counts the fits, and selects the kernels to refit.
+
+        For None, all are fitted thoroughly.
+        """
         done, count = data.complete, 1 if data.objectives is None else data.objectives.shape[1]
         table = np.r_[start, first_hyperparameters(space.dimension)[: _FAILURES + count - len(start)]]
         encoder = Encoder.learn(space, data.x[done], data.inactive[done])
@@ -57,8 +67,8 @@ class SurrogateModel:
 
         def process(row: int, points: Mask, targets: Floats) -> Process:
             kernel, fresh = Kernel(table[row], encoder.variables), (table[row] == prior_mean(space.dimension)).all()
-            if fresh or (turn + row) % (1 + len(targets) // _POINTS_PER_SKIP) == 0:
-                kernel = refined(kernel, features[points], targets, _FIRST_STEPS if fresh else _STEPS)
+            if turn is None or fresh or (turn + row) % (1 + len(targets) // _POINTS_PER_SKIP) == 0:
+                kernel = refined(kernel, features[points], targets, _FIRST_STEPS if fresh or turn is None else _STEPS)
             table[row] = kernel.hyperparameters
             return Process.of(kernel, features[points], targets)
 

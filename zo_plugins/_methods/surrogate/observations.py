@@ -1,6 +1,6 @@
 """The surrogate's training data, bounded in both the number of points and the number of constraints."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy  # it loads `stats` on first use, which would add half to our import time
@@ -27,11 +27,12 @@ class Observations:
     x: Floats
     inactive: Mask
     f: Floats  # for a pruned trial, an estimate
-    largest: Floats  # of all the constraints; NaN for a pruned trial, and infinite for a failure
+    largest: Floats  # of all the constraints; NaN for a pruned trial without a forecast, and infinite for a failure
     source_ids: Indices
     rows: Indices  # the tracked constraints, which are the columns of `values`
     values: Floats
     objectives: Floats | None = None  # all of them, if there are several
+    forecast: Indices = field(default_factory=no_rows)  # the `source_id`s of the pruned trials that count as complete
 
     @classmethod
     def empty(cls, d: int) -> "Observations":
@@ -41,6 +42,10 @@ class Observations:
     @property
     def complete(self) -> Mask:
         return self.largest < np.inf
+
+    @property
+    def measured(self) -> Mask:
+        return self.complete & ~np.isin(self.source_ids, self.forecast)
 
     @property
     def failed(self) -> Mask:
@@ -64,12 +69,15 @@ class Observations:
         point, pruned = entry.point, entry.estimate is not None
         inactive = np.zeros(len(scales), bool) if point.inactive is None else point.inactive
         f = entry.estimate if pruned else np.nan if point.failed else point.f
-        largest, values = np.nan if pruned else point.max_constraint, np.full(len(self.rows), np.nan)
+        largest, values = (
+            np.nan if entry.expected is None else entry.expected.max_constraint,
+            np.full(len(self.rows), np.nan),
+        )
         distances = np.abs((self.x - point.x) / scales * ~inactive).max(axis=1, initial=0.0)
         copies, keep = (distances < _REPLICATED) & self.complete, distances >= _CLOSE
         if noisy and 0 < copies.sum() < _MOST_REPLICATIONS:
             keep = keep | copies
-        elif any((max(self.largest[i], 0.0), self.f[i]) <= point.rank for i in np.flatnonzero(~keep & self.complete)):
+        elif any((max(self.largest[i], 0.0), self.f[i]) <= point.rank for i in np.flatnonzero(~keep & self.measured)):
             return self
         if keep.sum() >= CAPACITY:
             keep[self.order()[CAPACITY // 2 :].min()] = False  # the oldest of the worse half
@@ -78,7 +86,10 @@ class Observations:
         x, unread, fs, largests, ids, table = (
             np.concatenate([old[keep], [new]]) for old, new in zip(columns, row, strict=True)
         )
-        return Observations(x, unread, fs, largests, ids, self.rows, table, self._objectives_with(point, keep))
+        forecast = np.intersect1d(ids, np.r_[self.forecast, ids[-1:] if pruned else no_rows()])
+        return Observations(
+            x, unread, fs, largests, ids, self.rows, table, self._objectives_with(point, keep), forecast
+        )
 
     def _objectives_with(self, point: Evaluation, keep: Mask) -> Floats | None:
         if self.objectives is not None:

@@ -44,7 +44,7 @@ def surrogate_refusal(space: Space) -> str | None:
 class SurrogateSearch(Search):
     """Bayesian optimization. It learns from the archive alone, so late results and other searches' count too."""
 
-    revision: ClassVar[int] = 6
+    revision: ClassVar[int] = 7
 
     data: Observations
     hyperparameters: Floats
@@ -129,7 +129,7 @@ class SurrogateSearch(Search):
 
     def _choose_leader(self, context: Context, model: SurrogateModel) -> None:
         """Under noise, choose the point that the model rates best, among those that pass the test of feasibility."""
-        data, rows = self.data, np.flatnonzero(self.data.complete)
+        data, rows = self.data, np.flatnonzero(self.data.measured)
         features = model.encoder.features(data.x[rows], data.inactive[rows])
         values = model.warps[0].inverse(model.value(features)[0]) if self.findings.noisy_objective else data.f[rows]
         likely = np.exp(model.log_feasible(model.excesses(features))) > 0.5 if self.findings.noisy_constraints else True

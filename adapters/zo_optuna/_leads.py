@@ -1,0 +1,21 @@
+"""The points of an earlier study that a new one tries first."""
+
+import importlib
+from typing import Any
+
+import optuna
+
+from zo_plugins._session import Result
+
+_LEADS = 5
+
+
+def leads_of(earlier: Any) -> list[dict[str, Any]]:
+    """Return the parameters of its answer, and of the best few points that lie well apart."""
+    if earlier is None:
+        return []
+    if isinstance(earlier, optuna.Study):
+        earlier = importlib.import_module("zo_optuna").study_result(earlier)
+    if not (isinstance(earlier, Result) and isinstance(earlier.get("params"), dict)):
+        raise TypeError(f"learn_from needs a study, or a result with named variables, not {type(earlier).__name__}.")
+    return [dict(each["params"]) for each in earlier._leads(_LEADS)]
