@@ -17,7 +17,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 TINY = 1e-300  # keeps a denominator from being 0, and is too small to change any other
 
-_ON_HOST = (np.ndarray, np.generic, float)
+_ON_HOST = (np.ndarray, np.generic, float, bool)
 _BACKEND_MODULES = {"cupy": "zo_cupy", "torch": "zo_torch"}
 
 

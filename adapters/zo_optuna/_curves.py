@@ -9,13 +9,14 @@ import numpy as np
 from optuna.trial import FrozenTrial, TrialState
 from scipy.special import stdtr
 
-from zo_plugins._backend import TINY, Floats
+from zo_plugins._backend import TINY, Floats, Mask
 
 from ._constraints import HOST, STEP, at_a_step, constraints_of
 from ._storage import SUMMARY_KEY, StudyStore, heads, read
 
 LEAST_COMPLETED = 3  # a line and its scatter
 
+_TELLING = (0.5, 2.5)  # the share of the final values' variance that a step must explain, and its slope's t
 _COMPARED = 48  # the latest completed trials
 _REMEMBERED = 1024
 
@@ -61,10 +62,13 @@ def curve_of(trial: FrozenTrial) -> Curve:
     return _remembered(curve) if trial.state.is_finished() and trial.datetime_complete else curve
 
 
-def counting(store: StudyStore, *states: TrialState) -> list[FrozenTrial]:
-    """Return the trials since the last `mark_changed`."""
-    since = max(store.changes(), default=0)
-    return [each for each in store.storage.get_all_trials(store.study_id, False, states) if each.number >= since]
+def completed_curves(store: StudyStore) -> list[Curve]:
+    """Return those of the trials since the last `mark_changed`."""
+    since, trials = (
+        max(store.changes(), default=0),
+        store.storage.get_all_trials(store.study_id, False, [TrialState.COMPLETE]),
+    )
+    return [curve_of(each) for each in trials if each.number >= since]
 
 
 class Forecast(NamedTuple):
@@ -73,10 +77,11 @@ class Forecast(NamedTuple):
     mean: Floats
     error: Floats
     freedom: int
+    telling: Mask  # whether the step clearly says something about the end
 
     @classmethod
     def of(cls, then: Floats, finally_: Floats, now: Floats) -> "Forecast":
-        """Each column has its own line, and `now` has a row for each trial to forecast."""
+        """Each column has its own line, and `now` has one row."""
         then, finally_, now = (np.clip(each, -1e100, 1e100) for each in (then, finally_, now))
         count, x, y, new = (
             len(then),
@@ -88,62 +93,63 @@ class Forecast(NamedTuple):
         flat = squares <= 1e-24 * np.sum(then * then, axis=0)  # then a different value is taken to stay different
         slopes = np.where(flat, 1.0, np.maximum(np.sum(x * y, axis=0) / (squares + TINY), 0.0))
         variance = np.sum((y - slopes * x) ** 2, axis=0) / max(count - 2, 1)
+        explained = slopes**2 * squares
+        telling = flat | (
+            (explained >= _TELLING[0] * np.sum(y * y, axis=0)) & (explained >= _TELLING[1] ** 2 * variance)
+        )
         variances = variance * (1 + 1 / count + new**2 / np.where(flat, np.inf, squares)) + flat * new**2
-        return cls(finally_.mean(axis=0) + slopes * new, np.sqrt(variances), max(count - 2, 1))
+        return cls(finally_.mean(axis=0) + slopes * new, np.sqrt(variances), max(count - 2, 1), telling)
 
     def chance_below(self, bound: float) -> Floats:
+        """Return at least even chances where the step is not telling, or every trial would be written off unseen."""
         with np.errstate(over="ignore"):
             found: Floats = stdtr(self.freedom, (bound - self.mean + TINY**0.5) / (self.error + TINY))
-        return found
+        return np.where(self.telling, found, np.maximum(found, 0.5))
 
 
-def forecast_limits(completed: list[Curve], curves: list[Curve], step: int) -> tuple[Limits, Forecast] | None:
-    """Forecast the limits that the first of `curves` has reported. Any that another lacks count as met."""
-    if not (own := curves[0].limits(step)):
+def forecast_limits(completed: list[Curve], curve: Curve) -> tuple[Limits, Forecast] | None:
+    """Return the limits that a trial has reported last, and their forecast, if enough others have got as far."""
+    if not curve.steps or not (own := curve.limits(step := curve.steps[-1])):
         return None
 
     def has_all(limits: Limits) -> bool:
         return all(name in limits and len(limits[name]) == len(own[name]) for name in own)
 
     def table(found: list[Limits]) -> Floats:
-        met = np.full(sum(map(len, own.values())), -np.inf)
-        return np.array([np.concatenate([each[name] for name in own]) if has_all(each) else met for each in found])
+        return np.array([np.concatenate([each[name] for name in own]) for each in found])
 
-    peers = [each for each in completed if each.steps and each.steps[-1] >= curves[0].steps[-1]][-_COMPARED:]
+    peers = [each for each in completed if each.steps and each.steps[-1] >= step][-_COMPARED:]
     peers = [each for each in peers if has_all(each.limits(step)) and has_all(each.final)]
     if len(peers) < LEAST_COMPLETED:
         return None
-    then, now = (table([each.limits(step) for each in group]) for group in (peers, curves))
-    return own, Forecast.of(then, table([each.final for each in peers]), now)
+    then, finally_ = table([each.limits(step) for each in peers]), table([each.final for each in peers])
+    return own, Forecast.of(then, finally_, table([own]))
 
 
-def value_pairs(completed: list[Curve], step: int, sign: float) -> Floats:
-    """Return `sign` times each one's value at that step and at its end. The steps may use another metric."""
+def forecast_value(completed: list[Curve], trial: FrozenTrial, sign: float) -> Forecast | None:
+    """Forecast `sign` times the trial's value. Its steps may report another metric, in the same direction."""
+    if (step := trial.last_step) is None or not np.isfinite(now := sign * trial.intermediate_values[step]):
+        return None
     pairs = [(each.trial.intermediate_values.get(step, np.nan), each.trial.value) for each in completed]
     table = sign * np.array(pairs, float).reshape(-1, 2)
-    found: Floats = table[np.isfinite(table).all(axis=1)][-_COMPARED:]
-    return found
+    if len(table := table[np.isfinite(table).all(axis=1)][-_COMPARED:]) < LEAST_COMPLETED:
+        return None
+    return Forecast.of(table[:, :1], table[:, 1:], np.array([[now]]))
+
+
+def best_value(completed: list[Curve], sign: float, *, feasible: bool, default: float) -> float:
+    values = (sign * each.trial.values[0] for each in completed if each.is_feasible or not feasible)
+    return float(min(values, default=default))
 
 
 def outlook(store: StudyStore, trial: FrozenTrial, sign: float) -> tuple[float, Limits | None]:
     """Return what a search should learn from a pruned trial: `sign` times its final value, or NaN; and its limits."""
-    completed, curve = [*map(curve_of, counting(store, TrialState.COMPLETE))], curve_of(trial)
-    limits, broken = None, False
-    if curve.steps and (found := forecast_limits(completed, [curve], curve.steps[-1])):
-        (own, forecast), ends = found, np.cumsum([len(each) for each in found[0].values()])
-        limits = dict(zip(own, np.split(forecast.mean[0], ends[:-1]), strict=True))
-        broken = bool((forecast.mean > 0).any())
-    if (step := trial.last_step) is None:
+    completed, limits = completed_curves(store), None
+    if found := forecast_limits(completed, curve_of(trial)):
+        own, forecast = found
+        limits = dict(zip(own, np.split(forecast.mean[0], np.cumsum([*map(len, own.values())])[:-1]), strict=True))
+    if (value := forecast_value(completed, trial, sign)) is None:
         return np.nan, limits
-    (then, finally_), value = (
-        np.sort(value_pairs(completed, step, sign), axis=0).T,
-        sign * trial.intermediate_values[step],
-    )
-    if not (len(then) and np.isfinite(value)):
-        return np.nan, limits
-    # It gets the final value of equal rank. Past the worst, extrapolate to at most twice its distance from the best.
-    excess = max(value - then[-1], 0.0)
-    beyond = np.ptp(finally_) * excess / (np.ptp(then) + excess) if excess else 0.0
-    met = [sign * (each.trial.value or 0.0) for each in completed if each.is_feasible]
-    floor = -np.inf if broken else np.median(met or finally_)  # it was pruned for its value, so that cannot be good
-    return float(max(np.interp(value, then, finally_), floor) + beyond), limits
+    # A forecast must not lead the search: it may match the best, and the best feasible unless it breaks a limit.
+    broken = limits is not None and any((each > 0).any() for each in limits.values())
+    return max(value.mean.item(), best_value(completed, sign, feasible=not broken, default=-np.inf)), limits

@@ -1,5 +1,6 @@
 """The examples, the code in the README and the docs, and what an import loads."""
 
+import inspect
 import re
 import runpy
 import shutil
@@ -8,6 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from zo_plugins import ZOMinimaxSampler
 
 ROOT = Path(__file__).parents[2]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -44,6 +47,24 @@ def test_example(command, expected, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", command.split())
     runpy.run_path(str(ROOT / sys.argv[0]), run_name="__main__")
     assert re.search(expected, capsys.readouterr().out)
+
+
+def test_the_hub_package_follows_the_registry(monkeypatch, capsys):
+    folder = ROOT / "adapters/optunahub/samplers/zo_minimax"
+    _, head, text = (folder / "README.md").read_text().split("---\n", 2)
+    assert re.findall(r"^(\w+):", head, re.M) == [
+        "author",
+        "title",
+        "description",
+        "tags",
+        "optuna_versions",
+        "license",
+    ]
+    assert re.findall(r"^## (.*)", text, re.M) == ["Abstract", "APIs", "Installation", "Example", "Others"]
+    assert all(f"`{name}`" in text for name in inspect.signature(ZOMinimaxSampler).parameters)
+    monkeypatch.chdir(ROOT)
+    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})
+    assert ", feasible" in capsys.readouterr().out
 
 
 def test_the_dask_example():

@@ -525,6 +525,8 @@ class Engine:
         blank = shown.failed and cause != PRUNED and (shown is result or is_marker(result))
         self.archive.count(result, cause, blank=blank)
         self.recheck.note_result(self.counts.failures_in_a_row)
+        if cause == PRUNED:
+            self.recheck.postpone()
         if ticket.asked and not check:
             error = (np.abs(told.x - ticket.x) / self.problem.first_scales * self.space.continuous).max()
             moved = _DISPLACED < error < _NEARBY and told.info.cell is None

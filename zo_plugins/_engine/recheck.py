@@ -153,6 +153,10 @@ class Recheck:
     outage: bool = False  # whether everything fails, the answer too
     failing: int | None = None  # the `source_id` of a point whose check has failed, while other points had values
 
+    def postpone(self) -> None:
+        """Let a pruned trial not count toward the next check, which would cost as much as many of those."""
+        self.since, self.tested_at = self.since + 1, self.tested_at + bool(self.tested_at)
+
     def is_due(self, nfev: int, dimension: int, workers: int) -> bool:
         return self.answer is not None and nfev >= self.since + dimension + _WAIT + _ROUNDS * (workers - 1)
 

@@ -31,7 +31,10 @@ def explain(run: RunView, point: Evaluation | None, status: Status, *, brief: bo
     near = iterate is not None and np.abs((iterate.x - point.x) / scales).max() <= _NEAR
     applies = not point.feasible or near or status in (Status.CONVERGED, Status.NOISE)
     slopeless = run.report.search is not None or not applies
-    if slopeless and point.feasible and run.is_whole and (found := Duals() if brief else priced_limits(run, point)):
+    found = None
+    if slopeless and point.feasible and run.is_whole:
+        found = Duals() if brief else priced_limits(run, point)
+    if found is not None:
         weights = dict(zip(duals.rows.tolist(), duals.p.tolist(), strict=True)) if applies else {}
         return _priced(
             run, replace(found, p=np.array([weights.get(row, np.nan) for row in found.rows.tolist()])), status

@@ -316,7 +316,8 @@ class Session:
     def needs_value(self, ticket: Ticket) -> bool:
         """Whether the point is a check, or a probe of a search that no model-based one could take over from."""
         batch = self._engine.batch
-        return ticket.slot == CHECK or (batch is not None and not (batch.impatient or batch.precise or batch.candidate))
+        needed = batch is not None and (batch.fresh or not (batch.impatient or batch.precise or batch.candidate))
+        return needed or ticket.slot == CHECK
 
     def answer(self) -> Answer:
         """Return the point and the front that `result` would report."""

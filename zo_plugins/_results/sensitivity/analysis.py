@@ -121,6 +121,9 @@ class Analysis:
         x, _ = then.search()
         if not len(x) or (self._result.feasible and amounts.min() >= 0 and now.log_chance(x[:1])[0] > np.log(0.5)):
             return None
+        same = (np.isclose(x[0], survey.x, rtol=1e-9, atol=1e-12) | survey.inactive).all(axis=1)
+        if same.any() and not self._facts["noisy"]:  # then the log knows better
+            return None
         return x[0], float(then.value(x[:1])[0]), float(np.exp(then.log_chance(x[:1])[0]))
 
     def _by_prices(self, relaxed: dict[str, float], answer: dict[str, Any]) -> dict[str, Any]:
