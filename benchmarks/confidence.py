@@ -122,7 +122,7 @@ def adult_rows():
     """Features, who earns over $50,000, and overlapping groups. The columns are named by their positions."""
     rows = tabular.prepare(tabular.read_table(os.environ["ADULT"]), rows=10**6)[0]
     age, race, sex = (rows.frame[column].to_numpy() for column in ("1", "9", "10"))
-    groups = {"women": sex == "Female", "men": sex == "Male", "not white": race != "White", "white": race == "White"}
+    groups = {"women": sex == "female", "men": sex == "male", "not white": race != "white", "white": race == "white"}
     return rows.features, rows.labels > 0, groups | {"under 35": age < 35, "55 and over": age >= 55}
 
 

@@ -10,10 +10,12 @@ from optuna.trial import FrozenTrial, TrialState
 from scipy.special import stdtr
 
 from zo_plugins._backend import TINY, Floats, Mask
+from zo_plugins._storage import encode
 
 from ._constraints import HOST, STEP, at_a_step, constraints_of
 from ._storage import SUMMARY_KEY, StudyStore, heads, read
 
+FORECAST = "forecast"  # the record of a pruned trial
 LEAST_COMPLETED = 3  # a line and its scatter
 
 _TELLING = (0.5, 2.5)  # the share of the final values' variance that a step must explain, and its slope's t
@@ -142,7 +144,12 @@ def best_value(completed: list[Curve], sign: float, *, feasible: bool, default: 
     return float(min(values, default=default))
 
 
-def outlook(store: StudyStore, trial: FrozenTrial, sign: float) -> tuple[float, Limits | None]:
+def write_outlook(store: StudyStore, trial: FrozenTrial, sign: float) -> None:
+    value, limits = _outlook(store, store.reread(trial), sign)
+    store.write(trial, FORECAST, encode({"value": value, "limits": limits}, HOST))
+
+
+def _outlook(store: StudyStore, trial: FrozenTrial, sign: float) -> tuple[float, Limits | None]:
     """Return what a search should learn from a pruned trial: `sign` times its final value, or NaN; and its limits."""
     completed, limits = completed_curves(store), None
     if found := forecast_limits(completed, curve_of(trial)):

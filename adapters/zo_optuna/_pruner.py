@@ -5,10 +5,19 @@ import optuna
 from optuna.trial import FrozenTrial
 
 from ._constraints import running_samplers
-from ._curves import LEAST_COMPLETED, best_value, completed_curves, curve_of, forecast_limits, forecast_value
+from ._curves import (
+    LEAST_COMPLETED,
+    best_value,
+    completed_curves,
+    curve_of,
+    forecast_limits,
+    forecast_value,
+    write_outlook,
+)
 from ._sampler import signs_of
 from ._storage import StudyStore
 
+_EARLIEST = 0.25  # of the longest curve: a search learns too little from a shorter one
 _HOPELESS = 0.2  # the chance of meeting a limit, or of being the best, below which a trial is stopped
 
 
@@ -27,7 +36,13 @@ class ZOMinimaxPruner(optuna.pruners.BasePruner):
             return False
         if trial.last_step is not None and np.isnan(trial.intermediate_values[trial.last_step]):
             return True
+        lengths = [each.trial.last_step or 0 for each in completed]
+        if trial.last_step is not None and trial.last_step < _EARLIEST * max(lengths):
+            return False
         value, limits = forecast_value(completed, trial, sign), forecast_limits(completed, curve)
         best = best_value(completed, sign, feasible=True, default=np.inf)
-        chances = [value.chance_below(best) if value else [], limits[1].chance_below(0.0) if limits else []]
-        return any(np.any(np.less(each, _HOPELESS)) for each in chances)
+        hopeless = bool(value and value.chance_below(best).item() < _HOPELESS)
+        hopeless |= bool(limits and (limits[1].chance_below(0.0) < _HOPELESS).any())
+        if hopeless and sampler is None:  # our own sampler does it, and the result learns from it
+            write_outlook(store, trial, sign)
+        return hopeless

@@ -36,8 +36,8 @@ from zo_plugins._session import (
 from zo_plugins._storage import encode, pack, unpack
 
 from ._commit_log import CommitLog
-from ._constraints import HOST, Source, TrialConstraints, constraints_of, largest_of, running_samplers, write_values
-from ._curves import outlook
+from ._constraints import Source, TrialConstraints, constraints_of, largest_of, running_samplers, write_values
+from ._curves import write_outlook
 from ._known import Declared
 from ._leads import leads_of
 from ._parameters import Parameters, check_range, space_of
@@ -231,13 +231,8 @@ class ZOMinimaxSampler(optuna.samplers.BaseSampler):
             if self._stops and search and search.session and search.session.result(brief=True).success:
                 with contextlib.suppress(RuntimeError):  # under ask and tell, the loop is the user's
                     study.stop()
-        if state == TrialState.PRUNED:
-            sign = signs_of(study)  # with several objectives, Optuna lets a trial report no steps
-            store = attachment.store
-            value, limits = outlook(store, store.reread(trial), sign) if isinstance(sign, float) else (np.nan, None)
-            if limits:
-                store.write(trial, "forecast", encode(limits, HOST))
-            store.write(trial, "check", encode(TrialInfo(estimate=value), self._backend))
+        if state == TrialState.PRUNED and isinstance(sign := signs_of(study), float):  # a front's trials have no steps
+            write_outlook(attachment.store, trial, sign)
         if state != TrialState.COMPLETE or values is None:
             return
         largest: float | None = np.nan  # if anything below raises, the trial must not count as feasible

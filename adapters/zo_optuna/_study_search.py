@@ -40,6 +40,7 @@ from zo_plugins._session import (
 from zo_plugins._storage import durable
 
 from ._constraints import HOST, TrialConstraints, constraints_of, largest_of
+from ._curves import FORECAST
 from ._known import Declared
 from ._long_vectors import WholeVectors
 from ._parameters import Parameters
@@ -363,8 +364,11 @@ class StudySearch:
                 return None
             info = TrialInfo(trial.number, x if inside else None)
             if trial.state == TrialState.PRUNED:
-                estimate = np.nan if check.estimate is None else check.estimate
-                info = replace(info, inactive=inactive, cell=cell, estimate=estimate, forecast=self._forecast(trial))
+                outlook = read(trial, FORECAST, HOST) or {"value": check.estimate, "limits": None}  # in older studies
+                estimate = np.nan if outlook["value"] is None else outlook["value"]
+                info = replace(
+                    info, inactive=inactive, cell=cell, estimate=estimate, forecast=self._forecast(outlook["limits"])
+                )
             simulations = self._simulations(constraints_of(trial)) if state.scenarios else None
             cause = (simulations and simulations.cause) or _cause(trial)
             return TrialResult(ticket or Ticket.unasked(x), info=info, cause=cause, simulations=simulations)
@@ -381,14 +385,16 @@ class StudySearch:
             return told._replace(cause=omission(lacking), unobserved=True)
         return told._replace(largest=largest_of(parts), unobserved=True)
 
-    def _forecast(self, trial: FrozenTrial) -> Floats | None:
+    def _forecast(self, found: Mapping[str, Floats] | None) -> Floats | None:
         """Return the constraints with which a pruned trial was expected to end, if it has reported them all."""
-        found, families = read(trial, "forecast", HOST), self._layout.families
+        families = self._layout.families
         if not found or self.state.scenarios or self.state.indexed:
             return None
         if any(not family.known and len(found.get(family.name, ())) != family.rows for family in families):
             return None
-        return np.concatenate([np.full(f.rows, -np.inf) if f.known else found[f.name] for f in families] or [[]])
+        return np.concatenate(
+            [np.full(f.rows, -np.inf) if f.known else found[f.name] for f in families] or [np.zeros(0)]
+        )
 
     def _simulations(self, found: TrialConstraints) -> Simulations:
         """Return the trial's simulations of the study's present scenarios."""

@@ -68,6 +68,7 @@ def test_a_nan_loss_is_a_failed_evaluation():
     assert optimizer.recommend().loss < 1e-10
 
 
+@pytest.mark.slow
 def test_a_box_of_boolean_cheap_constraints():
     optimizer = optimizer_for(ng.p.Array(shape=(6,)), 70)
     for i in range(6):
@@ -97,6 +98,7 @@ def test_an_impossible_cheap_constraint_does_not_stall():
     assert (optimizer.num_tell, optimizer.result().feasible) == (10, False)
 
 
+@pytest.mark.slow
 def test_every_kind_of_parameter_is_optimized():
     space = ng.p.Instrumentation(
         ng.p.Log(lower=1e-5, upper=1),

@@ -134,6 +134,7 @@ def unbroken():
     return run(wavy, 90)
 
 
+@pytest.mark.slow
 def test_a_fresh_sampler_continues_exactly(open_storage, unbroken):
     name = uuid.uuid4().hex
     for seed, trials in ((0, 30), (1, 52), (None, 8)):

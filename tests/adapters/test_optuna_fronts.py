@@ -41,6 +41,7 @@ def test_optunas_own_views_agree_with_the_front():
     assert sorted(drawn.tolist()) == [point.fun.tolist() for point in result.front]
 
 
+@pytest.mark.slow
 def test_a_study_resumes_exactly(tmp_path):
     whole = optuna.create_study(directions=DIRECTIONS, sampler=ZOMinimaxSampler(seed=0))
     whole.optimize(arc, n_trials=36)

@@ -138,6 +138,7 @@ def test_a_range_that_widens_again_has_its_old_optimum():
     assert study_result(study).trial < 20
 
 
+@pytest.mark.slow
 def test_mark_changed_takes_effect_at_once_for_every_reader(open_storage):
     study = optuna.create_study(storage=open_storage(), sampler=ZOMinimaxSampler(seed=0))
     study.optimize(limited, 12)
@@ -191,6 +192,7 @@ def test_a_value_that_a_trial_does_not_keep_says_so():
     assert np.array_equal(study_result(study).constraints["slack"], values["slack"], equal_nan=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", [True, False])
 @pytest.mark.parametrize("every", [1, 4, 23])
 def test_a_study_with_long_vectors_resumes_and_converges(named, every):

@@ -190,8 +190,8 @@ def test_pruned_trials_lead_the_way_by_what_they_reported():
         return data.f[~data.complete], np.sum((data.x[~data.complete] - 0.3) ** 2, axis=1), data
 
     estimates, truths, data = study_with(report=True)
-    floor = np.median(data.f[data.complete])
-    assert estimates == pytest.approx(np.maximum(truths, floor), rel=0.35)
+    floor = data.f[data.complete].min()
+    assert estimates == pytest.approx(np.maximum(truths, floor))
     assert not data.failed.any()
     assert np.isnan(study_with(report=False)[0]).all()
 

@@ -18,6 +18,7 @@ from zo_plugins import ZOMinimaxSampler, study_result
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 
 
+@pytest.mark.slow
 def test_four_processes_with_sigkills_solve_one_study(postgres):
     problem = study_worker.PROBLEM
     enough = problem.best + 0.01 * abs(problem.best)
@@ -57,6 +58,7 @@ def test_four_processes_with_sigkills_solve_one_study(postgres):
     assert result.fun <= enough
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("m", [50, 20_000])
 def test_separate_samplers_share_one_search(m):
     problem, storage, rng = problems.planted(5, m)[0], optuna.storages.InMemoryStorage(), np.random.default_rng(0)
@@ -97,6 +99,7 @@ def test_a_worker_whose_commit_loses_a_race_rejoins(monkeypatch):
     assert first.best_value == pytest.approx(0.18)
 
 
+@pytest.mark.slow
 def test_heartbeats_fail_a_dead_trial_and_its_retry_counts(tmp_path):
     retry = getattr(optuna.storages, "RetryHeartbeatStaleTrialCallback", None)
     keywords = (

@@ -40,6 +40,7 @@ def test_a_small_lattice_is_solved_without_repeating_a_point():
     assert recorded.distinct == 27 >= result.nfev - 3  # the others are tests for noise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "gap"), [("styblinski 6", 1e-6), ("rastrigin 5 rotated", 5)])
 def test_restarts_find_better_basins(name, gap):
     problem = HARD[name]
@@ -70,6 +71,7 @@ def test_a_kinked_objective():
     assert result.fun < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [{"noise": 1e-3}, {"failures": 0.2}, {"digits": 3}, {"noise": 1e-3, "failures": 0.2, "units": True}],
@@ -188,6 +190,7 @@ def test_a_pass_fail_constraint_is_said_to_give_no_slope():
     assert "no slope" in result.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_constraint_that_is_not_finite_in_a_region(front_end, bad):
     result = front_end(
@@ -230,6 +233,7 @@ def test_a_feasible_start_gives_a_feasible_result_that_is_no_worse(seed, budget,
     assert result.fun <= np.sin(waves[0] @ start)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_torture(seed):
     """Faults are chosen by a hash of the point, so every failure can be replayed."""

@@ -130,6 +130,7 @@ def test_bad_input(call, cause):
         call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("known", [False, True])
 @pytest.mark.parametrize(
     "build",

@@ -36,6 +36,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_checkpoint_notices_at_once(change, tmp_path):
     before, after, optimum = CHANGES[change]
@@ -88,6 +89,7 @@ def test_other_indexed_rows(tmp_path):
         assert (result.success, result.x[0]) == (True, pytest.approx(limit))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [0.02, -0.02, "bound"])
 def test_going_on_after_a_change_is_as_good_as_a_cold_start(change):
     ratio, loss = cost_of_change(problems.truss(), 0, change)
@@ -95,6 +97,7 @@ def test_going_on_after_a_change_is_as_good_as_a_cold_start(change):
     assert loss < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trials", [25, 61, 140])
 @pytest.mark.parametrize("change", list(CHANGES)[:5])
 def test_a_study_notices_within_d_plus_20_trials(change, trials):

@@ -24,13 +24,14 @@ def python(*arguments, cwd=ROOT):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "expected"),
     [
         ("examples/truss.py", r"(?s)(379\.6\d lb.*compression\[1, 14\].*){3}"),
         ("examples/controller.py", r"(?s)Converged.*sensitivity\[4, 4, "),
         ("examples/subgroup_tuning.py 14", r"(?s)value: 0\.[67]\d*, feasible.*Certified"),
-        ("examples/staffing.py 600", r"(?s)holds at x with 95% confidence.*feasible.*late callers"),
+        ("examples/staffing.py 600", r"(?s)95% confidence.*, feasible.*late callers"),
         ("examples/model_front.py 8", r"(?s)value: 0\.\d+, \d+, .*best trials"),
         ("examples/truss_front.py", r"(?s)weight per sway.*gives 3[89]\d lb"),
         ("examples/thresholds.py", r"value: 0\.1[678]\d*, feasible"),
@@ -67,10 +68,12 @@ def test_the_hub_package_follows_the_registry(monkeypatch, capsys):
     assert ", feasible" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_dask_example():
     assert re.search(r"value: 379\.61\d*, feasible", python("examples/on_dask.py"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("ngspice"), reason="ngspice is not installed")
 def test_the_circuit_example():
     printed = python("examples/circuit.py", "--workers", 1, "--runs", 200)

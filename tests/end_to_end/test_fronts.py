@@ -109,6 +109,7 @@ def tangents(x, idx):
     return np.cos(angles) * (x[0] - 1) + np.sin(angles) * (x[1] - 1) - 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["whole", "indexed", "device"])
 def test_very_many_constraints(way):
     everything, backend = np.arange(50_000), StrictBackend() if way == "device" else "numpy"
@@ -121,6 +122,7 @@ def test_very_many_constraints(way):
     assert int(middle.binding[0][2:-1]) == pytest.approx(angle / (2 * np.pi) * 50_000, abs=300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [lambda x: 1 - x @ x, lambda x: bool(x @ x >= 1), lambda x: equality(x @ x - 1, 1e-8)])
 def test_no_evaluation_breaks_a_known_constraint(rule):
     fun = Recorded(np.copy)

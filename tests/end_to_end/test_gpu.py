@@ -65,6 +65,7 @@ def test_an_unknown_backend_is_refused(name):
         Solver([0.0], backend=name)
 
 
+@pytest.mark.slow
 def test_the_check_passes_on_a_stand_in_device():
     assert CHECK["disagreements"](StrictBackend()) == []
 

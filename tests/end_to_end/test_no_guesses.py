@@ -130,6 +130,7 @@ def test_a_boolean_column_is_refused_and_a_masked_value_is_not_met():
 # Large values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("price", [5e4, 5e6, 1e10])
 def test_a_dear_part_is_bought_if_a_limit_needs_it(front_end, price):
     def evaluate(x):
@@ -176,6 +177,7 @@ RULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", RULES)
 def test_a_front_follows_a_tightened_rule_at_once(kind, tmp_path):
     def run(top, budget):
@@ -192,6 +194,7 @@ def test_a_front_follows_a_tightened_rule_at_once(kind, tmp_path):
         assert len(run(0.95, 1)) >= len(wide)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change", [{"bounds": [(0.6, 1), (0, 1), (0, 1)]}, {"known_constraints": lambda x: 0.6 - x[0]}]
 )

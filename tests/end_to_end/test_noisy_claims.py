@@ -58,6 +58,7 @@ def test_the_papers_method_does_not_return_its_luckiest_point():
     assert all(result.feasible for result, _ in runs)
 
 
+@pytest.mark.slow
 def test_each_point_of_a_front_is_tested():
     rng, call = np.random.default_rng(0), {"bounds": [(0, 1)] * 2, "max_evals": 70}
     fronts = [
@@ -82,6 +83,7 @@ def test_a_clearly_feasible_start_outlives_the_archive_and_noise_that_grows(seed
     assert np.exp(12 * (0.6 - result.x.min())) < 5.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [810, 870, 900, 960])
 def test_noise_stays_known_whenever_a_long_run_stops(budget):
     rng = np.random.default_rng(3)

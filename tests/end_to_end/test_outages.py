@@ -23,6 +23,7 @@ def during(first, length, evaluate=bowl):
     return function
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [15, 500])
 @pytest.mark.parametrize("down", DOWN)
 def test_a_resume_keeps_its_answer_and_goes_on_later(down, budget, tmp_path):

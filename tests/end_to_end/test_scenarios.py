@@ -153,6 +153,7 @@ def test_several_families_beside_ordinary_and_known_constraints():
     assert min(seen) >= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "evaluations"), [("surrogate", 30), ("regression", 80), ("dszog", 1000), ("adszog", 1000)]
 )
@@ -228,6 +229,7 @@ def test_the_log_has_a_row_for_each_simulation():
     assert table[table.feasible.eq(True)].value.min() == result.fun
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [None, 3])
 @pytest.mark.parametrize("stop", [1, 25, 90, 170])
 def test_a_resumed_run_repeats_nothing_but_a_check_for_a_change(stop, workers, tmp_path):

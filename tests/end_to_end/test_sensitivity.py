@@ -131,3 +131,13 @@ def test_the_table_keeps_the_limits_that_matter(count):
     table = trials_table(study)
     assert sum(name.startswith("constraints_") for name in table) == 200
     assert table["constraints_load[777]"] == pytest.approx(np.array(table["params_x"]) - 0.5)
+
+
+def test_integers_and_a_limit_that_is_dropped():
+    def bakery(x):
+        return -(3 * x[0] + 5 * x[1]), {"flour": x[0] + x[1] - 40, "oven": x[0] + 3 * x[1] - 60}
+
+    for whole in (True, False):
+        result = minimize(bakery, [1, 1], bounds=[(0, 100)] * 2, integrality=[whole] * 2, seed=0)
+        values = [result.what_if({"flour": more})["fun"] for more in (2, 10, np.inf)]
+        assert values == pytest.approx([-144, -160, -180], abs=1)

@@ -13,6 +13,7 @@ from verdicts import shortfalls, verdict
 from zo_plugins import Solver, minimize
 
 
+@pytest.mark.slow
 def test_a_sample_of_the_hard_families():
     """Which seed fails depends on the last bits of the arithmetic, so there is room for one."""
     found = [verdict(seed)[0] for seed in range(200_000, 200_018)]
@@ -37,6 +38,7 @@ TRAPS = {  # the function, the start, the bounds and the optimum
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trap", TRAPS)
 def test_no_convergence_before_the_optimum(trap):
     function, start, bounds, best = TRAPS[trap]

@@ -119,6 +119,7 @@ def test_a_study_rebuilds_the_archive_from_its_trials(m):
     assert '\\"entry\\"' not in json.dumps(snapshots)
 
 
+@pytest.mark.slow
 def test_a_worker_that_meets_anothers_snapshot_rereads_only_what_it_lacks(monkeypatch):
     storage, objective = optuna.storages.InMemoryStorage(), PHASES["restarts"].objective
     writer, follower = (

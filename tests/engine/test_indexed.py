@@ -164,6 +164,7 @@ def test_every_front_end_runs_on_a_device(front_end):
     assert front_end(bowl, [0.1] * 3, [(0, 1)] * 3, 90, backend=StrictBackend()).fun == pytest.approx(0.18)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["planted 8x300, noise 0.05%", "planted 8x300, rounded", "max of 200", "pass/fail", "vessel", "hs43"]
 )

@@ -66,6 +66,7 @@ def test_functions_that_cannot_travel_are_refused():
         minimize(lambda x: lock.locked(), START, processes=True)
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_that_starts_late_is_busy_and_loses_a_worker(tmp_path):
     def simulate(x):
         began = time.time()

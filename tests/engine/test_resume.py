@@ -35,6 +35,7 @@ def without_times(state):
     return state | {"log": [stored["record"] | {"seconds": None} for stored in state["log"]]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_a_state_dict(name):
     phase, (count, mark) = PHASES[name], RUNS[name]
@@ -49,6 +50,7 @@ def test_a_state_dict(name):
     assert reached
 
 
+@pytest.mark.slow
 def test_a_state_dict_on_a_lattice_that_is_being_used_up():
     def evaluate(x):
         return np.sum((x - 2.4) ** 2), [x.sum() - 4]
@@ -96,6 +98,7 @@ def test_a_checkpoint_with_indexed_constraints(name, mark, tmp_path):
     assert str(found) == str(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["noise", "kinks", "walls", "lattice", "surrogate", "working-set"])
 def test_a_study(name):
     phase, studies = PHASES[name], []

@@ -53,6 +53,7 @@ def test_there_is_always_a_new_point(method):
     assert len({solver.ask().tobytes() for _ in range(400)}) == 400
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(split=st.integers(0, 150), method=st.sampled_from(["auto", "auto", "dszog", "adszog"]), whole=st.booleans())
 def test_a_restored_solver_continues_exactly(split, method, whole):
@@ -175,6 +176,7 @@ def test_executors_give_the_sequential_answer(pool):
         assert solve_circle(executor).x == pytest.approx(solve_circle(None).x, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_dask_with_a_worker_killed_mid_run():
     from distributed import Client, LocalCluster
 

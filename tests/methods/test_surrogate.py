@@ -131,6 +131,7 @@ def test_a_pending_point_is_not_proposed_again_after_another_result():
     assert np.abs(solver.ask() - waiting).max() > 0.01
 
 
+@pytest.mark.slow
 def test_under_noise_the_model_chooses_a_better_answer_than_luck():
     chosen, lucky = [], []
     for seed in range(2):

@@ -66,6 +66,7 @@ def test_a_result_that_was_out_is_still_taken():
     assert (restored.result().nfev, restored.result().fun) == (9, -5)
 
 
+@pytest.mark.slow
 def test_under_noise_no_lucky_point_becomes_the_answer():
     solver = PHASES["noise"].solver()
     drive(solver, 150, noisy_bowl)

@@ -1,5 +1,6 @@
 """Where evaluations run: the user's executor, Dask, or our own threads or processes. Each has its way to stop one."""
 
+import copy
 import importlib
 import os
 import pickle
@@ -237,4 +238,13 @@ def _install(evaluator: Evaluator, initializer: Callable[..., Any] | None, argum
 
 
 def _on_installed(task: Task, *arguments: Any) -> Any:
-    return task(_installed[0], *arguments)
+    try:
+        return task(_installed[0], *arguments)
+    except SystemExit:  # as a Fortran wrapper does at an error
+        os._exit(1)
+    except Exception as error:
+        try:
+            copy.copy(error)  # this rebuilds it as the caller would
+        except TypeError:
+            raise RuntimeError(f"{type(error).__name__}: {error}") from error
+        raise

@@ -183,7 +183,7 @@ def _facts(run: RunView, answer: Answer) -> dict[str, Any] | None:
         "epoch": len(run.archive.epochs),
         "whole": run.is_whole,
         "noisy": answer.noisy,
-        "smooth": report.kkt is not None and not (rough or run.problem.multiobjective),
+        "smooth": (report.kkt is not None or not space.continuous.any()) and not (rough or run.problem.multiobjective),
     }
 
 

@@ -316,7 +316,8 @@ class Session:
     def needs_value(self, ticket: Ticket) -> bool:
         """Whether the point is a check, or a probe of a search that no model-based one could take over from."""
         batch = self._engine.batch
-        needed = batch is not None and (batch.fresh or not (batch.impatient or batch.precise or batch.candidate))
+        is_step = batch is not None and batch.candidate and len(batch.points) == 1  # else the probes go with it
+        needed = batch is not None and (batch.fresh or not (batch.impatient or batch.precise or is_step))
         return needed or ticket.slot == CHECK
 
     def answer(self) -> Answer:

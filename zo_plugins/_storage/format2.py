@@ -90,4 +90,6 @@ _BUILDERS: Builders = {
         | {"log": None, "members": [], "plan": None, "recent_keys": [node["recent_keys"]]}
     ),
     "study state": _study_state,
+    "entry": lambda node: node | {"forecast": None, "forecast_largest": record("float", value="inf")},
+    "trial info": lambda node: node | {"forecast": None},
 }

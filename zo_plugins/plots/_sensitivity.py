@@ -1,6 +1,8 @@
 """Plots of the importances, and of what looser limits would gain."""
 
 from collections.abc import Mapping
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,10 @@ def plot_importances(result: Any) -> Figure:
     return figure
 
 
+def _rank(sign: float, entry: dict[str, Any]) -> tuple[bool, float]:
+    return entry["chance_feasible"] == 0, sign * entry["fun"]
+
+
 def plot_what_if(result: Any, relaxed: Mapping[str, float]) -> Figure:
     """Plot the value of `result.what_if` as those limits are relaxed together, from not at all to the full amounts."""
     analysis, shares = checked(result)._analysis(), np.linspace(0, 1, _RELAXATIONS)
@@ -36,6 +42,9 @@ def plot_what_if(result: Any, relaxed: Mapping[str, float]) -> Figure:
         raise ValueError("plot_what_if needs a finite amount for at least one limit.")
     found = [*(analysis.what_if({name: k * each for name, each in relaxed.items()}) for k in shares[:-1]), last]
     (name, amount), single = next(iter(relaxed.items())), len(relaxed) == 1
+    if min(relaxed.values()) >= 0:  # a point that met tighter limits meets these too
+        rank = partial(_rank, -1.0 if result.maximize else 1.0)
+        found = list(accumulate(found, lambda *pair: min(pair[::-1], key=rank)))
     spots = shares * (amount if single else 1.0)
     values = np.array([np.nan if each["chance_feasible"] == 0 else each["fun"] for each in found])
     figure, axes = pyplot.subplots(figsize=(8, 4.5), layout="constrained")
@@ -43,6 +52,16 @@ def plot_what_if(result: Any, relaxed: Mapping[str, float]) -> Figure:
     for source, fill in (("seen", "full"), ("predicted", "none")):
         own = np.array([each["source"] == source for each in found])
         axes.plot(spots[own], values[own], "o", color="C0", fillstyle=fill, label=source)
+    if (none := np.isnan(values)).any():
+        axes.plot(
+            spots[none],
+            0 * spots[none] + 0.03,
+            "x",
+            c="C3",
+            transform=axes.get_xaxis_transform(),
+            label="nothing feasible",
+        )
+    axes.ticklabel_format(axis="y", useOffset=False)
     axes.set_xlabel(f"relaxation of {short(str(name))}" if single else "share of the relaxations", **PLAIN)
     axes.set(ylabel="best feasible value", title="What looser limits would gain")
     axes.legend(fontsize="small")

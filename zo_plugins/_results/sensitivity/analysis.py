@@ -29,13 +29,12 @@ class Analysis:
     """The log of one result, and the models that have been fitted to it so far."""
 
     def __init__(self, result: Any) -> None:
-        facts = result.get("history", {}).get("analysis")
-        if facts is None or "lines" not in vars(result):
+        if not np.isfinite(result.fun).all():
+            raise ValueError("No evaluation that still counts has succeeded, so there is nothing to learn from.")
+        if (facts := result.get("history", {}).get("analysis")) is None or "lines" not in vars(result):
             raise ValueError(
                 "This result is a callback's, a certificate, or an earlier release's. Use the study's or the run's own."
             )
-        if not np.isfinite(result.fun).all():
-            raise ValueError("No evaluation has succeeded, so there is nothing to learn from.")
         self._result, self._facts, self._lines = result, facts, vars(result)["lines"]
         self._space, self._signs = Space(**deepcopy(facts["space"])), np.where(result.maximize, -1.0, 1.0)
 
@@ -114,12 +113,12 @@ class Analysis:
         amounts = np.clip(amounts[survey.rows], -1e100, 1e100)
         if self._quadratic is not None:
             found = self._quadratic.optimum(self._space, amounts)
-            return found and (*found, np.nan)
+            return None if found is None else (*found, np.nan)
         if (now := self._landscape) is None:
             return None
         then = Landscape.of(self._space, replace(survey, values=survey.values - amounts), now) or now
         x, _ = then.search()
-        if not len(x) or (self._result.feasible and amounts.min() >= 0 and now.log_chance(x[:1])[0] > np.log(0.5)):
+        if not len(x) or (self._result.feasible and amounts.min() >= 0 and not now.breaks(x[0], amounts > 0)):
             return None
         same = (np.isclose(x[0], survey.x, rtol=1e-9, atol=1e-12) | survey.inactive).all(axis=1)
         if same.any() and not self._facts["noisy"]:  # then the log knows better

@@ -18,7 +18,8 @@ _MOST_VARIABLES, _LEAST_POINTS = 400, 4
 _CLOSE = 1e-3  # of the ranges: narrow probes would only spoil the fit
 _BROOD, _PARENTS, _STEPS = 120, 8, (0.2, 0.1, 0.05, 0.03, 0.015, 0.006)
 _DOUBT = 0.5  # standard deviations that are added to a predicted value, since the best prediction is the luckiest
-_LIKELY = np.log(0.5)
+_LIKELY = np.log(0.8)
+_FARTHEST = 0.2  # of a range, from the nearest point with a value: beyond it, the model only guesses
 
 
 def boxed(space: Space, x: Floats) -> Space:
@@ -62,6 +63,11 @@ class Landscape:
         excesses = np.where(model.columns == dropped, -40.0, model.excesses(features, noise_share=0.0))
         return model.log_feasible(excesses) + model.log_success(features)
 
+    def breaks(self, x: Floats, columns: Mask) -> bool:
+        """Whether the point probably breaks one of those constraints."""
+        excesses = self.model.excesses(self.model.encoder.features(x[None]))[0]
+        return bool((excesses[columns[self.model.columns]] > 0).any())
+
     def constraint(self, x: Floats, column: int) -> Floats:
         """Return a modelled constraint's predicted values, in its own units."""
         both = self.model.encoder.features(np.r_[self.data.x[self.data.succeeded], x])
@@ -74,9 +80,10 @@ class Landscape:
         """Return likely feasible points and their cautious values, best first."""
 
         def score(x: Floats) -> tuple[Floats, Floats]:
-            return np.maximum(_LIKELY - self.log_chance(x, dropped), 0.0), self.value(x, _DOUBT)
+            away = cdist(features(x), features(start), "chebyshev").min(axis=1) > _FARTHEST
+            return np.maximum(_LIKELY - self.log_chance(x, dropped), 0.0) + away, self.value(x, _DOUBT)
 
-        start = self.data.x[self.data.succeeded]
+        start, features = self.data.x[self.data.succeeded], self.model.encoder.features
         x, shortfalls, values = _evolved(self.space, start if also is None else np.r_[start, also], score)
         return x[shortfalls == 0], values[shortfalls == 0]
 

@@ -48,7 +48,10 @@ def _confirmed(landscape: Landscape, seen: dict[int, Gain], scale: float) -> dic
         beyond = model.excesses(model.encoder.features(tried[:_BEST]))[:, model.columns == column].mean()
         needs = landscape.constraint(tried, column)
         better = (values < best) & (needs > 0)
-        predicted = _gain_and_price(best - values[better], needs[better]) if better.any() else (0.0, 0.0)
+        known = better & (needs < np.nanmax(landscape.data.values[:, column]))  # beyond all trials it is not known
+        known = known if known.any() else better
+        price = _gain_and_price(best - values[known], needs[known])[1] if known.any() else 0.0
+        predicted = float(np.max(best - values[better], initial=0.0)), price
         for gain, (size, sure) in ((seen.get(column, (0.0, 0.0)), _SEEN), (predicted, _PREDICTED)):
             if gain[0] > size * scale and beyond > sure:
                 found[column] = gain

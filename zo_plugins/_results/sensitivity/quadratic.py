@@ -21,6 +21,8 @@ _REPEATED = 2e-9  # in scaled units: a shorter difference is rounding error
 _CURVATURE, _COUPLING, _CUBIC = 3.0, 1.0, 1.0  # prior sizes for a slope of 1: diagonal, other and higher terms
 _FLOOR = 1e-5  # the least error of a slope
 _HELD, _REACH = 1e-4, 2.5  # in scaled units: so near a limit, it is held; and the longest move, in shortest ones
+_FARTHEST, _MET = 2.0, 1e-4  # the longest move in each variable; and the violation that passes, as a share of a move
+_ROUNDINGS = 300
 
 
 @dataclass(frozen=True)
@@ -71,38 +73,44 @@ class Quadratic:
 
     def optimum(self, space: Space, amounts: Floats) -> tuple[Floats, float] | None:
         """Return the best point and its value if the limits move by `amounts`; None if the model cannot meet them."""
-        slopes, d = self.slopes(0 * self.centre) * space.continuous, len(self.centre)
-        norms = np.linalg.norm(slopes, axis=1) + TINY**0.5
-        room = np.maximum(np.minimum((amounts - self.outputs[1:]) / norms[1:], 1e6), -1e6)
-        box = [(bound - self.centre) / self.scales * 1.0 for bound in (space.lower, space.upper)]
-        lower, upper = (np.where(space.continuous, each, 0.0) for each in box)
-        held: Mask = (self.outputs[1:] > -_HELD * norms[1:]) | (room < 0)
+        slopes = self.slopes(0 * self.centre) * space.ordered
+        norms, level = np.linalg.norm(slopes, axis=1) + TINY**0.5, space.spacing(self.centre) / self.scales
+        room = np.clip((amounts - self.outputs[1:]) / norms[1:], -1e6, 1e6)
+        box = np.array([(bound - self.centre) / self.scales for bound in (space.lower, space.upper)])
+        held: Mask = (self.outputs[1:] > -(_HELD + level.max()) * norms[1:]) | (room < 0)
         # The shortest move that follows the held limits says how far the model has to be trusted.
-        free = (lower < -_HELD) & (upper > _HELD)
+        free = (box[0] < -_HELD) & (box[1] > _HELD)
         shortest = np.linalg.lstsq((slopes[1:] / norms[1:, None] * free)[held], room[held], rcond=1e-3)[0]
-        reach = _REACH * max(float(np.linalg.norm(shortest)), float(np.abs(room[held]).max(initial=0.0)))
-        if reach < _REPEATED:
-            return None
+        reach = _REACH * max(float(np.linalg.norm(shortest)), np.abs(room[held]).max(initial=0.0), level.max())
+        for longest in np.minimum([reach, _REACH * reach], _FARTHEST * len(level) ** 0.5) if reach > _REPEATED else ():
+            x = self.centre + self._step(box, norms, room, longest)[None] * self.scales
+            if space.has_discrete:  # it is rounded at random, or else the integers stay
+                alone = self.centre + self._step(box * space.continuous, norms, room, longest) * self.scales
+                x = np.vstack(
+                    [alone, x + space.spacing(x[0]) * np.random.default_rng(0).uniform(-1, 1, (_ROUNDINGS, len(level)))]
+                )
+            changes = self.changes(((x := space.snap(x)) - self.centre) / self.scales)
+            if (met := (changes[:, 1:] / norms[1:] <= room + _MET * longest).all(axis=1)).any():
+                best = np.argmin(np.where(met, changes[:, 0], np.inf))
+                return x[best], float(self.outputs[0] + changes[best, 0])
+        return None
+
+    def _step(self, box: Floats, norms: Floats, room: Floats, reach: float) -> Floats:
+        """Return the best step of at most that length. `room` is each constraint's distance from its new limit."""
         near = np.r_[False, room < 2 * reach]
         units, offsets = norms * reach, room[near[1:]] / reach
-
-        def limits(s: Floats) -> Floats:
-            return np.append(offsets - (self.changes(reach * s[None])[0] / units)[near], 1 - s @ s)
-
-        found = minimize(
+        limits = {
+            "type": "ineq",
+            "fun": lambda s: np.append(offsets - (self.changes(reach * s[None])[0] / units)[near], 1 - s @ s),
+            "jac": lambda s: -np.r_[(self.slopes(reach * s) / norms[:, None])[near], [2 * s]],
+        }
+        found: Floats = minimize(
             lambda s: self.changes(reach * s[None])[0, 0] / units[0],
-            np.zeros(d),
+            np.zeros(box.shape[1]),
             jac=lambda s: self.slopes(reach * s)[0] / norms[0],
             method="SLSQP",
-            bounds=np.c_[lower, upper] / reach,
-            constraints={
-                "type": "ineq",
-                "fun": limits,
-                "jac": lambda s: -np.r_[(self.slopes(reach * s) / norms[:, None])[near], [2 * s]],
-            },
+            bounds=box.T / reach,
+            constraints=limits,
             options={"maxiter": 60, "ftol": 1e-8},
         ).x
-        if not limits(found).min() > -1e-3:
-            return None
-        x = space.clip(self.centre + reach * found * self.scales)
-        return x, float(self.outputs[0] + self.changes(reach * found[None])[0, 0])
+        return reach * found

@@ -48,8 +48,8 @@ def of_archive(run: RunView, answer: Evaluation) -> Survey | None:
     """Return what the searches hold, if they have the answer's constraints."""
     backend, xp, dense = run.backend, run.backend.xp, run.layout.dense_rows
     known = [entry.expected for entry in run.archive.all_entries if entry.point.source_id not in run.archive.struck]
-    held = [each for each in known if each and not each.sampled and (each.failed or each.row_count == dense)]
-    held = [each for each in held if each.failed or each.outputs is not None]
+    held = [each for each in known if each and not each.sampled and (each.failed or each.outputs is not None)]
+    held = [each for each in held if each.failed or each.row_count == dense]
     same = (each for each in [answer, *held] if each.source_id == answer.source_id and each.outputs is not None)
     if (first := next(same, None)) is None or first.row_count != dense:
         return None
