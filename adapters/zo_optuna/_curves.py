@@ -139,8 +139,9 @@ def forecast_value(completed: list[Curve], trial: FrozenTrial, sign: float) -> F
     return Forecast.of(table[:, :1], table[:, 1:], np.array([[now]]))
 
 
-def best_value(completed: list[Curve], sign: float, *, feasible: bool, default: float) -> float:
-    values = (sign * each.trial.values[0] for each in completed if each.is_feasible or not feasible)
+def best_value(completed: list[Curve], sign: float, default: float) -> float:
+    """Return `sign` times the best feasible value."""
+    values = (sign * each.trial.values[0] for each in completed if each.is_feasible)
     return float(min(values, default=default))
 
 
@@ -157,6 +158,6 @@ def _outlook(store: StudyStore, trial: FrozenTrial, sign: float) -> tuple[float,
         limits = dict(zip(own, np.split(forecast.mean[0], np.cumsum([*map(len, own.values())])[:-1]), strict=True))
     if (value := forecast_value(completed, trial, sign)) is None:
         return np.nan, limits
-    # A forecast must not lead the search: it may match the best, and the best feasible unless it breaks a limit.
     broken = limits is not None and any((each > 0).any() for each in limits.values())
-    return max(value.mean.item(), best_value(completed, sign, feasible=not broken, default=-np.inf)), limits
+    floor = -np.inf if broken else best_value(completed, sign, -np.inf)  # a forecast must not lead the search
+    return max(value.mean.item(), floor), limits

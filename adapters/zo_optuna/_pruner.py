@@ -40,7 +40,7 @@ class ZOMinimaxPruner(optuna.pruners.BasePruner):
         if trial.last_step is not None and trial.last_step < _EARLIEST * max(lengths):
             return False
         value, limits = forecast_value(completed, trial, sign), forecast_limits(completed, curve)
-        best = best_value(completed, sign, feasible=True, default=np.inf)
+        best = best_value(completed, sign, np.inf)
         hopeless = bool(value and value.chance_below(best).item() < _HOPELESS)
         hopeless |= bool(limits and (limits[1].chance_below(0.0) < _HOPELESS).any())
         if hopeless and sampler is None:  # our own sampler does it, and the result learns from it

@@ -33,7 +33,7 @@ def test_a_trial_is_compared_only_with_feasible_ones(sign, tmp_path):
     for width in (0.9, 0.8, 0.2, 0.35, 0.7, 0.1):  # the fourth is below the median, and the best that is feasible
         study.enqueue_trial({"width": width, "rate": 0.3})
     study.optimize(lambda trial: train(trial, sign), n_trials=6)
-    assert [trial.last_step for trial in study.trials] == [EPOCHS] * 4 + [1, 1]
+    assert [trial.last_step for trial in study.trials] == [EPOCHS] * 4 + [2, 2]
     assert study.best_trial.number == 3
     assert trial_constraints(study.trials[3]) == {"c": pytest.approx(-0.3)}
 
