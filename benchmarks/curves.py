@@ -1,6 +1,6 @@
 """Pruning and tuning again, on YAHPO Gym's model of LCBench's learning curves (Pfisterer and others, 2022).
 
-usage: LCBENCH=path/to/yahpo_data/lcbench [SEEDS=8] curves.py [pruning] [again]. It needs onnxruntime.
+usage: LCBENCH=path/to/yahpo_data/lcbench [SEEDS=16] curves.py [pruning] [again]. It needs onnxruntime.
 
 A network's validation error is minimized under a limit on its training time, which a fifth of random settings meet.
 Regret is 0 at the best known setting, and 1 at the median error or without a feasible trial.
@@ -22,7 +22,7 @@ from optuna.samplers import TPESampler
 
 from zo_plugins import ZOMinimaxPruner, ZOMinimaxSampler, set_constraints
 
-SEEDS, DATA_SETS, EPOCHS = range(100_000, 100_000 + int(os.environ.get("SEEDS", 8))), (9, 14, 20), 52
+SEEDS, DATA_SETS, EPOCHS = range(100_000, 100_000 + int(os.environ.get("SEEDS", 16))), (9, 14, 20), 52
 NAMES = "epochs", "batch", "rate", "momentum", "decay", "layers", "units", "dropout"  # in the model's order
 LOW, HIGH = np.array([[1, 16, 1e-4, 0.1, 1e-5, 1, 64, 0], [EPOCHS, 512, 0.1, 0.99, 0.1, 5, 1024, 1]])
 LOG, WHOLE = np.isin(NAMES, ["batch", "rate", "units"]), np.isin(NAMES, ["epochs", "batch", "layers", "units"])

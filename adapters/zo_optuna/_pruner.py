@@ -6,7 +6,6 @@ from optuna.trial import FrozenTrial
 
 from ._constraints import running_samplers
 from ._curves import (
-    LEAST_COMPLETED,
     best_value,
     completed_curves,
     curve_of,
@@ -17,6 +16,7 @@ from ._curves import (
 from ._sampler import signs_of
 from ._storage import StudyStore
 
+_STARTUP = 5  # completed trials, below which neither the forecasts nor the search's model can be trusted
 _EARLIEST = 0.25  # of the longest curve: a search learns too little from a shorter one
 _HOPELESS = 0.2  # the chance of meeting a limit, or of being the best, below which a trial is stopped
 
@@ -32,7 +32,7 @@ class ZOMinimaxPruner(optuna.pruners.BasePruner):
         trial = store.reread(trial)  # its copy lacks our records
         sampler, curve = running_samplers.get(store.address), curve_of(trial)
         completed = completed_curves(store)
-        if len(completed) < LEAST_COMPLETED or (sampler is not None and sampler.needs_value(trial)):
+        if len(completed) < _STARTUP or (sampler is not None and sampler.needs_value(trial)):
             return False
         if trial.last_step is not None and np.isnan(trial.intermediate_values[trial.last_step]):
             return True

@@ -30,12 +30,21 @@ def test_a_trial_is_compared_only_with_feasible_ones(sign, tmp_path):
     how = {"storage": f"sqlite:///{tmp_path}/a.db"} if sign < 0 else {}
     direction, sampler = "minimize" if sign > 0 else "maximize", optuna.samplers.RandomSampler()
     study = optuna.create_study(direction=direction, sampler=sampler, pruner=ZOMinimaxPruner(), **how)
-    for width in (0.9, 0.8, 0.2, 0.35, 0.7, 0.1):  # the fourth is below the median, and the best that is feasible
+    for width in (
+        0.9,
+        0.8,
+        0.2,
+        0.6,
+        0.5,
+        0.35,
+        0.7,
+        0.1,
+    ):  # the sixth is below the median, and the best that is feasible
         study.enqueue_trial({"width": width, "rate": 0.3})
-    study.optimize(lambda trial: train(trial, sign), n_trials=6)
-    assert [trial.last_step for trial in study.trials] == [EPOCHS] * 4 + [2, 2]
-    assert study.best_trial.number == 3
-    assert trial_constraints(study.trials[3]) == {"c": pytest.approx(-0.3)}
+    study.optimize(lambda trial: train(trial, sign), n_trials=8)
+    assert [trial.last_step for trial in study.trials] == [EPOCHS] * 6 + [2, 2]
+    assert study.best_trial.number == 5
+    assert trial_constraints(study.trials[5]) == {"c": pytest.approx(-0.3)}
 
 
 def test_steps_that_say_nothing_prune_nothing():

@@ -34,11 +34,14 @@ def explain(run: RunView, point: Evaluation | None, status: Status, *, brief: bo
     found = None
     if slopeless and point.feasible and run.is_whole:
         found = Duals() if brief else priced_limits(run, point)
+    duals = duals if applies else Duals()
     if found is not None:
-        weights = dict(zip(duals.rows.tolist(), duals.p.tolist(), strict=True)) if applies else {}
-        return _priced(
-            run, replace(found, p=np.array([weights.get(row, np.nan) for row in found.rows.tolist()])), status
-        )
+        weights = dict(zip(duals.rows.tolist(), duals.p.tolist(), strict=True))
+        found = replace(found, p=np.array([weights.get(row, np.nan) for row in found.rows.tolist()]))
+        # No trial can show what lies beyond a known constraint, so the search's own word stands.
+        spans = [(first, first + family.rows) for family, first, _ in run.layout.spans() if family.known]
+        known = np.array([any(a <= row < b for a, b in spans) for row in duals.rows.tolist()], bool)
+        return _priced(run, found + duals[known & ~np.isin(duals.rows, found.rows)], status)
     if not applies:
         return Duals()
     duals = _priced(run, _with_blocked_steps(duals, run.report), status)
