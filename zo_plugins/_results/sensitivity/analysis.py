@@ -21,6 +21,7 @@ from .survey import Survey, counting, has_all, objectives_of, of_log
 
 _WINDOW = 0.2  # of a variable's range, on each side of a good point
 _GOOD, _DRAWS = 0.25, 256  # the share of the points that are good, and the samples around them
+_CHANCE = 0.8  # that a predicted point is feasible
 _LISTED = 20
 _PART = re.compile(r"$|\[|\.| \((upper|lower)\)$")
 
@@ -117,7 +118,7 @@ class Analysis:
         if (now := self._landscape) is None:
             return None
         then = Landscape.of(self._space, replace(survey, values=survey.values - amounts), now) or now
-        x, _ = then.search()
+        x, _ = then.search(chance=_CHANCE, reach=_WINDOW)
         if not len(x) or (self._result.feasible and amounts.min() >= 0 and not now.breaks(x[0], amounts > 0)):
             return None
         same = (np.isclose(x[0], survey.x, rtol=1e-9, atol=1e-12) | survey.inactive).all(axis=1)

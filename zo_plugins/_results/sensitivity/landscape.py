@@ -18,8 +18,6 @@ _MOST_VARIABLES, _LEAST_POINTS = 400, 4
 _CLOSE = 1e-3  # of the ranges: narrow probes would only spoil the fit
 _BROOD, _PARENTS, _STEPS = 120, 8, (0.2, 0.1, 0.05, 0.03, 0.015, 0.006)
 _DOUBT = 0.5  # standard deviations that are added to a predicted value, since the best prediction is the luckiest
-_LIKELY = np.log(0.8)
-_FARTHEST = 0.2  # of a range, from the nearest point with a value: beyond it, the model only guesses
 
 
 def boxed(space: Space, x: Floats) -> Space:
@@ -76,12 +74,14 @@ class Landscape:
         values = np.sort(self.data.values[self.data.succeeded, column])
         return np.asarray(np.interp(new, np.sort(known), np.maximum(values, -1e300)))
 
-    def search(self, dropped: int | None = None, also: Floats | None = None) -> tuple[Floats, Floats]:
-        """Return likely feasible points and their cautious values, best first."""
+    def search(
+        self, dropped: int | None = None, also: Floats | None = None, chance: float = 0.5, reach: float = np.inf
+    ) -> tuple[Floats, Floats]:
+        """Return points that are feasible with that chance, and within `reach` of a trial, with cautious values."""
 
         def score(x: Floats) -> tuple[Floats, Floats]:
-            away = cdist(features(x), features(start), "chebyshev").min(axis=1) > _FARTHEST
-            return np.maximum(_LIKELY - self.log_chance(x, dropped), 0.0) + away, self.value(x, _DOUBT)
+            away = cdist(features(x), features(start), "chebyshev").min(axis=1) > reach
+            return np.maximum(np.log(chance) - self.log_chance(x, dropped), 0.0) + away, self.value(x, _DOUBT)
 
         start, features = self.data.x[self.data.succeeded], self.model.encoder.features
         x, shortfalls, values = _evolved(self.space, start if also is None else np.r_[start, also], score)
