@@ -22,7 +22,8 @@ from optuna.samplers import TPESampler
 
 from zo_plugins import ZOMinimaxPruner, ZOMinimaxSampler, set_constraints
 
-SEEDS, DATA_SETS, EPOCHS = range(100_000, 100_000 + int(os.environ.get("SEEDS", 16))), (9, 14, 20), 52
+SEEDS, EPOCHS = range(100_000, 100_000 + int(os.environ.get("SEEDS", 16))), 52
+DATA_SETS = range(0, 34, 3)  # every third: tune on the others
 NAMES = "epochs", "batch", "rate", "momentum", "decay", "layers", "units", "dropout"  # in the model's order
 LOW, HIGH = np.array([[1, 16, 1e-4, 0.1, 1e-5, 1, 64, 0], [EPOCHS, 512, 0.1, 0.99, 0.1, 5, 1024, 1]])
 LOG, WHOLE = np.isin(NAMES, ["batch", "rate", "units"]), np.isin(NAMES, ["epochs", "batch", "layers", "units"])
@@ -121,7 +122,7 @@ def tuned_again(learns, run):
     (data_set, seed), earlier = run, None
     if learns:
         earlier = optuna.create_study(sampler=ZOMinimaxSampler(seed=seed), pruner=NopPruner())
-        regret(earlier, data_set + 1 + seed % 4, False, trials=40)
+        regret(earlier, (data_set + 1 + seed % 4) % 34, False, trials=40)
     study = optuna.create_study(sampler=ZOMinimaxSampler(seed=seed, learn_from=earlier), pruner=NopPruner())
     return regret(study, data_set, False, trials=15)
 
