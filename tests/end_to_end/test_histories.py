@@ -92,7 +92,7 @@ def _histories(test):
     return settings(max_examples=25, phases=[Phase.generate])(given(events=EVENTS, seed=st.integers(0, 999))(test))
 
 
-@pytest.mark.parametrize("several", [False, True])
+@pytest.mark.parametrize("several", [False, pytest.param(True, marks=pytest.mark.slow)])
 @_histories
 def test_minimize_on_a_checkpoint(several, events, seed):
     world, solve = World(np.random.default_rng(seed), several), pareto_front if several else minimize
@@ -140,7 +140,7 @@ def test_a_solver_with_late_results(events, seed):
         world.check(pickle.loads(pickle.dumps(copy.result())), aware=False)
 
 
-@pytest.mark.parametrize("several", [False, True])
+@pytest.mark.parametrize("several", [False, pytest.param(True, marks=pytest.mark.slow)])
 @_histories
 @example(  # every point that still counts lies on the edge of the rule
     events=[("flaky", 6), ("high", 1.0), ("rule", 1.5), ("work", 5), ("high", 4.0), ("rule", 5.0), ("flaky", 5)],

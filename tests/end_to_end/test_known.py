@@ -237,6 +237,7 @@ def sampler(**settings):
     return ZOMinimaxSampler(**{"seed": 0, "search_space": SPACE, "known_constraints": budget} | settings)
 
 
+@pytest.mark.slow
 def test_a_study_resumes_exactly_and_is_read_without_the_functions(tmp_path):
     unbroken, url = optuna.create_study(sampler=sampler()), f"sqlite:///{tmp_path}/s.db"
     unbroken.optimize(objective, n_trials=33)

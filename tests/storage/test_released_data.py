@@ -6,6 +6,7 @@ import pickle
 import pickletools
 import shutil
 import tarfile
+from fnmatch import fnmatch
 from pathlib import Path
 
 import nevergrad as ng
@@ -31,7 +32,11 @@ def expectations(release):
 
 
 EXPECTED = {(release, name): told for release in REVISIONS for name, told in expectations(release).items()}
-STORED_RUNS = [key for key in EXPECTED if not key[1].endswith(".result")]
+STORED_RUNS = [
+    pytest.param(release, name, marks=[pytest.mark.slow] * fnmatch(name, "restarts.*.checkpoint"))
+    for release, name in EXPECTED
+    if not name.endswith(".result")
+]
 
 
 @pytest.fixture(scope="module")
